@@ -27,6 +27,8 @@ class Route(Data):
     max_output_tokens: int
     vision: bool = False
     choice: ModelChoice = ModelChoice()
+    is_assumed: bool = False
+    """The server has not been asked for its limits, so resolve again before a larger request."""
 
     @property
     def name(self) -> str:
@@ -40,6 +42,8 @@ class ResolveRoute(Request[Route]):
     choice: ModelChoice = ModelChoice()
     passive: bool = False
     """Only name the route: start no server and contact nothing. Its limits are then unknown."""
+    request_tokens: int | None = None
+    """About how large the coming request is. One that fits any server waits for no limits."""
 
 
 class NoModel(UserError):

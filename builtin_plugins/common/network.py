@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 from clio_coder.schemas.errors import UserError
 
 PORTS = {"http": 80, "https": 443}
+HOST_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_.:%-")
 BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -53,7 +54,7 @@ def parse_url(address: str) -> Url:
         parts = urlsplit(address.strip())
         host = parts.hostname or ""
         host = host if host.isascii() else host.encode("idna").decode()
-        if parts.scheme not in PORTS or not re.fullmatch(r"[\w.:%-]+", host):
+        if parts.scheme not in PORTS or not host or set(host.lower()) - HOST_CHARACTERS:
             raise ValueError(address)
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         target = quote(target, safe="%/:?=&@!$'()*+,;~[]")

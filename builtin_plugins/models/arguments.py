@@ -1,7 +1,5 @@
 """Reads the arguments of a call, mending slips of spelling but never making up an ending."""
 
-import ast
-import json
 import re
 import warnings
 from contextlib import suppress
@@ -32,6 +30,8 @@ def read_arguments(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _read_loose_json(text: str) -> Any:
+    import json
+
     text = re.sub(r"\A```\w*|```\Z", "", text).strip()
     slips = rf"{STRING}|\".*|,(?=\s*[}}\]])|\b[A-Za-z_]\w*+(\s*:)?"
     text = re.sub(slips, _mend, text, flags=re.DOTALL)
@@ -53,6 +53,8 @@ def _mend(found: re.Match[str]) -> str:
 
 
 def _read_python(text: str) -> Any:
+    import ast
+
     with warnings.catch_warnings(action="ignore"):
         return ast.literal_eval(text)
 

@@ -7,7 +7,7 @@ import trio
 from msgspec.json import decode, encode
 
 from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.models.endpoints import Endpoint
+from clio_coder.builtin_plugins.models.endpoints import Endpoint, Loaded
 from clio_coder.builtin_plugins.models.failures import failure
 from clio_coder.schemas.errors import UserError
 
@@ -32,13 +32,6 @@ class Listing(NamedTuple):
     windows: dict[str, int | None]
     """By model."""
     runtime: str | None = None
-
-
-class Loaded(NamedTuple):
-    window: int | None = None
-    vision: bool | None = None
-    idle_in: str | None = None
-    """The runtime, if it has yet to load the model, so that asking again may tell more."""
 
 
 async def list_models(client: Client, endpoint: Endpoint, seconds: float = LIST_SECONDS) -> Listing:

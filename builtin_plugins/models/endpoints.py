@@ -22,6 +22,15 @@ class Key(NamedTuple):
     source: str = "none"
 
 
+class Loaded(NamedTuple):
+    """What a server says of a model that it serves."""
+
+    window: int | None = None
+    vision: bool | None = None
+    idle_in: str | None = None
+    """The runtime, if it has yet to load the model, so that asking again may tell more."""
+
+
 class Endpoint(NamedTuple):
     target: Target
     runtime: Runtime

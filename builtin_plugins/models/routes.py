@@ -3,13 +3,7 @@
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.models.catalog import (
-    Loaded,
-    find_loaded,
-    list_models,
-    load_in_ollama,
-)
-from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
+from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, Loaded
 from clio_coder.builtin_plugins.models.sections import Chat
 from clio_coder.builtin_plugins.models.targets import choose
 from clio_coder.kernel.bus import Bus
@@ -18,6 +12,8 @@ from clio_coder.schemas.models import Progress, ResolveRoute, Route
 from clio_coder.schemas.settings import Settings
 
 USUAL_OUTPUT_TOKENS = 32_000
+SMALL_REQUEST_TOKENS = 2000
+"""Half of the least that servers load by default. An image alone takes a request past it."""
 
 
 class Routes:
@@ -27,49 +23,39 @@ class Routes:
         self._only_models: dict[str, str] = {}
 
     async def resolve(self, request: ResolveRoute) -> Route:
-        settings, choice, chat = request.settings, request.choice, request.settings.of(Chat)
+        settings, choice = request.settings, request.choice
         target, model = choose(settings, choice)
         if request.passive:
-            choice = replace(choice, thinking=choice.thinking or chat.thinking_level)
+            choice = replace(choice, thinking=choice.thinking or settings.of(Chat).thinking_level)
             return Route(target.id, model or "", target.runtime, 0, 0, choice=choice)
         self._endpoints.claim_flag(target)
         endpoint = await self._endpoints.open(settings, target, model)
         if server := endpoint.built_in:
-            model, loaded = server.model, Loaded(server.context_window)
-        else:
-            model = model or endpoint.runtime.model or await self._only_model(endpoint)
-            loaded = await self._probe(endpoint, model)
-        can = target.capabilities
-        window = _least(loaded.window, can.context_window) or endpoint.runtime.context_window
-        window = _least(window, choice.max_context_tokens)
-        output = output_cap(settings, endpoint)
-        sees = (can.vision, loaded.vision, endpoint.runtime.vision)
-        thinking = None if can.reasoning is False else choice.thinking or chat.thinking_level
-        return Route(
-            target.id,
-            model,
-            target.runtime,
-            window,
-            min(output, window // 2) if output else min(USUAL_OUTPUT_TOKENS, window // 4),
-            next(answer for answer in sees if answer is not None),
-            replace(choice, target=target.id, model=model, thinking=thinking),
-        )
+            return _route(request, endpoint, server.model, Loaded(server.context_window))
+        model = model or endpoint.runtime.model or await self._only_model(endpoint)
+        if endpoint.runtime.kind == "hosted":
+            return _route(request, endpoint, model, Loaded())
+        loaded = self._loaded.get((endpoint.url, model))
+        if loaded is None or loaded.idle_in:
+            if _fits_anywhere(request, endpoint):
+                return replace(_route(request, endpoint, model, Loaded()), is_assumed=True)
+            loaded = self._loaded[endpoint.url, model] = await self._probe(endpoint, model)
+        return _route(request, endpoint, model, loaded)
 
     async def _probe(self, endpoint: Endpoint, model: str) -> Loaded:
-        if endpoint.runtime.kind == "hosted":
-            return Loaded()
-        known = self._loaded.get((endpoint.url, model))
-        if known is None or known.idle_in:
-            known = await find_loaded(self._client, endpoint, model)
-            # Ollama settles on a size only as it loads, and then cuts longer prompts silently.
-            if known.idle_in == "ollama":
-                self._bus.publish(Progress(f"Waiting for {endpoint.target.id} to load {model}."))
-                await load_in_ollama(self._client, endpoint, model)
-                known = (await find_loaded(self._client, endpoint, model))._replace(idle_in=None)
-            self._loaded[endpoint.url, model] = known
-        return known
+        from clio_coder.builtin_plugins.models.catalog import find_loaded, load_in_ollama
+
+        loaded = await find_loaded(self._client, endpoint, model)
+        if loaded.idle_in != "ollama":
+            return loaded
+        # Ollama settles on a size only as it loads, and then cuts longer prompts silently.
+        self._bus.publish(Progress(f"Waiting for {endpoint.target.id} to load {model}."))
+        await load_in_ollama(self._client, endpoint, model)
+        return (await find_loaded(self._client, endpoint, model))._replace(idle_in=None)
 
     async def _only_model(self, endpoint: Endpoint) -> str:
+        from clio_coder.builtin_plugins.models.catalog import list_models
+
         if endpoint.url not in self._only_models:
             models, name = (await list_models(self._client, endpoint)).windows, endpoint.target.id
             if len(models) != 1:
@@ -79,6 +65,31 @@ class Routes:
                 )
             self._only_models[endpoint.url] = next(iter(models))
         return self._only_models[endpoint.url]
+
+
+def _fits_anywhere(request: ResolveRoute, endpoint: Endpoint) -> bool:
+    """Whether the request can go without knowing the size. One that caps its reply can't."""
+    is_small = request.request_tokens is not None and request.request_tokens <= SMALL_REQUEST_TOKENS
+    return is_small and endpoint.wire != "anthropic" and not output_cap(request.settings, endpoint)
+
+
+def _route(request: ResolveRoute, endpoint: Endpoint, model: str, loaded: Loaded) -> Route:
+    target, choice, can = endpoint.target, request.choice, endpoint.target.capabilities
+    window = _least(loaded.window, can.context_window) or endpoint.runtime.context_window
+    window = _least(window, choice.max_context_tokens)
+    output = output_cap(request.settings, endpoint)
+    sees = (can.vision, loaded.vision, endpoint.runtime.vision)
+    thinking = choice.thinking or request.settings.of(Chat).thinking_level
+    choice = replace(choice, target=target.id, model=model)
+    return Route(
+        target.id,
+        model,
+        target.runtime,
+        window,
+        min(output, window // 2) if output else min(USUAL_OUTPUT_TOKENS, window // 4),
+        next(answer for answer in sees if answer is not None),
+        replace(choice, thinking=None if can.reasoning is False else thinking),
+    )
 
 
 def output_cap(settings: Settings, endpoint: Endpoint) -> int:

@@ -1,7 +1,6 @@
 """Reads server-sent events from bytes, however they are split."""
 
 import codecs
-import json
 from typing import Any
 
 import msgspec
@@ -55,5 +54,7 @@ def decode(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except ValueError:
+        import json
+
         # Servers that work in tokens can cut a character in half, or write NaN.
         return json.loads(data.decode(errors="replace"))

@@ -112,6 +112,27 @@ async def test_the_loaded_context_beats_the_model_card(
     assert await route_of(live) == route
 
 
+@pytest.mark.parametrize(
+    ("tokens", "target", "window"),
+    [
+        (1500, {}, 128_000),
+        (2500, {}, 4096),
+        (1500, {"capabilities": {"maxTokens": 8192}}, 4096),
+        (1500, {"wire": "anthropic"}, 4096),
+    ],
+)
+async def test_only_a_request_that_fits_anywhere_goes_before_the_size_is_known(
+    live, clio, model, tokens, target, window
+):
+    model.pages["/v1/models"] = listing("vllm", "scripted", max_model_len=4096)
+    clio.set(targets=[clio.target(model, **target)])
+    settings = await live.request(LoadSettings(clio.workspace))
+    route = await live.request(ResolveRoute(settings, request_tokens=tokens))
+    assert (route.context_window, route.is_assumed) == (window, window != 4096)
+    known = await route_of(live)
+    assert await live.request(ResolveRoute(settings, request_tokens=tokens)) == known
+
+
 async def test_ollama_is_made_to_load_the_model_so_that_its_size_is_known(live, clio, model):
     model.pages["/api/ps"], answer = {"models": []}, model.answer
 
