@@ -1,8 +1,7 @@
 """Contains programs and redacts secrets."""
 
-from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
@@ -57,15 +56,12 @@ def connect(bus: "Bus") -> None:
 
         return Sandbox(bus, secrets)
 
-    def later(method: str) -> Callable[[object], Awaitable[Any]]:
-        return lambda message: getattr(sandbox(), method)(message)
-
     bus.handle(Redact, secrets.redact)
-    bus.guard(ReviewResult, "redact", later("review_result"), seconds=600)
-    bus.handle(DescribeSandbox, later("describe"))
-    bus.handle(Spawn, later("spawn"))
-    bus.handle(RunToEnd, later("run_to_end"))
-    bus.handle(ReviewAftermath, later("review_aftermath"))
-    bus.handle(Diagnose, later("diagnose"))
-    bus.listen(RequestSent, later("warm"))
-    bus.listen(SessionClosed, later("forget"))
+    bus.guard(ReviewResult, "redact", lambda gate: sandbox().review_result(gate), seconds=600)
+    bus.handle(DescribeSandbox, lambda request: sandbox().describe(request))
+    bus.handle(Spawn, lambda request: sandbox().spawn(request))
+    bus.handle(RunToEnd, lambda request: sandbox().run_to_end(request))
+    bus.handle(ReviewAftermath, lambda request: sandbox().review_aftermath(request))
+    bus.handle(Diagnose, lambda request: sandbox().diagnose(request))
+    bus.listen(RequestSent, lambda event: sandbox().warm(event))
+    bus.listen(SessionClosed, lambda event: sandbox().forget(event))

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from clio_coder.builtin_plugins.common.paths import git_root, is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, fixed_secrets
-from clio_coder.builtin_plugins.common.text import decoded
 from clio_coder.builtin_plugins.sandbox.layout import Mask, outermost
-from clio_coder.builtin_plugins.sandbox.redaction import values_in_file
 from clio_coder.builtin_plugins.sandbox.repository import Git, read_start
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import custom_snapshot_root
@@ -17,11 +15,6 @@ from clio_coder.schemas.settings import Settings
 
 MOST_MASKS = 512
 MOST_BYTES = 1 << 20
-MOST_VALUE_BYTES = 1 << 16
-WITH_VALUES = (
-    *(".aws/credentials", ".netrc", ".git-credentials", ".npmrc", ".pypirc"),
-    *(".config/gh/hosts.yml", ".docker/config.json"),
-)
 
 
 def outside_secrets(settings: Settings) -> list[Path]:
@@ -67,14 +60,6 @@ def check_count(masks: tuple[Mask, ...], workspace: Path) -> None:
             f"Nothing ran: the sandbox can hide {MOST_MASKS} secret files, and {workspace} has "
             f"more, such as {masks[len(masks) // 2].path}. Move some away, or work in a subfolder."
         )
-
-
-def secret_values(inside: Iterable[Path]) -> set[str]:
-    values: set[str] = set()
-    for path in [*sorted(inside)[:MOST_MASKS], *(Path.home() / name for name in WITH_VALUES)]:
-        if path.suffix not in (".dump", ".sql"):
-            values |= values_in_file(decoded(read_start(path, MOST_VALUE_BYTES)))
-    return values
 
 
 def ignore_rules(masks: Iterable[Mask], top: Path) -> bytes:

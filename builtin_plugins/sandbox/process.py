@@ -9,7 +9,7 @@ import trio
 
 from clio_coder.builtin_plugins.sandbox import resident
 from clio_coder.builtin_plugins.sandbox.cell import Cell
-from clio_coder.builtin_plugins.sandbox.redaction import StreamScrubber
+from clio_coder.builtin_plugins.sandbox.scrubber import StreamScrubber
 from clio_coder.schemas.sandbox import Completed, RunToEnd, Spawn
 
 CHUNK = 1 << 16

@@ -32,6 +32,7 @@ from clio_coder.builtin_plugins.sandbox.roots import (
     own_folders,
     tool_cache,
 )
+from clio_coder.builtin_plugins.sandbox.secret_values import read_values
 from clio_coder.builtin_plugins.sandbox.survey import Survey
 from clio_coder.builtin_plugins.sandbox.watching import Stamps
 from clio_coder.schemas.bus import Data
@@ -128,7 +129,7 @@ class Site:
             self._linked |= inside - named
             inside |= self._linked
             watched = (*named, *inside, *outside, *roots.writable, *roots.protected, roots.excludes)
-            self.values = masks.secret_values(inside)
+            self.values = read_values(inside)
             if self.backend.name:
                 self._make_folders(roots)
             stamps = Stamps(watched)

@@ -2,7 +2,10 @@ import random
 
 import pytest
 
-from clio_coder.builtin_plugins.sandbox.redaction import MARK, StreamScrubber, scrub, values_in_file
+from clio_coder.builtin_plugins.sandbox.redaction import MARK, scrub
+from clio_coder.builtin_plugins.sandbox.scrubber import StreamScrubber
+from clio_coder.builtin_plugins.sandbox.secret_values import values_in_file
+from clio_coder.builtin_plugins.sandbox.variables import has_secret_name
 from clio_coder.schemas.sandbox import Redact
 
 SECRET = "hush-0123456789"
@@ -36,6 +39,13 @@ def test_output_that_cannot_start_a_secret_is_not_held_back():
 )
 def test_a_secret_file_yields_its_secrets_and_not_its_ordinary_values(text):
     assert values_in_file(text) == {SECRET}
+
+
+def test_a_variable_is_secret_by_whole_words_where_a_part_would_mislead():
+    secret = "gh_token MY_API_KEY_2 AUTH NPM_AUTH_X SSHKEY KEYS DB_PASS PAT GH_PAT VAULT_ADDR NETRC"
+    plain = "GIT_AUTHOR_NAME KEYMAP PASSES COMPAT PATH PWD AWS_REGION MY_AWS_X NETRC_X AWS"
+    names = f"{secret} {plain}".split()
+    assert list(filter(has_secret_name, names)) == secret.split()
 
 
 async def test_a_secret_variable_is_redacted_from_the_users_words(live, monkeypatch):
