@@ -1,5 +1,7 @@
 """The one path of every tool call: check, describe, gate, run, review, journal."""
 
+from typing import TYPE_CHECKING
+
 from clio_coder.builtin_plugins.admission.declared import Gateway, ResultSettings
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import tools as vocabulary
@@ -7,6 +9,9 @@ from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.sessions import Record
 from clio_coder.schemas.settings import Section
+
+if TYPE_CHECKING:
+    from clio_coder.builtin_plugins.admission.path import Admission
 
 
 @hookimpl
@@ -23,15 +28,23 @@ def manifest() -> Manifest:
 
 @hookimpl
 def connect(bus: Bus) -> None:
+    from functools import cache
+
     from clio_coder.builtin_plugins.admission.catalog import Catalog
-    from clio_coder.builtin_plugins.admission.path import Admission
 
     catalog = Catalog(bus)
+
+    # The first model request needs only the list of tools.
+    @cache
+    def admission() -> "Admission":
+        from clio_coder.builtin_plugins.admission.path import Admission
+
+        return Admission(bus, catalog)
+
     bus.handle(vocabulary.ListTools, catalog.toolset)
-    bus.handle(Gateway, catalog.answer)
-    admission = Admission(bus, catalog)
-    bus.handle(vocabulary.CallTool, admission.call)
-    bus.handle(vocabulary.VetCall, admission.vet)
+    bus.handle(vocabulary.CallTool, lambda request: admission().call(request))
+    bus.handle(vocabulary.VetCall, lambda request: admission().vet(request))
+    bus.handle(Gateway, lambda request: admission().answer_gateway(request))
 
 
 @hookimpl

@@ -5,9 +5,10 @@ from typing import Literal
 import trio
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.admission import gateway
 from clio_coder.builtin_plugins.admission.arguments import build_request
-from clio_coder.builtin_plugins.admission.catalog import Catalog, may_call, unwrapped
-from clio_coder.builtin_plugins.admission.declared import ResultSettings
+from clio_coder.builtin_plugins.admission.catalog import Catalog, may_call
+from clio_coder.builtin_plugins.admission.declared import Gateway, ResultSettings
 from clio_coder.builtin_plugins.common.text import encodable, head_and_tail
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
@@ -52,9 +53,11 @@ class Admission:
         return message
 
     async def vet(self, request: VetCall) -> Refuse | None:
-        return await Passage(self._bus, self._catalog, CallTool(request.session, request.call)).vet(
-            request.is_covered
-        )
+        passage = Passage(self._bus, self._catalog, CallTool(request.session, request.call))
+        return await passage.vet(request.is_covered)
+
+    async def answer_gateway(self, request: Gateway) -> ToolResult:
+        return await gateway.answer(self._catalog, request)
 
 
 class Passage:
@@ -63,7 +66,7 @@ class Passage:
     def __init__(self, bus: Bus, catalog: Catalog, request: CallTool) -> None:
         self._bus, self._catalog = bus, catalog
         self._session, self._turn_id = request.session, request.turn_id
-        self._call = unwrapped(request.call)
+        self._call = gateway.unwrapped(request.call)
         self._via_gateway = self._call.name != request.call.name
         self._is_announced = False
         self._gate: AdmitCall | None = None

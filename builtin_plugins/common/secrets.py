@@ -1,23 +1,23 @@
 """Which paths hold secrets. The sandbox hides them, and tools, searches and snapshots skip them."""
 
 import os
-import re
-from fnmatch import translate
 from functools import lru_cache
 from pathlib import Path
 
 from clio_coder.builtin_plugins.common.paths import resolved
 from clio_coder.schemas.settings import Directories
 
-FILE_NAMES = (
-    *(".env", "*.env", ".env.local", ".env.*.local"),
-    *(".env.development", ".env.production", ".env.staging", ".env.test"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
-    *("*.tfstate", "*.tfstate.backup", "*.dump", "dump.sql", "backup.sql"),
-    *("*-credentials.json", "credentials.json", "credentials.yaml", "firebase-adminsdk*.json"),
-    *("*serviceAccount*.json", "*service-account*.json", "*-secret.yaml", "secrets.yaml"),
-    *("kubeconfig", "krb5cc_*", ".git-credentials", ".netrc", ".pypirc"),
+_NAMES = frozenset({
+    ".env.development", ".env.production", ".env.staging", ".env.test",
+    "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "dump.sql", "backup.sql",
+    "credentials.json", "credentials.yaml", "secrets.yaml",
+    "kubeconfig", ".git-credentials", ".netrc", ".pypirc",
+})  # fmt: skip
+_ENDINGS = (
+    *(".env", ".pem", ".key", ".p12", ".pfx", ".tfstate", ".tfstate.backup", ".dump"),
+    *("-credentials.json", "-secret.yaml"),
 )
+_IN_JSON_NAMES = ("firebase-adminsdk", "serviceaccount", "service-account")
 FOLDER_NAMES = frozenset({".terraform", ".vercel", ".netlify", ".supabase"})
 IN_HOME = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".netrc", ".npmrc"),
@@ -42,12 +42,18 @@ IN_HOME = (
 PRIVATE_FOLDER = "private"
 """In our state folder: tokens, browser profiles and all else that only we may read."""
 
-_FILE_NAME = re.compile("|".join(map(translate, FILE_NAMES)), re.IGNORECASE)
-
 
 def is_secret_name(name: str) -> bool:
     """Whether a file or folder of this name is a secret wherever it lies."""
-    return name in FOLDER_NAMES or _FILE_NAME.match(name) is not None
+    # Walks ask this of every file. A pattern would be slower to match, and to compile at start.
+    folded = name.casefold()
+    if name in FOLDER_NAMES or folded in _NAMES or folded.endswith(_ENDINGS):
+        return True
+    if folded.endswith(".json") and any(word in folded for word in _IN_JSON_NAMES):
+        return True
+    return folded.startswith("krb5cc_") or (
+        folded.startswith(".env.") and folded.endswith(".local")
+    )
 
 
 def own_secrets(directories: Directories) -> tuple[Path, ...]:

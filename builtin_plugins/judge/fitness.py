@@ -10,7 +10,7 @@ from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.judge.cases import suite_digest
 from clio_coder.builtin_plugins.judge.scoring import Score
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.errors import NewerFormat, UserError
 from clio_coder.schemas.models import Route
 from clio_coder.schemas.settings import Directories
 
@@ -56,7 +56,7 @@ def _is_pass(path: Path) -> bool:
     try:
         data = path.read_bytes()
         if msgspec.json.decode(data, type=Versioned).version > VERSION:
-            raise UserError(f"{path} is from a newer clio-coder. Upgrade, or delete it.")
+            raise NewerFormat(path)
         record = msgspec.json.decode(data, type=Record)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError):
         return False

@@ -1,5 +1,7 @@
 """Rules that route each call."""
 
+from typing import TYPE_CHECKING
+
 from clio_coder.builtin_plugins.policy.declarations import AllowSettings, ReviewSettings
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose
@@ -11,6 +13,9 @@ from clio_coder.schemas.sandbox import DescribeSandbox
 from clio_coder.schemas.sessions import Notice, PrepareSession, SessionClosed
 from clio_coder.schemas.settings import CheckTrust, LoadSettings, Section
 from clio_coder.schemas.tools import AdmitCall
+
+if TYPE_CHECKING:
+    from clio_coder.builtin_plugins.policy.guard import Guard
 
 
 @hookimpl
@@ -38,13 +43,33 @@ def commands() -> list[Command]:
 
 @hookimpl
 def connect(bus: Bus) -> None:
-    from clio_coder.builtin_plugins.policy.guard import Policy
+    import sys
+    from functools import cache
+    from importlib import import_module
 
-    policy = Policy(bus)
-    bus.handle(PrepareSession, policy.prepare)
-    bus.handle(FindClosedPaths, policy.closed_paths)
-    bus.handle(Diagnose, policy.diagnose)
-    bus.listen(RequestSent, policy.warm_up)
-    bus.listen(SessionClosed, policy.forget)
-    bus.guard(AdmitCall, "rules", policy.admit)
-    bus.guard(AdmitCall, "snapshot", policy.note_consent)
+    import trio
+
+    from clio_coder.builtin_plugins.policy.project import Rulebook
+
+    rulebook, guard_module = Rulebook(bus), f"{__name__}.guard"
+
+    # The parser and the rules load while the model answers its first request.
+    async def warm_up(_: RequestSent) -> None:
+        if guard_module not in sys.modules:
+            await trio.to_thread.run_sync(import_module, guard_module)
+
+    @cache
+    def guard() -> "Guard":
+        from clio_coder.builtin_plugins.policy.guard import Guard
+
+        guard = Guard(bus, rulebook)
+        bus.listen(SessionClosed, guard.forget)
+        return guard
+
+    bus.handle(PrepareSession, rulebook.prepare)
+    bus.handle(FindClosedPaths, rulebook.closed_paths)
+    bus.handle(Diagnose, rulebook.diagnose)
+    bus.listen(RequestSent, warm_up)
+    bus.listen(SessionClosed, rulebook.forget)
+    bus.guard(AdmitCall, "rules", lambda gate: guard().admit(gate))
+    bus.guard(AdmitCall, "snapshot", lambda gate: guard().note_consent(gate))

@@ -4,7 +4,6 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import examining, paths, recognition
 from clio_coder.builtin_plugins.policy.catalog.harmless import INSPECTS, TESTS
 from clio_coder.builtin_plugins.policy.changes import changes_of
-from clio_coder.builtin_plugins.policy.guard import CONSENT
 from clio_coder.builtin_plugins.policy.mentions import RULE
 from clio_coder.builtin_plugins.policy.scene import Blocked, Concern, Findings, Scene
 from clio_coder.builtin_plugins.policy.shell import Parsed, TooComplex, parse
@@ -12,6 +11,7 @@ from clio_coder.builtin_plugins.policy.steps import Step
 from clio_coder.builtin_plugins.policy.words import Glob
 from clio_coder.schemas.tools import Footprint
 
+CONSENT = "session-code-consent"
 KEPT_IN = (
     "safety.sandbox is required, so the command stays in the sandbox. An outward command leaves "
     "it only if it stands alone, is spelled out and has only common options."

@@ -9,9 +9,10 @@ import msgspec
 
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
+from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.policy import PathList
-from clio_coder.schemas.sessions import Session
+from clio_coder.schemas.policy import FindClosedPaths, PathList
+from clio_coder.schemas.sessions import Notice, PrepareSession, Session, SessionClosed
 from clio_coder.schemas.settings import CheckTrust
 
 PATH_LISTS = ("zeroAccessPaths", "readOnlyPaths", "noWritePaths", "noDeletePaths")
@@ -42,6 +43,41 @@ class ProjectRules(Data):
         tops = [self.file.parent.parent, *[session.workspace] * session.is_worktree]
         spellings = {form for top in tops for form in (str(top), os.path.realpath(top))}
         return PathList(tuple(spellings), self.paths[name])
+
+
+class Rulebook:
+    """Keeps for each session the rules that were approved when it opened."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._rules: dict[str, ProjectRules] = {}
+
+    async def rules_of(self, session: Session) -> ProjectRules:
+        if session.id not in self._rules:
+            # A child takes its parent's rules, so that editing the file frees no worker.
+            rules = self._rules.get(session.parent_id or "")
+            rules = rules or await load_rules(self._bus, session.project_root, session.workspace)
+            self._rules[session.id] = rules
+        return self._rules[session.id]
+
+    async def prepare(self, request: PrepareSession) -> None:
+        session = request.session
+        rules = await self.rules_of(session)
+        if rules.warning and session.parent_id is None:
+            self._bus.publish(Notice(session.id, rules.warning, "warning"))
+
+    async def forget(self, event: SessionClosed) -> None:
+        self._rules.pop(event.session_id, None)
+
+    async def closed_paths(self, request: FindClosedPaths) -> PathList:
+        rules = await self.rules_of(request.session)
+        return rules.listed("zeroAccessPaths", request.session)
+
+    async def diagnose(self, request: Diagnose) -> list[Finding]:
+        rules = await load_rules(self._bus, request.settings.project_root, request.workspace)
+        if rules.warning:
+            return [Finding("FAIL" if rules.problem else "WARN", "safety rules", rules.warning)]
+        return [Finding("OK", "safety rules", f"{rules.file or 'built-in only'}", dull=True)]
 
 
 async def load_rules(bus: Bus, project_root: Path, workspace: Path) -> ProjectRules:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.scope import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import paths
+from clio_coder.builtin_plugins.policy.containing import route_command
 from clio_coder.builtin_plugins.policy.declarations import ReviewSettings
 from clio_coder.builtin_plugins.policy.scene import Blocked, Concern, Findings, Scene
 from clio_coder.schemas.bus import Ask, Data, Refuse
@@ -59,8 +60,6 @@ def _examine(tool: str, footprint: Footprint, scene: Scene) -> Findings:
         raise Blocked("project-policy-invalid", scene.rules.problem)
     found = Findings()
     if footprint.command is not None:
-        from clio_coder.builtin_plugins.policy.containing import route_command
-
         # A clone brings its own checks, and an edit can change what one runs. With nothing to
         # contain it, a check is a command like any other.
         is_approved = footprint.approved and (tool != "verify" or scene.box.backend is not None)

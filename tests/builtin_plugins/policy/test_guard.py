@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.sessions import Notice
 from clio_coder.schemas.settings import CheckTrust, GrantTrust
+from clio_coder.schemas.tools import CallTool
 from clio_coder.schemas.views import QuestionAsked
 from harness import git
 from harness.judging import ALLOW, DENY, answering
@@ -108,3 +110,14 @@ async def test_with_no_sandbox_a_check_needs_the_same_consent_as_its_command(cli
     async with answering(live, DENY):
         assert (await live.call("verify", check="make-test")).rule == "session-code-consent"
     assert not (clio.workspace / "ran").exists()
+
+
+async def test_a_denied_test_run_stays_denied_when_a_later_call_has_its_id(clio, live):
+    clio.set(safety={"sandbox": "off"})
+    session = await live.open(attended=True)
+    statuses = []
+    async with answering(live, DENY, DENY):
+        for command in ("python -m unittest", "ls", "python -m unittest"):
+            call = ToolCall("call_0", "bash", {"command": command})
+            statuses.append((await live.request(CallTool(session, call))).status)
+    assert statuses == ["blocked", "done", "blocked"]
