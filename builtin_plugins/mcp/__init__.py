@@ -1,9 +1,9 @@
 """Tools from MCP servers."""
 
+import os
 from functools import cache
 from typing import TYPE_CHECKING
 
-from clio_coder.builtin_plugins.mcp.sources import find_sources
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions, settings
 from clio_coder.schemas.doctor import Diagnose
@@ -18,6 +18,8 @@ from clio_coder.schemas.views import RunSlashCommand, SlashCommand
 if TYPE_CHECKING:
     from clio_coder.builtin_plugins.mcp.service import Service
 
+USER_FILES = ("mcp.yaml", "mcp.json")
+PROJECT_FILES = (".clio-coder/mcp.yaml", ".mcp.json")
 WITH_SERVERS = Envelope(
     sends=(sessions.Notice,),
     handles=(ForeignToolRequest, DiscoverTools),
@@ -46,16 +48,28 @@ def connect(bus: Bus) -> None:
         return Service(bus)
 
     async def prepare(request: sessions.PrepareSession) -> None:
-        session = request.session
-        if not session.authority.network:
-            return
-        if sources := await find_sources(bus, session.settings, session.workspace):
-            await service().prepare(session, sources)
+        if request.session.authority.network and await _may_have_servers(bus, request.session):
+            await service().prepare(request.session)
 
     bus.handle(sessions.PrepareSession, prepare)
     bus.handle(AddServers, lambda request: service().add(request))
     bus.handle(RunSlashCommand, lambda request: service().command(request))
     bus.handle(Diagnose, lambda request: service().diagnose(request))
+
+
+async def _may_have_servers(bus: Bus, session: sessions.Session) -> bool:
+    """If not, none of our code loads."""
+    from clio_coder.builtin_plugins.common.project_files import nearest
+
+    config, workspace = session.settings.directories.config, session.workspace
+    if any(os.path.lexists(config / name) for name in USER_FILES):
+        return True
+    if any(nearest(name, session.project_root, workspace) for name in PROJECT_FILES):
+        return True
+    if not bus.serves(ListPackages):
+        return False
+    packages = await bus.request(ListPackages(session.settings, workspace))
+    return any(os.path.lexists(package.folder / "mcp.json") for package in packages)
 
 
 @hookimpl

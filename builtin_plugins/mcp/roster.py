@@ -63,9 +63,9 @@ class Roster:
                 nursery.start_soon(link.stop)
 
 
-async def find_roster(bus: Bus, place: Confinement, sources: list[Source] | None = None) -> Roster:
+async def find_roster(bus: Bus, place: Confinement) -> Roster:
     roster = Roster(bus, place)
-    sources = sources or await find_sources(bus, place.settings, place.workspace)
+    sources = await find_sources(bus, place.settings, place.workspace)
     await trio.to_thread.run_sync(roster.read, sources)
     return roster
 

@@ -7,7 +7,6 @@ from clio_coder.builtin_plugins.mcp.offering import Offering
 from clio_coder.builtin_plugins.mcp.report import findings, overview
 from clio_coder.builtin_plugins.mcp.roster import Roster, find_roster
 from clio_coder.builtin_plugins.mcp.servers import from_editor
-from clio_coder.builtin_plugins.mcp.sources import Source
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UsageError
@@ -24,8 +23,8 @@ class Service:
         attach_companion(bus, "tools", Offering(self._rosters))
         bus.on_close(self._close)
 
-    async def prepare(self, session: Session, sources: list[Source]) -> None:
-        roster = await find_roster(self._bus, confinement_of(session), sources)
+    async def prepare(self, session: Session) -> None:
+        roster = await find_roster(self._bus, confinement_of(session))
         self._rosters[session.id] = roster
         held_back = (
             f"Not using the MCP server {name}: {link.obstacle}"

@@ -1,11 +1,11 @@
-"""Which files declare servers: all that a start without any needs."""
+"""Which files declare servers."""
 
 import os
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.project_files import nearest
+from clio_coder.builtin_plugins.mcp import PROJECT_FILES, USER_FILES
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.library import ContentPackage, ListPackages
 from clio_coder.schemas.settings import Settings
@@ -21,8 +21,8 @@ class Source(NamedTuple):
 
 async def find_sources(bus: Bus, settings: Settings, workspace: Path) -> list[Source]:
     """Return the user's files, then the project's, then those of plugin packages."""
-    found = [Source("user", settings.directories.config / n) for n in ("mcp.yaml", "mcp.json")]
-    for name in (f"{PROJECT_FOLDER}/mcp.yaml", ".mcp.json"):
+    found = [Source("user", settings.directories.config / name) for name in USER_FILES]
+    for name in PROJECT_FILES:
         if path := nearest(name, settings.project_root, workspace):
             found.append(Source("project", path))
     if bus.serves(ListPackages):

@@ -1,24 +1,40 @@
 """Skills, prompts, playbooks and the plugin packages that carry them."""
 
+import os
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clio_coder.builtin_plugins.skills import declared
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas import sessions, settings
+from clio_coder.schemas import sessions
 from clio_coder.schemas.agent import TurnEnded
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.library import ContentPackage, ListPackages
 from clio_coder.schemas.plugins import Command, Envelope, Flag, Manifest
-from clio_coder.schemas.tools import AdmitCall
+from clio_coder.schemas.settings import CheckTrust, LoadSettings, Settings
+from clio_coder.schemas.tools import AdmitCall, Footprint, ToolRequest
 from clio_coder.schemas.views import RunSlashCommand, SlashCommand
 
 if TYPE_CHECKING:
     from clio_coder.builtin_plugins.skills.service import Service
 
+STATE_FILE = "plugins/state.json"
+EXTRA_SKILL = Flag(("--skill",), "Add this skill, or folder of skills. May be repeated.", "PATH")
+NO_SKILLS = Flag(("--no-skills",), "Leave out every skill but those of --skill.")
+
+
+class UseSkill(ToolRequest):
+    """Load a skill's instructions by name. Any other words search the skills."""
+
+    name: str
+
+    def footprint(self) -> Footprint:
+        return Footprint("read", self.name)
+
+
 WITH_CONTENT = Envelope(
-    handles=(declared.UseSkill, RunSlashCommand),
+    handles=(UseSkill, RunSlashCommand),
     listens=(sessions.SessionClosed, TurnEnded),
     guards=((AdmitCall, "hooks"),),
 )
@@ -28,7 +44,7 @@ WITH_CONTENT = Envelope(
 @hookimpl
 def manifest() -> Manifest:
     envelope = Envelope(
-        sends=(settings.LoadSettings, settings.CheckTrust, sessions.Notice),
+        sends=(LoadSettings, CheckTrust, sessions.Notice),
         handles=(sessions.PrepareSession, ListPackages, RunSlashCommand, Diagnose),
         hosts=WITH_CONTENT,
     )
@@ -44,13 +60,12 @@ def connect(bus: Bus) -> None:
         return Service(bus)
 
     async def prepare(request: sessions.PrepareSession) -> None:
-        where = request.session.settings, request.session.workspace
-        is_named = declared.EXTRA_SKILL.names[0] in bus.flags
-        if is_named or declared.loose_places(*where) or declared.has_packages(*where):
-            await service().prepare(request.session)
+        session, kept = request.session, ("skills", "prompts", "playbooks", STATE_FILE)
+        if EXTRA_SKILL.names[0] in bus.flags or _has_any(session.settings, session.workspace, kept):
+            await service().prepare(session)
 
     async def list_packages(request: ListPackages) -> list[ContentPackage]:
-        has_any = declared.has_packages(request.settings, request.workspace)
+        has_any = _has_any(request.settings, request.workspace, (STATE_FILE,))
         return await service().list_packages(request) if has_any else []
 
     bus.handle(sessions.PrepareSession, prepare)
@@ -59,9 +74,21 @@ def connect(bus: Bus) -> None:
     bus.handle(Diagnose, lambda request: service().diagnose(request))
 
 
+def _has_any(settings: Settings, workspace: Path, names: tuple[str, ...]) -> bool:
+    """Whether the user or the project keeps any of these. If not, none of our code loads."""
+    from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
+    from clio_coder.builtin_plugins.common.project_files import nearest
+
+    return any(
+        os.path.lexists(f"{settings.directories.config}/{name}")
+        or nearest(f"{PROJECT_FOLDER}/{name}", settings.project_root, workspace)
+        for name in names
+    )
+
+
 @hookimpl
 def flags() -> list[Flag]:
-    return [declared.EXTRA_SKILL, declared.NO_SKILLS]
+    return [EXTRA_SKILL, NO_SKILLS]
 
 
 @hookimpl

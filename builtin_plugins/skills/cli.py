@@ -7,9 +7,9 @@ from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, resolved
-from clio_coder.builtin_plugins.skills import showing
+from clio_coder.builtin_plugins.common.project_files import nearest
+from clio_coder.builtin_plugins.skills import STATE_FILE, showing
 from clio_coder.builtin_plugins.skills.collection import Collection
-from clio_coder.builtin_plugins.skills.declared import STATE_FILE, project_state_file
 from clio_coder.builtin_plugins.skills.library import read_library
 from clio_coder.builtin_plugins.skills.packages import REVIEW, Scope
 from clio_coder.builtin_plugins.skills.plugin_json import read_manifest
@@ -101,8 +101,8 @@ def _scopes(user: bool, project: bool) -> tuple[Scope, ...]:
 def _store(settings: Settings, scope: Scope) -> Store:
     if scope == "user":
         return Store(settings.directories.config / STATE_FILE)
-    root = settings.project_root
-    path = project_state_file(settings, resolved(Path.cwd())) or root / PROJECT_FOLDER / STATE_FILE
+    root, name = settings.project_root, f"{PROJECT_FOLDER}/{STATE_FILE}"
+    path = nearest(name, root, resolved(Path.cwd())) or root / name
     # A cloned project could have brought a link that leads our writes elsewhere.
     if resolved(path) != resolved(root) / path.relative_to(root):
         raise UserError(f"{path} lies behind a link, so nothing was changed. Remove the link.")

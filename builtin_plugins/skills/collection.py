@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
-from clio_coder.builtin_plugins.skills.declared import Place
 from clio_coder.builtin_plugins.skills.pages import Page, read_page
+from clio_coder.builtin_plugins.skills.places import Place
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import Directories
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import trio
 
 from clio_coder.builtin_plugins.common.paths import spelled
+from clio_coder.builtin_plugins.skills import EXTRA_SKILL, NO_SKILLS
 from clio_coder.builtin_plugins.skills.collection import Collection, files_in
-from clio_coder.builtin_plugins.skills.declared import EXTRA_SKILL, NO_SKILLS, Place, loose_places
 from clio_coder.builtin_plugins.skills.packages import Package, Packages, find_packages
+from clio_coder.builtin_plugins.skills.places import Place, loose_places
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.library import ContentPackage

@@ -3,8 +3,7 @@
 from fnmatch import fnmatchcase
 
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.skills import WITH_CONTENT, wording
-from clio_coder.builtin_plugins.skills.declared import UseSkill
+from clio_coder.builtin_plugins.skills import WITH_CONTENT, UseSkill, wording
 from clio_coder.builtin_plugins.skills.library import Library
 from clio_coder.builtin_plugins.skills.pages import Page
 from clio_coder.kernel.bus import Bus

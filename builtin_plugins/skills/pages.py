@@ -9,7 +9,7 @@ from msgspec import Meta
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import decoded, one_line
-from clio_coder.builtin_plugins.skills.declared import Kind, Place
+from clio_coder.builtin_plugins.skills.places import Kind, Place
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.reader import Document, FileError, load_bytes, read_bytes
 from clio_coder.schemas.settings import Directories

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from clio_coder.builtin_plugins.skills.declared import KINDS, Place
+from clio_coder.builtin_plugins.skills.places import KINDS, Place
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import read_file

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.skills.declared import KINDS
 from clio_coder.builtin_plugins.skills.library import Library
 from clio_coder.builtin_plugins.skills.pages import Page
+from clio_coder.builtin_plugins.skills.places import KINDS
 from clio_coder.schemas.doctor import Finding
 from clio_coder.schemas.views import Box, Label, Node, Table
 

@@ -1,4 +1,4 @@
-"""The plugin's tool and flags, and where content is kept: all that a start without any needs."""
+"""The folders that content is kept in."""
 
 import os
 from pathlib import Path
@@ -6,24 +6,10 @@ from typing import Literal, NamedTuple
 
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.project_files import nearest
-from clio_coder.schemas.plugins import Flag
 from clio_coder.schemas.settings import Settings
-from clio_coder.schemas.tools import Footprint, ToolRequest
 
 Kind = Literal["skill", "prompt", "playbook"]
 KINDS: tuple[Kind, ...] = ("skill", "prompt", "playbook")
-STATE_FILE = "plugins/state.json"
-EXTRA_SKILL = Flag(("--skill",), "Add this skill, or folder of skills. May be repeated.", "PATH")
-NO_SKILLS = Flag(("--no-skills",), "Leave out every skill but those of --skill.")
-
-
-class UseSkill(ToolRequest):
-    """Load a skill's instructions by name. Any other words search the skills."""
-
-    name: str
-
-    def footprint(self) -> Footprint:
-        return Footprint("read", self.name)
 
 
 class Place(NamedTuple):
@@ -44,12 +30,3 @@ def loose_places(settings: Settings, workspace: Path) -> list[Place]:
         *(place for place in own if os.path.exists(place.path)),
         *(Place(kind, path, "project", root) for kind, path in projects if path),
     ]
-
-
-def has_packages(settings: Settings, workspace: Path) -> bool:
-    is_users = os.path.exists(settings.directories.config / STATE_FILE)
-    return is_users or bool(project_state_file(settings, workspace))
-
-
-def project_state_file(settings: Settings, workspace: Path) -> Path | None:
-    return nearest(f"{PROJECT_FOLDER}/{STATE_FILE}", settings.project_root, workspace)
