@@ -1,9 +1,10 @@
 """Snapshots of the workspace, and going back to one."""
 
+from functools import cache
 from typing import TYPE_CHECKING
 
 from clio_coder.schemas.agent import RewindConversation, SubmitPrompt, Tell, TurnEnded
-from clio_coder.schemas.doctor import Diagnose
+from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import RequestSent
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
@@ -18,9 +19,11 @@ from clio_coder.schemas.sessions import (
 )
 from clio_coder.schemas.settings import FindDirectories, LoadSettings, Section
 from clio_coder.schemas.tools import AdmitCall
-from clio_coder.schemas.views import Act, FetchDetail, RunSlashCommand, SlashCommand
+from clio_coder.schemas.views import Act, FetchDetail, Node, Response, RunSlashCommand, SlashCommand
 
 if TYPE_CHECKING:
+    from clio_coder.builtin_plugins.rewind.guard import Guard
+    from clio_coder.builtin_plugins.rewind.views import Panels
     from clio_coder.kernel.bus import Bus
 
 SETTINGS = (FindDirectories, LoadSettings)
@@ -65,17 +68,46 @@ def commands() -> list[Command]:
 
 @hookimpl
 def connect(bus: "Bus") -> None:
-    from clio_coder.builtin_plugins.rewind.guard import Rewinder
+    from clio_coder.builtin_plugins.rewind.watches import Watches
 
-    rewinder = Rewinder(bus)
-    bus.guard(SubmitPrompt, "hooks", rewinder.mark_turn)
+    watches = Watches(bus)
+
+    # Every prompt wakes this plugin, and the first model request must not wait for the rest.
+    @cache
+    def guard() -> "Guard":
+        from clio_coder.builtin_plugins.rewind.guard import Guard
+
+        return Guard(bus, watches)
+
+    async def panels(session: Session) -> "Panels":
+        watch = await watches.of(session)
+        history = await watch.history()
+        from clio_coder.builtin_plugins.rewind.views import Panels
+
+        return Panels(bus, session, watch, history)
+
+    async def command(request: RunSlashCommand) -> Response:
+        return await (await panels(request.session)).command(request)
+
+    async def act(request: Act) -> Response:
+        return await (await panels(request.session)).act(request)
+
+    async def detail(request: FetchDetail) -> Node:
+        return await (await panels(request.session)).detail(request.key)
+
+    async def diagnose(request: Diagnose) -> list[Finding]:
+        from clio_coder.builtin_plugins.rewind import doctor
+
+        return await doctor.diagnose(request)
+
+    bus.guard(SubmitPrompt, "hooks", watches.begin_turn)
+    bus.listen(TurnEnded, watches.end_turn)
     # It keeps its own deadline, so that being late asks the judge instead of refusing outright.
-    bus.guard(AdmitCall, "snapshot", rewinder.admit, seconds=float("inf"))
-    bus.listen(RequestSent, rewinder.warm)
-    bus.listen(TurnEnded, rewinder.end_turn)
-    bus.listen(SessionClosed, rewinder.forget)
-    bus.listen(SessionDeleted, rewinder.erase)
-    bus.handle(RunSlashCommand, rewinder.show)
-    bus.handle(Act, rewinder.show)
-    bus.handle(FetchDetail, rewinder.detail)
-    bus.handle(Diagnose, rewinder.diagnose)
+    bus.guard(AdmitCall, "snapshot", lambda gate: guard().admit(gate), seconds=float("inf"))
+    bus.listen(RequestSent, lambda event: guard().warm(event))
+    bus.listen(SessionClosed, lambda event: guard().forget(event))
+    bus.listen(SessionDeleted, lambda event: guard().erase(event))
+    bus.handle(RunSlashCommand, command)
+    bus.handle(Act, act)
+    bus.handle(FetchDetail, detail)
+    bus.handle(Diagnose, diagnose)

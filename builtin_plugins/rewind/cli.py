@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.console import (
     confirm,
     is_interactive,
@@ -17,10 +16,9 @@ from clio_coder.builtin_plugins.common.console import (
 )
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.common.text import timestamp
-from clio_coder.builtin_plugins.rewind import checkout, wording
+from clio_coder.builtin_plugins.rewind import checkout, untold, wording
 from clio_coder.builtin_plugins.rewind import restore as restoring
 from clio_coder.builtin_plugins.rewind.history import History, shown
-from clio_coder.builtin_plugins.rewind.places import untold_folder
 from clio_coder.builtin_plugins.rewind.records import Snapshot
 from clio_coder.builtin_plugins.rewind.restore import Plan, Wish
 from clio_coder.builtin_plugins.rewind.store import Pulse
@@ -94,9 +92,7 @@ async def restore(
             raise UserError("Nothing was changed.")
     restored = await in_thread(restoring.restore, history, wish)
     if restored.undo:
-        untold = untold_folder(history.settings) / history.session
-        earlier = untold.read_bytes() if untold.exists() else b""
-        write_atomically(untold, earlier + f"{wording.for_the_model(restored.plan)}\n".encode())
+        untold.add(history.settings, history.session, wording.for_the_model(restored.plan))
     chosen = f" --session {history.session}" if session else ""
     say(wording.outcome(restored, f"clio-coder rewind restore{chosen}"))
     if plan.rescued and not ignored:

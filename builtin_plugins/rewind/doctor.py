@@ -9,6 +9,7 @@ from clio_coder.builtin_plugins.rewind.places import MB
 from clio_coder.builtin_plugins.rewind.restore import advice
 from clio_coder.builtin_plugins.rewind.retention import room_taken
 from clio_coder.builtin_plugins.rewind.store import Pulse
+from clio_coder.builtin_plugins.rewind.threads import in_thread
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import SnapshotSettings
@@ -16,7 +17,11 @@ from clio_coder.schemas.rewind import SnapshotSettings
 NAME = "snapshots"
 
 
-def diagnose(request: Diagnose, pulse: Pulse) -> Finding:
+async def diagnose(request: Diagnose) -> list[Finding]:
+    return [await in_thread(_examine, request)]
+
+
+def _examine(request: Diagnose, pulse: Pulse) -> Finding:
     if request.settings.of(SnapshotSettings).snapshots == "off":
         return Finding("WARN", NAME, "off (safety.snapshots), so nothing can be rewound")
     history = History(request.settings, request.workspace, "")

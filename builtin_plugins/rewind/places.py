@@ -1,4 +1,4 @@
-"""Where things are kept. This is read before the first model request, so it imports little."""
+"""Where things are kept, and the units of their limits."""
 
 from pathlib import Path
 
@@ -8,13 +8,9 @@ from clio_coder.schemas.settings import Settings
 
 MB = 1 << 20
 DAY_SECONDS = 86_400
+UNTOLD = "untold"
 
 
 def snapshot_root(settings: Settings) -> Path:
     default = settings.directories.state / PRIVATE_FOLDER / "snapshots"
     return custom_snapshot_root(settings) or default
-
-
-def untold_folder(settings: Settings) -> Path:
-    """Holds, by session id, the words about rewinds that the session's model has yet to hear."""
-    return snapshot_root(settings) / "untold"

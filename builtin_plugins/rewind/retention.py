@@ -10,7 +10,7 @@ import pygit2
 from pygit2.enums import ObjectType
 
 from clio_coder.builtin_plugins.rewind.objects import ObjectWriter, packed_ids
-from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, MB
+from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, MB, UNTOLD
 from clio_coder.builtin_plugins.rewind.records import Snapshot
 from clio_coder.builtin_plugins.rewind.store import CACHE, REFS, Pulse, Store, locked, opened
 from clio_coder.schemas.rewind import SnapshotLimits
@@ -117,11 +117,11 @@ def remove_idle(root: Path, limits: SnapshotLimits) -> None:
         raise BlockingIOError
 
     expiry = time.time() - limits.days * DAY_SECONDS
-    for path in [*root.glob("stores/*/lock"), *root.glob("untold/*")]:
+    for path in [*root.glob("stores/*/lock"), *root.glob(f"{UNTOLD}/*")]:
         with contextlib.suppress(OSError):
             if path.stat().st_mtime >= expiry:
                 continue
-            if path.parent.name == "untold":
+            if path.parent.name == UNTOLD:
                 path.unlink()
                 continue
             with locked(path.parent, give_up):

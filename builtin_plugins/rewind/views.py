@@ -8,6 +8,7 @@ from clio_coder.builtin_plugins.rewind.compare import Change, worth_listing
 from clio_coder.builtin_plugins.rewind.history import History
 from clio_coder.builtin_plugins.rewind.restore import Plan, Wish
 from clio_coder.builtin_plugins.rewind.threads import in_thread
+from clio_coder.builtin_plugins.rewind.watches import Watch
 from clio_coder.builtin_plugins.rewind.wording import read_number
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import RewindConversation, Tell
@@ -35,8 +36,8 @@ PREVIEW = "preview-"
 
 
 class Panels:
-    def __init__(self, bus: Bus, session: Session, history: History) -> None:
-        self._bus, self._session, self._history = bus, session, history
+    def __init__(self, bus: Bus, session: Session, watch: Watch, history: History) -> None:
+        self._bus, self._session, self._watch, self._history = bus, session, watch, history
 
     async def command(self, command: RunSlashCommand) -> Response:
         if command.name == "diff":
@@ -45,12 +46,13 @@ class Panels:
             return await self._preview(read_number(command.arguments))
         return await self._list()
 
-    async def act(self, act: Act, is_busy: bool) -> Response:
+    async def act(self, act: Act) -> Response:
         match act.action:
             case "preview":
                 return await self._preview(read_number(act.key or ""))
             case "restore" | "ignored" | "conversation":
-                if is_busy:
+                await self._bus.caught_up()
+                if self._watch.running_turn:
                     # It would write over the files as they come back.
                     raise UserError("A turn is running, so nothing was changed. Stop it first.")
                 return await self._restore(
