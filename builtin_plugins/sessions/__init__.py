@@ -1,11 +1,17 @@
 """Opens sessions, and keeps each one's conversation in an append-only journal."""
 
+from typing import TYPE_CHECKING
+
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.settings import FindDirectories, LoadSettings, Section
 from clio_coder.schemas.views import Act, RunSlashCommand, SlashCommand
+
+if TYPE_CHECKING:
+    from clio_coder.builtin_plugins.sessions.archive import Archive
+    from clio_coder.builtin_plugins.sessions.slash import SlashCommands
 
 STORED = (
     sessions.ListSessions,
@@ -35,11 +41,21 @@ def manifest() -> Manifest:
 
 @hookimpl
 def connect(bus: Bus) -> None:
-    from clio_coder.builtin_plugins.sessions.archive import Archive
     from clio_coder.builtin_plugins.sessions.opened import OpenSessions
-    from clio_coder.builtin_plugins.sessions.slash import SlashCommands
 
     opened = OpenSessions(bus)
+
+    # A new session's first model request needs neither of these.
+    def archive() -> "Archive":
+        from clio_coder.builtin_plugins.sessions.archive import Archive
+
+        return Archive(bus, opened)
+
+    def slash() -> "SlashCommands":
+        from clio_coder.builtin_plugins.sessions.slash import SlashCommands
+
+        return SlashCommands(bus)
+
     bus.handle(sessions.OpenSession, opened.open)
     bus.handle(sessions.GetSession, opened.get)
     bus.handle(sessions.ChangeSession, opened.change)
@@ -48,14 +64,12 @@ def connect(bus: Bus) -> None:
     bus.handle(sessions.RecordFact, opened.record_fact)
     bus.handle(sessions.ReadJournal, opened.read)
     bus.handle(sessions.TallySession, opened.tally)
-    archive = Archive(bus, opened)
-    bus.handle(sessions.ListSessions, archive.summaries)
-    bus.handle(sessions.ForkSession, archive.fork)
-    bus.handle(sessions.ExportSession, archive.export)
-    bus.handle(sessions.DeleteSession, archive.delete)
-    slash = SlashCommands(bus)
-    bus.handle(RunSlashCommand, slash.run)
-    bus.handle(Act, slash.choose)
+    bus.handle(sessions.ListSessions, lambda request: archive().summaries(request))
+    bus.handle(sessions.ForkSession, lambda request: archive().fork(request))
+    bus.handle(sessions.ExportSession, lambda request: archive().export(request))
+    bus.handle(sessions.DeleteSession, lambda request: archive().delete(request))
+    bus.handle(RunSlashCommand, lambda request: slash().run(request))
+    bus.handle(Act, lambda request: slash().choose(request))
 
 
 @hookimpl

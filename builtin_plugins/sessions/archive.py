@@ -1,11 +1,13 @@
 """Stored sessions, open or not: listing, copying, exporting and deleting them."""
 
-import shutil
+from collections import defaultdict
 from contextlib import suppress
 
+import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.conversation import standing
+from clio_coder.builtin_plugins.common.journal import torn_end
 from clio_coder.builtin_plugins.common.paths import resolved
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.sessions.journal import Journal
@@ -13,66 +15,82 @@ from clio_coder.builtin_plugins.sessions.markdown import to_markdown
 from clio_coder.builtin_plugins.sessions.opened import OpenSessions
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
-from clio_coder.schemas.settings import FindDirectories
+from clio_coder.schemas.settings import Directories, FindDirectories
+
+Families = dict[str | None, list[Journal]]
+"""Sessions by their parent's id."""
 
 
 class Archive:
     def __init__(self, bus: Bus, opened: OpenSessions) -> None:
         self._bus, self._opened = bus, opened
 
-    async def _find(self, name: str) -> Journal:
-        return Journal.find(await self._bus.request(FindDirectories()), name)
+    async def _directories(self) -> Directories:
+        return await self._bus.request(FindDirectories())
 
     async def summaries(self, request: sessions.ListSessions) -> list[sessions.SessionSummary]:
-        journals = Journal.all(await self._bus.request(FindDirectories()))
-        wanted = request.workspace and str(resolved(request.workspace))
-        found: list[sessions.SessionSummary] = []
-        for journal in sorted(journals, key=_last_use, reverse=True):
-            with suppress(OSError):
-                header, title = journal.peek()
-                if header.listed and title is not None and wanted in (None, header.workspace):
-                    found.append(journal.summary(header, title))
-            if len(found) == request.limit:
-                break
-        return found
+        return await trio.to_thread.run_sync(_summaries, await self._directories(), request)
 
     async def fork(self, request: sessions.ForkSession) -> str:
-        source = await self._find(request.session_id)
-        entries = source.load()[0][: request.length]
-        header = replace(source.peek()[0], created_at=timestamp())
-        copy = Journal.create(await self._bus.request(FindDirectories()), header)
-        try:
-            for index, entry in enumerate(entries):
-                copy.append(index, entry)
-        except OSError:
-            shutil.rmtree(copy.folder)
-            raise
-        return copy.id
+        return await trio.to_thread.run_sync(_fork, await self._directories(), request)
 
     async def export(self, request: sessions.ExportSession) -> str:
-        journal = await self._find(request.session_id)
-        if request.format == "jsonl":
-            return journal.path.read_text(encoding="utf-8", errors="replace")
-        return to_markdown(journal.id, standing(journal.load()[0]))
+        return await trio.to_thread.run_sync(_export, await self._directories(), request)
 
     async def delete(self, request: sessions.DeleteSession) -> None:
-        journal = await self._find(request.session_id)
-        others = Journal.all(await self._bus.request(FindDirectories()))
+        directories = await self._directories()
+        journal = Journal.find(directories, request.session_id)
         self._opened.close_now(journal.id)
+        self._delete(journal, await trio.to_thread.run_sync(_families, directories))
+
+    def _delete(self, journal: Journal, families: Families) -> None:
         # The lock comes first, so that a session that is open elsewhere keeps its workers' too.
         with suppress(FileNotFoundError), journal.locked():
-            for child in [other for other in others if _parent_of(other) == journal.id]:
-                await self.delete(sessions.DeleteSession(child.id))
+            for child in families.pop(journal.id, []):
+                self._delete(child, families)
             journal.path.unlink()
-        shutil.rmtree(journal.folder, ignore_errors=True)
+        journal.remove()
         self._bus.publish(sessions.SessionDeleted(journal.id))
 
 
-def _parent_of(journal: Journal) -> str | None:
-    try:
-        return journal.peek()[0].parent_id
-    except OSError:
-        return None
+def _summaries(
+    directories: Directories, request: sessions.ListSessions
+) -> list[sessions.SessionSummary]:
+    wanted = request.workspace and str(resolved(request.workspace))
+    found: list[sessions.SessionSummary] = []
+    for journal in sorted(Journal.all(directories), key=_last_use, reverse=True):
+        with suppress(OSError):
+            header = journal.header()
+            is_wanted = header.listed and wanted in (None, header.workspace)
+            if is_wanted and (title := journal.title()) is not None:
+                found.append(journal.summary(header, title))
+        if len(found) == request.limit:
+            break
+    return found
+
+
+def _fork(directories: Directories, request: sessions.ForkSession) -> str:
+    source = Journal.find(directories, request.session_id)
+    entries, _ = source.load()
+    header = replace(source.header(), created_at=timestamp())
+    return Journal.create(directories, header, entries[: request.length]).id
+
+
+def _export(directories: Directories, request: sessions.ExportSession) -> str:
+    journal = Journal.find(directories, request.session_id)
+    if request.format == "jsonl":
+        data = journal.path.read_bytes()
+        return data.removesuffix(torn_end(data)).decode(errors="replace")
+    entries, _ = journal.load()
+    return to_markdown(journal.id, standing(entries))
+
+
+def _families(directories: Directories) -> Families:
+    families: Families = defaultdict(list)
+    for journal in Journal.all(directories):
+        with suppress(OSError):
+            families[journal.header().parent_id].append(journal)
+    return families
 
 
 def _last_use(journal: Journal) -> int:

@@ -5,15 +5,16 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.journal import append_line, read_lines
+from clio_coder.builtin_plugins.common.atomic import write_atomically
+from clio_coder.builtin_plugins.common.journal import UNREADABLE, append_line, read_lines
 from clio_coder.builtin_plugins.common.text import one_line, timestamp
 from clio_coder.schemas.conversation import Entry, Fact, Tagged, UserMessage
 from clio_coder.schemas.errors import NewerFormat, UsageError, UserError
@@ -21,7 +22,9 @@ from clio_coder.schemas.sessions import SessionSummary
 from clio_coder.schemas.settings import Directories
 
 VERSION = 1
+FOLDER_NAME = "sessions"
 FILE_NAME = "journal.jsonl"
+TITLE_WIDTH = 80
 LINES_BEFORE_TITLE = 50
 LONGEST_GAP = 100_000
 LOST = Fact("sessions", "lost", {})
@@ -57,28 +60,40 @@ class Journal:
         self.folder, self.id, self.path = folder, folder.name, folder / FILE_NAME
 
     @classmethod
-    def create(cls, directories: Directories, header: Header) -> "Journal":
+    def create(
+        cls, directories: Directories, header: Header, entries: Sequence[Entry] = ()
+    ) -> "Journal":
+        """Make a session's folder. Its journal appears with all of `entries`, or not at all."""
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        journal = cls(directories.state / "sessions" / name)
+        journal = cls(directories.state / FOLDER_NAME / name)
         journal.folder.mkdir(mode=0o700, parents=True)
         try:
-            append_line(journal.path, header)
+            if entries:
+                now = timestamp()
+                lines = [header, *(Line(n, now, entry) for n, entry in enumerate(entries))]
+                write_atomically(journal.path, msgspec.json.Encoder().encode_lines(lines), 0o600)
+            else:
+                append_line(journal.path, header)
         except OSError:
-            shutil.rmtree(journal.folder, ignore_errors=True)
+            journal.remove()
             raise
         return journal
 
     @classmethod
-    def all(cls, directories: Directories) -> list["Journal"]:
-        return [cls(path.parent) for path in directories.state.glob(f"sessions/*/{FILE_NAME}")]
+    def all(cls, directories: Directories, name: str = "") -> list["Journal"]:
+        """Return the stored sessions whose id starts or ends with `name`."""
+        root = directories.state / FOLDER_NAME
+        ids = os.listdir(root) if root.is_dir() else []
+        named = [cls(root / id_) for id_ in ids if id_.startswith(name) or id_.endswith(name)]
+        return [journal for journal in named if os.path.exists(journal.path)]
 
     @classmethod
     def find(cls, directories: Directories, name: str) -> "Journal":
         """Find a session by its id, or by a start or end of it that no other has."""
-        found = [j for j in cls.all(directories) if j.id.startswith(name) or j.id.endswith(name)]
-        if name and len(found) == 1:
+        found = cls.all(directories, name) if name else []
+        if len(found) == 1:
             return found[0]
-        problem = "More than one session matches" if name and found else "There is no session"
+        problem = "More than one session matches" if found else "There is no session"
         raise UsageError(f"{problem} {name!r}. To see the ids, run: clio-coder session list --all")
 
     def append(self, index: int, entry: Entry) -> None:
@@ -95,20 +110,31 @@ class Journal:
                 raise NewerFormat(f"session {self.id}")
         return entries, damaged
 
-    def peek(self) -> tuple[Header, str | None]:
-        """Return the header and the first request, reading no further than that."""
-        header = Header(VERSION)
+    def header(self) -> Header:
+        first = next(self._first_records(), None)
+        return first if isinstance(first, Header) else Header(VERSION)
+
+    def title(self) -> str | None:
+        """Return the start of the first request, reading no further than that."""
+        for record in self._first_records():
+            if isinstance(record, Line) and isinstance(record.entry, UserMessage):
+                return one_line(record.entry.typed or record.entry.text, TITLE_WIDTH)
+        return None
+
+    def _first_records(self) -> Iterator[Header | Line]:
         with self.path.open("rb") as file:
             for line in islice(file, LINES_BEFORE_TITLE):
-                try:
-                    record = _decoder.decode(line)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    continue
-                if isinstance(record, Header):
-                    header = record
-                elif isinstance(record.entry, UserMessage):
-                    return header, one_line(record.entry.typed or record.entry.text, 80)
-        return header, None
+                with suppress(*UNREADABLE):
+                    yield _decoder.decode(line)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def remove_if_empty(self) -> None:
+        """Lines that could not be loaded count too, since someone may yet mend them."""
+        with suppress(OSError):
+            if self.path.read_bytes().count(b"\n") <= 1:
+                self.remove()
 
     def summary(self, header: Header, title: str) -> SessionSummary:
         updated_at = timestamp(self.path.stat().st_mtime)

@@ -35,5 +35,5 @@ def _paragraphs(entry: Entry) -> Iterator[str]:
 
 
 def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    fence = max(re.findall("``+", text), key=len, default="``") + "`"
     return f"{fence}{language}\n{text}\n{fence}"

@@ -1,13 +1,12 @@
 """The sessions that are open in this process."""
 
-import shutil
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.journal import drop_torn_end
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.sessions.inheritance import narrowed, overlaid
@@ -22,16 +21,13 @@ from clio_coder.schemas.settings import LoadSettings
 CHOICE = "choice"
 
 
-@dataclass
 class Opened:
-    session: Session
-    journal: Journal
-    load: LoadSettings
-    entries: list[Entry] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
-    with_children: Usage = field(default_factory=Usage)
-    known_cost_usd: float = 0.0
-    held: ExitStack = field(default_factory=ExitStack)
+    def __init__(self, session: Session, journal: Journal, load: LoadSettings) -> None:
+        self.session, self.journal, self.load = session, journal, load
+        self.entries: list[Entry] = []
+        self.usage = self.with_children = Usage()
+        self.known_cost_usd = 0.0
+        self.held = ExitStack()
 
     def count(self, spent: Usage, *, is_own: bool) -> None:
         self.known_cost_usd += spent.cost_usd or 0
@@ -68,7 +64,9 @@ class OpenSessions:
         session = opened.session
         self._open[session.id] = opened
         self._bus.publish(sessions.SessionOpened(session.id, session))
-        for text in warnings if session.parent_id else [*warnings, *_cautions(session)]:
+        if not session.parent_id:
+            warnings += _cautions(session)
+        for text in warnings:
             self._bus.publish(Notice(session.id, text, "warning"))
         try:
             await self._bus.poll(sessions.PrepareSession(session))
@@ -86,20 +84,24 @@ class OpenSessions:
         settings = parent.settings if parent else await self._bus.request(load)
         if request.resume:
             journal = Journal.find(settings.directories, request.resume)
-            header = journal.peek()[0]
+            header = journal.header()
             _check_workspace(journal.id, header.workspace, workspace)
         else:
             listed = request.listed and not parent
             header = Header(VERSION, timestamp(), str(workspace), origin, request.parent_id, listed)
             journal = Journal.create(settings.directories, header)
+        authority = narrowed(request.authority, parent.authority) if parent else request.authority
         session = Session(
-            *(journal.id, workspace, settings.project_root, journal.folder, origin, settings),
+            id=journal.id,
+            workspace=workspace,
+            project_root=settings.project_root,
+            folder=journal.folder,
+            origin=origin,
+            settings=settings,
             parent_id=request.parent_id,
             attended=request.attended and not parent,
             is_worktree=request.is_worktree or bool(parent and parent.is_worktree),
-            authority=narrowed(request.authority, parent.authority)
-            if parent
-            else request.authority,
+            authority=authority,
             choice=overlaid(parent.choice if parent else ModelChoice(), request.choice, settings),
             began_at=header.began_at,
         )
@@ -107,9 +109,11 @@ class OpenSessions:
 
     def _load(self, opened: Opened) -> list[str]:
         opened.entries, damaged = opened.journal.load()
+        drop_torn_end(opened.journal.path)
         choice = ModelChoice()
         for entry in opened.entries:
-            opened.count(_spent(entry) or Usage(), is_own=True)
+            if spent := _spent(entry):
+                opened.count(spent, is_own=True)
             if isinstance(entry, Fact) and (entry.plugin, entry.kind) == (self._bus.name, CHOICE):
                 choice = msgspec.convert(entry.data, ModelChoice)
         session = opened.session
@@ -166,9 +170,9 @@ class OpenSessions:
         return [id_ for id_, other in self._open.items() if other.session.parent_id == session_id]
 
     def _release(self, opened: Opened, *, is_unused: bool) -> None:
-        opened.held.close()
-        if is_unused and opened.journal.path.read_bytes().count(b"\n") <= 1:
-            shutil.rmtree(opened.journal.folder, ignore_errors=True)
+        with opened.held:
+            if is_unused:
+                opened.journal.remove_if_empty()
 
     async def record(self, request: sessions.Record) -> None:
         self._append(self._find(request.session_id), request.entry)

@@ -10,6 +10,7 @@ from clio_coder.schemas.sessions import (
     Authority,
     ChangeSession,
     CloseSession,
+    ExportSession,
     GetSession,
     ModelChoice,
     Notice,
@@ -49,6 +50,22 @@ async def test_a_damaged_journal_resumes_with_every_good_record(live, model):
     sent = model.requests[-1].text
     assert all(w in sent for w in ("a\u2028b", "first answer", "third answer", "fourth answer"))
     assert any("is damaged at line" in notice.text for notice in live.seen(Notice))
+
+
+@pytest.mark.parametrize("cut", [1, 2, 30])
+async def test_a_last_line_that_a_kill_tore_is_no_damage_now_or_later(cut, live, model):
+    model.script(say("Plums."), say("Pears."))
+    await live.ask("Name a fruit.")
+    await live.request(Record(live.session.id, Note("Torn é.")))
+    await reopen(live, lambda data: data[:-cut])
+    await live.ask("Another.")
+    await reopen(live)
+    assert not [notice for notice in live.seen(Notice) if "damaged" in notice.text]
+    assert "Plums." in model.requests[-1].text
+    # With only its newline missing, the record is whole.
+    assert ("Torn" in model.requests[-1].text) == (cut == 1)
+    exported = await live.request(ExportSession(live.session.id, "jsonl"))
+    assert all(json.loads(line) for line in exported.splitlines())
 
 
 def test_damage_anywhere_loses_only_the_records_that_it_touches(tmp_path):
