@@ -1,15 +1,12 @@
 """Finds the command that the arguments name and parses them, loading that command alone."""
 
 import inspect
-import textwrap
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
-import typer
 from msgspec.structs import replace
-from typer.core import TyperCommand
 
 from clio_coder import __version__
 from clio_coder.kernel.bus import Bus
@@ -44,15 +41,19 @@ def parse(registry: Registry, arguments: list[str]) -> Invocation | None:
     is_word = bool(rest) and not rest[0].startswith("-")
     if is_word and not (words and words in commands):
         _refuse_unknown(words, rest[0], below)
+    name = " ".join((PROGRAM, *words))
     overview = _list_commands(below) if words else _overview(below, known)
     if words not in commands:
-        print(f"Usage: {' '.join((PROGRAM, *words))} COMMAND\n\n{overview}")
+        print(f"Usage: {name} COMMAND\n\n{overview}")
         return None
     owner, command = commands[words]
     function = load_function(registry, owner, command)
     if command.unparsed:
         return Invocation(owner, partial(function, arguments=arguments), flags)
-    values = _parse_options(function, command, rest, overview if below else "")
+    if (values := _without_parser(function, command, rest)) is None:
+        from clio_coder.kernel.options import parse_options
+
+        values = parse_options(function, name, rest, overview if below else "")
     return None if values is None else Invocation(owner, partial(function, **values), flags)
 
 
@@ -61,35 +62,20 @@ def load_function(registry: Registry, owner: str, command: Command) -> Any:
     return getattr(import_module(f"{registry.plugin(owner).__name__}.{module}"), name)
 
 
-def build_parser(function: Any, epilog: str = "") -> Any:
-    """Return a typer command that parses the function's options and returns their values."""
-
-    def collect(**values: object) -> dict[str, object]:
-        return values
-
-    parameters = list(inspect.signature(function).parameters.values())[1:]
-    collect.__dict__["__signature__"] = inspect.Signature(parameters)
-    collect.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    settings = {"help_option_names": HELP.names}
-    app.command(cls=TyperCommand, help=function.__doc__, epilog=epilog, context_settings=settings)(
-        collect
-    )
-    return typer.main.get_command(app)
+def build_parser(function: Any) -> Any:
+    return import_module("clio_coder.kernel.options").build_parser(function)
 
 
-def _parse_options(
-    function: Any, command: Command, arguments: list[str], overview: str
+def _without_parser(
+    function: Any, command: Command, arguments: list[str]
 ) -> dict[str, object] | None:
-    name = f"{PROGRAM} {command.words}".strip()
-    # A paragraph that starts with \b is not wrapped again.
-    epilog = "\n\n".join(f"\b\n{part}" for part in overview.split("\n\n") if part)
-    try:
-        values = build_parser(function, epilog).main(arguments, name, standalone_mode=False)
-    except typer.TyperException as error:
-        cause = error.format_message().rstrip(".")
-        raise UsageError(f"{cause}. See: {name} --help") from None
-    return values if isinstance(values, dict) else None
+    """Return the function's arguments if there is no option to parse, which spares typer."""
+    if not arguments:
+        _bus, *parameters = inspect.signature(function).parameters.values()
+        return None if any(p.default is p.empty for p in parameters) else {}
+    if command.free_words and not any(word.startswith("-") for word in arguments):
+        return {command.free_words: arguments}
+    return None
 
 
 def _take_flags(known: list[Flag], arguments: list[str]) -> tuple[dict[str, list[str]], list[str]]:
@@ -132,6 +118,4 @@ def _list_commands(commands: Iterable[Command]) -> str:
 def _columns(rows: Iterable[tuple[str, str]]) -> str:
     table = list(rows)
     width = max((len(left) for left, _ in table), default=0)
-    return textwrap.indent(
-        "\n".join(f"{left:{width}}  {right.rstrip('.')}" for left, right in table), "  "
-    )
+    return "\n".join(f"  {left:{width}}  {right.rstrip('.')}" for left, right in table)

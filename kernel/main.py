@@ -7,6 +7,8 @@ import signal
 import sys
 from contextlib import suppress
 
+from clio_coder.startup import quick_imports
+
 BUILT_INS = "clio_coder.builtin_plugins"
 
 
@@ -14,8 +16,11 @@ def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Batch jobs often run in an ASCII locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports make no garbage, so collecting during them only costs time.
+    gc.disable()
     try:
-        return _run(sys.argv[1:])
+        with quick_imports():
+            return _run(sys.argv[1:])
     except KeyboardInterrupt:
         return _fail("Stopped.", 128 + signal.SIGINT)
     except BrokenPipeError:
@@ -30,8 +35,6 @@ def main() -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    # Imports make no garbage, so collecting during them only costs time.
-    gc.disable()
     import trio
 
     from clio_coder.kernel.command_line import parse

@@ -20,9 +20,16 @@ def import_plugins(package: str) -> dict[str, object]:
     return {name: import_module(f"{package}.{name}") for name in import_module(package).NAMES}
 
 
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: Any, name: str) -> pluggy.HookimplOpts | None:
+        # pluggy would look closely at every name that a plugin imports, at every start.
+        is_marked = hasattr(getattr(plugin, name, None), f"{self.project_name}_impl")
+        return super().parse_hookimpl_opts(plugin, name) if is_marked else None
+
+
 class Registry:
     def __init__(self, plugins: Mapping[str, object]) -> None:
-        self._manager = pluggy.PluginManager("clio_coder")
+        self._manager = _Manager("clio_coder")
         self._manager.add_hookspecs(hooks)
         self.manifests: dict[str, Manifest] = {}
         for name, plugin in plugins.items():

@@ -58,6 +58,8 @@ class Command(Data):
     hidden: bool = False
     unparsed: bool = False
     """Whether the function takes `arguments`, the command line as typed, and no options."""
+    free_words: str = ""
+    """The parameter that takes any words after the command, as a list, if it has one."""
 
 
 class Flag(Data):

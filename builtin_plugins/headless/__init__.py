@@ -31,4 +31,4 @@ def manifest() -> Manifest:
 
 @hookimpl
 def commands() -> list[Command]:
-    return [Command("run", "cli:run", "Do one task and print the answer")]
+    return [Command("run", "cli:run", "Do one task and print the answer", free_words="task")]

@@ -1,0 +1,75 @@
+"""Keeps what libraries compile anew at each import: attrs' methods, and regular expressions.
+
+The file lies beside our bytecode, so only someone who could change our code can change it. Like
+bytecode it is specific to one Python, and is made again if it is missing or can't be read.
+"""
+
+import _sre
+import marshal
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import cache_from_source
+from typing import Any
+
+FILE = f"{cache_from_source(__file__)}.{sys.hexversion:x}"
+_IS_FUNCTION = 1  # inspect.CO_OPTIMIZED
+_compile_code, _compile_pattern = compile, re.compile
+
+
+class Precompiled:
+    def __init__(self, file: str = FILE) -> None:
+        self._file, self._has_news = file, False
+        self._kept: dict[object, bytes] = {}
+        with suppress(OSError, EOFError, ValueError, TypeError), open(file, "rb") as stream:
+            self._kept = dict(marshal.loads(stream.read()))
+
+    def code(self, source: Any, filename: Any, *rest: Any, **options: Any) -> Any:
+        """Stands in for the built-in `compile`."""
+
+        def make() -> Any:
+            return _compile_code(source, filename, *rest, **options)
+
+        is_from_attrs = str(filename).startswith("<attrs ") and not options
+        return self._recall((source, filename, *rest), make) if is_from_attrs else make()
+
+    def pattern(self, pattern: Any, flags: int = 0) -> Any:
+        """Stands in for `re.compile`."""
+        # A function may build its pattern from the user's data, which must not be stored.
+        is_constant = not sys._getframe(1).f_code.co_flags & _IS_FUNCTION
+        if is_constant and type(pattern) in (str, bytes):
+            # Whatever fails here, a bad pattern or a Python whose insides differ, `re` decides.
+            with suppress(Exception):
+                key = pattern, int(flags)
+                return _sre.compile(pattern, *self._recall(key, lambda: _program(*key)))  # type: ignore[attr-defined]
+        return _compile_pattern(pattern, flags)
+
+    def save(self) -> None:
+        if not self._has_news or sys.dont_write_bytecode:
+            return
+        draft = f"{self._file}.{os.getpid()}"
+        try:
+            with open(draft, "wb") as stream:
+                stream.write(marshal.dumps(self._kept.copy()))
+            os.replace(draft, self._file)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft)
+
+    def _recall(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self._kept:
+            self._kept[key], self._has_news = marshal.dumps(make()), True
+        return marshal.loads(self._kept[key])
+
+
+def _program(pattern: str | bytes, flags: int) -> tuple[object, ...]:
+    """Return the arguments, after the pattern, from which `re` has its engine make a `Pattern`."""
+    internals: Any = re
+    parsed = internals._parser.parse(pattern, flags)
+    code = [int(word) for word in internals._compiler._code(parsed, flags)]
+    state = parsed.state
+    names = {number: name for name, number in state.groupdict.items()}
+    by_number = tuple(map(names.get, range(state.groups)))
+    return int(flags | state.flags), code, state.groups - 1, state.groupdict, by_number
