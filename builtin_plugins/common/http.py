@@ -6,12 +6,11 @@ limits, follows no redirects and decompresses nothing: those are for its caller 
 
 import os
 import socket
-import ssl
-from base64 import b64encode
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 import h11
@@ -20,6 +19,9 @@ import trio
 from clio_coder import __version__
 from clio_coder.builtin_plugins.common.network import Url, parse_url, proxy_for, tls_context
 from clio_coder.schemas.errors import UserError
+
+if TYPE_CHECKING:
+    import ssl
 
 CONNECT_SECONDS = 20
 IDLE_SECONDS = 60
@@ -205,15 +207,16 @@ class Client:
         return secure
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext:
+    def _tls(self) -> "ssl.SSLContext":
         return tls_context()
 
 
 async def _dial(url: Url, vet: Callable[[str], None] | None) -> trio.SocketStream:
     """Connect. trio turns on TCP_NODELAY by itself."""
+    host = url.host.encode()  # It is ASCII already, and as text it would load the IDNA codec.
     if vet is None:
-        return await trio.open_tcp_stream(url.host, url.port)
-    found = await trio.socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM)
+        return await trio.open_tcp_stream(host, url.port)
+    found = await trio.socket.getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
     addresses = [str(entry[4][0]) for entry in found]
     for address in addresses:
         vet(address)
@@ -246,6 +249,8 @@ def _request_head(
 def _basic_auth(header: str, url: Url) -> dict[str, str]:
     if not url.login:
         return {}
+    from base64 import b64encode
+
     login = url.login if ":" in url.login else f"{url.login}:"
     return {header: f"Basic {b64encode(unquote(login).encode()).decode()}"}
 
@@ -260,6 +265,8 @@ def _cause(error: BaseException) -> str:
 
 
 def _handshake_failure(url: Url, cause: BaseException | None) -> HttpError:
+    import ssl
+
     if isinstance(cause, ssl.SSLCertVerificationError):
         return BadCertificate(
             f"The certificate of {url.authority} is not trusted: {cause.verify_message.rstrip('.')}"

@@ -2,12 +2,14 @@
 
 import os
 import re
-import ssl
 from ipaddress import ip_address, ip_network
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from clio_coder.schemas.errors import UserError
+
+if TYPE_CHECKING:
+    import ssl
 
 PORTS = {"http": 80, "https": 443}
 HOST_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_.:%-")
@@ -94,8 +96,10 @@ def _is_within(host: str, *networks: str) -> bool:
         return False
 
 
-def tls_context() -> ssl.SSLContext:
+def tls_context() -> "ssl.SSLContext":
     """Trust the system's authorities, and those in the files that the usual variables name."""
+    import ssl  # It takes 10 ms, which a request over plain HTTP is spared.
+
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["http/1.1"])
     defaults = ssl.get_default_verify_paths()

@@ -2,11 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from base64 import b64encode
+from binascii import b2a_base64, crc32
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, ClassVar
-from zlib import crc32
 
 import msgspec
 
@@ -54,7 +53,7 @@ def speech_for(endpoint: Endpoint) -> Speech:
 
 
 def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+    return f"data:{image.media_type};base64,{b2a_base64(image.data, newline=False).decode()}"
 
 
 def conforming(call_id: str, pattern: str) -> str:
