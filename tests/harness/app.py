@@ -22,7 +22,9 @@ PATIENCE_MS = 120_000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 QUIET += [f"--disable-features={UNWANTED_FEATURES}"]
 SCREENSHOTS = os.environ.get("CLIO_TEST_SCREENSHOTS")
-"""A folder for pictures of each page that the tests pass, in both themes."""
+"""A folder for pictures of each page that the tests pass, in each of `LOOKS`."""
+WIDE, NARROW = {"width": 1360, "height": 860}, {"width": 420, "height": 860}
+LOOKS = (("narrow", "light", NARROW), ("dark", "dark", WIDE), ("light", "light", WIDE))
 MIDDLE_PIXEL = """() => {
   const canvas = document.querySelector("canvas.live");
   const pixel = canvas?.getContext("2d").getImageData(canvas.width / 2, canvas.height / 2, 1, 1);
@@ -71,7 +73,7 @@ class Window:
     """Finds things as a screen reader would, by role and name."""
 
     def __init__(self, browser, address):
-        self.page = browser.new_page(viewport={"width": 1360, "height": 860})
+        self.page = browser.new_page(viewport=WIDE)
         self.page.set_default_timeout(PATIENCE_MS)
         self.faults = []
         self.page.on("pageerror", self._note_error)
@@ -129,9 +131,10 @@ class Window:
         wait_until(lambda: self.page.evaluate(MIDDLE_PIXEL) == [n == channel for n in range(3)])
 
     def shoot(self, name):
-        for theme in ("dark", "light") if SCREENSHOTS else ():
+        for look, theme, size in LOOKS if SCREENSHOTS else ():
+            self.page.set_viewport_size(size)
             self.page.emulate_media(color_scheme=theme)
-            self.page.screenshot(path=Path(SCREENSHOTS, f"{name}-{theme}.png"))
+            self.page.screenshot(path=Path(SCREENSHOTS, f"{name}-{look}.png"))
 
     def close(self):
         self.page.close()
