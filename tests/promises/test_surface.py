@@ -1,22 +1,38 @@
-"""Names that programs rely on are never taken away.
+"""Names and types that programs rely on are never taken away.
 
-`surface.txt` lists them. To add new ones to it, run this file with `.venv/bin/python`.
+The `.txt` files list them. To add new ones, run this folder's tests with `CLIO_TEST_PROMISE=1`.
 """
 
 import importlib
 import pkgutil
-from pathlib import Path
+import types
+import typing
+
+import msgspec
+from starlette.routing import Route, WebSocketRoute
 
 from clio_coder import schemas, sdk
+from clio_coder.builtin_plugins.app import server
+from clio_coder.builtin_plugins.app.hub import Hub
 from clio_coder.builtin_plugins.settings.catalog import Catalog
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.command_line import build_parser, load_function
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import hooks
-from clio_coder.schemas.bus import Message
+from clio_coder.schemas.bus import Message, Request
+from harness.promises import assert_kept
 
-RECORD = Path(__file__).with_name("surface.txt")
+
+def messages():
+    for module in pkgutil.iter_modules(schemas.__path__, f"{schemas.__name__}."):
+        for kind in vars(importlib.import_module(module.name)).values():
+            if isinstance(kind, type) and issubclass(kind, Message):
+                yield kind
+
+
+def title(kind):
+    return f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"
 
 
 def surface():
@@ -33,30 +49,53 @@ def surface():
     yield "hooks", [name for name, hook in vars(hooks).items() if hasattr(hook, "clio_coder_spec")]
     for kind in (Bus, sdk.Extension, sdk.Context):
         yield f"class {kind.__name__}", [name for name in dir(kind) if not name.startswith("_")]
-    for module in pkgutil.iter_modules(schemas.__path__, f"{schemas.__name__}."):
-        for kind in vars(importlib.import_module(module.name)).values():
-            if isinstance(kind, type) and issubclass(kind, Message):
-                topic = kind.__module__.rpartition(".")[2]
-                yield f"message {topic}.{kind.__name__}", kind.__struct_fields__
+    for kind in messages():
+        yield f"message {title(kind)}", kind.__struct_fields__
 
 
-def recorded():
-    lines = (line.partition(":") for line in RECORD.read_text().splitlines())
-    return [(owner, names.split()) for owner, _, names in lines]
+def spellings(hint, structs):
+    """Spell each choice of a type apart, so that one may be added. Note the structs met."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Annotated:
+        return spellings(parts[0], structs)
+    if origin in (typing.Union, types.UnionType):
+        return [one for part in parts for one in spellings(part, structs)]
+    if origin is typing.Literal:
+        return [repr(value).replace(" ", "_") for value in parts]
+    if origin:
+        inner = [one for part in parts if part is not ... for one in spellings(part, structs)]
+        return [f"{origin.__name__}[{one}]" for one in inner]
+    if isinstance(hint, type) and issubclass(hint, msgspec.Struct):
+        structs.append(hint)
+    return ["None" if hint in (None, types.NoneType) else getattr(hint, "__name__", "...")]
 
 
-def flat(groups):
-    return {(owner, name) for owner, names in groups for name in ("", *names)}
+def typed_fields():
+    """Yield the fields of each message and of all that it holds, under their names in JSON."""
+    waiting, seen = list(messages()), set()
+    while waiting:
+        if (kind := waiting.pop()) in seen:
+            continue
+        seen.add(kind)
+        hints = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+        for base in vars(kind).get("__orig_bases__", ()):
+            if typing.get_origin(base) is Request:
+                hints["(reply)"] = typing.get_args(base)[0]
+        pairs = [f"{name}={one}" for name in hints for one in spellings(hints[name], waiting)]
+        yield title(kind), pairs
 
 
 def test_nothing_public_has_been_taken_away():
-    promised = flat(recorded())
-    assert promised
-    assert promised - flat(surface()) == set()
+    assert_kept("surface.txt", surface())
 
 
-if __name__ == "__main__":
-    owners = {}
-    for owner, name in sorted(flat(recorded()) | flat(surface())):
-        owners.setdefault(owner, []).append(name)
-    RECORD.write_text("".join(f"{owner}:{' '.join(names)}\n" for owner, names in owners.items()))
+def test_no_field_of_a_message_has_gone_or_changed_its_type():
+    assert_kept("types.txt", typed_fields())
+
+
+async def test_no_route_of_the_app_has_gone(live):
+    routes = server._application(live.bus, Hub(live.bus, live.workspace), "token").routes
+    plain = [(route.path, route.methods - {"HEAD"}) for route in routes if type(route) is Route]
+    sockets = [(route.path, ["WebSocket"]) for route in routes if type(route) is WebSocketRoute]
+    found = [(path.replace(":path}", "}"), methods) for path, methods in plain + sockets]
+    assert_kept("routes.txt", found)
