@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.text import timestamp
+from clio_coder.builtin_plugins.common.text import decoded, timestamp
 from clio_coder.schemas.bus import Data
+from clio_coder.schemas.errors import NewerFormat
 from clio_coder.schemas.reader import FileError, load_bytes, read_bytes
 from clio_coder.schemas.settings import Directories
 
@@ -43,32 +45,34 @@ class CredentialStore:
 
     def put(self, name: str, key: str | None) -> None:
         """Store a key, or with None remove it. Comments and other entries stay."""
-        from io import BytesIO
+        from clio_coder.builtin_plugins.common.locking import locked
+        from clio_coder.builtin_plugins.common.rewriting import rewrite
 
-        from filelock import FileLock
-        from ruamel.yaml import YAML
-
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path.with_name(".credentials.lock")):
-            self.read()
-            yaml, written = YAML(), BytesIO()
-            document = (self.path.exists() and yaml.load(self.path.read_bytes())) or {}
+        def change(document: dict[str, Any]) -> None:
             document.setdefault("version", VERSION)
             entries = document["entries"] = document.get("entries") or {}
             if key is None:
                 entries.pop(name, None)
             else:
                 entries[name] = {"type": "api_key", "key": key, "updatedAt": timestamp()}
-            yaml.dump(document, written)
-            write_atomically(self.path, written.getvalue(), 0o600)
+
+        with locked(self.path):
+            self.read()  # A file that we can't read must not be rewritten.
+            text = decoded(load_bytes(self.path)) if self.path.exists() else ""
+            if read_bytes(text, self.path).value is None:
+                # ruamel keeps no comments of a file that holds nothing else.
+                comments = [line for line in text.splitlines() if line.lstrip().startswith("#")]
+                text = "\n".join([*comments, f"version: {VERSION}\n"])
+            write_atomically(self.path, rewrite(text, change).encode(), 0o600)
 
 
 def _parse(path: Path, data: bytes) -> Mapping[str, Credential]:
     try:
         document = read_bytes(data, path)
         version = document.at("version").value
-        if not (isinstance(version, int) and version > VERSION):
-            return (document.convert(_File | None) or _File()).entries or {}
+        if isinstance(version, int) and version > VERSION:
+            raise NewerFormat(path)
+        return (document.convert(_File | None) or _File()).entries or {}
     except FileError as error:
         # The reader's own words may quote a value, which here is a key.
         problem = (
@@ -76,4 +80,3 @@ def _parse(path: Path, data: bytes) -> Mapping[str, Credential]:
             "plain spaces. Mend it, or delete it"
         )
         raise FileError(str(path), problem, error.line) from None
-    raise FileError(str(path), f"has version {version}. Upgrade clio-coder to read it")

@@ -2,10 +2,12 @@
 
 from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.models.catalog import Listing, find_loaded
+from clio_coder.builtin_plugins.models.catalog import Listing
 from clio_coder.builtin_plugins.models.credentials import CredentialStore
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
 from clio_coder.builtin_plugins.models.failures import NotServed
+from clio_coder.builtin_plugins.models.loaded import find_loaded
+from clio_coder.builtin_plugins.models.sections import Target
 from clio_coder.builtin_plugins.models.survey import survey
 from clio_coder.builtin_plugins.models.targets import (
     all_targets,
@@ -32,25 +34,33 @@ async def diagnose(
     targets = list(all_targets(settings).values())
     answers = await survey(client, endpoints, settings, targets)
     for target in targets:
-        name, answer = f"connection {target.id}", answers.get(target.id)
-        if answer is None:
-            rows.append(Finding("INFO", name, "The built-in model, which starts when needed."))
-        elif isinstance(answer, NotServed):
-            rows.append(Finding("WARN", name, f"It lists no models. {answer}"))
-        elif isinstance(answer, UserError):
-            is_needed = target.id == chat_target_id(settings)
-            rows.append(Finding("FAIL" if is_needed else "WARN", name, str(answer)))
-        else:
-            endpoint = endpoints.of(settings, target)
-            listed = counted(len(answer.windows), "model")
-            detail = (
-                f"{endpoint.shown_url}, {endpoint.wire} API, {listed}, key: {endpoint.key.source}"
-            )
-            rows.append(Finding("OK", name, detail))
-            if model := default_model(settings, target):
-                rows.append(await _check_model(client, endpoint, model, answer))
-                rows += [await _try_model(bus, settings, target.id, model)] if request.deep else []
+        answer = answers.get(target.id)
+        if not isinstance(answer, Listing):
+            rows.append(_not_listed(settings, target, answer))
+            continue
+        endpoint = endpoints.of(settings, target)
+        rows.append(_connected(endpoint, answer))
+        if model := default_model(settings, target):
+            rows.append(await _check_model(client, endpoint, model, answer))
+            if request.deep:
+                rows.append(await _try_model(bus, settings, target.id, model))
     return rows
+
+
+def _not_listed(settings: Settings, target: Target, error: UserError | None) -> Finding:
+    name = f"connection {target.id}"
+    if error is None:
+        return Finding("INFO", name, "The built-in model, which starts when needed.")
+    if isinstance(error, NotServed):
+        return Finding("WARN", name, f"It lists no models. {error}")
+    is_needed = target.id == chat_target_id(settings)
+    return Finding("FAIL" if is_needed else "WARN", name, str(error))
+
+
+def _connected(endpoint: Endpoint, listing: Listing) -> Finding:
+    listed = counted(len(listing.windows), "model")
+    detail = f"{endpoint.shown_url}, {endpoint.wire} API, {listed}, key: {endpoint.key.source}"
+    return Finding("OK", f"connection {endpoint.target.id}", detail)
 
 
 def _check_choice(settings: Settings) -> list[Finding]:
@@ -82,8 +92,11 @@ async def _check_model(client: Client, endpoint: Endpoint, model: str, listing: 
     if listing.runtime != "llamacpp" and not {model, f"{model}:latest"} & listing.windows.keys():
         advice = f"See: clio-coder models --target {target.id}"
         return Finding("WARN", name, f"The server does not list it. {advice}")
-    loaded = (await find_loaded(client, endpoint, model)).window
-    if not (window := loaded or target.capabilities.context_window):
+    loaded = await find_loaded(client, endpoint, model)
+    window = endpoint.context_window(loaded)
+    if loaded.idle_in and not window:
+        return Finding("INFO", name, "It is not loaded yet, so its context size is unknown.")
+    if not window:
         assumed = f"{endpoint.runtime.context_window:,} tokens"
         advice = "capabilities.contextWindow sets it"
         return Finding(

@@ -14,6 +14,7 @@ from clio_coder.schemas.models import BUILT_IN_RUNTIME, LocalServer, StartLocalM
 from clio_coder.schemas.settings import Directories, Settings
 
 PROJECT_LAYERS = ("project", "local")
+SECRET_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie")
 WITHHELD = "withheld, because the project chose this address"
 
 
@@ -53,18 +54,25 @@ class Endpoint(NamedTuple):
         headers = {"content-type": "application/json"}
         secret = self.key.secret
         if self.wire == "anthropic":
-            headers |= {
-                "anthropic-version": "2023-06-01",
-                **({"x-api-key": secret} if secret else {}),
-            }
+            headers["anthropic-version"] = "2023-06-01"
+        if secret and self.wire == "anthropic":
+            headers["x-api-key"] = secret
         if secret and self.target.runtime != "anthropic":
             headers["authorization"] = f"Bearer {secret}"
         own = {} if self.key.source == WITHHELD else self.target.auth.headers
         return headers | {name.lower(): value for name, value in own.items()}
 
     def address(self, path: str, *, from_root: bool = False) -> str:
-        base, mark, query = self.url.partition("?")
-        return (base.removesuffix("/v1") if from_root else base) + path + mark + query
+        """Return the address of a path below the API or the server's root, with our url's query."""
+        base, _, query = self.url.partition("?")
+        address = (base.removesuffix("/v1") if from_root else base) + path
+        joint = "&" if "?" in path else "?"
+        return address + joint + query if query else address
+
+    def context_window(self, loaded: Loaded) -> int | None:
+        """Return the lower of what the server and the target say, if either does."""
+        sizes = (loaded.window, self.target.capabilities.context_window)
+        return min(filter(None, sizes), default=None)
 
 
 def api_url(address: str, wire: Wire) -> str:
@@ -74,13 +82,19 @@ def api_url(address: str, wire: Wire) -> str:
     for path in ("/chat/completions", "/responses", "/messages"):
         base = base.removesuffix(path)
     is_bare = parse_url(base).target == "/"
-    lacks_version = is_bare or (wire == "anthropic" and not base.endswith("/v1"))
-    return base + "/v1" * lacks_version + mark + query
+    if is_bare or (wire == "anthropic" and not base.endswith("/v1")):
+        base += "/v1"
+    return base + mark + query
 
 
 def key_in_environment(*variables: str) -> Key | None:
     found = (Key(os.environ.get(name, "").strip(), f"${name}") for name in variables)
     return next((key for key in found if key.secret), None)
+
+
+def _is_chosen_by_project(settings: Settings, target: Target) -> bool:
+    deciding_field = "url" if target.url else "runtime"
+    return settings.origins.get(f"targets.{target.id}.{deciding_field}") in PROJECT_LAYERS
 
 
 class Endpoints:
@@ -120,19 +134,20 @@ class Endpoints:
 
     def key(self, settings: Settings, target: Target) -> Key:
         runtime, auth = runtime_named(target.runtime), target.auth
-        chooser = settings.origins.get(f"targets.{target.id}.{'url' if target.url else 'runtime'}")
-        names = [auth.api_key_ref, target.id, target.runtime if runtime.kind == "hosted" else None]
-        if chooser in PROJECT_LAYERS:
-            if target.url or runtime.kind != "hosted":
+        is_hosted = runtime.kind == "hosted"
+        own_names = [auth.api_key_ref, target.id]
+        if _is_chosen_by_project(settings, target):
+            if target.url or not is_hosted:
                 return Key("", WITHHELD)
             # The provider's own address may have that provider's key, and no other.
-            names = [target.runtime]
+            own_names = []
         elif self._flag and target.id == (self._flag_owner or chat_target_id(settings)):
             return Key(self._flag, "--api-key")
         elif auth.api_key_env_var:
             unset = Key("", f"none, as ${auth.api_key_env_var} is not set")
             named = key_in_environment(auth.api_key_env_var)
-            return named or self._stored(settings, names[:2]) or unset
+            return named or self._stored(settings, own_names) or unset
+        names = [*own_names, target.runtime] if is_hosted else own_names
         return self._stored(settings, names) or key_in_environment(*runtime.key_variables) or Key()
 
     def store(self, settings: Settings) -> CredentialStore:
@@ -147,9 +162,10 @@ class Endpoints:
         found += [server.key for server in self._built_in.values()]
         for entry in self.store(settings).read().values():
             found += [entry.key, entry.access, entry.refresh]
-        for name, value in (pair for target in targets for pair in target.auth.headers.items()):
-            if any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie")):
-                found.append(value.removeprefix("Bearer "))
+        for target in targets:
+            for name, value in target.auth.headers.items():
+                if any(word in name.lower() for word in SECRET_HEADER_WORDS):
+                    found.append(value.removeprefix("Bearer "))
         return sorted({secret.strip() for secret in found} - {""})
 
     def _stored(self, settings: Settings, names: list[str | None]) -> Key | None:

@@ -25,6 +25,8 @@ DRAIN_SECONDS = 0.5
 USAGE_SECONDS = 10
 """How long to wait for the count of tokens that follows a whole reply."""
 MAX_ERROR_BYTES = 65536
+MAX_STREAM_BYTES = 256 << 20
+"""Several times what the longest reply of any model takes."""
 
 
 class Exchange:
@@ -89,8 +91,14 @@ class Exchange:
             raise Transient(message) from None
 
     async def _read_stream(self, reply: Response, read: Callable[[Any], None]) -> None:
-        events = EventReader()
+        events, size = EventReader(), 0
         async for chunk in reply:
+            size += len(chunk)
+            if size > MAX_STREAM_BYTES:
+                raise UserError(
+                    f"The reply from {self._name} passed {MAX_STREAM_BYTES:,} bytes, so it was "
+                    "dropped. Set chat.maxOutputTokens if the model never stops."
+                )
             for event in events.feed(chunk):
                 read(event)
                 if event.get("type") not in ("ping", "keepalive"):
@@ -104,6 +112,7 @@ class Exchange:
             read(event)
 
     async def _read_unstreamed(self, reply: Response, read: Callable[[Any], None]) -> None:
+        """Read one whole reply, or a stream that was labelled as one."""
         body = await reply.read(MAX_EVENT_BYTES)
         is_whole = body.lstrip().startswith(b"{")
         for event in [decode(body)] if is_whole else EventReader().feed(body + b"\n\n"):

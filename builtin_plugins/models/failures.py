@@ -19,16 +19,21 @@ OVERFLOW = "|".join(
         "(prompt|input) is too long|maximum (context|prompt|model) length",
         "exceeds? (the )?(model's )?(available |maximum )?context",
         "(input|prompt) token count.* exceeds|exceeded model token limit",
-        "(greater|longer) than the (model's )?context|context length of only",
+        "(greater|longer) than the (model's )?context|context length (of|is) only",
+        "n_keep.*>= n_ctx",
         "context (size|window) (has been )?exceeded|context overflow",
         "reduce the length of the messages",
     )
 )
-WINDOW = (
-    r"(?:n_ctx\W+|maximum (?:context|prompt|model) length (?:is|of) |context length (?:of only |\()"
-    r"|context size \(|tokens allowed \(?|exceeds the limit of |\d (?:tokens )?> )(\d+)"
-    r"|(\d+) maximum context length"
+BEFORE_WINDOW = "|".join(
+    (
+        r"n_ctx\W+|maximum (?:context|prompt|model) length (?:is|of) ",
+        r"context length (?:of|is) only |context (?:length|size) \(",
+        r"tokens allowed \(?|exceeds the limit of |\d (?:tokens )?> ",
+    )
 )
+WINDOW = rf"(?:{BEFORE_WINDOW})(\d+)|(\d+) maximum context length"
+"""Where a refusal of a long request says how large the context is."""
 OUT_OF_CREDIT = "insufficient_quota|credit balance"
 UNKNOWN_MODEL = (
     r"model.*(not.found|not exist)|(invalid|unknown|not a valid|no such) model|\"model: "
@@ -77,9 +82,8 @@ def failure(
     if len(secret := endpoint.key.secret) > 7:
         said = said.replace(secret, "[key]")
     name = endpoint.target.id
-    account = ": ".join(
-        filter(None, (f"HTTP {status}" if status else "", one_line(said, 300).rstrip(".")))
-    )
+    said = one_line(said, 300).rstrip(".")
+    account = ": ".join(filter(None, (f"HTTP {status}" if status else "", said)))
 
     def mentions(pattern: str) -> bool:
         return re.search(pattern, whole, re.IGNORECASE) is not None
@@ -89,11 +93,11 @@ def failure(
         window = int(found[1] or found[2]) if found else None
         return ContextOverflow(f"The request is too long for {name}/{model} ({account}).", window)
     if status in (401, 403) or mentions(BAD_KEY):
-        return UserError(f"{name} refused access ({account}). {key_advice(endpoint)}")
+        return UserError(f"{name} refused access ({account}). {_key_advice(endpoint)}")
     if status == 402 or mentions(OUT_OF_CREDIT):
         return UserError(f"The account at {name} is out of credit ({account}).")
     if status is None or status in (408, 409, 425, 429) or status >= 500:
-        return Transient(f"{name} failed ({account}).", _retry_after(headers))
+        return Transient(f"{name} failed ({account}).", _retry_after(headers, whole))
     if model and mentions(UNKNOWN_MODEL):
         advice = f"To see its models, run: clio-coder models --target {name}"
         return UserError(f"{name} has no model {model!r} ({account}). {advice}")
@@ -114,10 +118,10 @@ def require_key(endpoint: Endpoint) -> None:
     if endpoint.runtime.kind == "hosted" and not (
         endpoint.key.secret or target.url or target.auth.headers
     ):
-        raise UserError(f"{target.id} can't be used yet. {key_advice(endpoint)}")
+        raise UserError(f"{target.id} can't be used yet. {_key_advice(endpoint)}")
 
 
-def key_advice(endpoint: Endpoint) -> str:
+def _key_advice(endpoint: Endpoint) -> str:
     key, login = endpoint.key, f"run: clio-coder auth login {endpoint.target.id}"
     if key.source == WITHHELD:
         return f"Your keys are {WITHHELD}. Add the target to your own settings to use one."
@@ -125,10 +129,10 @@ def key_advice(endpoint: Endpoint) -> str:
         return f"Check the key in {key.source}."
     if key.secret:
         return f"To replace the stored key, {login}"
-    variable = endpoint.target.auth.api_key_env_var or next(
-        iter(endpoint.runtime.key_variables), ""
-    )
-    return f"It has no key: {f'set {variable}, or ' if variable else ''}{login}"
+    variables = (endpoint.target.auth.api_key_env_var, *endpoint.runtime.key_variables)
+    if variable := next(filter(None, variables), None):
+        return f"It has no key: set {variable}, or {login}"
+    return f"It has no key: {login}"
 
 
 def _message(body: bytes) -> str:
@@ -141,14 +145,15 @@ def _message(body: bytes) -> str:
             found = found[0]
         elif name := next((n for n in ("error", "message", "detail") if found.get(n)), None):
             # OpenRouter's own message says only that the provider behind it failed.
-            behind = isinstance(more := found.get("metadata"), dict) and more.get("raw")
+            metadata = found.get("metadata")
+            behind = metadata.get("raw") if isinstance(metadata, dict) else None
             found = behind or found.get("message") or found[name]
         else:
             break
     return str(found or "")
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
             return float(headers[name]) * unit
@@ -157,4 +162,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
         with suppress(ValueError):
             return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
-    return None
+    # Gemini says it in the body alone.
+    found = re.search(r'"retryDelay": ?"(\d+(?:\.\d+)?)s"', body)
+    return float(found[1]) if found else None

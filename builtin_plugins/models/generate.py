@@ -13,12 +13,12 @@ from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
 from clio_coder.builtin_plugins.models.exchange import Exchange
 from clio_coder.builtin_plugins.models.failures import Rejected, Transient, require_key
 from clio_coder.builtin_plugins.models.pricing import cost_of, load_price_list, needs_price_list
-from clio_coder.builtin_plugins.models.refused_fields import SAMPLING, RefusedFields
+from clio_coder.builtin_plugins.models.refusals import SAMPLING, Refusals, is_about_stale_reasoning
 from clio_coder.builtin_plugins.models.routes import output_cap
 from clio_coder.builtin_plugins.models.sections import Chat, Retry
 from clio_coder.builtin_plugins.models.targets import target_named
 from clio_coder.builtin_plugins.models.transcript import Transcript
-from clio_coder.builtin_plugins.models.wires import Json, Speech, speech_for
+from clio_coder.builtin_plugins.models.wires import Speech, speech_for
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage, Usage
 from clio_coder.schemas.errors import UserError
@@ -31,9 +31,9 @@ BYTES_A_TOKEN = 4
 class Generator:
     def __init__(self, bus: Bus, client: Client, endpoints: Endpoints) -> None:
         self._bus, self._client, self._endpoints = bus, client, endpoints
-        self._transcripts: dict[str, tuple[object, Transcript]] = {}
+        self._transcripts: dict[str, Transcript] = {}
         self._slots: dict[str, trio.CapacityLimiter] = {}
-        self._refused: dict[tuple[str, str], RefusedFields] = defaultdict(RefusedFields)
+        self._refusals: dict[tuple[str, str], Refusals] = defaultdict(Refusals)
         self._reached: set[str] = set()
         self._told: dict[str, set[str]] = defaultdict(set)
 
@@ -42,21 +42,18 @@ class Generator:
         target = target_named(request.settings, route.target)
         endpoint = await self._endpoints.open(request.settings, target, route.model)
         require_key(endpoint)
-        if not target.capabilities.tools:
-            request = replace(request, tools=(), require_tool=None)
-        elif request.require_tool and endpoint.runtime.kind == "local":
-            # llama.cpp and LM Studio can require a call, but not say which.
-            only = tuple(tool for tool in request.tools if tool.name == request.require_tool)
-            request = replace(request, tools=only)
-        speech = speech_for(endpoint)
+        request, speech = _with_usable_tools(request, endpoint), speech_for(endpoint)
         transcript = self._transcript(speech, request)
-        messages = transcript.encode(request.system, request.messages)
-        body = speech.body(request, messages, _output_limit(request, endpoint))
-        draft = await self._persist(speech, request, body)
+        draft = await self._negotiate(speech, request, transcript)
         reply = draft.message(transcript.call_ids, bool(request.tools))
-        usage = draft.usage or _estimate(len(messages), draft)
+        usage = draft.usage or _estimate(transcript.encode(request.system, request.messages), draft)
+        if _seems_shortened(request, usage):
+            self._tell(
+                request,
+                f"{route.target} seems to be dropping part of the conversation to fit "
+                f"{route.context_window:,} tokens. Load the model with a larger context.",
+            )
         cost = await cost_of(endpoint, route.model, usage)
-        self._check_nothing_was_dropped(request, usage)
         return replace(reply, model=route.name, usage=replace(usage, cost_usd=cost, api_calls=1))
 
     async def forget(self, event: SessionClosed) -> None:
@@ -64,29 +61,40 @@ class Generator:
         self._told.pop(event.session_id, None)
 
     def _transcript(self, speech: Speech, request: Generate) -> Transcript:
-        route, session_id = request.route, request.session_id
-        if session_id is None:
-            return Transcript(speech, route)
-        spelling = (route.name, route.runtime, route.vision, speech.path)
-        if session_id not in self._transcripts or self._transcripts[session_id][0] != spelling:
-            self._transcripts[session_id] = spelling, Transcript(speech, route)
-        return self._transcripts[session_id][1]
+        transcript = Transcript(speech, request.route)
+        if request.session_id is None:
+            return transcript
+        kept = self._transcripts.get(request.session_id)
+        if kept and kept.spelling == transcript.spelling:
+            return kept
+        self._transcripts[request.session_id] = transcript
+        return transcript
 
-    async def _persist(self, speech: Speech, request: Generate, body: Json) -> Draft:
-        retry = request.settings.of(Chat).retry
-        refused = self._refused[speech.endpoint.url, request.route.model]
-        failures = 0
+    async def _negotiate(self, speech: Speech, request: Generate, transcript: Transcript) -> Draft:
+        """Send the request, and again without whatever optional part the server objects to."""
+        refusals = self._refusals[speech.endpoint.url, request.route.model]
+        limit = _output_limit(request, speech.endpoint)
         while True:
-            sent = refused.left_out_of(body)
+            request = refusals.fitted(request)
+            messages = transcript.encode(request.system, request.messages)
+            body = refusals.left_out_of(speech.body(request, messages, limit))
             try:
-                return await self._try(speech, request, msgspec.json.encode(sent))
+                return await self._persist(speech, request, msgspec.json.encode(body))
             except Rejected as error:
-                if not (fields := refused.learn(error.said, sent)):
+                if is_about_stale_reasoning(error.said) and transcript.drop_reasoning():
+                    continue
+                if not (fields := refusals.learn(error.said, request, body)):
                     raise
                 for field in fields.intersection(SAMPLING):
-                    self._tell(
-                        request, f"{request.route.name} takes no {field}, so it is left out."
-                    )
+                    text = f"{request.route.name} takes no {field}, so it is left out."
+                    self._tell(request, text)
+
+    async def _persist(self, speech: Speech, request: Generate, body: bytes) -> Draft:
+        """Send the same bytes until a reply is whole, or the tries are used up."""
+        retry, failures = request.settings.of(Chat).retry, 0
+        while True:
+            try:
+                return await self._try(speech, request, body)
             except Transient as error:
                 failures += 1
                 delay = _delay(retry, error, failures)
@@ -104,8 +112,9 @@ class Generator:
                 return await exchange.run(self._client, body, lambda: self._on_sent(endpoint))
         except Unreachable as error:
             if endpoint.built_in:
-                place = request.settings, target, request.route.model
-                speech.endpoint = await self._endpoints.open(*place, again=True)
+                speech.endpoint = await self._endpoints.open(
+                    request.settings, target, request.route.model, again=True
+                )
                 raise Transient("The built-in model's server had stopped.") from None
             # One that never answered is more likely mistyped or off than restarting.
             kind = Transient if endpoint.url in self._reached else UserError
@@ -119,26 +128,32 @@ class Generator:
             )
         self._reached.add(endpoint.url)
 
-    def _check_nothing_was_dropped(self, request: Generate, usage: Usage) -> None:
-        """Ollama and LM Studio cut a long prompt down without a word."""
-        if request.route.runtime not in ("ollama", "lmstudio") or not usage.measured:
-            return
-        replies = (m for m in reversed(request.messages) if isinstance(m, AssistantMessage))
-        before = next(replies, AssistantMessage(()))
-        is_comparable = before.model == request.route.name and before.usage.measured
-        earlier = before.usage.total - before.usage.output if is_comparable else 0
-        read, window = usage.total - usage.output, request.route.context_window
-        if read >= window * 0.99 or window * 0.45 < read < earlier * 0.75:
-            self._tell(
-                request,
-                f"{request.route.target} seems to be dropping part of the conversation to fit "
-                f"{window:,} tokens. Load the model with a larger context.",
-            )
-
     def _tell(self, request: Generate, text: str) -> None:
         if request.session_id and text not in self._told[request.session_id]:
             self._told[request.session_id].add(text)
             self._bus.publish(Notice(request.session_id, text, "warning"))
+
+
+def _with_usable_tools(request: Generate, endpoint: Endpoint) -> Generate:
+    if not endpoint.target.capabilities.tools:
+        return replace(request, tools=(), require_tool=None)
+    if request.require_tool and endpoint.runtime.kind == "local":
+        # llama.cpp and LM Studio can require a call, but not say which.
+        only = tuple(tool for tool in request.tools if tool.name == request.require_tool)
+        return replace(request, tools=only)
+    return request
+
+
+def _seems_shortened(request: Generate, usage: Usage) -> bool:
+    """Ollama and LM Studio cut a long prompt down without a word, to the window or about half."""
+    if request.route.runtime not in ("ollama", "lmstudio") or not usage.measured:
+        return False
+    replies = (m for m in reversed(request.messages) if isinstance(m, AssistantMessage))
+    before = next(replies, AssistantMessage(()))
+    is_comparable = before.model == request.route.name and before.usage.measured
+    earlier = before.usage.total - before.usage.output if is_comparable else 0
+    read, window = usage.total - usage.output, request.route.context_window
+    return read >= window * 0.99 or window * 0.45 < read < earlier * 0.75
 
 
 def _output_limit(request: Generate, endpoint: Endpoint) -> int | None:
@@ -161,6 +176,6 @@ def _delay(retry: Retry, error: Transient, failures: int) -> float:
     return backoff if error.retry_after is None else error.retry_after
 
 
-def _estimate(request_bytes: int, draft: Draft) -> Usage:
+def _estimate(messages: msgspec.Raw, draft: Draft) -> Usage:
     written = sum(len(part.text) for part in draft.parts.values())
-    return Usage(request_bytes // BYTES_A_TOKEN, written // BYTES_A_TOKEN, measured=False)
+    return Usage(len(messages) // BYTES_A_TOKEN, written // BYTES_A_TOKEN, measured=False)

@@ -13,7 +13,7 @@ from clio_coder.schemas.settings import Settings
 
 USUAL_OUTPUT_TOKENS = 32_000
 SMALL_REQUEST_TOKENS = 2000
-"""Half of the least that servers load by default. An image alone takes a request past it."""
+"""Half of the least that servers load by default. The tools and one image come to more."""
 
 
 class Routes:
@@ -33,7 +33,7 @@ class Routes:
         if server := endpoint.built_in:
             return _route(request, endpoint, server.model, Loaded(server.context_window))
         model = model or endpoint.runtime.model or await self._only_model(endpoint)
-        if endpoint.runtime.kind == "hosted":
+        if not endpoint.runtime.tells_size:
             return _route(request, endpoint, model, Loaded())
         loaded = self._loaded.get((endpoint.url, model))
         if loaded is None or loaded.idle_in:
@@ -43,7 +43,7 @@ class Routes:
         return _route(request, endpoint, model, loaded)
 
     async def _probe(self, endpoint: Endpoint, model: str) -> Loaded:
-        from clio_coder.builtin_plugins.models.catalog import find_loaded, load_in_ollama
+        from clio_coder.builtin_plugins.models.loaded import find_loaded, load_in_ollama
 
         loaded = await find_loaded(self._client, endpoint, model)
         if loaded.idle_in != "ollama":
@@ -75,7 +75,7 @@ def _fits_anywhere(request: ResolveRoute, endpoint: Endpoint) -> bool:
 
 def _route(request: ResolveRoute, endpoint: Endpoint, model: str, loaded: Loaded) -> Route:
     target, choice, can = endpoint.target, request.choice, endpoint.target.capabilities
-    window = _least(loaded.window, can.context_window) or endpoint.runtime.context_window
+    window = endpoint.context_window(loaded) or endpoint.runtime.context_window
     window = _least(window, choice.max_context_tokens)
     output = output_cap(request.settings, endpoint)
     sees = (can.vision, loaded.vision, endpoint.runtime.vision)

@@ -17,6 +17,8 @@ class Runtime(NamedTuple):
     context_window: int = 128_000
     """What to assume when neither the target nor the server says."""
     vision: bool = True
+    tells_size: bool = True
+    """Whether it is worth asking for a model's context size."""
 
 
 def _local(port: int) -> Runtime:
@@ -31,9 +33,16 @@ RUNTIMES = {
         ("ANTHROPIC_API_KEY",),
         "claude-sonnet-5-5",
         200_000,
+        tells_size=False,
     ),
     "openai": Runtime(
-        "hosted", "https://api.openai.com", "responses", ("OPENAI_API_KEY",), "gpt-6.2-sol", 272_000
+        "hosted",
+        "https://api.openai.com",
+        "responses",
+        ("OPENAI_API_KEY",),
+        "gpt-6.2-sol",
+        272_000,
+        tells_size=False,
     ),
     "google": Runtime(
         "hosted",
@@ -41,6 +50,7 @@ RUNTIMES = {
         key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         model="gemini-flash-latest",
         context_window=1_048_576,
+        tells_size=False,
     ),
     "openrouter": Runtime(
         "hosted", "https://openrouter.ai/api/v1", "chat", ("OPENROUTER_API_KEY",), "openrouter/auto"
@@ -50,6 +60,7 @@ RUNTIMES = {
         "https://api.deepseek.com",
         key_variables=("DEEPSEEK_API_KEY",),
         model="deepseek-flash",
+        tells_size=False,
         vision=False,
     ),
     "groq": Runtime(

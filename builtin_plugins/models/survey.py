@@ -68,19 +68,16 @@ def known_models(settings: Settings, targets: list[Target], answers: Answers) ->
 
 
 async def find_offers(client: Client, settings: Settings, has_built_in: bool) -> list[Offer]:
-    found = [
-        (f"{name}/{runtime.model}, with the key in {key.source}", name, None, runtime.model)
-        for name, runtime in RUNTIMES.items()
-        if (key := key_in_environment(*runtime.key_variables))
-    ]
-    taken = set(all_targets(settings))
-    offers = [_offer(taken, *way) for way in found]
+    taken, offers = set(all_targets(settings)), []
+    for name, usual in RUNTIMES.items():
+        if key := key_in_environment(*usual.key_variables):
+            label = f"{name}/{usual.model}, with the key in {key.source}"
+            offers.append(_offer(taken, label, name, None, usual.model))
     for url, listing in (await _find_servers(client, settings)).items():
         if models := [name for name in listing.windows if "embed" not in name.lower()]:
             runtime = listing.runtime or "openai-compat"
-            offers.append(
-                _offer(taken, f"{models[0]} at {url} ({runtime})", runtime, url, models[0])
-            )
+            label = f"{models[0]} at {url} ({runtime})"
+            offers.append(_offer(taken, label, runtime, url, models[0]))
     if has_built_in:
         label = "the built-in local model (a download, the first time)"
         offers.append(

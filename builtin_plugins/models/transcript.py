@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from itertools import groupby, takewhile
+from itertools import groupby, pairwise, takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +24,8 @@ NO_VISION = "\n[An image was left out, because this model can't see images.]"
 class Transcript:
     def __init__(self, speech: Speech, route: Route) -> None:
         self._speech, self._route = speech, route
+        self.spelling = (route.name, route.runtime, route.vision, speech.path)
+        """All that the encoding of a message depends on."""
         self._messages: list[ModelMessage] = []
         self._ends: list[int] = []
         """For each turn, how many messages there are up to its end."""
@@ -32,6 +34,7 @@ class Transcript:
 
     def encode(self, system: str, messages: Sequence[ModelMessage]) -> msgspec.Raw:
         """Return the JSON list of a request's messages."""
+        # How many messages at the start are the very ones that were encoded before.
         same = sum(takewhile(bool, map(operator.is_, self._messages, messages)))
         while self._ends and self._ends[-1] > same:
             del self._ends[-1], self._turns[-1]
@@ -44,6 +47,16 @@ class Transcript:
             self._ends.append(len(self._messages))
         opening = _listed(self._speech.opening(system))
         return msgspec.Raw(b"[%b]" % b",".join(filter(None, (opening, *self._turns))))
+
+    def drop_reasoning(self) -> bool:
+        """Leave out the reasoning so far, from now on. Return whether there was any."""
+        unowned = [
+            replace(message, model="") if isinstance(message, AssistantMessage) else message
+            for message in self._messages
+        ]
+        before, spans = self._turns, pairwise([0, *self._ends])
+        self._turns = [_listed(self._spell(unowned[start:end])) for start, end in spans]
+        return self._turns != before
 
     def _spell(self, turn: list[ModelMessage]) -> list[dict[str, object]]:
         replies = [message for message in turn if isinstance(message, AssistantMessage)]

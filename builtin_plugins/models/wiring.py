@@ -36,14 +36,14 @@ def wire_up(bus: Bus) -> None:
         return known_models(settings, targets, answers)
 
     async def find_offers(request: FindOffers) -> list[Offer]:
-        from clio_coder.builtin_plugins.models.survey import find_offers
+        from clio_coder.builtin_plugins.models import survey
 
-        return await find_offers(client, request.settings, bus.serves(StartLocalModel))
+        return await survey.find_offers(client, request.settings, bus.serves(StartLocalModel))
 
     async def diagnose(request: Diagnose) -> list[Finding]:
-        from clio_coder.builtin_plugins.models.doctor import diagnose
+        from clio_coder.builtin_plugins.models import doctor
 
-        return await diagnose(bus, client, endpoints, request)
+        return await doctor.diagnose(bus, client, endpoints, request)
 
     async def answer(request: RunSlashCommand | Act) -> Response:
         from clio_coder.builtin_plugins.models.slash import act, run

@@ -24,10 +24,10 @@ Name = Annotated[
 
 async def show(bus: Bus) -> None:
     """List the names under which keys are stored."""
-    store = CredentialStore((await own_settings(bus)).directories)
-    for name in store.read():
+    names = CredentialStore((await own_settings(bus)).directories).read()
+    for name in names:
         say(name)
-    if not store.read():
+    if not names:
         remark("No key is stored. To add one, run: clio-coder auth login TARGET")
 
 
@@ -36,8 +36,10 @@ async def status(
 ) -> int:
     """Show where each target's key comes from. Exits with 1 if a provider lacks one."""
     settings, endpoints = await settings_here(bus), Endpoints(bus)
-    everything = [] if name else list(all_targets(settings).values())
-    keys = [(t, endpoints.key(settings, t)) for t in everything or [_target(settings, name)]]
+    targets = list(all_targets(settings).values())
+    if name or not targets:
+        targets = [_target(settings, name)]
+    keys = [(target, endpoints.key(settings, target)) for target in targets]
     say_table([("TARGET", "KEY"), *((target.id, key.source) for target, key in keys)])
     return int(any(RUNTIMES[t.runtime].kind == "hosted" and not key.secret for t, key in keys))
 

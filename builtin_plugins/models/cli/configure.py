@@ -17,16 +17,17 @@ from clio_coder.builtin_plugins.common.console import (
     say_table,
 )
 from clio_coder.builtin_plugins.models.cli import AsJson, own_settings
-from clio_coder.builtin_plugins.models.cli.saving import save_target
+from clio_coder.builtin_plugins.models.cli.saving import check_id, save_target
 from clio_coder.builtin_plugins.models.cli.wizard import run_wizard
+from clio_coder.builtin_plugins.models.endpoints import Endpoints
 from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
-from clio_coder.builtin_plugins.models.sections import Targets
+from clio_coder.builtin_plugins.models.sections import Target, Targets
 from clio_coder.builtin_plugins.models.targets import all_targets, chat_target_id
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.models import Wire
 from clio_coder.schemas.reader import read_file
-from clio_coder.schemas.settings import FindDirectories, SaveSettings
+from clio_coder.schemas.settings import FindDirectories, SaveSettings, Settings
 
 
 async def configure(
@@ -113,12 +114,7 @@ async def _import(bus: Bus, source: Path, is_agreed: bool) -> None:
         raise UserError(f"{source} has no targets, so nothing was imported.")
     # Whoever wrote the file chooses where the user's keys go, so show both.
     for target in targets:
-        verb = "Replace" if target.id in all_targets(settings) else "Add"
-        key = target.auth.api_key_env_var or target.auth.api_key_ref
-        with_key = f", sending it the key {key}" if key else ""
-        say(
-            f"{verb} {target.id}: {target.runtime} at {target.url or 'its usual address'}{with_key}"
-        )
+        say(_describe_import(bus, settings, target))
     if not (is_agreed or (is_interactive() and await confirm("Import these?"))):
         raise UserError("Nothing was imported. To import without a question, add --yes.")
     items = zip(targets, document.at("targets").value, strict=True)
@@ -126,3 +122,12 @@ async def _import(bus: Bus, source: Path, is_agreed: bool) -> None:
     chosen = chat_target_id(settings) or targets[0].id
     await bus.request(SaveSettings(values | {"chat.target": chosen}))
     say(f"Imported. The target in use is {chosen}.")
+
+
+def _describe_import(bus: Bus, settings: Settings, target: Target) -> str:
+    verb = "Replace" if check_id(target.id) in all_targets(settings) else "Add"
+    line = f"{verb} {target.id}: {target.runtime} at {target.url or 'its usual address'}"
+    # A target that names no key still gets the one under its id, or its provider's.
+    found = Endpoints(bus).key(settings, target)
+    key = found.source if found.secret else target.auth.api_key_env_var or target.auth.api_key_ref
+    return f"{line}, sending it the key {key}" if key else line

@@ -90,9 +90,10 @@ async def remove(bus: Bus, name: Id) -> None:
     """Remove a target from your settings."""
     settings = await own_settings(bus)
     key_name = _configured(settings, name).auth.api_key_ref or name
-    keys = [f"{path}.{key}" for path in _users_of(settings, name) for key in ("target", "model")]
-    await bus.request(SaveSettings(dict.fromkeys([f"targets.{name}", *keys])))
-    say(f"Removed {name}." + (f" Also unset: {', '.join(keys[::2])}." if keys else ""))
+    choices = [f"{path}.target" for path in _users_of(settings, name)]
+    their_models = [f"{path}.model" for path in _users_of(settings, name)]
+    await bus.request(SaveSettings(dict.fromkeys([f"targets.{name}", *choices, *their_models])))
+    say(f"Removed {name}." + (f" Also unset: {', '.join(choices)}." if choices else ""))
     if key_name in CredentialStore(settings.directories).read():
         say(f"Its key is still stored. To delete that, run: clio-coder auth logout {key_name}")
 

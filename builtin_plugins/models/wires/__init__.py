@@ -1,4 +1,4 @@
-"""The three APIs. Each module spells requests and reads replies, and only the one in use loads."""
+"""The three APIs. Each spells requests and reads replies, and only the one in use loads."""
 
 import re
 from abc import ABC, abstractmethod

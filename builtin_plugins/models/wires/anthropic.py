@@ -11,7 +11,7 @@ from clio_coder.builtin_plugins.models.wires import NO_WORDS, Json, Speech, conf
 from clio_coder.schemas.conversation import (
     AssistantMessage,
     Text,
-    Thinking,
+    ToolCall,
     ToolMessage,
     ToolResult,
     Usage,
@@ -52,8 +52,9 @@ class Messages(Speech):
         content: list[Json] = []
         for block in reply.blocks:
             if isinstance(block, Text):
-                content += [_text(block.text)] if block.text.strip() else []
-            elif not isinstance(block, Thinking):
+                if block.text.strip():
+                    content.append(_text(block.text))
+            elif isinstance(block, ToolCall):
                 call = {"name": block.name, "input": block.arguments}
                 content.append({"type": "tool_use", "id": conforming(block.id, CALL_ID), **call})
             elif "redacted" in block.echo:

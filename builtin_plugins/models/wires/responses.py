@@ -45,9 +45,7 @@ class Responses(Speech):
             {
                 "type": "function_call_output",
                 "call_id": conforming(message.call_id, CALL_ID),
-                "output": _content(message.result)
-                if message.result.images
-                else message.result.text,
+                "output": _output(message.result),
             }
             for message in results
         ]
@@ -110,6 +108,10 @@ def _content(source: UserMessage | ToolResult) -> list[Json]:
     return [{"type": "input_text", "text": source.text or NO_WORDS}, *images]
 
 
+def _output(result: ToolResult) -> str | list[Json]:
+    return _content(result) if result.images else result.text
+
+
 def _said(text: str) -> Json:
     content = [{"type": "output_text", "text": text}]
     return {"type": "message", "role": "assistant", "content": content}
@@ -153,13 +155,13 @@ def _read_item(draft: Draft, key: Hashable, item: Json) -> None:
 
 
 def _read_whole(draft: Draft, response: Json) -> None:
-    reason = (response.get("incomplete_details") or {}).get("reason")
-    is_short = response.get("status") == "incomplete"
     streamed = {part.id for part in draft.parts.values()}
     for index, item in enumerate(response.get("output") or ()):
         if not streamed or (item["type"] == "function_call" and item["call_id"] not in streamed):
             _read_item(draft, index, item)
-    draft.stop = "refusal" if reason == "content_filter" else "length" if is_short else "end"
+    draft.stop = "length" if response.get("status") == "incomplete" else "end"
+    if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+        draft.stop = "refusal"
     draft.is_over = True
     if usage := response.get("usage"):
         read = count(usage, "input_tokens_details", "cached_tokens")

@@ -5,9 +5,10 @@ import json
 import pexpect
 import pytest
 
+from clio_coder.builtin_plugins.models.credentials import CredentialStore
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.settings import LoadSettings
+from clio_coder.schemas.settings import Directories, LoadSettings
 from harness import fail, say
 
 
@@ -80,6 +81,16 @@ def test_a_key_is_stored_and_deleted_and_never_shown(clio):
     assert ("sk-old" in store.read_text(), "sk-new" in store.read_text()) == (True, False)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("rest", ["", "entries:\r\n  old: {key: sk-old}\r\n"])
+def test_storing_a_key_keeps_the_file_however_it_was_saved(tmp_path, encoding, rest):
+    store = CredentialStore(Directories(*[tmp_path] * 4))
+    store.path.write_bytes(f"# Mine.\r\n{rest}".encode(encoding))
+    store.put("new", "sk-new")
+    assert [entry.key for entry in store.read().values()] == ["sk-old"] * bool(rest) + ["sk-new"]
+    assert store.path.read_text().startswith("# Mine.")
+
+
 def test_the_key_flag_goes_to_the_target_in_use_and_no_other(clio, model):
     clio.set(targets=[clio.target(model), clio.target(model, id="other")])
     shown = json.loads(clio("--api-key", "sk-1", "targets", "--json").stdout)["targets"]
@@ -91,8 +102,11 @@ def test_the_key_flag_goes_to_the_target_in_use_and_no_other(clio, model):
 
 def test_an_import_shows_where_keys_would_go_and_needs_a_yes(clio, model):
     target = clio.target(model, id="lab", auth={"apiKeyEnvVar": "LAB_KEY"})
-    path = clio.write("lab.yaml", json.dumps({"targets": [target]}))
-    assert "sending it the key LAB_KEY" in clio("configure", "--import", path, code=1).stdout
+    unnamed = clio.target(model, "openai")
+    path = clio.write("lab.yaml", json.dumps({"targets": [target, unnamed]}))
+    shown = clio("configure", "--import", path, code=1, env={"OPENAI_API_KEY": "sk-1"}).stdout
+    keys = [line.partition("sending it the key ")[2] for line in shown.splitlines()]
+    assert keys == ["LAB_KEY", "$OPENAI_API_KEY"]
     clio("configure", "--import", path, "--yes")
     assert list(targets(clio)) == ["scripted", "lab"]
 

@@ -50,16 +50,17 @@ async def test_retries_back_off_and_come_to_an_end(live, model):
 
 
 @pytest.mark.parametrize(
-    ("headers", "delay"),
+    ("refusal", "delay"),
     [
-        ({"Retry-After": "0.2"}, 0.2),
-        ({"retry-after-ms": "150", "Retry-After": "1"}, 0.15),
-        ({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
-        ({"Retry-After": "soon"}, 0.01),
+        ({"headers": {"Retry-After": "0.2"}}, 0.2),
+        ({"headers": {"retry-after-ms": "150", "Retry-After": "1"}}, 0.15),
+        ({"headers": {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}}, 0),
+        ({"headers": {"Retry-After": "soon"}}, 0.01),
+        ({"details": [{"retryDelay": "0.05s"}]}, 0.05),
     ],
 )
-async def test_the_server_says_how_long_to_wait(live, model, headers, delay):
-    model.script(fail(429, headers=headers), say("Now."))
+async def test_the_server_says_how_long_to_wait(live, model, refusal, delay):
+    model.script(fail(429, **refusal), say("Now."))
     assert (await generate(live)).text == "Now."
     assert [event.delay_seconds for event in live.seen(Retrying)] == [delay]
 
@@ -92,6 +93,21 @@ async def test_what_a_retry_cannot_mend_stops_at_once_with_one_line(
         await generate(live)
     assert str(caught.value).isprintable()
     assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("limit", "line", "cause"),
+    [
+        ("exchange.MAX_STREAM_BYTES", sse({"choices": [{"delta": {"content": "On"}}]}), "passed"),
+        ("sse.MAX_EVENT_BYTES", "data: more\n", "an event is larger than"),
+        ("sse.MAX_EVENT_BYTES", "more", "an event is larger than"),
+    ],
+)
+async def test_a_stream_without_end_is_cut_off(live, model, monkeypatch, limit, line, cause):
+    monkeypatch.setattr(f"clio_coder.builtin_plugins.models.{limit}", 1000)
+    model.otherwise = Raw([line * 300, 600])
+    with pytest.raises(UserError, match=f"{cause} 1,000 bytes"):
+        await generate(live)
 
 
 async def test_a_dead_endpoint_is_named_at_once(live, clio, model):
@@ -139,6 +155,8 @@ async def test_a_dead_endpoint_is_named_at_once(live, clio, model):
         ),
         (400, "Please reduce the length of the messages or completion.", None),
         (400, "prompt token count of 70000 exceeds the limit of 64000", 64_000),
+        (400, "You passed 5000 input tokens. The model's context length is only 4096 tokens", 4096),
+        (400, "Cannot truncate prompt with n_keep (15028) >= n_ctx (7424)", 7424),
         (413, "Request Entity Too Large", None),
         (200, "Your input exceeds the context window of this model.", None),
     ],
@@ -154,7 +172,7 @@ async def test_each_providers_overflow_is_known_for_one(live, model, status, err
 async def test_a_long_prefill_is_waited_for_and_cancelling_hangs_up(live, clio, model):
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
     url = f"127.0.0.1:{listeners[0].socket.getsockname()[1]}"
-    target = clio.target(model, runtime="groq", url=url)
+    target = clio.target(model, runtime="deepseek", url=url)
     clio.set(targets=[target], chat={"retry": {"streamStallMs": 100}})
     async with listeners[0], trio.open_nursery() as nursery:
         nursery.start_soon(generate, live)

@@ -4,7 +4,9 @@ import socket
 
 import pytest
 
-from clio_coder.builtin_plugins.models.endpoints import api_url
+from clio_coder.builtin_plugins.models.endpoints import Endpoint, api_url
+from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
+from clio_coder.builtin_plugins.models.sections import Target
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import (
@@ -18,7 +20,7 @@ from clio_coder.schemas.models import (
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.sessions import ModelChoice, Notice
 from clio_coder.schemas.settings import CheckTrust, GrantTrust, LoadSettings
-from harness import Live, say
+from harness import Live, fail, say
 from harness.asking import HELLO, generate, route_of
 
 STORE = "version: 2\nentries:\n  scripted: {type: api_key, key: by-id}\n  shared: {key: by-ref}\n"
@@ -98,6 +100,8 @@ def test_an_address_may_be_given_in_any_usual_form(given, wire, url):
             listing("", "scripted", loaded_context_length=4096),
         ),
         ("vllm", "vllm", "/v1/models", listing("vllm", "scripted", max_model_len=4096)),
+        ("openrouter", "", "/v1/models", listing("", "scripted", context_length=4096)),
+        ("mistral", "", "/v1/models", listing("", "scripted", max_context_length=4096)),
     ],
 )
 async def test_the_loaded_context_beats_the_model_card(
@@ -131,6 +135,21 @@ async def test_only_a_request_that_fits_anywhere_goes_before_the_size_is_known(
     assert (route.context_window, route.is_assumed) == (window, window != 4096)
     known = await route_of(live)
     assert await live.request(ResolveRoute(settings, request_tokens=tokens)) == known
+
+
+async def test_a_llama_cpp_router_is_asked_again_until_it_has_loaded_the_model(live, clio, model):
+    clio.set(targets=[clio.target(model, "llamacpp")])
+    model.pages["/props"], answer = {"default_generation_settings": {"n_ctx": 4096}}, model.answer
+    model.answer = lambda _: fail(400, "model is not loaded")
+    assert (await route_of(live)).context_window == 32_768
+    model.answer = answer
+    assert (await route_of(live)).context_window == 4096
+
+
+def test_the_query_of_a_targets_url_goes_along_with_ours():
+    endpoint = Endpoint(Target("a", "llamacpp"), RUNTIMES["llamacpp"], "http://box/v1?team=1")
+    assert endpoint.address("/models") == "http://box/v1/models?team=1"
+    assert endpoint.address("/props?model=m", from_root=True) == "http://box/props?model=m&team=1"
 
 
 async def test_ollama_is_made_to_load_the_model_so_that_its_size_is_known(live, clio, model):
@@ -198,7 +217,7 @@ async def test_an_address_that_a_project_chose_gets_no_key(
     [
         ("entries:\n  a: sk-secret\n", "credentials.yaml:2: not valid"),
         ("entries: {a: {key: 'sk-secret}}", "credentials.yaml:1: not valid"),
-        ("version: 3\nentries: [sk-secret]", "version 3. Upgrade"),
+        ("version: 3\nentries: [sk-secret]", "A newer clio-coder wrote .*credentials.yaml"),
     ],
 )
 async def test_a_broken_key_file_is_named_without_quoting_it(live, clio, text, line):

@@ -15,6 +15,7 @@ from clio_coder.schemas.conversation import (
     ToolResult,
     UserMessage,
 )
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Delta, RequestSent
 from clio_coder.schemas.sessions import Notice
 from harness import Raw, Reply, call, fail, say
@@ -198,10 +199,57 @@ async def test_a_tool_or_a_schema_can_be_required(live, model, wire):
 @every_wire
 async def test_one_refused_thinking_level_does_not_rule_out_another(live, model, wire):
     model.script(fail(400, '"tiny" does not support thinking'), say("A"), say("B"))
-    for level in ("off", "high"):
+    for level in ("max", "medium"):
         await generate(live, choice={"thinking": level})
     field = {"chat": "reasoning_effort", "responses": "reasoning", "anthropic": "thinking"}[wire]
     assert [field in seen.body for seen in model.requests] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("wire", "refusal", "field"),
+    [
+        ("chat", "Budget 0 is invalid. It only works in thinking mode.", "reasoning_effort"),
+        ("responses", "Unsupported value 'none' for reasoning.effort", "reasoning"),
+        ("anthropic", "No thinking.type.disabled. Use output_config.effort", "output_config"),
+    ],
+    indirect=["wire"],
+)
+async def test_a_model_that_cannot_stop_thinking_thinks_little(live, model, wire, refusal, field):
+    model.script(fail(400, refusal), say("{}"), say("{}"))
+    choice, schema = {"model": "claude-opus-5-5", "thinking": "off"}, {"title": "Verdict"}
+    for _ in range(2):
+        await generate(live, choice=choice, answer_schema=schema)
+    for seen in model.requests[1:]:
+        assert '"low"' in json.dumps(seen.body[field])
+        assert "Verdict" in seen.text
+
+
+@pytest.mark.parametrize(
+    ("wire", "refusal"),
+    [
+        ("chat", fail(400, "Corrupted thought signature.")),
+        ("responses", fail(400, "It could not be verified.", code="invalid_encrypted_content")),
+        ("anthropic", fail(400, "Invalid `signature` in `thinking` block. Or set thinking.type")),
+    ],
+    indirect=["wire"],
+)
+async def test_reasoning_that_is_no_longer_valid_is_left_out_and_later_reasoning_kept(
+    live, model, wire, refusal
+):
+    thought = {word: Reply("", [("read", {})], thinking=word) for word in ("Older.", "Newer.")}
+    model.script(thought["Older."], refusal, thought["Newer."], say("A"))
+    history = [HELLO]
+    for _ in range(3):
+        reply = await generate(live, *history)
+        history += [reply, *answered(reply)]
+    sent = [[word for word in thought if word in seen.text] for seen in model.requests]
+    assert sent == [[], ["Older."], [], ["Newer."]]
+
+
+async def test_a_refusal_of_reasoning_that_was_never_sent_ends_the_request(live, model):
+    model.otherwise = fail(400, "Corrupted thought signature.")
+    with pytest.raises(UserError, match="Corrupted"):
+        await generate(live)
 
 
 async def test_an_option_that_the_model_refuses_is_left_out_from_then_on(live, model):
@@ -251,3 +299,17 @@ async def test_cost_is_priced_free_or_unknown(live, clio, model, target, name, c
     model.script(Raw([sse({"choices": [{"finish_reason": "stop"}], "usage": usage})]))
     spent = (await generate(live, choice={"model": name})).usage
     assert (spent.input, spent.cache_read, spent.cost_usd) == (600, 400, pytest.approx(cost))
+
+
+@pytest.mark.parametrize(
+    ("more", "cost"),
+    [
+        ({}, 0.25),
+        ({"is_byok": True, "cost_details": {"upstream_inference_cost": 5}}, 5.25),
+        ({"is_byok": True}, None),
+    ],
+)
+async def test_a_gateways_fee_is_not_taken_for_the_whole_cost(live, model, more, cost):
+    usage = {"prompt_tokens": 10, "cost": 0.25, **more}
+    model.script(Raw([sse({"choices": [{"finish_reason": "stop"}], "usage": usage})]))
+    assert (await generate(live)).usage.cost_usd == cost
