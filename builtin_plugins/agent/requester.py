@@ -21,9 +21,9 @@ class Requester:
         self._floor = 0
         """A size that compaction failed to get below, so that it isn't tried at every step."""
 
-    async def route(self, session: Session) -> Route:
-        if self._resolved is None or self._resolved[0] is not session:
-            request = ResolveRoute(session.settings, session.choice)
+    async def route(self, session: Session, tokens: int | None = None) -> Route:
+        if not self._resolved or self._resolved[0] is not session or self._resolved[1].is_assumed:
+            request = ResolveRoute(session.settings, session.choice, request_tokens=tokens)
             self._resolved = session, await self._conversation.bus.request(request)
         route = self._resolved[1]
         known = (self._conversation.windows.get(route.name), session.choice.max_context_tokens)
@@ -31,9 +31,10 @@ class Requester:
         return route if window == route.context_window else replace(route, context_window=window)
 
     async def next_reply(self, session: Session) -> AssistantMessage:
-        conversation, route = self._conversation, await self.route(session)
-        may_compact = session.settings.of(CompactionSettings).auto
+        conversation = self._conversation
         await conversation.preamble(session)
+        route = await self.route(session, conversation.tokens)
+        may_compact = session.settings.of(CompactionSettings).auto
         if conversation.fixed_tokens > limit_of(session, route):
             conversation.warn_once(
                 "window",
@@ -48,6 +49,7 @@ class Requester:
             except ContextOverflow as overflow:
                 if not (may_compact and compactions_left):
                     break
+                route = await self.route(session) if route.is_assumed else route
                 # The request was too long whatever we believed, so believe in less.
                 smaller = min(route.context_window, conversation.tokens) * 3 // 4
                 window = (

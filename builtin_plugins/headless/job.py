@@ -109,13 +109,13 @@ class Job:
 
     async def _route(self, session: Session) -> Route:
         try:
-            return await self._bus.request(ResolveRoute(session.settings, session.choice))
+            return await self._bus.request(_name_route(session))
         except NoModel:
             from clio_coder.builtin_plugins.headless.first_model import adopt_a_model
 
         await adopt_a_model(self._bus, session.settings, takes_first=self._plan.takes_first_offer)
         session = await self._bus.request(ChangeSession(session.id, reload_settings=True))
-        return await self._bus.request(ResolveRoute(session.settings, session.choice))
+        return await self._bus.request(_name_route(session))
 
     async def _apply_options(self, session: Session) -> None:
         if self._plan.opening.choice != ModelChoice():
@@ -153,6 +153,11 @@ class Job:
         if self._plan.fails_on_noop and not effects.has_acted:
             return 1, "Nothing was changed (noop), and --fail-on-noop was given."
         return 0, ""
+
+
+def _name_route(session: Session) -> ResolveRoute:
+    """The agent asks for the limits, once it knows how large its request is."""
+    return ResolveRoute(session.settings, session.choice, request_tokens=0)
 
 
 def _exit(code: int, message: str) -> UserError:

@@ -1,6 +1,6 @@
 """The promises of docs/architecture.md."""
 
-import json
+import inspect
 import re
 import subprocess
 import sys
@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from clio_coder.builtin_plugins import NAMES
-from clio_coder.kernel.command_line import load_function
+from clio_coder.kernel.command_line import load_function, parse
 from clio_coder.kernel.main import BUILT_INS
-from clio_coder.kernel.options import build_parser
+from clio_coder.kernel.options import build_parser, parse_options
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import browser, hooks
 from clio_coder.schemas.addons import SwitchAddon
@@ -80,6 +80,22 @@ def test_every_command_loads_and_has_help(registry):
         assert command.unparsed or build_parser(function).help, command.words
 
 
+def test_a_command_without_options_gets_what_the_parser_would_give_it(registry):
+    compared = 0
+    for owner, command in registry.gather(hooks.commands):
+        if command.unparsed:
+            continue
+        function = load_function(registry, owner, command)
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        if all(parameter.default is not parameter.empty for parameter in parameters):
+            words = ["two words", "@file"] if command.free_words else []
+            work = parse(registry, [*command.words.split(), *words]).work
+            given = {parameter.name: parameter.default for parameter in parameters} | work.keywords
+            assert given == parse_options(function, command.words, words, ""), command.words
+            compared += 1
+    assert compared > 10
+
+
 @pytest.mark.parametrize(
     "left_out",
     [*([name] for name in sorted(set(NAMES) - CORE - SAFETY - SHARED)), set(NAMES) - CORE - SAFETY],
@@ -94,36 +110,27 @@ async def test_an_optional_plugin_can_be_left_out(clio, as_user, model, left_out
 
 # Leaves as soon as the model's server has been sent a request to generate.
 UNTIL_FIRST_REQUEST = """
-import json, os, sys, trio
+import os, socket, sys
 from clio_coder.kernel.main import main
-send_all = trio.SocketStream.send_all
-async def spy(stream, data):
+send = socket.socket.send
+def spy(self, data, *flags):
     if bytes(data[:4]) == b"POST":
-        print(json.dumps(list(sys.modules)), flush=True)
+        print(*sys.modules, flush=True)
         os._exit(0)
-    await send_all(stream, data)
-trio.SocketStream.send_all = spy
+    return send(self, data, *flags)
+socket.socket.send = spy
 main()
 """
 BEFORE_FIRST_REQUEST = {
-    *("clio_coder", "msgspec", "pluggy", "yaml", "h11", "typer", "annotated_doc", "shellingham"),
-    *(
-        "trio",
-        "attr",
-        "attrs",
-        "idna",
-        "outcome",
-        "sniffio",
-        "sortedcontainers",
-        "typing_extensions",
-    ),
+    *("clio_coder", "msgspec", "pluggy", "yaml", "h11", "typing_extensions"),
+    *("trio", "attr", "attrs", "outcome", "sniffio", "sortedcontainers"),
 }
 
 
 def test_nothing_that_the_first_request_does_not_need_is_imported_before_it(clio):
     command = [sys.executable, "-I", "-c", UNTIL_FIRST_REQUEST, "run", "Hello."]
     options = {"stdin": subprocess.DEVNULL, "cwd": clio.workspace, "env": clio.env}
-    modules = json.loads(subprocess.check_output(command, **options))
+    modules = subprocess.check_output(command, text=True, **options).split()
     packages = {name.partition(".")[0] for name in modules if not name.startswith("_")}
     assert packages - sys.stdlib_module_names - {"cython_runtime"} <= BEFORE_FIRST_REQUEST
     # Those four have a word to say on a session or its first prompt.

@@ -4,7 +4,6 @@ The file lies beside our bytecode, so only someone who could change our code can
 bytecode it is specific to one Python, and is made again if it is missing or can't be read.
 """
 
-import _sre
 import marshal
 import os
 import re
@@ -17,6 +16,7 @@ from typing import Any
 FILE = f"{cache_from_source(__file__)}.{sys.hexversion:x}"
 _IS_FUNCTION = 1  # inspect.CO_OPTIMIZED
 _compile_code, _compile_pattern = compile, re.compile
+_re_insides: Any = re
 
 
 class Precompiled:
@@ -42,8 +42,8 @@ class Precompiled:
         if is_constant and type(pattern) in (str, bytes):
             # Whatever fails here, a bad pattern or a Python whose insides differ, `re` decides.
             with suppress(Exception):
-                key = pattern, int(flags)
-                return _sre.compile(pattern, *self._recall(key, lambda: _program(*key)))  # type: ignore[attr-defined]
+                program = self._recall((pattern, int(flags)), lambda: _program(pattern, int(flags)))
+                return _re_insides._compiler._sre.compile(pattern, *program)
         return _compile_pattern(pattern, flags)
 
     def save(self) -> None:
@@ -66,10 +66,9 @@ class Precompiled:
 
 def _program(pattern: str | bytes, flags: int) -> tuple[object, ...]:
     """Return the arguments, after the pattern, from which `re` has its engine make a `Pattern`."""
-    internals: Any = re
-    parsed = internals._parser.parse(pattern, flags)
-    code = [int(word) for word in internals._compiler._code(parsed, flags)]
+    parsed = _re_insides._parser.parse(pattern, flags)
+    code = [int(word) for word in _re_insides._compiler._code(parsed, flags)]
     state = parsed.state
     names = {number: name for name, number in state.groupdict.items()}
     by_number = tuple(map(names.get, range(state.groups)))
-    return int(flags | state.flags), code, state.groups - 1, state.groupdict, by_number
+    return flags | state.flags, code, state.groups - 1, state.groupdict, by_number
