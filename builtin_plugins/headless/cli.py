@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from clio_coder.builtin_plugins.common.console import remark
-from clio_coder.builtin_plugins.common.options import tool_list
+from clio_coder.builtin_plugins.common.options import (
+    check_names,
+    check_one_session,
+    chosen_target,
+    tool_list,
+)
 from clio_coder.builtin_plugins.headless.job import Job, Plan
 from clio_coder.builtin_plugins.headless.reporter import Format
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
-from clio_coder.schemas.models import BUILT_IN_RUNTIME
 from clio_coder.schemas.sessions import Authority, ModelChoice, OpenSession, ThinkingLevel
 
 if TYPE_CHECKING:
@@ -71,18 +75,11 @@ async def run(
     answers: Annotated[str | None, Option(hidden=True)] = None,
 ) -> int:
     """Do one task and print the answer. Piped input is the task, or comes with it."""
-    if session is not None and go_on:
-        raise UsageError("--session and --continue both name a session. Give one of them.")
-    if local and target:
-        raise UsageError("--local and --target both name a target. Give one of them.")
-    if not all(
-        map(math.isfinite, filter(None, (seconds, max_cost_usd, temperature, top_p, min_p)))
-    ):
+    check_one_session(session, continues=go_on)
+    check_names(session=session, target=target, model=model)
+    numbers = filter(None, (seconds, max_cost_usd, temperature, top_p, min_p))
+    if not all(map(math.isfinite, numbers)):
         raise UsageError("An option was given nan or inf. Give it a number, or leave it out.")
-    for flag, value in (("--session", session), ("--target", target), ("--model", model)):
-        # As a script's unset variable would leave it.
-        if value == "":
-            raise UsageError(f"{flag} is empty. Give it a name, or leave it out.")
     for flag, value in (("--agent", agent), ("--verify", verify), ("--answers", answers)):
         if value is not None:
             remark(f"clio-coder run: {flag} is not supported, and is ignored.")
@@ -94,7 +91,7 @@ async def run(
         max_cost_usd=max_cost_usd,
     )
     sampling = (temperature, top_p, top_k, min_p, max_context_tokens)
-    choice = ModelChoice(BUILT_IN_RUNTIME if local else target, model, thinking, *sampling)
+    choice = ModelChoice(chosen_target(target, local=local), model, thinking, *sampling)
     opening = OpenSession(cwd, session, autonomy=autonomy, authority=authority, choice=choice)
     formats: dict[str, Format] = {"text": "text", "json": "result", "stream-json": "full"}
     form = json_events or ("full" if as_json else formats[output_format])

@@ -8,6 +8,7 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
+from clio_coder.builtin_plugins.common.options import latest_session
 from clio_coder.builtin_plugins.common.slash import as_message, is_slash_command, run_slash_command
 from clio_coder.builtin_plugins.headless.piped import read_piped
 from clio_coder.builtin_plugins.headless.reporter import Format, Reporter
@@ -19,7 +20,6 @@ from clio_coder.schemas.models import NoModel, ResolveRoute, Route
 from clio_coder.schemas.sessions import (
     ChangeSession,
     CloseSession,
-    ListSessions,
     ModelChoice,
     OpenSession,
     Session,
@@ -36,6 +36,12 @@ EXIT_CODES = {
 }
 TIMED_OUT = 124
 FLUSH_SECONDS = 2
+
+
+class RunFailed(UserError):
+    def __init__(self, exit_code: int, message: str) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
 
 
 class Plan(NamedTuple):
@@ -71,7 +77,7 @@ class Job:
                 await self._bus.request(CloseSession(self._session.id))
             self._reporter.finish(code, error)
         if code:
-            raise _exit(code, error)
+            raise RunFailed(code, error)
         return 0
 
     async def _work(self) -> tuple[int, str]:
@@ -100,12 +106,7 @@ class Job:
         opening = self._plan.opening
         if not self._plan.continues:
             return opening
-        latest = await self._bus.request(ListSessions(opening.workspace, limit=1))
-        if not latest:
-            raise UsageError(
-                "There is no session in this folder to continue. Leave out --continue."
-            )
-        return replace(opening, resume=latest[0].id)
+        return replace(opening, resume=await latest_session(self._bus, opening.workspace))
 
     async def _route(self, session: Session) -> Route:
         try:
@@ -158,9 +159,3 @@ class Job:
 def _name_route(session: Session) -> ResolveRoute:
     """The agent asks for the limits, once it knows how large its request is."""
     return ResolveRoute(session.settings, session.choice, request_tokens=0)
-
-
-def _exit(code: int, message: str) -> UserError:
-    error = UserError(message)
-    error.exit_code = code
-    return error
