@@ -1,7 +1,7 @@
 """The three kinds of message, and the answers that a guard may give."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Generic, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
 from msgspec import Struct, field
 
@@ -24,6 +24,11 @@ class Request(Message, Generic[Reply]):
 
     directed: ClassVar[bool] = False
     """Whether many plugins may handle it, so that the sender names the one it means."""
+
+    if not TYPE_CHECKING:
+        # Only a type checker reads the reply's type, and `Generic` is slow to take note of it.
+        def __class_getitem__(cls, reply):
+            return cls
 
 
 class Event(Message):

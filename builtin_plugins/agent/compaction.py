@@ -1,8 +1,8 @@
 """Replaces a long history by a summary, the user's own messages and the latest steps."""
 
-import json
 from collections.abc import Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.agent.conversation import Conversation
@@ -118,9 +118,7 @@ def _transcribed(message: ModelMessage) -> str:
             return f"User: {message.text}"
         case ToolMessage():
             return f"Result of {message.name}: {message.result.text}"
-    calls = (
-        f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.calls
-    )
+    calls = (f"{c.name}({msgspec.json.encode(c.arguments).decode()})" for c in message.calls)
     return "\n".join([f"Agent: {message.text}", *calls])
 
 

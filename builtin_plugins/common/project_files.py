@@ -3,18 +3,21 @@
 import os
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.paths import git_root
+from clio_coder.builtin_plugins.common.paths import git_root, resolved
 
 
 def nearest(name: str, root: Path, workspace: Path) -> Path | None:
     """Return `name` from the nearest folder that has it, from the workspace up to the root."""
-    folders = [root]
+    found = (folder / name for folder in _upwards(workspace, root))
+    return next(filter(os.path.lexists, found), None)
+
+
+def _upwards(start: Path, root: Path) -> list[Path]:
+    if start == root:
+        return [root]
+    start, top = resolved(start), resolved(root)
     # A worktree may lie inside its project, and its copies of the files don't count.
-    if (
-        workspace != root
-        and workspace.is_relative_to(root)
-        and git_root(workspace) == git_root(root)
-    ):
-        below = workspace.relative_to(root)
-        folders = [root / folder for folder in (below, *below.parents)]
-    return next((folder / name for folder in folders if os.path.lexists(folder / name)), None)
+    if not start.is_relative_to(top) or git_root(start) != git_root(top):
+        return [root]
+    below = start.relative_to(top)
+    return [root / folder for folder in (below, *below.parents)]

@@ -29,6 +29,7 @@ async def _choose(offers: list[Offer]) -> Offer:
     remark("No model is set up. You can use:")
     for number, offer in numbered.items():
         remark(f"  {number}. {offer.label}")
-    if (offer_ := numbered.get(await ask("Which one? Anything else stops here.", "1"))) is None:
+    answer = await ask("Which one? Anything else stops here.", "1")
+    if answer not in numbered:
         raise UsageError("No model was chosen. To set one up, run: clio-coder configure")
-    return offer_
+    return numbered[answer]

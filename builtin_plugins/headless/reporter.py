@@ -7,7 +7,6 @@ from typing import Literal
 from clio_coder.builtin_plugins.common.console import remark, say
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.headless.effects import Effects
-from clio_coder.builtin_plugins.headless.frames import Frames
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Compacting
 from clio_coder.schemas.bus import Fault
@@ -26,7 +25,11 @@ class Reporter:
         """`stop` is called if the frames can no longer be written."""
         self.answer = ""
         self.effects = Effects()
-        self._frames = None if form == "text" else Frames(form, stop)
+        self._frames = None
+        if form != "text":
+            from clio_coder.builtin_plugins.headless.frames import Frames
+
+            self._frames = Frames(form, stop)
         self._session_id: str | None = None
         self._actions: dict[str, Action] = {}
         self._last_progress: object = None
