@@ -114,7 +114,7 @@ class DiffCommits(Request[Patch]):
 
 class ApplyPatch(Request[tuple[str, ...]]):
     """Change the workspace's files, not its index, and return their paths. Unless all of the
-    patch applies cleanly, touch nothing and raise."""
+    patch applies cleanly, touch nothing and raise. Only a failed write can leave a part of it."""
 
     settings: Settings
     workspace: Path

@@ -151,7 +151,9 @@ class Worker:
         try:
             kept = self.session and await self._describe_kept(tree, is_merged=is_merged)
             if not kept:
-                await self._bus.request(worktrees.RemoveWorktree(self._settings, tree.name, True))
+                await self._bus.request(
+                    worktrees.RemoveWorktree(self._settings, tree.name, recorded=True)
+                )
                 return
         except Exception as error:
             kept = f"Its worktree stays at {tree.path}: {describe(error)}"

@@ -54,11 +54,17 @@ def apply(request: worktrees.ApplyPatch) -> tuple[str, ...]:
         paths = tuple(dict.fromkeys(file.path for file in files))
         for path in paths:
             _check_writable(git.top, path)
-        # Git tries every hunk before it writes anything.
+        git("apply", "--check", "--whitespace=nowarn", input=request.data)
+    except GitError as error:
+        cause = error.cause.replace("error: ", "")
+        raise UserError(f"Nothing was changed: the patch does not apply ({cause}).") from None
+    try:
         git("apply", "--whitespace=nowarn", input=request.data)
     except GitError as error:
-        cause = str(error).partition("failed: ")[2].replace("error: ", "")
-        raise UserError(f"Nothing was changed: the patch does not apply ({cause}).") from None
+        # Git removes the old files before it writes the new ones, which a full disk can stop.
+        raise UserError(
+            f"The patch may be applied in part ({error.cause}). Check {one_line(', '.join(paths))}."
+        ) from None
     return paths
 
 
@@ -78,9 +84,12 @@ def move_ref(request: worktrees.MoveRef) -> bool:
     ref = request.ref
     if not ref.startswith(OUR_REFS):
         raise UserError(f"{one_line(ref)} is not below {' or '.join(OUR_REFS)}, so it stays.")
-    git = Records(request.settings).need(request.workspace)
+    records = Records(request.settings)
+    git = records.need(request.workspace)
+    with records.registry_locked():
+        checkouts = git.line("worktree", "list", "--porcelain").split("\n")
     # Moving a branch from under a checkout would change that checkout's `git status`.
-    if f"branch {ref}" in git.line("worktree", "list", "--porcelain").split("\n"):
+    if f"branch {ref}" in checkouts:
         return False
     if git.commit_at(ref) != request.old:
         return False

@@ -21,7 +21,15 @@ SETTINGS = (
     *("core.splitIndex=false", "core.untrackedCache=false", "core.sparseCheckout=false"),
     *("core.ignoreStat=false", "core.trustctime=true", "core.checkStat=default"),
     *("core.safecrlf=false", "core.quotePath=false", "apply.ignoreWhitespace=no"),
+    # Relative paths would mark the repository as one that git before 2.48 must refuse.
+    "worktree.useRelativePaths=false",
 )
+SWITCHES_OFF = {
+    "filter": ("clean=", "smudge=", "process=", "required=false"),
+    # Since git 2.54 the config can define hooks, which `core.hooksPath` does not stop.
+    "hook": ("enabled=false",),
+}
+"""For each section of the config whose subsections name programs, what disarms one."""
 VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -34,7 +42,11 @@ PASSED_ON = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "G
 
 
 class GitError(UserError):
-    """A git command failed. The message is git's own."""
+    """A git command failed."""
+
+    def __init__(self, command: str, cause: str) -> None:
+        super().__init__(f"git {command} failed: {cause}")
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Git:
     head: str = "HEAD"
 
     def __call__(self, *arguments: str, input: bytes = b"") -> bytes:
-        return self._run((*SETTINGS, *self._without_filters), arguments, input)
+        return self._run((*SETTINGS, *self._switched_off), arguments, input)
 
     def line(self, *arguments: str, input: bytes = b"") -> str:
         return os.fsdecode(self(*arguments, input=input)).removesuffix("\n")
@@ -77,13 +89,18 @@ class Git:
         raise UserError(f"{self.top} has no commit {one_line(revision)}.")
 
     @cached_property
-    def _without_filters(self) -> list[str]:
+    def _switched_off(self) -> list[str]:
         keys = os.fsdecode(self._run((), ("config", "--list", "--name-only", "-z"), b""))
-        names = {key.rpartition(".")[0] for key in keys.split("\0") if key.startswith("filter.")}
-        if odd := [name for name in names if "=" in name]:
-            raise UserError(f"Git's {one_line(odd[0])} can't be switched off. Rename it without =.")
-        keys_off = ("clean=", "smudge=", "process=", "required=false")
-        return [f"{name}.{key}" for name in sorted(names) for key in keys_off]
+        settings = []
+        for name in sorted({key.rpartition(".")[0] for key in keys.split("\0")}):
+            section, dot, _ = name.partition(".")
+            if dot and section in SWITCHES_OFF:
+                if "=" in name:
+                    raise UserError(
+                        f"Git's {one_line(name)} can't be switched off. Rename it without =."
+                    )
+                settings += [f"{name}.{switch}" for switch in SWITCHES_OFF[section]]
+        return settings
 
     def _run(self, settings: Iterable[str], arguments: tuple[str, ...], input: bytes) -> bytes:
         env = {k: v for k, v in os.environ.items() if k in PASSED_ON or not k.startswith("GIT_")}
@@ -104,10 +121,9 @@ class Git:
                 start_new_session=True,
             )
         except subprocess.TimeoutExpired:
-            raise GitError(f"git {arguments[0]} took over {GIT_SECONDS} s in {self.top}.") from None
+            raise GitError(arguments[0], f"it took over {GIT_SECONDS} s in {self.top}.") from None
         if done.returncode:
-            cause = one_line(done.stderr.decode(errors="replace"), 600)
-            raise GitError(f"git {arguments[0]} failed: {cause}")
+            raise GitError(arguments[0], one_line(done.stderr.decode(errors="replace"), 600))
         return done.stdout
 
 

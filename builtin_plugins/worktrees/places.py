@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, is_under, resolved, spelled
 from clio_coder.builtin_plugins.common.records import unseen_folder
 from clio_coder.builtin_plugins.worktrees.records import project_key
@@ -37,5 +38,5 @@ def make_root(settings: Settings) -> Path:
     if root.is_symlink() or root.stat().st_uid != os.getuid():
         raise UserError(f"{root} is not your own folder. Set fleet.worktrees.root to another.")
     if is_under(root, [resolved(settings.project_root)]):
-        (root / ".gitignore").write_text("*\n")
+        write_atomically(root / ".gitignore", b"*\n")
     return root

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import msgspec
@@ -88,6 +89,12 @@ class Records:
     def forget(self, record: Record) -> None:
         for suffix in ("index", "index.lock", "json"):
             (self._folder / f"{record.name}.{suffix}").unlink(missing_ok=True)
+
+    def registry_locked(self) -> AbstractContextManager[None]:
+        """Git reads every worktree's folder as it adds one, and fails on one that is half there."""
+        from clio_coder.builtin_plugins.common.locking import locked
+
+        return locked(self._folder / "registry")
 
     def git(self, record: Record) -> Git:
         index, head = self._folder / f"{record.name}.index", f"worktrees/{record.name}/HEAD"

@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import trio
 
 from clio_coder.builtin_plugins.common.text import counted
-from clio_coder.builtin_plugins.worktrees import changes
+from clio_coder.builtin_plugins.worktrees import changes, trees
 from clio_coder.builtin_plugins.worktrees.places import find_root
 from clio_coder.builtin_plugins.worktrees.records import Records
-from clio_coder.builtin_plugins.worktrees.trees import Trees
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.bus import Request
@@ -22,8 +21,6 @@ ROW = "worktree root"
 
 
 def serve(bus: Bus) -> None:
-    trees = Trees()
-
     def handle(kind: type[Request[Reply]], work: Callable[[Any], Reply]) -> None:
         bus.handle(kind, lambda request: trio.to_thread.run_sync(work, request))
 
@@ -39,7 +36,7 @@ def serve(bus: Bus) -> None:
     bus.handle(worktrees.RemoveWorktree, remove)
     handle(worktrees.CommitWorktree, trees.commit)
     handle(worktrees.CleanWorktree, trees.clean)
-    handle(worktrees.ListWorktrees, trees.list)
+    handle(worktrees.ListWorktrees, trees.list_all)
     handle(worktrees.FindRepository, changes.find_repository)
     handle(worktrees.DiffCommits, changes.diff)
     handle(worktrees.ApplyPatch, changes.apply)

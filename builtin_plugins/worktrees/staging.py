@@ -1,5 +1,6 @@
 """From files to commits. Not by `git add`, which runs git in each nested repository."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -53,8 +54,12 @@ def commit_as_it_is(git: Git, parent: str) -> tuple[str, list[str]]:
     """Commit a workspace through a copy of its index."""
 
     def takes(path: str) -> bool:
-        is_secret = any(map(is_secret_name, path.split("/")))
-        return not is_secret and os.lstat(git.top / path).st_size <= LARGEST_UNTRACKED
+        if any(map(is_secret_name, path.split("/"))):
+            return False
+        # Someone may be at work in the folder, and git passes over a file that has gone.
+        with contextlib.suppress(FileNotFoundError):
+            return os.lstat(git.top / path).st_size <= LARGEST_UNTRACKED
+        return True
 
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "index")

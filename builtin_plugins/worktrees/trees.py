@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,79 +19,79 @@ from clio_coder.schemas import worktrees
 from clio_coder.schemas.errors import UserError
 
 
-class Trees:
-    def __init__(self) -> None:
-        # Git reads every worktree's folder as it adds one, and fails on one that is half there.
-        self._registry = threading.Lock()
-
-    def create(self, request: worktrees.CreateWorktree, owner: str) -> worktrees.Worktree:
-        if not is_name(request.name):
-            raise UserError(f"{one_line(request.name)!r} can't name a worktree.")
-        records = Records(request.settings)
-        source = records.need(request.workspace)
-        record = _plan(request, source, owner)
-        with self._registry:
-            is_taken = os.path.lexists(record.path) or os.path.lexists(record.own_folder)
-            if is_taken or records.find(record.name):
-                raise UserError(f"There is a worktree {record.name} already.")
-            # First, so that what a crash leaves can be listed and removed.
-            records.save(record)
-        try:
-            with self._registry:
-                source("worktree", "add", "--detach", "--no-checkout", record.path, record.base)
-            git = records.git(record)
-            git("read-tree", "--reset", "-u", record.base)
-            _settle(records, record, git, record.base)
-            Path(record.workspace).mkdir(parents=True, exist_ok=True)
-        except BaseException:
-            self._delete(records, record)
-            raise
-        return record.worktree
-
-    def commit(self, request: worktrees.CommitWorktree) -> worktrees.Change:
-        records = Records(request.settings)
-        record = records.get(request.name)
+def create(request: worktrees.CreateWorktree, owner: str) -> worktrees.Worktree:
+    if not is_name(request.name):
+        raise UserError(f"{one_line(request.name)!r} can't name a worktree.")
+    records = Records(request.settings)
+    source = records.need(request.workspace)
+    record = _plan(request, source, owner)
+    with records.registry_locked():
+        is_taken = os.path.lexists(record.path) or os.path.lexists(record.own_folder)
+        if is_taken or records.find(record.name):
+            raise UserError(f"There is a worktree {record.name} already.")
+        # First, so that what a crash leaves can be listed and removed.
+        records.save(record)
+    try:
+        with records.registry_locked():
+            source("worktree", "add", "--detach", "--no-checkout", record.path, record.base)
         git = records.git(record)
-        tree, left_out = staging.write_tree(git)
-        commit = staging.commit_tree(git, tree, record.base, request.message)
-        _settle(records, record, git, commit)
-        changed = git.paths("diff-tree", "-r", *staging.NAMES_ONLY, record.base, commit)
-        return worktrees.Change(commit, tree, _names(changed), _names(left_out))
-
-    def clean(self, request: worktrees.CleanWorktree) -> None:
-        records = Records(request.settings)
-        record = records.get(request.name)
-        git = records.git(record)
-        commit = git.need_commit(request.commit) if request.commit else record.settled
-        try:
-            _reset(git, commit)
-        except (GitError, PermissionError):
-            open_up(git.top)
-            _reset(git, commit)
-        _settle(records, record, git, commit)
+        git("read-tree", "--reset", "-u", record.base)
+        _settle(records, record, git, record.base)
         Path(record.workspace).mkdir(parents=True, exist_ok=True)
+    except BaseException:
+        _delete(records, record)
+        raise
+    return record.worktree
 
-    def remove(self, request: worktrees.RemoveWorktree) -> str:
-        records = Records(request.settings)
-        if (record := records.find(request.name)) is None:
-            return ""
-        if not request.recorded and (work := unsaved(records, record)):
-            return f"Kept {record.path}: it has {work}."
-        self._delete(records, record)
+
+def commit(request: worktrees.CommitWorktree) -> worktrees.Change:
+    records = Records(request.settings)
+    record = records.get(request.name)
+    git = records.git(record)
+    tree, left_out = staging.write_tree(git)
+    commit = staging.commit_tree(git, tree, record.base, request.message)
+    _settle(records, record, git, commit)
+    changed = git.paths("diff-tree", "-r", *staging.NAMES_ONLY, record.base, commit)
+    return worktrees.Change(commit, tree, _names(changed), _names(left_out))
+
+
+def clean(request: worktrees.CleanWorktree) -> None:
+    records = Records(request.settings)
+    record = records.get(request.name)
+    git = records.git(record)
+    commit = git.need_commit(request.commit) if request.commit else record.settled
+    try:
+        _reset(git, commit)
+    except (GitError, PermissionError):
+        open_up(git.top)
+        _reset(git, commit)
+    _settle(records, record, git, commit)
+    Path(record.workspace).mkdir(parents=True, exist_ok=True)
+
+
+def remove(request: worktrees.RemoveWorktree) -> str:
+    records = Records(request.settings)
+    if (record := records.find(request.name)) is None:
         return ""
+    if not request.recorded and (work := _unsaved(records, record)):
+        return f"Kept {record.path}: it has {work}."
+    _delete(records, record)
+    return ""
 
-    def list(self, request: worktrees.ListWorktrees) -> list[worktrees.ListedWorktree]:
-        records = Records(request.settings)
-        wanted = [record for record in records.all() if record.name.startswith(request.prefix)]
-        return [worktrees.ListedWorktree(r.worktree, unsaved(records, r)) for r in wanted]
 
-    def _delete(self, records: Records, record: Record) -> None:
-        remove_tree(Path(record.path))
-        with self._registry:
-            remove_tree(record.own_folder)
-            with contextlib.suppress(OSError):
-                record.own_folder.parent.rmdir()
-        records.forget(record)
+def list_all(request: worktrees.ListWorktrees) -> list[worktrees.ListedWorktree]:
+    records = Records(request.settings)
+    wanted = [record for record in records.all() if record.name.startswith(request.prefix)]
+    return [worktrees.ListedWorktree(r.worktree, _unsaved(records, r)) for r in wanted]
+
+
+def _delete(records: Records, record: Record) -> None:
+    remove_tree(Path(record.path))
+    with records.registry_locked():
+        remove_tree(record.own_folder)
+        with contextlib.suppress(OSError):
+            record.own_folder.parent.rmdir()
+    records.forget(record)
 
 
 def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> Record:
@@ -103,8 +102,16 @@ def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> Record:
     common = resolved(source.top / source.line("rev-parse", "--git-common-dir"))
     workspace = path / resolved(request.workspace).relative_to(source.top)
     return Record(
-        *(VERSION, timestamp(), request.name, str(path), str(workspace), str(common), owner),
-        *(base, base, _names(left_out)),
+        version=VERSION,
+        created_at=timestamp(),
+        name=request.name,
+        path=str(path),
+        workspace=str(workspace),
+        common=str(common),
+        owner=owner,
+        base=base,
+        settled=base,
+        left_out=_names(left_out),
     )
 
 
@@ -153,7 +160,7 @@ def _holds(path: Path, data: bytes) -> bool:
     return is_plain and path.read_bytes() == data
 
 
-def unsaved(records: Records, record: Record) -> str:
+def _unsaved(records: Records, record: Record) -> str:
     """Say what only this worktree holds."""
     if not os.path.isdir(record.common):
         return "files of a repository that is gone" if os.path.isdir(record.path) else ""

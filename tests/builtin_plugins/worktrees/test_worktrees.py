@@ -218,6 +218,10 @@ async def test_no_hook_filter_or_monitor_of_any_repository_runs(clio, project):
         for key in ("filter.own.clean", "filter.own.smudge", "diff.own.textconv", "gpg.program"):
             git(repository, "config", key, str(script))
         git(repository, "config", "core.fsmonitor", str(script))
+        # Git before 2.54 passes over these.
+        git(repository, "config", "hook.own.command", str(script))
+        for event in ("post-checkout", "reference-transaction", "post-index-change"):
+            git(repository, "config", "--add", "hook.own.event", event)
 
     arm(project.top)
     await project(w.FindRepository, project.top)
@@ -272,6 +276,13 @@ async def test_several_can_be_made_at_once_in_the_folder_of_the_settings(clio, p
     listed = await project(w.ListWorktrees)
     assert {one.worktree.path.parents[1] for one in listed} == {clio.home / "scratch"}
     assert [one.unsaved for one in listed] == [""] * 4
+
+
+async def test_making_one_leaves_the_repositorys_format_alone(project):
+    git(project.top, "config", "worktree.useRelativePaths", "true")
+    before = (project.top / ".git/config").read_text()
+    await project.create()
+    assert (project.top / ".git/config").read_text() == before
 
 
 async def test_what_cannot_be_done_says_why(clio, project):
