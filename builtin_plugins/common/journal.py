@@ -11,25 +11,43 @@ Line = TypeVar("Line")
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
+class Appender:
+    """A journal that is open for writing. Each record costs one system call."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._handle = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        size = os.fstat(self._handle).st_size
+        self._is_mid_line = size > 0 and os.pread(self._handle, 1, size - 1) != b"\n"
+
+    def append(self, value: object, *, sync: bool = False) -> None:
+        """Append one record, or none of it. With `sync` it survives a power cut, too."""
+        line, written = b"\n" * self._is_mid_line + msgspec.json.encode(value) + b"\n", 0
+        try:
+            while written < len(line):
+                written += os.write(self._handle, line[written:])
+            if sync:
+                os.fsync(self._handle)
+        except OSError as error:
+            if written:
+                self._take_back(written)
+            error.filename = str(self._path)
+            raise
+        self._is_mid_line = False
+
+    def _take_back(self, count: int) -> None:
+        try:
+            os.ftruncate(self._handle, os.lseek(self._handle, 0, os.SEEK_CUR) - count)
+        except OSError:
+            self._is_mid_line = True
+
+    def close(self) -> None:
+        os.close(self._handle)
+
+
 def append_line(path: Path, value: object, *, sync: bool = False) -> None:
-    """Append one record, or none of it. `sync` makes it survive a power cut as well as a kill."""
-    line = msgspec.json.encode(value) + b"\n"
-    handle = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-    size = os.fstat(handle).st_size
-    try:
-        if size and os.pread(handle, 1, size - 1) != b"\n":
-            line = b"\n" + line
-        while line:
-            line = line[os.write(handle, line) :]
-        if sync:
-            os.fsync(handle)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            os.ftruncate(handle, size)
-        error.filename = str(path)
-        raise
-    finally:
-        os.close(handle)
+    with contextlib.closing(Appender(path)) as appender:
+        appender.append(value, sync=sync)
 
 
 def read_lines(path: Path, decoder: msgspec.json.Decoder[Line]) -> tuple[list[Line], list[int]]:
@@ -65,8 +83,15 @@ def torn_end(data: bytes) -> bytes:
     return b""
 
 
-def drop_torn_end(path: Path) -> None:
-    """For a file's only writer, before it appends: a torn line further up would count as damage."""
-    data = path.read_bytes()
-    if end := torn_end(data):
-        os.truncate(path, len(data) - len(end))
+def drop_torn_end(path: Path) -> bool:
+    """Cut off an unfinished last record, and say whether there was one.
+
+    A file's only writer does this before it appends, as further up the line would count as damage.
+    """
+    with path.open("r+b") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size == 0 or os.pread(file.fileno(), 1, size - 1) == b"\n":
+            return False
+        end = torn_end(file.read())
+        file.truncate(size - len(end))
+        return bool(end)

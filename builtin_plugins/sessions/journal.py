@@ -96,9 +96,6 @@ class Journal:
         problem = "More than one session matches" if found else "There is no session"
         raise UsageError(f"{problem} {name!r}. To see the ids, run: clio-coder session list --all")
 
-    def append(self, index: int, entry: Entry) -> None:
-        append_line(self.path, Line(index, timestamp(), entry))
-
     def load(self) -> tuple[list[Entry], list[int]]:
         """Return the entries and the damaged lines. A lost entry keeps its place, as `LOST`."""
         records, damaged = read_lines(self.path, _decoder)

@@ -1,16 +1,16 @@
 """The sessions that are open in this process."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.journal import drop_torn_end
+from clio_coder.builtin_plugins.common.journal import Appender, drop_torn_end
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.sessions.inheritance import narrowed, overlaid
-from clio_coder.builtin_plugins.sessions.journal import VERSION, Header, Journal
+from clio_coder.builtin_plugins.sessions.journal import VERSION, Header, Journal, Line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
 from clio_coder.schemas.conversation import AssistantMessage, Compacted, Entry, Fact, Usage
@@ -19,15 +19,25 @@ from clio_coder.schemas.sessions import ModelChoice, Notice, OpenSession, Sessio
 from clio_coder.schemas.settings import LoadSettings
 
 CHOICE = "choice"
+TORN = "The session ended while writing a record. That one is dropped, and all before it are whole."
 
 
 class Opened:
+    """A session, and the lock on its journal until `held` is closed."""
+
     def __init__(self, session: Session, journal: Journal, load: LoadSettings) -> None:
         self.session, self.journal, self.load = session, journal, load
         self.entries: list[Entry] = []
         self.usage = self.with_children = Usage()
         self.known_cost_usd = 0.0
         self.held = ExitStack()
+        self._appender: Appender | None = None
+
+    def append(self, entry: Entry) -> None:
+        if self._appender is None:
+            self._appender = self.held.enter_context(closing(Appender(self.journal.path)))
+        self._appender.append(Line(len(self.entries), timestamp(), entry))
+        self.entries.append(entry)
 
     def count(self, spent: Usage, *, is_own: bool) -> None:
         self.known_cost_usd += spent.cost_usd or 0
@@ -56,7 +66,7 @@ class OpenSessions:
         opened = await self._begin(request)
         try:
             opened.held.enter_context(opened.journal.locked())
-            warnings = self._load(opened) if request.resume else []
+            notices = self._load(opened) if request.resume else []
             opened.session = await self._at_level(opened.session, request.autonomy)
         except BaseException:
             self._release(opened, is_unused=not request.resume)
@@ -65,9 +75,9 @@ class OpenSessions:
         self._open[session.id] = opened
         self._bus.publish(sessions.SessionOpened(session.id, session))
         if not session.parent_id:
-            warnings += _cautions(session)
-        for text in warnings:
-            self._bus.publish(Notice(session.id, text, "warning"))
+            notices += [Notice(session.id, text, "warning") for text in _cautions(session)]
+        for notice in notices:
+            self._bus.publish(notice)
         try:
             await self._bus.poll(sessions.PrepareSession(session))
         except BaseException:
@@ -107,9 +117,8 @@ class OpenSessions:
         )
         return Opened(session, journal, load)
 
-    def _load(self, opened: Opened) -> list[str]:
+    def _load(self, opened: Opened) -> list[Notice]:
         opened.entries, damaged = opened.journal.load()
-        drop_torn_end(opened.journal.path)
         choice = ModelChoice()
         for entry in opened.entries:
             if spent := _spent(entry):
@@ -118,10 +127,12 @@ class OpenSessions:
                 choice = msgspec.convert(entry.data, ModelChoice)
         session = opened.session
         opened.session = replace(session, choice=overlaid(choice, session.choice, session.settings))
-        if not damaged:
-            return []
-        lines = ", ".join(map(str, damaged[:10])) + (", …" if damaged[10:] else "")
-        return [f"{opened.journal.path} is damaged at line {lines}. Every whole record was loaded."]
+        notices = [Notice(session.id, TORN)] if drop_torn_end(opened.journal.path) else []
+        if damaged:
+            lines = ", ".join(map(str, damaged[:10])) + (", …" if damaged[10:] else "")
+            place = f"{opened.journal.path} is damaged at line {lines}."
+            notices.append(Notice(session.id, f"{place} Every whole record was loaded.", "warning"))
+        return notices
 
     async def _at_level(self, session: Session, wanted: str | None) -> Session:
         if session.parent_id:
@@ -143,6 +154,8 @@ class OpenSessions:
         opened = self._find(request.session_id)
         if request.reload_settings:
             settings = await self._bus.request(opened.load)
+            # It may have closed meanwhile.
+            opened = self._find(request.session_id)
             opened.session = replace(opened.session, settings=settings)
         if request.choice:
             self._append(opened, Fact(self._bus.name, CHOICE, msgspec.to_builtins(request.choice)))
@@ -183,8 +196,7 @@ class OpenSessions:
 
     def _append(self, opened: Opened, entry: Entry) -> None:
         index = len(opened.entries)
-        opened.journal.append(index, entry)
-        opened.entries.append(entry)
+        opened.append(entry)
         if spent := _spent(entry):
             opened.count(spent, is_own=True)
             ancestor = opened

@@ -1,5 +1,7 @@
 """The slash commands that are about a conversation as a whole."""
 
+import os
+
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.conversation import dollars
 from clio_coder.builtin_plugins.common.paths import spelled
@@ -48,7 +50,9 @@ class SlashCommands:
 
     async def _export(self, session: Session, name: str) -> Response:
         path = spelled(session.workspace, name or f"clio-{session.id}.md")
-        if path.exists():
+        if not path.parent.is_dir():
+            raise UserError(f"There is no folder {path.parent}, so nothing was saved.")
+        if os.path.lexists(path):
             raise UserError(f"{path} already exists, and is unchanged. Name another file.")
         is_raw = path.suffix.lower() == ".jsonl"
         request = sessions.ExportSession(session.id, "jsonl" if is_raw else "markdown")

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from clio_coder.builtin_plugins.sessions.journal import LOST, Journal
+from clio_coder.builtin_plugins.common.journal import append_line
+from clio_coder.builtin_plugins.sessions.journal import LOST, Journal, Line
 from clio_coder.schemas.conversation import Note
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import (
@@ -60,7 +61,8 @@ async def test_a_last_line_that_a_kill_tore_is_no_damage_now_or_later(cut, live,
     await reopen(live, lambda data: data[:-cut])
     await live.ask("Another.")
     await reopen(live)
-    assert not [notice for notice in live.seen(Notice) if "damaged" in notice.text]
+    told = [notice.level for notice in live.seen(Notice) if "record" in notice.text]
+    assert told == ["info"] * (cut > 1)
     assert "Plums." in model.requests[-1].text
     # With only its newline missing, the record is whole.
     assert ("Torn" in model.requests[-1].text) == (cut == 1)
@@ -72,13 +74,13 @@ def test_damage_anywhere_loses_only_the_records_that_it_touches(tmp_path):
     rng, journal = random.Random(7), Journal(tmp_path)
     notes = [Note(f"note {n} é\n") for n in range(20)]
     for index, note in enumerate(notes):
-        journal.append(index, note)
+        append_line(journal.path, Line(index, "", note))
     whole = journal.path.read_bytes()
     for _ in range(200):
         start, length = rng.randrange(len(whole)), rng.randrange(1, 60)
         kept = whole[:start] + rng.choice([b"", b"\0" * length + whole[start + length :]])
         journal.path.write_bytes(kept)
-        journal.append(len(notes), Note("last"))
+        append_line(journal.path, Line(len(notes), "", Note("last")))
         entries, _ = journal.load()
         intact = [line in kept for line in whole.splitlines()]
         wanted = [
@@ -170,6 +172,8 @@ async def test_the_slash_commands_resume_fork_export_and_count(live, clio, model
     assert "Plums." in (clio.workspace / "talk.md").read_text()
     with pytest.raises(UserError, match="already exists"):
         await live.command("/export talk.md")
+    with pytest.raises(UserError, match="no folder"):
+        await live.command("/export typo/talk.md")
     copy = (await live.command("/fork")).switch_to
 
     await live.open()
