@@ -1,7 +1,6 @@
 """The user's own repository. Its refs are pinned and compared, and only `export` writes to it."""
 
 import contextlib
-import os
 import shlex
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +11,7 @@ from pygit2.enums import ReferenceFilter, RepositoryOpenFlag
 
 from clio_coder.builtin_plugins.common.paths import git_root
 from clio_coder.builtin_plugins.common.text import encodable
+from clio_coder.builtin_plugins.rewind.ignore import common_folder
 from clio_coder.builtin_plugins.rewind.records import Pins, Snapshot
 from clio_coder.builtin_plugins.rewind.store import Store
 from clio_coder.schemas.errors import UserError
@@ -76,9 +76,7 @@ def export(store: Store, workspace: Path, snapshot: Snapshot) -> None:
     commit = store.git.references[snapshot.ref].peel(pygit2.Commit).id
     try:
         with _repository(workspace) as repository:
-            git = Path(repository.path)
-            pointer = git / "commondir"
-            common = git / os.fsdecode(pointer.read_bytes().strip()) if pointer.exists() else git
+            common = common_folder(Path(repository.path))
             if commit not in repository:
                 (common / "objects/pack").mkdir(exist_ok=True)
                 builder = pygit2.PackBuilder(store.git)

@@ -83,20 +83,15 @@ async def restore(
     """Put the workspace back as it was at a snapshot. One more is taken first, to undo this."""
     history = await _require(bus, session)
     wish = _wish(history, number, paths, ignored)
-    plan, _ = await in_thread(restoring.preview, history, wish)
-    if not yes and (plan.changes or (ignored and plan.rescued)):
-        _describe(plan, wish)
-        if not is_interactive():
-            raise UsageError("Nothing was changed. To restore without a terminal, add --yes.")
-        if not await confirm("Restore?"):
-            raise UserError("Nothing was changed.")
+    if not yes:
+        await _ask_first(await in_thread(restoring.make_plan, history, wish), wish)
     restored = await in_thread(restoring.restore, history, wish)
-    if restored.undo:
-        untold.add(history.settings, history.session, wording.for_the_model(restored.plan))
     chosen = f" --session {history.session}" if session else ""
     say(wording.outcome(restored, f"clio-coder rewind restore{chosen}"))
-    if plan.rescued and not ignored:
-        say(_offer(plan))
+    if restored.on_offer:
+        say(_offer(restored.on_offer))
+    if restored.undo:
+        untold.add(history.settings, history.session, wording.for_the_model(restored.plan))
 
 
 async def export(bus: Bus, number: Number, session: SessionId = "") -> None:
@@ -158,20 +153,29 @@ def _wish(history: History, number: str, paths: list[Path] | None, ignored: bool
     return Wish(wording.read_number(number), () if b"." in only else tuple(only), ignored)
 
 
+async def _ask_first(plan: Plan, wish: Wish) -> None:
+    if plan.changes or (wish.ignored and plan.rescued):
+        _describe(plan, wish)
+        if not is_interactive():
+            raise UsageError("Nothing was changed. To restore without a terminal, add --yes.")
+        if not await confirm("Restore?"):
+            raise UserError("Nothing was changed.")
+
+
 def _describe(plan: Plan, wish: Wish) -> None:
     say(wording.title(plan.snapshot))
     say_table(wording.rows(plan.changes, wording.BACKWARD))
     if plan.rescued and wish.ignored:
-        say(f"bring back {wording.rescued(plan)}")
+        say(f"bring back {wording.rescued(plan.rescued)}")
     elif not plan.changes:
         say(wording.nothing_to_do(plan))
     if plan.rescued and not wish.ignored:
-        say(_offer(plan))
+        say(_offer(plan.rescued))
     say("\n".join([*wording.cautions(plan), wording.UNTOUCHED]))
 
 
-def _offer(plan: Plan) -> str:
-    return f"--ignored would bring back {wording.rescued(plan)}"
+def _offer(rescued: list[bytes]) -> str:
+    return f"--ignored would bring back {wording.rescued(rescued)}"
 
 
 def _as_json(snapshot: Snapshot, files: int) -> dict[str, object]:

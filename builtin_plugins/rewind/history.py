@@ -175,14 +175,16 @@ class History:
     def keep_house(self, pulse: Pulse) -> None:
         """Save the cache and enforce retention, if either is due."""
         with self.open(pulse) as store:
-            is_due = self._has_grown or time.time() - store.header.tidied > DAY_SECONDS
+            is_due = time.time() - store.header.tidied > DAY_SECONDS
+            if self._has_grown:
+                self._untidy_bytes = 0
+                is_due = is_due or retention.room_taken(store) > self.limits.store_mb * MB
             is_current = self._generation == store.header.generation
             if is_current and (is_due or self._unsaved_reads >= FILES_WORTH_CACHING):
                 self._save_cache()
             if is_due:
                 cache = self._read_cache()
                 retention.tidy(store, self.limits, [cache.listing] if cache else [], pulse)
-                self._untidy_bytes = 0
 
     def discard(self, pulse: Pulse) -> None:
         with self.open(pulse) as store:

@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
 from bisect import bisect_left
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,7 +14,7 @@ from pathlib import Path
 import pygit2
 
 from clio_coder.builtin_plugins.common.globs import Globs
-from clio_coder.builtin_plugins.common.paths import git_root
+from clio_coder.builtin_plugins.common.paths import git_root, resolved
 from clio_coder.builtin_plugins.rewind.places import MB
 
 IGNORE_FILE = b".gitignore"
@@ -20,11 +22,12 @@ READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def read_small(path: bytes | Path) -> bytes:
-    """Return the start of a regular file, or nothing."""
+    """Return a regular file, or the whole lines of its first MB, or nothing."""
     with contextlib.suppress(OSError), open(os.open(path, READ_FLAGS), "rb") as file:
         info = os.fstat(file.fileno())
         if stat.S_ISREG(info.st_mode):
-            return file.read(min(info.st_size, MB))
+            data = file.read(min(info.st_size, MB))
+            return data if info.st_size <= MB else data.rpartition(b"\n")[0]
     return b""
 
 
@@ -32,6 +35,11 @@ def git_folder(top: Path) -> Path:
     """Return the git directory of a checkout, where `.git` may be a file that names it."""
     pointer = read_small(top / ".git").removeprefix(b"gitdir:").strip()
     return top / (os.fsdecode(pointer).partition("\0")[0] or ".git")
+
+
+def common_folder(git: Path) -> Path:
+    """Return the git directory that a linked worktree's own shares with the others."""
+    return git / os.fsdecode(read_small(git / "commondir")).strip().partition("\0")[0]
 
 
 class Rules:
@@ -59,24 +67,30 @@ class Rules:
 
 @lru_cache(maxsize=64)
 def _compile(text: bytes) -> Globs:
-    return Globs(text.decode("utf-8-sig", "surrogateescape").splitlines())
+    lines = text.decode("utf-8-sig", "surrogateescape").split("\n")
+    # A second carriage return is part of the name, as in macOS's "Icon\r". Bare, it would be cut.
+    return Globs(re.sub("\r$", "[\r]", line.removesuffix("\r")) for line in lines)
 
 
 def checkout_rules(top: Path) -> Rules:
     """Return the rules that hold at the top of a checkout, before its own `.gitignore`."""
-    git = git_folder(top)
-    common = git / os.fsdecode(read_small(git / "commondir")).strip().partition("\0")[0]
-    texts = (read_small(_users_ignore_file().resolve()), read_small(common / "info/exclude"))
-    return Rules(bytes(top), b"\n".join(texts), None)
+    common = common_folder(git_folder(top))
+    # Git follows a link to these two, though not to a `.gitignore`.
+    personal = read_small(resolved(top / _excludes_file(common)))
+    local = read_small(resolved(common / "info/exclude"))
+    return Rules(bytes(top), personal + b"\n" + local.removeprefix(BOM_UTF8), None)
 
 
-def _users_ignore_file() -> Path:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
-    for config in (Path.home() / ".gitconfig", folder / "config"):
-        if config.is_file():
-            with contextlib.suppress(KeyError, OSError, ValueError, pygit2.GitError):
+def _excludes_file(common: Path) -> Path:
+    """Return `core.excludesFile`. The first config to set it wins, in git's order of rank."""
+    xdg = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
+    named = os.environ.get("GIT_CONFIG_GLOBAL")
+    users = [Path(named)] if named else [Path.home() / ".gitconfig", xdg / "config"]
+    for config in (common / "config", *users):
+        with contextlib.suppress(KeyError, OSError, ValueError, pygit2.GitError):
+            if config.is_file():
                 return Path(os.path.expanduser(pygit2.Config(config)["core.excludesFile"] or ""))
-    return folder / "ignore"
+    return xdg / "ignore"
 
 
 def rules_above(workspace: Path) -> tuple[Path | None, Rules]:

@@ -1,8 +1,8 @@
 """Adds objects to a git store.
 
-libgit2 writes a file for each object and holds the interpreter's lock while it compresses. A first
-snapshot would then stall the screen and use up an inode quota, so anything sizeable goes into a
-pack, as laid down in gitformat-pack(5).
+libgit2 only reads here. It holds the interpreter's lock while it compresses, which would stall the
+screen, and on a full disk it reports a commit as made that it could not write. A file for each
+object would use up an inode quota, so anything sizeable goes into a pack: see gitformat-pack(5).
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from pathlib import Path
 
-from pygit2 import OdbBackendLoose, OdbBackendPack, Oid, Repository
+from pygit2 import OdbBackendLoose, OdbBackendPack, Oid
 from pygit2.enums import FileMode, ObjectType
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
@@ -32,9 +32,28 @@ _WORDS = {kind: kind.name.lower().encode() for kind in ObjectType}
 
 
 def object_id(kind: ObjectType, data: bytes) -> bytes:
-    digest = hashlib.sha1(b"%s %d\0" % (_WORDS[kind], len(data)), usedforsecurity=False)
+    digest = hashlib.sha1(_loose_header(kind, data), usedforsecurity=False)
     digest.update(data)
     return digest.digest()
+
+
+def _loose_header(kind: ObjectType, data: bytes) -> bytes:
+    return b"%s %d\0" % (_WORDS[kind], len(data))
+
+
+def write_loose(objects: Path, kind: ObjectType, data: bytes) -> bytes:
+    id_ = object_id(kind, data)
+    path = objects / id_[:1].hex() / id_[1:].hex()
+    write_unsynced(objects, path, zlib.compress(_loose_header(kind, data) + data, 1))
+    return id_
+
+
+def write_unsynced(objects: Path, path: Path, data: bytes) -> None:
+    """Write a file of the store whole or not at all. The next to open the store clears drafts."""
+    draft = objects / "tmp_draft"
+    draft.write_bytes(data)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(path)
 
 
 def encode_tree(entries: Iterable[tuple[bytes, int, bytes]]) -> bytes:
@@ -52,10 +71,9 @@ def _git_mode(mode: int) -> int:
 class ObjectWriter:
     """Collects objects. None is sure to be on disk before `flush`."""
 
-    def __init__(self, repository: Repository, reserve: int) -> None:
-        self._repository, self._reserve = repository, reserve
-        self._folder = Path(repository.path, "objects")
-        # Asked directly, since the repository lists all packs anew whenever an object is missing.
+    def __init__(self, objects: Path, reserve: int) -> None:
+        self._folder, self._reserve = objects, reserve
+        # Asked directly, since a repository lists all packs anew whenever an object is missing.
         self._packed = OdbBackendPack(self._folder)
         self._loose = OdbBackendLoose(self._folder, -1, False)
         self._waiting: dict[bytes, tuple[ObjectType, bytes]] = {}
@@ -87,7 +105,7 @@ class ObjectWriter:
             self._packed.refresh()
         else:
             for kind, data in self._waiting.values():
-                self._repository.odb.write(kind, data)
+                write_loose(self._folder, kind, data)
         self.written += self._waiting_bytes
         self._waiting, self._waiting_bytes = {}, 0
 
@@ -98,7 +116,7 @@ def _write_pack(folder: Path, objects: dict[bytes, tuple[ObjectType, bytes]]) ->
     checks, offsets = [], []
     for id_ in ids:
         kind, data = objects.pop(id_)
-        record = _object_header(kind, len(data)) + zlib.compress(data, 1)
+        record = _packed_header(kind, len(data)) + zlib.compress(data, 1)
         checks.append(zlib.crc32(record))
         offsets.append(len(pack))
         pack += record
@@ -113,7 +131,7 @@ def _write_pack(folder: Path, objects: dict[bytes, tuple[ObjectType, bytes]]) ->
     write_atomically(folder / f"pack-{checksum.hex()}.idx", index)
 
 
-def _object_header(kind: ObjectType, size: int) -> bytes:
+def _packed_header(kind: ObjectType, size: int) -> bytes:
     header = bytearray([kind << 4 | size & 0x0F])
     size >>= 4
     while size:

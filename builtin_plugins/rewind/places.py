@@ -8,6 +8,8 @@ from clio_coder.schemas.settings import Settings
 
 MB = 1 << 20
 DAY_SECONDS = 86_400
+DEEPEST = 200
+"""How many folders deep a snapshot goes. Comparing and removing trees take a frame for each."""
 UNTOLD = "untold"
 
 

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from clio_coder.builtin_plugins.common.secrets import is_secret_name
 from clio_coder.builtin_plugins.rewind.ignore import READ_FLAGS
-from clio_coder.builtin_plugins.rewind.places import MB
+from clio_coder.builtin_plugins.rewind.places import DEEPEST, MB
 from clio_coder.builtin_plugins.rewind.records import Why
 from clio_coder.builtin_plugins.rewind.store import Pulse
 from clio_coder.builtin_plugins.rewind.writing import parent_of, put_file, put_link
@@ -86,6 +86,8 @@ class Rescue:
                 return REFUSALS["git"]
             if why := "secret" if is_secret_name(os.fsdecode(name)) else self._barred.get(place):
                 return REFUSALS[why]
+        if path.count(b"/") > DEEPEST:
+            return "nested too deeply"
         return "out of time" if time.monotonic() > self._deadline else None
 
     def _keep(self, path: bytes, waiting: list[bytes]) -> str | None:

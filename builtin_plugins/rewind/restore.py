@@ -49,6 +49,8 @@ class Restored(NamedTuple):
     plan: Plan
     undo: Snapshot | None
     """None if there was nothing to change."""
+    on_offer: list[bytes]
+    """The rescued files that were not asked for."""
 
 
 class Overview(NamedTuple):
@@ -66,6 +68,11 @@ def overview(history: History, pulse: Pulse) -> Overview:
             comparison = _compare(history, store, now, bytes.fromhex(listing), (), pulse)
             counts[listing] = len(worth_listing(comparison.changes))
         return Overview([(s, counts[s.listing]) for s in snapshots], store.restoring)
+
+
+def make_plan(history: History, wish: Wish, pulse: Pulse) -> Plan:
+    with history.open(pulse) as store:
+        return _plan(history, store, wish, pulse)
 
 
 def preview(history: History, wish: Wish, pulse: Pulse) -> tuple[Plan, str]:
@@ -90,11 +97,12 @@ def restore(history: History, wish: Wish, pulse: Pulse) -> Restored:
     with history.open(pulse) as store:
         turns.require_none(store.folder)
         plan = _plan(history, store, wish, pulse)
-        if not wish.ignored:
+        on_offer = [] if wish.ignored else plan.rescued
+        if on_offer:
             plan = plan._replace(rescued=[])
         if not (plan.changes or plan.rescued):
             _settle(store, history.session, wish)
-            return Restored(plan, None)
+            return Restored(plan, None, on_offer)
         # Whatever is about to go is in the scan behind the plan, or is rescued here.
         occasion = Occasion(f"before rewinding to #{wish.number}")
         undo, lost, _ = history.commit(store, occasion, plan.rescued, True, pulse)
@@ -108,7 +116,7 @@ def restore(history: History, wish: Wish, pulse: Pulse) -> Restored:
             raise UserError(f"{cause} {advice(record)}") from error
         store.restoring = None
         rescued = [path for path in plan.rescued if path not in spared]
-        return Restored(plan._replace(rescued=rescued, spared=spared), undo)
+        return Restored(plan._replace(rescued=rescued, spared=spared), undo, on_offer)
 
 
 def advice(record: Restoring) -> str:
@@ -217,9 +225,11 @@ def _diff(store: Store, changes: Sequence[Change]) -> str:
 
 
 def _patch(store: Store, change: Change) -> str:
+    if change.old and change.new and change.old.id == change.new.id:
+        return ""
     name = shown(change.path)
     old, new = (store.read(entry.id) if entry else None for entry in (change.old, change.new))
     if max(len(old or b""), len(new or b"")) > LARGEST_DIFFED:
         return f"{name} is too large to show.\n"
     patch = pygit2.Patch.create_from(old, new, old_as_path=name, new_as_path=name)
-    return patch.data.decode(errors="backslashreplace") if old != new else ""
+    return patch.data.decode(errors="backslashreplace")

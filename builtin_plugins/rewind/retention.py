@@ -82,7 +82,7 @@ def _sweep(store: Store, also_live: Iterable[bytes], pulse: Pulse) -> None:
     for index in sorted(store.objects.glob("pack/*.idx")):
         ids = packed_ids(index)
         if not live.issuperset(ids):
-            writer = ObjectWriter(store.git, reserve=0)
+            writer = ObjectWriter(store.objects, reserve=0)
             for id_ in live.intersection(ids):
                 pulse()
                 kind, data = store.git.odb.read(pygit2.Oid(id_))

@@ -16,7 +16,7 @@ from pygit2.enums import ObjectType
 from clio_coder.builtin_plugins.common.secrets import is_secret_name
 from clio_coder.builtin_plugins.rewind import ignore
 from clio_coder.builtin_plugins.rewind.objects import ObjectWriter, encode_tree, object_id
-from clio_coder.builtin_plugins.rewind.places import MB
+from clio_coder.builtin_plugins.rewind.places import DEEPEST, MB
 from clio_coder.builtin_plugins.rewind.reading import UNSETTLED, FileReader, look
 from clio_coder.builtin_plugins.rewind.records import Entry, Listing, Why
 from clio_coder.builtin_plugins.rewind.seen import Contents, Seen
@@ -25,6 +25,7 @@ from clio_coder.builtin_plugins.rewind.writing import FOLDER_FLAGS
 from clio_coder.schemas.rewind import SnapshotLimits
 
 EMPTY_TREE = object_id(ObjectType.TREE, b"")
+_entries_decoder = msgspec.msgpack.Decoder(dict[bytes, Entry])
 
 
 @dataclass(slots=True)
@@ -36,11 +37,12 @@ class Visit:
     rules: ignore.Rules | None
     """None inside an ignored folder."""
     tracked: ignore.Tracked | None
+    depth: int = 0
     seen: Seen | None = None
     why: Why = "unreadable"
     """Why it has no `seen`."""
-    entries: dict[bytes, Entry] | None = None
-    """Its files, unless they are all as last seen."""
+    entries: bytes | None = None
+    """Its files, unless they are all as last seen. Encoded, they take a quarter of the memory."""
     below: list["Visit"] = field(default_factory=list)
 
 
@@ -60,7 +62,7 @@ class Scan:
         self._store, self._pulse = store, pulse
         self._known, self._checkouts, self._barred, self._forced = known, checkouts, barred, forced
         self._barred_in = {os.path.dirname(path) for path in barred}
-        self.writer = ObjectWriter(store.git, limits.reserve_mb * MB)
+        self.writer = ObjectWriter(store.objects, limits.reserve_mb * MB)
         self.reader = FileReader(store, self.writer, limits, pulse)
 
     def run(self, workspace: Path) -> dict[bytes, Seen]:
@@ -91,6 +93,8 @@ class Scan:
         self._pulse()
         if self.reader.is_late:
             visit.why = "time cap"
+            return
+        if visit.depth > DEEPEST:
             return
         try:
             self._visit(visit)
@@ -125,13 +129,14 @@ class Scan:
             seen.left_out |= barred
             names = [name for name in names if name not in barred]
             seen.files = b"/".join(names)
-        visit.entries = self.reader.read(handle, names, seen, last)
+        if (entries := self.reader.read(handle, names, seen, last)) is not None:
+            visit.entries = msgspec.msgpack.encode(entries)
         for name, rules in folders:
             path = _join(visit.path, name)
             if why := self._barred.get(path):
                 seen.left_out[name] = why
             elif info := look(handle, name, seen):
-                visit.below.append(Visit(path, info, rules, visit.tracked))
+                visit.below.append(Visit(path, info, rules, visit.tracked, visit.depth + 1))
 
     def _contents(self, visit: Visit, handle: int, last: Contents | None) -> Contents:
         """Return the folder's names, and bring the visit's rules up to date."""
@@ -173,8 +178,9 @@ class Scan:
             seen.folders[name] = Entry(below.info.st_mode, below.seen.listing)
             if below.seen.tree != EMPTY_TREE:
                 trees.append((name, stat.S_IFDIR, below.seen.tree))
-        files = visit.entries
-        if files is None:
+        if visit.entries is not None:
+            files = _entries_decoder.decode(visit.entries)
+        else:
             last = self._known[visit.path]
             if seen.folders == last.folders and seen.left_out == last.left_out:
                 seen.listing, seen.tree = last.listing, last.tree

@@ -1,6 +1,7 @@
 """One workspace's private git store. Sessions and processes take turns at it."""
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -12,9 +13,10 @@ from pathlib import Path
 import msgspec
 import pygit2
 from msgspec.structs import replace
-from pygit2.enums import RepositoryOpenFlag
+from pygit2.enums import ObjectType, RepositoryOpenFlag
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
+from clio_coder.builtin_plugins.rewind.objects import write_loose, write_unsynced
 from clio_coder.builtin_plugins.rewind.records import Listing, Restoring, Snapshot
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
@@ -22,6 +24,10 @@ from clio_coder.schemas.errors import NewerFormat, UserError
 VERSION = 1
 REFS = "git/refs/clio-coder/snapshots"
 CACHE = "cache"
+REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), " Free some space, or set safety.snapshotDir."),
+    **dict.fromkeys((errno.ENOLCK, errno.ENOSYS), " Set safety.snapshotDir to a disk with locks."),
+}
 Pulse = Callable[[], None]
 """Called often during long work. It raises once nobody waits for that work."""
 
@@ -49,7 +55,8 @@ def opened(folder: Path, pulse: Pulse) -> Iterator["Store"]:
                 store.git.free()
     except OSError as error:
         place = os.fsdecode(error.filename or folder)
-        raise UserError(f"Could not use {place}: {error.strerror or error}.") from error
+        remedy = REMEDIES.get(error.errno or 0, "")
+        raise UserError(f"Could not use {place}: {error.strerror or error}.{remedy}") from error
     except (pygit2.GitError, msgspec.DecodeError) as error:
         raise _damaged(folder, str(error)) from error
 
@@ -133,11 +140,10 @@ class Store:
         return sorted(int(name) for name in _names(self._refs / session) if name.isdecimal())
 
     def snapshot(self, session: str, number: int) -> Snapshot:
-        if number not in self.numbers(session):
-            raise UserError(
-                f"Session {session} has no snapshot #{number}. Nothing was changed. "
-                "To see those that it has: clio-coder rewind list"
-            )
+        if not (self._refs / session / str(number)).exists():
+            numbers = self.numbers(session)
+            hint = f"Its newest is #{numbers[-1]}." if numbers else "It has none yet."
+            raise UserError(f"Session {session} has no snapshot #{number}. {hint}")
         ref = f"refs/clio-coder/snapshots/{session}/{number}"
         try:
             message = self.git.references[ref].peel(pygit2.Commit).message
@@ -149,12 +155,15 @@ class Store:
         return [self.snapshot(session, number) for number in self.numbers(session)]
 
     def commit(self, snapshot: Snapshot, tree: bytes) -> None:
-        author = pygit2.Signature("clio-coder", "clio-coder@localhost", int(snapshot.time), 0)
-        subject = f"Snapshot #{snapshot.number}: {snapshot.occasion.reason}"
-        message = f"{subject}\n\n{msgspec.json.encode(snapshot).decode()}\n"
-        # We hold the store, so a lock on this ref is a killed process's.
-        (self._refs / snapshot.session / f"{snapshot.number}.lock").unlink(missing_ok=True)
-        self.git.create_commit(snapshot.ref, author, author, message, pygit2.Oid(tree), [])
+        signature = f"clio-coder <clio-coder@localhost> {int(snapshot.time)} +0000"
+        text = (
+            f"tree {tree.hex()}\nauthor {signature}\ncommitter {signature}\n\n"
+            f"Snapshot #{snapshot.number}: {snapshot.occasion.reason}\n\n"
+            f"{msgspec.json.encode(snapshot).decode()}\n"
+        )
+        commit = write_loose(self.objects, ObjectType.COMMIT, text.encode())
+        ref = self._refs / snapshot.session / str(snapshot.number)
+        write_unsynced(self.objects, ref, f"{commit.hex()}\n".encode())
 
     def drop(self, session: str, number: int) -> None:
         (self._refs / session / str(number)).unlink()

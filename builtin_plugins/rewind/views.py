@@ -61,7 +61,7 @@ class Panels:
         return await self._list()
 
     async def detail(self, key: str) -> Node:
-        plan, _ = await in_thread(restore.preview, self._history, Wish(read_number(key)))
+        plan = await in_thread(restore.make_plan, self._history, Wish(read_number(key)))
         return _files(plan.changes, wording.BACKWARD) or Label(wording.nothing_to_do(plan))
 
     def _none_yet(self) -> Response:
@@ -84,9 +84,10 @@ class Panels:
 
     async def _preview(self, number: int) -> Response:
         plan, diff = await in_thread(restore.preview, self._history, Wish(number))
+        offer = f"It can also bring back {wording.rescued(plan.rescued)}"
         nodes = (
             _files(plan.changes, wording.BACKWARD) or Label(wording.nothing_to_do(plan)),
-            Label(f"It can also bring back {wording.rescued(plan)}") if plan.rescued else None,
+            Label(offer) if plan.rescued else None,
             *(Label(line, tone="warning") for line in wording.cautions(plan)),
             Label(wording.UNTOUCHED, dim=True),
             Buttons(_buttons(plan)),

@@ -28,7 +28,9 @@ def read_number(text: str) -> int:
 
 
 def when(snapshot: Snapshot) -> str:
-    return time.strftime("%b %d %H:%M:%S", time.localtime(snapshot.time))
+    moment = time.localtime(snapshot.time)
+    is_today = moment[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M:%S" if is_today else "%b %d %H:%M", moment)
 
 
 def occasion(snapshot: Snapshot) -> str:
@@ -36,7 +38,9 @@ def occasion(snapshot: Snapshot) -> str:
 
 
 def title(snapshot: Snapshot) -> str:
-    return f"#{snapshot.number}  {when(snapshot)}  {occasion(snapshot)}"
+    """The call comes before the reason, which a narrow screen can better do without."""
+    call, reason = snapshot.occasion.call, snapshot.occasion.reason
+    return f"#{snapshot.number}  {when(snapshot)}  " + (f"{call} ({reason})" if call else reason)
 
 
 def difference(snapshot: Snapshot, files: int) -> str:
@@ -83,9 +87,8 @@ def rows(changes: Sequence[Change], verbs: tuple[str, str, str]) -> list[tuple[s
     return table
 
 
-def rescued(plan: Plan) -> str:
-    names = _named([shown(path) for path in plan.rescued])
-    return f"{counted(len(plan.rescued), 'rescued file')}: {names}"
+def rescued(paths: Sequence[bytes]) -> str:
+    return f"{counted(len(paths), 'rescued file')}: {_named([shown(path) for path in paths])}"
 
 
 def cautions(plan: Plan) -> list[str]:
@@ -97,7 +100,7 @@ def cautions(plan: Plan) -> list[str]:
 
 
 def outcome(restored: Restored, undo_with: str) -> str:
-    plan, undo = restored
+    plan, undo = restored.plan, restored.undo
     if undo is None:
         return "\n".join([nothing_to_do(plan), *cautions(plan)])
     files = counted(len(worth_listing(plan.changes)) + len(plan.rescued), "file")

@@ -39,9 +39,9 @@ async def test_a_turn_gets_one_snapshot_and_each_destructive_step_its_own(live, 
     await turn(live, model, bash("touch e"))
     items = (await live.command("/rewind")).view.body.items
     assert [(item.key, item.label.split("  ")[-1], item.detail) for item in items] == [
-        ("3", "before a turn's first change: bash touch e", "1 file differs"),
-        ("2", "before a destructive step: bash rm old", "3 files differ"),
-        ("1", "before a turn's first change: write a", "6 files differ"),
+        ("3", "bash touch e (before a turn's first change)", "1 file differs"),
+        ("2", "bash rm old (before a destructive step)", "3 files differ"),
+        ("1", "write a (before a turn's first change)", "6 files differ"),
     ]
 
 

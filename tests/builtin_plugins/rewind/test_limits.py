@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from clio_coder.builtin_plugins.rewind import reading, retention
-from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, MB
+from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, DEEPEST, MB
 from clio_coder.builtin_plugins.rewind.records import Gap
 from clio_coder.schemas.errors import UserError
 from harness import git
@@ -46,6 +46,24 @@ async def test_what_a_cap_leaves_out_is_named_and_never_deleted(limit, why, clio
     assert {gap.why for gap in taken.snapshot.gaps} == {why}
     (await start(totalMb=100, seconds=100)).restore(1)
     assert account(workspace) == before
+
+
+async def test_folders_nested_without_end_are_named_and_stop_no_rewind(clio, workspace, snapshots):
+    file = clio.write("file", "old")
+    snapshots.take()
+    file.write_text("new")
+    clio.write("a/" * 700 + "deep", "text")
+    assert list(snapshots.take("a").lost.values()) == ["nested too deeply"]
+    assert snapshots.restore(1).plan.spared == {b"a/" * DEEPEST + b"a": "unreadable"}
+    assert file.read_text() == "old"
+
+
+async def test_of_a_huge_ignore_file_only_whole_lines_count(clio, snapshots):
+    clio.write(".gitignore", "first\n".ljust(MB - 2, "#") + "\n*.log\n")
+    for name in ("first", "main.py"):
+        clio.write(name, "")
+    snapshots.take()
+    assert held(snapshots, 1) == [".gitignore", "main.py"]
 
 
 async def test_secrets_and_our_own_folders_stay_out_even_of_a_home(clio, start):
@@ -181,8 +199,8 @@ async def test_snapshots_stop_at_the_reserve_of_free_space(clio, start):
 async def test_what_a_killed_snapshot_left_is_cleared(snapshots):
     snapshots.take()
     store = snapshots.history.folder / "git"
-    names = ("objects/pack/.clio-1.tmp", "objects/pack/pack-1.pack", "objects/tmp_object_git2_1")
-    litter = [store / name for name in (*names, "refs/clio-coder/snapshots/one/2.lock")]
+    names = ("objects/pack/.clio-1.tmp", "objects/pack/pack-1.pack", "objects/tmp_draft")
+    litter = [store / name for name in names]
     for path in litter:
         path.write_text("half")
     assert snapshots.take().snapshot.number == 2

@@ -85,6 +85,25 @@ async def test_a_snapshot_holds_what_git_would_add(start_of_file, newline, clio,
         assert sorted(held.split()) == sorted(wanted.split())
 
 
+@pytest.mark.parametrize("config", ["project/.git/config", ".gitconfig", ".config/git/config"])
+async def test_ignore_files_are_found_and_split_into_lines_as_git_does_it(config, clio, snapshots):
+    clio.commit()
+    clio.write("../.config/git/ignore", "by-default\n")
+    clio.write("../rules", "by-config\n")
+    git(clio.home, "config", "--file", clio.home / config, "core.excludesFile", "~/rules")
+    exclude = clio.write(".git/info/exclude", "")
+    exclude.unlink()
+    exclude.symlink_to(clio.write("../linked", "\ufeffby-link\n"))
+    clio.write(".gitignore", "Icon\r\r\nform\ffeed\n")
+    for name in ("by-default", "by-config", "by-link", "Icon", "Icon\r", "form", "form\ffeed"):
+        clio.write(name, "")
+    ref = snapshots.take().snapshot.ref
+    held = git(snapshots.history.folder / "git", "ls-tree", "-r", "--name-only", ref)
+    listing = ["git", "ls-files", "-o", "--exclude-standard"]
+    wanted = subprocess.check_output(listing, cwd=clio.workspace, text=True)  # noqa: ASYNC221
+    assert held.split() == wanted.split() == [".gitignore", "Icon", "by-default", "form"]
+
+
 async def test_a_folder_that_an_outer_repository_ignores_is_still_saved(clio, snapshots):
     git(clio.home, "init", "-q")
     (clio.home / ".gitignore").write_text("*\n")
