@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import pluggy
 
 from clio_coder.schemas import hooks
-from clio_coder.schemas.bus import Message, Request
+from clio_coder.schemas.bus import Gate, Message, Request
 from clio_coder.schemas.errors import WiringError
 from clio_coder.schemas.plugins import Manifest
 
@@ -72,6 +72,9 @@ class Registry:
 
     def handlers(self, kind: type[Message]) -> list[str]:
         return [name for name, found in self.manifests.items() if kind in found.envelope.handles]
+
+    def guardians(self, kind: type[Gate], stage: str) -> list[str]:
+        return [n for n, found in self.manifests.items() if (kind, stage) in found.envelope.guards]
 
     def _check_handlers(self) -> None:
         handlers: dict[type[Message], str] = {}

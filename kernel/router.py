@@ -46,6 +46,11 @@ class Port:
         finally:
             self.router.sender.reset(token)
 
+    def guard(self, sender: str, kind: type[Gate], stage: str) -> Guard:
+        if (guard := self.guards.get((kind, stage))) is None:
+            raise WiringError(f"{self.name} declares a guard but connects none.")
+        return Guard(self.name, partial(self.call, guard.check, sender), guard.seconds)
+
     async def contain(
         self, work: Callable[[], Awaitable[object]], *, quietly: bool = False
     ) -> None:
@@ -82,6 +87,7 @@ class Router:
         self.stop_signal: int | None = None
         self._make_bus = make_bus
         self._handlers: dict[type[Message], list[str]] = {}
+        self._guardians: dict[tuple[type[Gate], str], list[str]] = {}
         self._audiences: dict[type[Event], list[str]] = {}
 
     def wake(self, name: str) -> Port:
@@ -100,6 +106,7 @@ class Router:
         """Drop a plugin's wiring. Calls in flight hold their handler, and finish on it."""
         self.ports.pop(name, None)
         self._handlers.clear()
+        self._guardians.clear()
         self._audiences.clear()
 
     def handlers(self, kind: type[Message]) -> list[str]:
@@ -134,11 +141,6 @@ class Router:
                     self.publish(KERNEL, Fault(name, describe(error)))
 
     def guards(self, sender: str, kind: type[Gate], stage: str) -> list[Guard]:
-        guards = []
-        for name, manifest in list(self.registry.manifests.items()):
-            if (kind, stage) in manifest.envelope.guards:
-                port = self.wake(name)
-                if (guard := port.guards.get((kind, stage))) is None:
-                    raise WiringError(f"{name} declares a guard but connects none.")
-                guards.append(guard._replace(check=partial(port.call, guard.check, sender)))
-        return guards
+        if (kind, stage) not in self._guardians:
+            self._guardians[kind, stage] = self.registry.guardians(kind, stage)
+        return [self.wake(name).guard(sender, kind, stage) for name in self._guardians[kind, stage]]
