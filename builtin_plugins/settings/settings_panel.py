@@ -21,6 +21,7 @@ def show(session: Session, catalog: Catalog, wanted: str = "", text: str = "") -
     rows = [r for r in list_rows(session.settings, catalog) if wanted.lower() in r.key.lower()]
     if not rows:
         raise UserError(f"No setting has {wanted!r} in its name. /settings lists them all.")
+    rows.sort(key=lambda row: row.origin == "default")
     items = tuple(Item(row.key, row.key, _state(row)) for row in rows)
     file = str(settings_file(session.settings.directories))
     view = View(_OWNER, "settings", Items(items, "open"), "Settings", file, "panel")

@@ -21,6 +21,12 @@ async def test_a_choice_made_in_the_panel_is_saved_and_takes_effect(live, key, c
     assert await lab_settings(live) == result
 
 
+async def test_what_the_user_has_set_is_listed_before_the_defaults(live, clio):
+    clio.set(lab={"pace": "off"})
+    items = (await live.command("/settings lab.")).view.body.items
+    assert [item.key for item in items] == ["lab.pace", *sorted(item.key for item in items[1:])]
+
+
 async def test_free_text_points_to_the_file(live, clio):
     panel = (await live.command("/config")).view
     assert str(clio.config) in (await live.act(panel, panel.body.action, "lab.name")).text
