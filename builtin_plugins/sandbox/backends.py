@@ -48,7 +48,7 @@ def probe(programs: tuple[str, ...]) -> Backend:
             words = bubblewrap.command(program, _BARE, Path(), rules.fileno())
             if not (failure := _failure([*words, *_NOTHING], rules.fileno())):
                 return Backend("bwrap", program)
-        problem = f"{program} can't start ({failure}). {_remedy(program)}"
+        problem = f"{program} can't start ({failure}). {_remedy(program, failure)}"
     return Backend("landlock" if _has_landlock() else None, problem=problem)
 
 
@@ -102,7 +102,9 @@ def _failure(argv: list[str], *descriptors: int) -> str:
     return one_line(done.stderr.decode(errors="replace")) or f"exit code {done.returncode}"
 
 
-def _remedy(program: str) -> str:
+def _remedy(program: str, failure: str) -> str:
+    if "Unknown option" in failure:
+        return "It is too old. Run: clio-coder tools install bubblewrap"
     if _sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1":
         return (
             "AppArmor restricts user namespaces. An administrator can allow them for this program "

@@ -14,8 +14,12 @@ CAP_SYS_ADMIN = 1 << 21
 
 
 def command(program: str, layout: Layout, store: Path, filter_fd: int) -> list[str]:
-    """Return the words that go before a program, which becomes process 1 of the sandbox."""
-    words = [program, "--die-with-parent", "--new-session", "--as-pid-1", *_privileges()]
+    """Return the words that go before a program, which becomes process 1 of the sandbox.
+
+    It must end by itself when we do. With `--die-with-parent`, bubblewrap can die between making
+    its child and waking it, and that child then waits for ever.
+    """
+    words = [program, "--new-session", "--as-pid-1", *_privileges()]
     words += ["--unshare-pid", "--unshare-ipc", "--seccomp", str(filter_fd), "--chdir", "/"]
     if layout.network != "open":
         words.append("--unshare-net")

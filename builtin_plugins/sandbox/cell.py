@@ -42,7 +42,6 @@ class Cell:
                 passed.append(bubblewrap.open_filter(layout))
                 opened.callback(os.close, passed[0])
                 argv = bubblewrap.command(backend.program, layout, store, passed[0]) + argv
-            # Not from a worker thread: bubblewrap dies with the thread that started it.
             self._process = subprocess.Popen(
                 argv,
                 stdin=theirs.fileno(),

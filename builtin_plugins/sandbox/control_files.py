@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.paths import resolved
+from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, resolved
 from clio_coder.builtin_plugins.sandbox.repository import (
     Git,
     first_line,
@@ -110,7 +110,9 @@ def undo_changes(
 
 def new_risky_keys(before: Picture, after: Picture, config: str, git: Git) -> set[str]:
     old, new = before.get(config), after.get(config)
-    return (new and old != new and _risky_keys(old, new, git)) or set()
+    if new is None or new == old:
+        return set()
+    return _risky_keys(old, new, git) or set()
 
 
 def _is_harmless(
@@ -118,10 +120,10 @@ def _is_harmless(
 ) -> bool:
     if new is None:
         return old is None or stat.S_ISDIR(old.mode) or path.parent.parent.name == "worktrees"
-    if old and old[1:] == new[1:]:
+    if old and (old.mode, old.content) == (new.mode, new.content):
         return True
     if stat.S_ISDIR(new.mode):
-        return old is None and path.parent.name != ".clio-coder"
+        return old is None and path.parent.name != PROJECT_FOLDER
     if path.name == ".git":
         # That of the workspace decides which folders are writable.
         return path.parent != workspace
@@ -155,15 +157,20 @@ def _undo(path: Path, old: Saved | None, new: Saved | None, git: Git) -> None:
             aside = path.with_name(f"{path.name}.{os.urandom(4).hex()}{SET_ASIDE}")
         path.rename(aside)
     if old is None:
-        is_config = new and path.name == "config" and stat.S_ISREG(new.mode)
-        if new and is_config and (keys := _risky_keys(None, new, git)):
-            write_atomically(path, new.content)
-            for key in keys:
-                if git(Path("/"), "config", "--file", str(path), "--unset-all", key) is None:
-                    path.unlink(missing_ok=True)
+        if new and path.name == "config" and stat.S_ISREG(new.mode):
+            _keep_harmless_keys(path, new, git)
     elif stat.S_ISLNK(old.mode):
         path.symlink_to(os.fsdecode(old.content))
     elif stat.S_ISDIR(old.mode):
         path.mkdir()
     elif len(old.content) <= MOST_BYTES:
         write_atomically(path, old.content, stat.S_IMODE(old.mode))
+
+
+def _keep_harmless_keys(path: Path, new: Saved, git: Git) -> None:
+    """A new repository needs its config, so only what could run a program is left out."""
+    if keys := _risky_keys(None, new, git):
+        write_atomically(path, new.content)
+        for key in keys:
+            if git(Path("/"), "config", "--file", str(path), "--unset-all", key) is None:
+                path.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from clio_coder.builtin_plugins.sandbox.layout import Layout
 from clio_coder.builtin_plugins.sandbox.roots import is_too_wide
 from clio_coder.builtin_plugins.sandbox.site import Site
 
+LAST_CHARACTERS = 1 << 15
 READ_ONLY = re.compile(
     r"Read-only file system|EROFS|Device or resource busy|could not write config"
 )
@@ -24,7 +25,7 @@ CREDENTIALS = re.compile(r"(?i)credentials|could not read Username|\(publickey|A
 
 
 def explain(site: Site, layout: Layout, output: str, failed: bool) -> str:
-    if not (causes := list(_causes(site, layout, output, failed))):
+    if not (causes := list(_causes(site, layout, output[-LAST_CHARACTERS:], failed))):
         return ""
     way_out = (
         "The user's settings let nothing run outside it."

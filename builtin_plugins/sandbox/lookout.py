@@ -15,6 +15,7 @@ from clio_coder.builtin_plugins.sandbox.control_files import (
     take_picture,
     undo_changes,
 )
+from clio_coder.builtin_plugins.sandbox.eager_lock import EagerLock
 from clio_coder.builtin_plugins.sandbox.site import Plan, Site
 
 
@@ -24,7 +25,7 @@ class Lookout:
         self._running = 0
         self._before: Picture = {}
         self._places: tuple[object, list[str]] = (None, [])
-        self._lock = trio.Lock()
+        self._lock = EagerLock()
         self._notes: list[str] = []
 
     def begin(self, plan: Plan) -> None:
@@ -85,11 +86,13 @@ class Lookout:
     def _mounted_configs(self, plan: Plan) -> list[str]:
         """Git saves its config by renaming, upon which Linux drops our mount on the old file."""
         repository = plan.roots.repository
-        if repository is None or self._site.backend.name != "bwrap":
-            return []
-        return (
-            [str(repository.common / "config")] if plan.layout.can_write(repository.common) else []
-        )
+        if (
+            repository
+            and self._site.backend.name == "bwrap"
+            and plan.layout.can_write(repository.common)
+        ):
+            return [str(repository.common / "config")]
+        return []
 
     def _can_write(self, plan: Plan, path: Path) -> bool:
         if self._site.backend.name == "landlock":

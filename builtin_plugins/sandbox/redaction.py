@@ -11,6 +11,7 @@ from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.settings import Settings
 
 MARK = "[redacted:known]"
+MOST_REMEMBERED_SETTINGS = 64
 
 
 def scrub(value: Any, secrets: Sequence[str]) -> Any:
@@ -31,34 +32,32 @@ class KnownSecrets:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._keys: dict[int, tuple[Settings, object, list[str]]] = {}
-        self._values: tuple[str, ...] = ()
+        self.values: tuple[str, ...] = ()
         found = (value for item in os.environ.items() for value in secrets_in(*item))
         self.learn(filter(is_distinctive, found))
 
     def learn(self, values: Iterable[str]) -> None:
-        if new := set(values).difference(self._values):
+        if new := set(values).difference(self.values):
             # Longest first, so that a secret which contains another goes whole.
-            self._values = tuple(sorted([*self._values, *new], key=len, reverse=True))
+            self.values = tuple(sorted([*self.values, *new], key=len, reverse=True))
 
     async def keys(self, settings: Settings) -> list[str]:
+        """Return the keys of the targets, which are then among the values too."""
         stamp = _changed_at(f"{settings.directories.config}/credentials.yaml")
         known = self._keys.get(id(settings))
         if known is None or known[1] != stamp:
             listed = await self._bus.request(ListKeys(settings))
             keys = [key for key in listed if len(key) >= SHORTEST_SECRET]
             self.learn(keys)
-            if len(self._keys) > 64:
+            if len(self._keys) > MOST_REMEMBERED_SETTINGS:
                 self._keys.clear()
             # Holding the settings keeps their id from being reused.
             known = self._keys[id(settings)] = (settings, stamp, keys)
         return known[2]
 
-    async def values(self, settings: Settings) -> tuple[str, ...]:
-        await self.keys(settings)
-        return self._values
-
     async def redact(self, request: Redact) -> str:
-        text: str = scrub(request.text, await self.values(request.settings))
+        await self.keys(request.settings)
+        text: str = scrub(request.text, self.values)
         return text
 
 

@@ -70,8 +70,9 @@ def find_roots(
     values, files = git.settings(repository.top) if repository else ({}, [])
     controls = [*files, *_controls(repository, values.get("core.hookspath"))] if repository else []
 
-    guarded = [home, *own_folders(confinement)]
-    is_ours = is_under(workspace, guarded[1:]) and not confinement.is_worktree
+    ours = own_folders(confinement)
+    guarded = [home, *ours]
+    is_ours = is_under(workspace, ours) and not confinement.is_worktree
     writable = [p for p in _followed(confinement.also_writable, workspace) if not is_too_wide(p)]
     scratch = None
     if confinement.only_readable is None:

@@ -11,10 +11,16 @@ BASE = """\
 (version 1)
 (deny default)
 (allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm iokit-open)
-(allow signal process-info* (target same-sandbox))
+; Either of these shows another process's variables, and the default leaves the second open.
+(deny sysctl-read (sysctl-name-regex #"procargs"))
+(deny process-info-pidinfo)
+(allow signal process-info* process-info-pidinfo (target same-sandbox))
 (allow file-read-metadata)
 (allow file-read* (literal "/") (subpath "/dev"))
 (allow file-write-data file-ioctl (regex #"^/dev/(null|zero|ptmx|fd/[0-9]+)$"))
+; Only terminals that were made in the sandbox carry this extension.
+(allow file-write-data file-ioctl
+  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow mach-lookup
   (global-name "com.apple.system.opendirectoryd.libinfo")
   (global-name "com.apple.bsd.dirhelper")

@@ -19,9 +19,13 @@ _NETRC_PASSWORD = r"\bpassword[ \t]+([^\s=:]\S*)"
 _RANDOM = r"(?=.*[0-9])(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9_+=]{24,}"
 
 
+def files_at_home() -> list[Path]:
+    return [Path.home() / name for name in IN_HOME]
+
+
 def read_values(in_project: Iterable[Path]) -> set[str]:
     values: set[str] = set()
-    for path in [*sorted(in_project)[:MOST_MASKS], *(Path.home() / name for name in IN_HOME)]:
+    for path in [*sorted(in_project)[:MOST_MASKS], *files_at_home()]:
         if path.suffix not in (".dump", ".sql") and (data := read_start(path, MOST_BYTES)):
             values |= values_in_file(decoded(data))
     return values

@@ -39,6 +39,7 @@ from clio_coder.schemas.tools import ReviewResult
 MOST_SPARE_STATIONS = 4
 """Those that no session uses, kept for whoever asks next."""
 HOME_DEPTH = 2
+"""How far down a workspace that holds the home folder is searched for secrets."""
 
 
 class Sandbox:
@@ -86,7 +87,7 @@ class Sandbox:
             station.refused_hosts.clear()
         if request.output and station.site.backend.name and station.last_plan:
             layout, failed = station.last_plan.layout, bool(request.exit_code)
-            notes.append(hints.explain(station.site, layout, request.output[-1 << 15 :], failed))
+            notes.append(hints.explain(station.site, layout, request.output, failed))
         return "\n".join(filter(None, notes))
 
     async def review_result(self, gate: ReviewResult) -> Revise | None:
@@ -96,7 +97,8 @@ class Sandbox:
         if gate.footprint.command is None or station.last_plan is None:
             with contextlib.suppress(UserError, OSError):
                 await station.plan()
-        secrets = await self._secrets.values(gate.session.settings)
+        await self._secrets.keys(gate.session.settings)
+        secrets = self._secrets.values
         text, details = scrub(result.text, secrets), scrub(result.details, secrets)
         if (text, details) == (result.text, result.details):
             return None
@@ -153,7 +155,9 @@ class Sandbox:
 
     def _retire_spares(self) -> None:
         in_use = set(self._of_sessions.values())
-        spares = [k for k, s in self._stations.items() if k not in in_use and not s.is_busy]
+        spares = [
+            key for key, one in self._stations.items() if key not in in_use and not one.is_busy
+        ]
         for key in spares[:-MOST_SPARE_STATIONS]:
             self._bus.spawn(self._stations.pop(key).close)
 

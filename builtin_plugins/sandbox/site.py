@@ -32,9 +32,9 @@ from clio_coder.builtin_plugins.sandbox.roots import (
     own_folders,
     tool_cache,
 )
-from clio_coder.builtin_plugins.sandbox.secret_values import read_values
+from clio_coder.builtin_plugins.sandbox.secret_values import files_at_home, read_values
+from clio_coder.builtin_plugins.sandbox.stamps import Stamps
 from clio_coder.builtin_plugins.sandbox.survey import Survey
-from clio_coder.builtin_plugins.sandbox.watching import Stamps
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.rewind import custom_snapshot_root
 from clio_coder.schemas.sandbox import Confinement, SandboxSettings
@@ -112,7 +112,11 @@ class Site:
         if self.confinement.only_readable is None:
             return roots
         seen = [*map(resolved, self.confinement.only_readable + self.confinement.also_writable)]
-        return [r for r in roots if is_under(r, seen) or any(is_under(p, [r]) for p in seen)]
+        return [
+            root
+            for root in roots
+            if is_under(root, seen) or any(is_under(path, [root]) for path in seen)
+        ]
 
     def _find_roots(self) -> Roots:
         last = self._roots[0] if self._roots else None
@@ -128,11 +132,12 @@ class Site:
             # Removing a link must not uncover the file that it led to.
             self._linked |= inside - named
             inside |= self._linked
-            watched = (*named, *inside, *outside, *roots.writable, *roots.protected, roots.excludes)
+            secrets = (*named, *inside, *outside, *files_at_home())
+            # Stamped before they are read, so that a change meanwhile makes a new plan.
+            stamps = Stamps((*secrets, *roots.writable, *roots.protected, roots.excludes))
             self.values = read_values(inside)
             if self.backend.name:
                 self._make_folders(roots)
-            stamps = Stamps(watched)
             layout = self._lay_out(roots, inside, outside)
             plan = Plan(layout, roots, self._variables(roots, layout))
             self._plan = plan, stamps, found

@@ -9,6 +9,7 @@ import trio
 
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.sandbox.cell import Cell
+from clio_coder.builtin_plugins.sandbox.eager_lock import EagerLock
 from clio_coder.builtin_plugins.sandbox.layout import Layout
 from clio_coder.builtin_plugins.sandbox.lookout import Lookout
 from clio_coder.builtin_plugins.sandbox.masks import check_count
@@ -20,6 +21,9 @@ from clio_coder.builtin_plugins.sandbox.site import Plan, Site
 from clio_coder.builtin_plugins.sandbox.variables import without_secrets
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Containment, Spawn
+
+MOST_ATTEMPTS = 3
+MOST_NAMED_HOSTS = 10
 
 Background = Callable[[Callable[[], Awaitable[object]]], None]
 
@@ -33,7 +37,7 @@ class Station:
         self._cells: set[Cell] = set()
         self._ready: dict[bool, Cell] = {}
         """At most one cell that contains and one that doesn't."""
-        self._preparing = trio.Lock()
+        self._preparing = EagerLock()
         self._described: tuple[Roots, Containment] | None = None
         self._filtered: tuple[Plan, list[str], dict[str, str]] | None = None
 
@@ -65,7 +69,7 @@ class Station:
 
     async def spawn(self, request: Spawn) -> Running:
         contained = self.site.backend.name is not None and not request.unsandboxed
-        for _ in range(3):
+        for _ in range(MOST_ATTEMPTS):
             async with self._preparing:
                 plan = await self.plan()
                 cell = await self._take(plan.layout if contained else None)
@@ -99,9 +103,9 @@ class Station:
             self.lookout.begin(plan)
         streams, started = None, False
         try:
-            env = await self._variables(request, plan)
-            secrets = await self._secrets.values(request.confinement.settings)
-            streams = Streams(request, secrets if request.redacted else ())
+            keys = await self._secrets.keys(request.confinement.settings)
+            env = self._variables(request, plan, keys)
+            streams = Streams(request, self._secrets.values if request.redacted else ())
             began = trio.current_time()
             started = await cell.start(request.argv, request.cwd, env, streams.theirs)
             return Running(cell, streams, began, stopped) if started else None
@@ -114,13 +118,12 @@ class Station:
                 with trio.CancelScope(shield=True):
                     await stopped(False)
 
-    async def _variables(self, request: Spawn, plan: Plan) -> dict[str, str]:
+    def _variables(self, request: Spawn, plan: Plan, keys: list[str]) -> dict[str, str]:
         if plan.layout.readable is not None:
             return dict(request.env)
         given = {"PWD": str(request.cwd), **request.env}
         if request.unsandboxed:
             return os.environ | given
-        keys = await self._secrets.keys(request.confinement.settings)
         if self._filtered is None or self._filtered[0] is not plan or self._filtered[1] != keys:
             users = without_secrets(keys, self.site.safety.sandbox_pass_env)
             self._filtered = plan, keys, users | plan.env
@@ -155,5 +158,5 @@ class Station:
         self._in_background(cell.wait_until_gone)
 
     def _note_refusal(self, host: str) -> None:
-        if len(self.refused_hosts) < 10:
+        if len(self.refused_hosts) < MOST_NAMED_HOSTS:
             self.refused_hosts.add(one_line(host, 100))

@@ -2,22 +2,22 @@
 
 import os
 import threading
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_name
-from clio_coder.builtin_plugins.sandbox.watching import IS_FOLDER, OVERFLOWED, Inotify
+from clio_coder.builtin_plugins.sandbox.inotify import IS_FOLDER, OVERFLOWED, Inotify
+from clio_coder.builtin_plugins.sandbox.stamps import is_settled
 
 SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
 """Dependencies come with sample keys, which are nobody's secret."""
-COARSEST_CLOCK_NS = 2_000_000_000
+MOST_POLLED_AT_ONCE = 200
 
 
 class Folder(NamedTuple):
     inode: int
     watch: int | None
-    children: frozenset[str]
+    children: tuple[str, ...]
 
 
 class Survey:
@@ -31,8 +31,11 @@ class Survey:
         self._folders: dict[str, Folder] = {}
         self._watched: dict[int, str] = {}
         self._polled: dict[str, int | None] = {}
+        """The time of each folder that has no watch, or None if that can't be trusted yet."""
         self._finds: dict[str, dict[str, int]] = {}
+        """By folder, the secrets and `.git` entries in it, with their inodes."""
         self._lost: dict[str, int] = {}
+        """Finds whose folder has gone since the last refresh."""
         self._strays: set[str] = set()
         self._stale = {self._root}
         self.secrets: frozenset[Path] = frozenset()
@@ -40,7 +43,7 @@ class Survey:
 
     def is_current(self) -> bool:
         """Answer at once. False may only mean that finding out would take a while."""
-        if len(self._polled) > 200 or not self._lock.acquire(blocking=False):
+        if len(self._polled) > MOST_POLLED_AT_ONCE or not self._lock.acquire(blocking=False):
             return False
         try:
             self._notice_changes()
@@ -92,15 +95,13 @@ class Survey:
             return []
         if known is None or known.inode != status.st_ino:
             self._forget(path)
-            known = Folder(status.st_ino, self._inotify.watch(path, status.st_dev), frozenset())
+            known = Folder(status.st_ino, self._inotify.watch(path, status.st_dev), ())
         if known.watch is None:
-            # A second change within the same tick of the clock would leave the time as it is.
-            is_settled = time.time_ns() - status.st_ctime_ns > COARSEST_CLOCK_NS
-            self._polled[path] = status.st_ctime_ns if is_settled else None
+            self._polled[path] = status.st_ctime_ns if is_settled(status) else None
         else:
             self._watched[known.watch] = path
         children, finds = self._entries(path, status)
-        for gone in known.children - children:
+        for gone in set(known.children).difference(children):
             self._forget(gone)
         self._folders[path] = known._replace(children=children)
         self._finds.pop(path, None)
@@ -108,7 +109,7 @@ class Survey:
             self._finds[path] = finds
         return [child for child in children if child not in self._folders]
 
-    def _entries(self, path: str, status: os.stat_result) -> tuple[frozenset[str], dict[str, int]]:
+    def _entries(self, path: str, status: os.stat_result) -> tuple[tuple[str, ...], dict[str, int]]:
         children, finds = [], {}
         try:
             with os.scandir(path) as entries:
@@ -128,7 +129,7 @@ class Survey:
         except OSError:
             pass
         is_last = self._deepest is not None and len(Path(path).parts) >= self._deepest
-        return frozenset(() if is_last else children), finds
+        return () if is_last else tuple(children), finds
 
     def _forget(self, path: str) -> None:
         pending = [path]
@@ -149,8 +150,10 @@ class Survey:
         lost = {(os.path.basename(p), i) for p, i in self._lost.items() if i not in inodes}
         lost = {(name, inode) for name, inode in lost if is_secret_name(name)}
         self._lost.clear()
+        if not lost or self._deepest:
+            return
         names = {name for name, _ in lost}
-        for folder, folders, files in os.walk(self._root) if lost and not self._deepest else ():
+        for folder, folders, files in os.walk(self._root):
             for name in names.intersection(files + folders):
                 path = os.path.join(folder, name)
                 if os.path.lexists(path) and (name, os.lstat(path).st_ino) in lost:

@@ -10,6 +10,6 @@ LENGTH = struct.Struct("!I")
 """Before each request, which is a marshalled tuple. An empty request means stop."""
 
 REPLY = struct.Struct("!Bi?")
-"""A kind, a number, and whether the supervisor is as good as new."""
+"""A kind, a number, and whether no program is left, so that another may be asked for."""
 
 READY, STARTED, FAILED, STALE, EXITED, STOPPED = range(6)

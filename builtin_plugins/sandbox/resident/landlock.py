@@ -13,7 +13,10 @@ CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
 MAKE_DEVICES, TRUNCATE = 1 << 6 | 1 << 11, 1 << 14
 FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE
-SCOPE_SOCKETS_AND_SIGNALS = 3
+HANDLED_RIGHTS = (1 << 15) - 1
+"""All that ABI 3 has. Later rights stay allowed: GPUs need `ioctl`, and seccomp sees to sockets."""
+SCOPE_SOCKETS_AND_SIGNALS, FIRST_WITH_SCOPES = 3, 6
+PATH_BENEATH, SECCOMP_FILTER = 1, 2
 CAPABILITY_VERSION, OVERRIDE_FILE_MODES = 0x20080522, 1 << 1
 
 
@@ -23,22 +26,22 @@ def version() -> int:
 
 
 def confine(readable: list[str], hidden: list[str], writable: list[str], seccomp: bytes) -> None:
-    abi = version()
-    rights = (1 << min(12 + abi, 15)) - 1
-    attributes = struct.pack("QQQ", rights, 0, SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
+    scopes = SCOPE_SOCKETS_AND_SIGNALS if version() >= FIRST_WITH_SCOPES else 0
+    attributes = struct.pack("QQQ", HANDLED_RIGHTS, 0, scopes)
     ruleset = libc.call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
     try:
         for path in readable:
             _allow(ruleset, path, READ_DIR)
             _allow_reading(ruleset, path, hidden)
         for path in writable:
-            _allow(ruleset, path, rights & ~MAKE_DEVICES)
+            _allow(ruleset, path, HANDLED_RIGHTS & ~MAKE_DEVICES)
         libc.prctl(libc.SET_NO_NEW_PRIVS, 1)
         libc.call("syscall", RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
     _drop_capabilities()
-    libc.prctl(libc.SET_SECCOMP, 2, struct.pack("HP", len(seccomp) // 8, libc.address(seccomp)))
+    program = struct.pack("HP", len(seccomp) // 8, libc.address(seccomp))
+    libc.prctl(libc.SET_SECCOMP, SECCOMP_FILTER, program)
 
 
 def _allow_reading(ruleset: int, path: str, hidden: list[str]) -> None:
@@ -65,9 +68,12 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
         return
     try:
         mode = os.fstat(target).st_mode
-        rights &= -1 if stat.S_ISDIR(mode) else FILE_RIGHTS
+        if not stat.S_ISDIR(mode):
+            rights &= FILE_RIGHTS
         if rights and not stat.S_ISLNK(mode):
-            libc.call("syscall", ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, target), 0)
+            libc.call(
+                "syscall", ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", rights, target), 0
+            )
     finally:
         os.close(target)
 

@@ -45,6 +45,13 @@ async def test_doctor_gives_the_narrow_fix_where_apparmor_is_the_cause(landlock,
     assert "/broken/bwrap flags=(unconfined) { userns, }" in (await doctor(landlock)).detail
 
 
+async def test_doctor_says_when_bubblewrap_is_too_old(landlock, clio):
+    (clio.root / "broken/bwrap").write_text(
+        "#!/bin/sh\necho 'Unknown option --as-pid-1' >&2; exit 1"
+    )
+    assert "too old. Run: clio-coder tools install" in (await doctor(landlock)).detail
+
+
 async def test_a_gpu_that_cannot_be_reached_names_the_sandbox_and_its_setting(bwrap):
     ran = await bwrap("echo 'Failed to initialize NVML: Unknown Error'; exit 255")
     assert "GPU devices that exist as it starts (setting: safety.sandbox)" in ran.note

@@ -10,7 +10,7 @@ from clio_coder.builtin_plugins.sandbox.backends import Backend
 from clio_coder.builtin_plugins.sandbox.cell import Cell
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import RunToEnd, Spawn, confinement_of
-from harness import Live, need, wait_until
+from harness import Live, call, need, wait_until
 
 
 def processes_naming(folder):
@@ -38,6 +38,27 @@ async def test_a_sandbox_stopped_as_it_starts_leaves_no_process(clio, as_user, m
         await trio.to_thread.run_sync(wait_until, (clio.root / "started").exists)
         nursery.cancel_scope.cancel()
     wait_until(lambda: not processes_naming(stand_in), seconds=10)
+
+
+def test_a_kill_in_the_instant_that_bubblewrap_starts_leaves_no_process(clio, model):
+    # bubblewrap writes to --info-fd between making its child and waking it. A full pipe holds it.
+    os.mkfifo(pipe := clio.root / "info")
+    real, stand_in = need(shutil.which("bwrap"), "bubblewrap"), clio.root / "bin/bwrap"
+    stand_in.parent.mkdir()
+    stand_in.write_text(
+        f'#!/bin/sh\ncase "$*" in *{clio.workspace}*) ;; *) exec {real} "$@";; esac\n'
+        f'exec {real} --setenv MARK {pipe} --info-fd 3 "$@" 3>{pipe}\n'
+    )
+    stand_in.chmod(0o755)
+    model.script(call("bash", command="true"))
+    with open(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as info:
+        info.write(bytes(1 << 20))
+        process = clio.start("run", "Go.", env={"PATH": f"{stand_in.parent}:{clio.env['PATH']}"})
+        wait_until(lambda: len(processes_naming(pipe)) == 2)
+        process.kill()
+        process.wait()
+        info.read(1 << 20)
+        wait_until(lambda: not processes_naming(pipe), seconds=30)
 
 
 async def test_a_cell_closed_as_it_starts_fails_with_a_plain_message(tmp_path):

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from clio_coder.builtin_plugins.sandbox import masks, watching
+from clio_coder.builtin_plugins.sandbox import masks, stamps
 from clio_coder.builtin_plugins.sandbox.survey import Survey
 from clio_coder.schemas.errors import UserError
-from harness import git
+from harness import git, wait_until
 
 FIND = "grep -rs hush . ~/.aws; true"
 
@@ -121,7 +121,7 @@ async def test_too_many_secrets_to_hide_stop_the_command(bwrap, clio, monkeypatc
 @pytest.mark.parametrize("has_events", [True, False])
 def test_the_survey_agrees_with_a_fresh_walk_after_any_changes(tmp_path, monkeypatch, has_events):
     if not has_events:
-        monkeypatch.setattr(watching, "LOCAL_FILE_SYSTEMS", set())
+        monkeypatch.setattr(stamps, "LOCAL_FILE_SYSTEMS", set())
     dice, survey, seen = random.Random(7), Survey(tmp_path), 0
     for _ in range(150):
         for _ in range(dice.randint(1, 4)):
@@ -142,3 +142,20 @@ def test_the_survey_agrees_with_a_fresh_walk_after_any_changes(tmp_path, monkeyp
         assert survey.secrets == {*tmp_path.rglob(".env"), *tmp_path.rglob("x.key")}
         seen += len(survey.secrets)
     assert seen > 150
+
+
+@pytest.mark.parametrize("made", ["0", "deep/1", "deep", "elsewhere/2"])
+def test_a_missing_secret_is_noticed_however_it_appears(tmp_path, monkeypatch, made):
+    home = tmp_path / "home"
+    (home / "elsewhere").mkdir(parents=True)
+    (home / "link").symlink_to("elsewhere/2")
+    monkeypatch.setattr(stamps, "COARSEST_CLOCK_NS", 50_000_000)
+    wait_until(lambda: stamps.is_settled(home.stat()))
+    known = stamps.Stamps(home / name for name in [*"01234", "deep/1", "link"])
+    assert known.hold()
+    (home / "unrelated").touch()
+    wait_until(lambda: stamps.is_settled(home.stat()))
+    assert known.hold()
+    (home / made).mkdir(parents=True)
+    assert not known.hold()
+    assert not known.hold()

@@ -69,3 +69,10 @@ async def test_a_value_from_a_secret_file_is_redacted_from_results_and_their_det
     edited = await live.call("edit", path="notes.txt", edits=[{"oldText": "old", "newText": "new"}])
     assert MARK in repr(edited.result.details)
     assert SECRET not in (live.session.folder / "journal.jsonl").read_text()
+
+
+async def test_a_credential_that_is_renewed_during_the_session_is_redacted(live, clio):
+    for key in (f"old-{SECRET}", "renewed-9876543210"):
+        clio.write("../.aws/credentials", f"aws_secret_access_key = {key}\n")
+        clio.write("notes.txt", key)
+        assert (await live.call("read", path="notes.txt")).result.text == MARK

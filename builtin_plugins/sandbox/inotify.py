@@ -1,44 +1,20 @@
-"""Two cheap ways to learn that files have changed."""
+"""Linux's reports of names that come and go in folders."""
 
 import os
-import stat
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+
+from clio_coder.builtin_plugins.sandbox.stamps import remote_devices
 
 EVENT = struct.Struct("iIII")
 MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x40, 0x80, 0x100, 0x200
 OVERFLOWED, ONLY_FOLDERS, IS_FOLDER = 0x4000, 0x1000000, 0x40000000
-LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
-
-
-class Stamps:
-    """What some paths are now. For a folder, that leaves out what it holds."""
-
-    def __init__(self, paths: Iterable[Path]) -> None:
-        self._paths = list(dict.fromkeys(map(os.fsencode, paths)))
-        self._stamps = list(map(_stamp, self._paths))
-
-    def hold(self) -> bool:
-        return self._stamps == list(map(_stamp, self._paths))
-
-
-def _stamp(path: bytes) -> object:
-    # Most of these paths don't exist, and this is far cheaper than an exception.
-    if not os.access(path, os.F_OK):
-        return None
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    if stat.S_ISDIR(status.st_mode):
-        return status.st_ino
-    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 class Inotify:
-    """Names that come and go in watched folders. Linux queues each before the call returns."""
+    """Each event is queued before the call that caused it returns. Elsewhere it watches nothing."""
 
     def __init__(self) -> None:
         self._queue = None
@@ -47,7 +23,7 @@ class Inotify:
 
             try:
                 self._queue, self._call = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC), call
-                self._remote = _remote_devices()
+                self._remote = remote_devices()
                 # The limit is the user's, and their editor needs its share.
                 self._room = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
             except OSError:
@@ -88,12 +64,3 @@ class Inotify:
                 number, kind, _, length = EVENT.unpack_from(data, start)
                 start += EVENT.size + length
                 yield number, kind, os.fsdecode(data[start - length : start].rstrip(b"\0"))
-
-
-def _remote_devices() -> set[int]:
-    """Changes that another machine makes, as on NFS, raise no event here."""
-    devices = set()
-    for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
-        if line.partition(" - ")[2].partition(" ")[0] not in LOCAL_FILE_SYSTEMS:
-            devices.add(os.makedev(*map(int, line.split()[2].split(":"))))
-    return devices
