@@ -7,6 +7,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import tools as vocabulary
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Envelope, Manifest
+from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import Record
 from clio_coder.schemas.settings import Section
 
@@ -19,7 +20,7 @@ def manifest() -> Manifest:
     envelope = Envelope(
         sends=(
             *(vocabulary.AdmitCall, vocabulary.ToolRequest, vocabulary.ReviewResult),
-            *(vocabulary.ToolStarted, vocabulary.DiscoverTools, Record),
+            *(vocabulary.ToolStarted, vocabulary.DiscoverTools, Record, Redact),
         ),
         handles=(vocabulary.ListTools, vocabulary.CallTool, vocabulary.VetCall, Gateway),
     )

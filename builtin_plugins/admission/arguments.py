@@ -64,6 +64,12 @@ def build_request(
     return make(**msgspec.structs.asdict(checked), call=call), known
 
 
+def ignored_names(tool: Tool, given: Mapping[str, Any], taken: Mapping[str, Any]) -> list[str]:
+    """Return the arguments that had a value, and that the tool knows under no spelling."""
+    unknown = tool.request.respell(dict(given)).keys() - taken.keys()
+    return sorted(name for name in unknown if given.get(name) is not None)
+
+
 def _schema_problem(arguments: object, schema: Mapping[str, Any]) -> str | None:
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match

@@ -1,12 +1,12 @@
 """Takes one call from the model's words to its one journalled result."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.admission import gateway
-from clio_coder.builtin_plugins.admission.arguments import build_request
+from clio_coder.builtin_plugins.admission.arguments import build_request, ignored_names
 from clio_coder.builtin_plugins.admission.catalog import Catalog, may_call
 from clio_coder.builtin_plugins.admission.declared import Gateway, ResultSettings
 from clio_coder.builtin_plugins.common.text import encodable, head_and_tail
@@ -15,6 +15,7 @@ from clio_coder.kernel.failures import describe
 from clio_coder.schemas.bus import Refuse
 from clio_coder.schemas.conversation import CallStarted, ToolCall, ToolMessage, ToolResult
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import Record
 from clio_coder.schemas.tools import (
     AdmitCall,
@@ -29,11 +30,20 @@ from clio_coder.schemas.tools import (
 
 MOST_REWRITES = 4
 STOP_SECONDS = 2
+STOPPED = "[Stopped before it finished. It may have had part of its effect.]"
 
 
 class Blocked(Exception):
     def __init__(self, refusal: Refuse) -> None:
         self.refusal = refusal
+
+
+class Described(NamedTuple):
+    """A call whose arguments are checked: who runs it, what they get, and what guards get."""
+
+    plugin: str
+    request: ToolRequest
+    gate: AdmitCall
 
 
 class Admission:
@@ -78,10 +88,12 @@ class Passage:
             plugin, request, gate = await self._admit()
         except Blocked as blocked:
             self._announce(None)
-            return self._message(_refusal_result(blocked.refusal), "blocked", blocked.refusal.rule)
+            refusal = replace(blocked.refusal, reason=await self._redacted(blocked.refusal.reason))
+            return self._message(_refusal_result(refusal), "blocked", refusal.rule)
         except Exception as error:
             self._announce(None)
-            return self._message(ToolResult(describe(error), is_error=True), "not_run")
+            problem = await self._redacted(describe(error))
+            return self._message(ToolResult(problem, is_error=True), "not_run")
         await self._bus.request(Record(self._session.id, CallStarted(self._call.id)))
         self._gate, self._started = gate, trio.current_time()
         try:
@@ -92,9 +104,10 @@ class Passage:
         return self._message(await self._reviewed(gate, result), "done")
 
     async def vet(self, is_covered: bool) -> Refuse | None:
-        self._is_announced, asked = True, self._call
+        asked = self._call
+        self._is_announced = True  # It never runs, so no front end shows it.
         try:
-            *_, gate = await self._admit(is_covered)
+            gate = (await self._admit(is_covered)).gate
         except Blocked as blocked:
             return blocked.refusal
         return None if gate.call == asked else Refuse("hook", "A hook would rewrite this change.")
@@ -102,16 +115,15 @@ class Passage:
     async def stopped(self) -> ToolMessage:
         self._announce(None)
         if self._gate is None:
-            return self._message(ToolResult("Not run: it was stopped first.", True), "not_run")
-        result = ToolResult(
-            "[Stopped before it finished. It may have had part of its effect.]", True
-        )
+            result = ToolResult("Not run: it was stopped first.", is_error=True)
+            return self._message(result, "not_run")
+        result = ToolResult(STOPPED, is_error=True)
         with trio.move_on_after(STOP_SECONDS):
             partial = replace(result, text=f"{self._partial}\n{result.text}".lstrip("\n"))
             result = await self._reviewed(self._gate, partial)
         return self._message(result, "stopped")
 
-    async def _admit(self, is_covered: bool = False) -> tuple[str, ToolRequest, AdmitCall]:
+    async def _admit(self, is_covered: bool = False) -> Described:
         notes: tuple[str, ...] = ()
         for _ in range(MOST_REWRITES + 1):
             plugin, request, gate = await self._describe(self._call)
@@ -124,11 +136,11 @@ class Passage:
                 raise Blocked(outcome.refusal)
             if outcome.gate.call == gate.call and not outcome.restart:
                 context = replace(request.call, unsandboxed=outcome.gate.unsandboxed)
-                return plugin, replace(request, call=context), outcome.gate
+                return Described(plugin, replace(request, call=context), outcome.gate)
             self._call, notes = replace(outcome.gate.call, id=gate.call.id), outcome.gate.notes
         raise Blocked(Refuse("guard-failed", "The hooks kept rewriting this call."))
 
-    async def _describe(self, call: ToolCall) -> tuple[str, ToolRequest, AdmitCall]:
+    async def _describe(self, call: ToolCall) -> Described:
         if call.problem:
             raise UserError(call.problem)
         plugin, tool = await self._catalog.find(self._session, call.name)
@@ -136,16 +148,13 @@ class Passage:
             raise Blocked(Refuse("tool-scope", f"This run may not use {call.name}."))
         context = Call(call.id, call.name, self._session, self._keep_partial)
         request, arguments = build_request(tool, call.arguments, context)
-        unknown = sorted(tool.request.respell(dict(call.arguments)).keys() - arguments.keys())
-        ignored = [name for name in unknown if call.arguments.get(name) is not None]
-        notes = (f"Ignored unknown arguments: {', '.join(ignored)}.",) if ignored else ()
         footprint = tool.footprint or request.footprint()
-        checked = replace(call, arguments=arguments)
-        return (
-            plugin,
-            request,
-            AdmitCall(self._session, self._turn_id, checked, footprint, notes=notes),
+        gate = AdmitCall(
+            self._session, self._turn_id, replace(call, arguments=arguments), footprint
         )
+        if ignored := ignored_names(tool, call.arguments, arguments):
+            gate = replace(gate, notes=(f"Ignored unknown arguments: {', '.join(ignored)}.",))
+        return Described(plugin, request, gate)
 
     async def _reviewed(self, gate: AdmitCall, result: ToolResult) -> ToolResult:
         result = replace(result, text=encodable(result.text))
@@ -154,10 +163,17 @@ class Passage:
         )
         outcome = await self._bus.check(review)
         if outcome.refusal:
-            return ToolResult(f"It ran, but its result is withheld. {outcome.refusal.reason}", True)
+            reason = await self._redacted(outcome.refusal.reason)
+            return ToolResult(f"It ran, but its result is withheld. {reason}", is_error=True)
         limit = self._session.settings.of(ResultSettings).tool_result_max_bytes
-        parts = [head_and_tail(outcome.gate.result.text, limit), *(f"[{n}]" for n in gate.notes)]
+        parts = [head_and_tail(outcome.gate.result.text, limit)]
+        parts += [f"[{await self._redacted(note)}]" for note in gate.notes]
         return replace(outcome.gate.result, text="\n".join(filter(None, parts)))
+
+    async def _redacted(self, text: str) -> str:
+        """For what guards say, which reaches the model and the journal beside a tool's result."""
+        session = self._session
+        return await self._bus.request(Redact(session.settings, session.workspace, encodable(text)))
 
     def _announce(self, footprint: Footprint | None) -> None:
         if not self._is_announced:
@@ -189,6 +205,5 @@ def _refusal_result(refusal: Refuse) -> ToolResult:
         else "This is a soft block: the user can allow it. Go on with other work, and tell them."
     )
     details = {"reason": refusal.reason, "hard": refusal.hard}
-    return ToolResult(
-        f"Blocked by rule {refusal.rule}: {refusal.reason}\n{advice}", True, details=details
-    )
+    text = f"Blocked by rule {refusal.rule}: {refusal.reason}\n{advice}"
+    return ToolResult(text, is_error=True, details=details)

@@ -9,6 +9,8 @@ import msgspec
 from clio_coder.schemas.conversation import ToolSpec
 from clio_coder.schemas.tools import Tool, ToolRequest
 
+_SILENT_IF_EMPTY = ("default", "required")
+
 
 def spec_of(tool: Tool) -> ToolSpec:
     return tool.spec or ToolSpec(tool.name, *_declared(tool.request))
@@ -55,9 +57,5 @@ def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any
         schema["items"] = _plain(schema["items"], definitions)
     if "enum" in schema and all(isinstance(value, str) for value in schema["enum"]):
         schema["type"] = "string"
-    is_needless = {
-        "title": True,
-        "default": not schema.get("default"),
-        "required": not schema.get("required"),
-    }
-    return {key: value for key, value in schema.items() if not is_needless.get(key)}
+    schema.pop("title", None)
+    return {key: value for key, value in schema.items() if value or key not in _SILENT_IF_EMPTY}

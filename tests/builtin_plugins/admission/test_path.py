@@ -134,6 +134,19 @@ async def test_a_refusal_says_its_rule_and_whether_it_can_be_lifted(live, lab):
     assert not (live.workspace / "x").exists()
 
 
+async def test_what_a_guard_says_is_redacted_like_a_result(clio, as_user, lab, monkeypatch):
+    secret = "made-up-0123456789"
+    monkeypatch.setenv("LAB_TOKEN", secret)
+    async with Live(clio.workspace).running(lab=lab) as live:
+        lab.hook = lambda _: Refuse("lab", f"Denied for {secret}.")
+        refused = await live.call("weigh", n=1)
+        lab.hook = lambda gate: Revise(replace(gate, notes=(f"Checked with {secret}",)))
+        noted = await live.call("weigh", n=1)
+    assert refused.result.details["reason"] == "Denied for [redacted:known]."
+    assert noted.result.text.endswith("[Checked with [redacted:known]]")
+    assert secret not in repr((refused, noted))
+
+
 async def test_a_tool_outside_the_runs_list_is_neither_offered_nor_run(live, model):
     await live.open(authority=Authority(tools=frozenset({"weigh"})))
     model.script(
