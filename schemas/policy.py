@@ -3,6 +3,9 @@
 from clio_coder.schemas.bus import Data, Request
 from clio_coder.schemas.sessions import Session
 
+PROJECT_CONFIRM = "project-confirm"
+"""The rule that asks for a project's `requireConfirmation`. No level of autonomy waives it."""
+
 
 class PathList(Data):
     """Patterns as in `.gitignore`, which hold below each copy of a project."""

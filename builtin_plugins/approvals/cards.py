@@ -7,11 +7,10 @@ from clio_coder.builtin_plugins.approvals.forms import approval, is_approved
 from clio_coder.builtin_plugins.common.decisions import call_nodes, log_decision, reasons_of
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Grant, Refuse, Verdict
+from clio_coder.schemas.policy import PROJECT_CONFIRM
 from clio_coder.schemas.tools import AdmitCall
 from clio_coder.schemas.views import Label, Question
 
-PROJECT_RULE = "project-confirm"
-"""The project's approved rules hold at every level, so not even unconfined yolo waives this ask."""
 WHY_NOT = {
     "user": "The user denied it.",
     "timeout": "The user didn't answer in time.",
@@ -22,7 +21,7 @@ WHY_NOT = {
 
 async def admit(bus: Bus, desk: Desk, gate: AdmitCall) -> Verdict:
     question, session = _card(gate), gate.session
-    if session.autonomy == "unconfined" and any(ask.rule == PROJECT_RULE for ask in gate.asks):
+    if session.autonomy == "unconfined" and any(ask.rule == PROJECT_CONFIRM for ask in gate.asks):
         session = replace(session, autonomy="yolo")
     answer = await desk.resolve(session, question)
     reasons = " ".join(reasons_of(gate))

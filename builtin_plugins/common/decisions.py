@@ -77,9 +77,8 @@ async def log_decision(
         redact = Redact(session.settings, session.workspace, encodable(text))
         return one_line(await bus.request(redact), 500)
 
-    subject, mark = (
-        (about, "") if isinstance(about, str) else (subject_of(about), fingerprint(about))
-    )
+    subject = about if isinstance(about, str) else subject_of(about)
+    mark = "" if isinstance(about, str) else fingerprint(about)
     decision = Decision(
         timestamp(), session.id, by, outcome, await short(subject), await short(detail), mark
     )

@@ -20,7 +20,8 @@ def is_on_list(path: str, listed: PathList, *, is_folder: bool) -> bool:
     above = [top for top in listed.tops if path.startswith(f"{top}/")]
     if not (above and listed.globs):
         return False
-    return _matcher(listed.globs)(path[len(max(above, key=len)) + 1 :] + "/" * is_folder)
+    relative = path.removeprefix(f"{max(above, key=len)}/")
+    return _matcher(listed.globs)(f"{relative}/" if is_folder else relative)
 
 
 @lru_cache(maxsize=64)

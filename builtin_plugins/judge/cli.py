@@ -63,7 +63,7 @@ async def _show_step(event: Progress) -> None:
 async def _examine(bus: Bus, settings: Settings, route: Route, cases: list[Case]) -> list[Result]:
     results, silences = [], 0
     for number, case in enumerate(cases, 1):
-        silences += 1
+        silences += 1  # Until a reply comes, even one that is no verdict.
         try:
             reply = await _reply_in_time(bus, settings, route, case)
             silences = 0

@@ -35,6 +35,7 @@ class Overrides:
         self._shown: dict[str, set[str]] = {}
         """By call, every rule that it was blocked under. A failed snapshot adds a second."""
         self._permits: dict[str, set[str]] = {}
+        """By call, the rules that the user has waived and that it has not yet come past."""
 
     def take_permit(self, gate: AdmitCall) -> bool:
         """Use up the user's leave for this call, if it covers all that is asked."""

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from clio_coder.builtin_plugins.policy.declarations import AllowSettings, ReviewSettings
+from clio_coder.builtin_plugins.policy.declared import AllowSettings, ReviewSettings
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl

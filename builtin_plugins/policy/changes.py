@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import Literal, NamedTuple
 
-from clio_coder.builtin_plugins.policy.steps import Step, join, operands, values_of
+from clio_coder.builtin_plugins.policy.options import operands, values_of
+from clio_coder.builtin_plugins.policy.steps import Step, join
 from clio_coder.builtin_plugins.policy.words import UNKNOWN
 
 Kind = Literal["write", "overwrite", "move", "delete", "sweep", "clean", "discard", "reset"]
@@ -18,6 +20,8 @@ class Change(NamedTuple):
     word: str
     names: tuple[str, ...] = ()
     """For a sweep: patterns that whatever it deletes will match."""
+    is_redirection: bool = False
+    """The shell opens such a file, so `git -C` has no bearing on where it is."""
 
 
 # For each program that changes all its operands: how, and which of its options take a value.
@@ -26,23 +30,28 @@ _EVERY_OPERAND: dict[str, tuple[Kind, str]] = {
     "unlink": ("delete", ""),
     "rimraf": ("delete", ""),
     "trash": ("delete", ""),
-    "shred": ("delete", "-n -s"),
-    "truncate": ("overwrite", "-s -r"),
+    "shred": ("delete", "-n --iterations -s --size --random-source"),
+    "truncate": ("overwrite", "-s --size -r --reference"),
     "rmdir": ("write", ""),
-    "mkdir": ("write", "-m"),
-    "touch": ("write", "-d -r -t"),
+    "mkdir": ("write", "-m --mode"),
+    "touch": ("write", "-d --date -r --reference -t"),
 }
 _OUTPUT_OPTIONS = {
-    "curl": ("-o", "--output"),
-    "wget": ("-O", "--output-document", "-P"),
+    "curl": ("-o", "--output", "--output-dir"),
+    "wget": ("-O", "--output-document", "-P", "--directory-prefix"),
     "sort": ("-o", "--output"),
     "unzip": ("-d",),
 }
+_INTO = ("-t", "--target-directory")
 _COPIERS = {
-    **dict.fromkeys(("cp", "mv", "ln"), "-t -S"),
-    "install": "-t -m -o -g",
+    **dict.fromkeys(("cp", "mv", "ln"), "-t --target-directory -S --suffix"),
+    "install": "-t --target-directory -S --suffix -m --mode -o --owner -g --group",
     "rsync": "-e -f --exclude --include --filter --exclude-from --files-from",
 }
+_CLONE_OPTIONS = (
+    *("-b", "--branch", "-o", "--origin", "-c", "--config", "-j", "--jobs", "--depth", "--filter"),
+    *("--template", "--reference", "--separate-git-dir", "--shallow-since", "--shallow-exclude"),
+)
 _FIND_SETTINGS = frozenset({"-depth", "-delete", "-xdev", "-print", "-print0", "-mindepth"})
 
 _DISCARDS_ALL = re.compile(r"(reset|checkout|switch) (.* )?(--hard|-f|--force|--discard-changes) ")
@@ -54,12 +63,15 @@ _DISCARDS_NAMED = re.compile(
 def changes_of(step: Step) -> Iterator[Change]:
     for operator, target in step.redirects:
         if ">" in operator and not (operator == ">&" and (target.isdigit() or target == "-")):
-            yield Change("write" if ">>" in operator else "overwrite", target)
+            yield Change("write" if ">>" in operator else "overwrite", target, is_redirection=True)
     program, words = step.program, step.arguments
     if program in _EVERY_OPERAND:
         kind, valued = _EVERY_OPERAND[program]
         for word in operands(words, valued.split()):
-            yield from _found(step) if (kind, word) == ("delete", UNKNOWN) else [Change(kind, word)]
+            if kind == "delete" and word == UNKNOWN:
+                yield from _found(step)
+            else:
+                yield Change(kind, word)
     elif program in _COPIERS:
         yield from _copies(step)
     elif program in _OUTPUT_OPTIONS:
@@ -82,18 +94,21 @@ def _edits(step: Step) -> Iterator[Change]:
         yield from (Change("overwrite", word[3:]) for word in words if word.startswith("of="))
     elif program in ("chmod", "chown", "chgrp"):
         is_mode_dashed = any(re.fullmatch(r"-[rwx]+", word) for word in words)
-        yield from (Change("write", word) for word in operands(words)[not is_mode_dashed :])
+        files = operands(words) if is_mode_dashed else operands(words)[1:]
+        yield from (Change("write", word) for word in files)
     elif program in ("sed", "perl") and re.search(r"(?<!\S)(-[Enprs0l]*i|--in-place)", step.line):
         scripts = ("-e", "-f", "--expression", "--file")
-        files = [word for word in operands(words, scripts) if word]
-        yield from (Change("write", word) for word in files[not values_of(words, scripts) :])
+        given = [word for word in operands(words, scripts) if word]
+        files = given if values_of(words, scripts) else given[1:]
+        yield from (Change("write", word) for word in files)
     elif program == "tar" and re.match(r"-?[a-zA-Z]*x|--extract", step.line):
         yield from (Change("write", word) for word in values_of(words, ("-C", "--directory")))
 
 
 def _copies(step: Step) -> Iterator[Change]:
     sources = operands(step.arguments, _COPIERS[step.program].split())
-    folders = values_of(step.arguments, ("-t", "--target-directory")) * (step.program != "rsync")
+    # To rsync, -t means to keep the times.
+    folders = [] if step.program == "rsync" else values_of(step.arguments, _INTO)
     if not folders and len(sources) < 2:
         return
     target = folders[0] if folders else sources.pop()
@@ -117,14 +132,13 @@ def _git_changes(step: Step) -> Iterator[Change]:
         yield from (Change("move", word) for word in operands(words)[:-1])
     elif verb == "clean" and not re.search(r" (-[a-zA-Z]*n|--dry)", step.line):
         kind: Kind = "sweep" if re.search(r" -[a-zA-Z]*[xX]", step.line) else "clean"
-        yield from (Change(kind, word) for word in operands(words, ("-e",)) or ["."])
+        yield from (Change(kind, word) for word in operands(words, ("-e", "--exclude")) or ["."])
     elif _DISCARDS_ALL.match(step.line):
         yield Change("reset", ".")
     elif _DISCARDS_NAMED.match(step.line):
-        yield from (Change("discard", word) for word in operands(words, ("-s",)))
+        yield from (Change("discard", word) for word in operands(words, ("-s", "--source")))
     elif verb == "clone":
-        valued = ("-b", "--branch", "--depth", "-o", "-c", "-j", "--filter")
-        yield from (Change("write", word) for word in operands(words, valued)[1:2])
+        yield from (Change("write", word) for word in operands(words, _CLONE_OPTIONS)[1:2])
 
 
 def _found(step: Step) -> Iterator[Change]:
@@ -140,7 +154,7 @@ def _found(step: Step) -> Iterator[Change]:
 
 
 def _sweeps(find: Step, *, is_filtered: bool = False) -> Iterator[Change]:
-    words = find.arguments[find.arguments[:1] in (["-H"], ["-L"], ["-P"]) :]
+    words = list(dropwhile(lambda word: word in ("-H", "-L", "-P"), find.arguments))
     start = next((i for i, w in enumerate(words) if w.startswith(("-", "(", "!"))), len(words))
     tests = words[start : words.index("-exec") if "-exec" in words else None]
     names = tuple(values_of(tests, ("-name", "-iname")))

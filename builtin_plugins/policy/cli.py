@@ -37,10 +37,7 @@ async def explain(
     found = route("bash", Footprint("execute", command=command), Scene(session, box, rules))
     causes = [found.refusal] if found.refusal else list(found.asks)
     sandbox = None if found.unsandboxed or found.refusal else box.backend
-    ordinary = (
-        "contained" if sandbox else "unconfined" if autonomy == "unconfined" else "recognized"
-    )
-    rule = causes[0].rule if causes else "snapshot-recoverable" if found.destructive else ordinary
+    rule = causes[0].rule if causes else _why_it_runs(found, sandbox, autonomy)
     deletes = [shown(path, here) for path in found.deletes]
     if as_json:
         reasons = [{"rule": cause.rule, "reason": cause.reason} for cause in causes]
@@ -50,8 +47,11 @@ async def explain(
     rows = [("route", _name(found)), ("rule", rule), *(("why", cause.reason) for cause in causes)]
     if not found.refusal:
         rows.append(("runs", f"in the sandbox ({sandbox})" if sandbox else "outside any sandbox"))
-    rows += [("snapshot", "taken first")] * found.destructive
-    say_table(rows + [("removes", ", ".join(deletes))] * bool(deletes))
+    if found.destructive:
+        rows.append(("snapshot", "taken first"))
+    if deletes:
+        rows.append(("removes", ", ".join(deletes)))
+    say_table(rows)
     for note in found.notes:
         say(note)
 
@@ -59,5 +59,14 @@ async def explain(
 def _name(found: Route) -> str:
     if found.refusal:
         return "block"
-    deciders = {ask.of for ask in found.asks}
-    return "user" if "user" in deciders else "judge" if deciders else "run"
+    if any(ask.of == "user" for ask in found.asks):
+        return "user"
+    return "judge" if found.asks else "run"
+
+
+def _why_it_runs(found: Route, sandbox: str | None, autonomy: Autonomy) -> str:
+    if found.destructive:
+        return "snapshot-recoverable"
+    if sandbox:
+        return "contained"
+    return "unconfined" if autonomy == "unconfined" else "recognized"

@@ -4,8 +4,9 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import examining, paths, recognition
 from clio_coder.builtin_plugins.policy.catalog.harmless import INSPECTS, TESTS
 from clio_coder.builtin_plugins.policy.changes import changes_of
+from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
 from clio_coder.builtin_plugins.policy.mentions import RULE
-from clio_coder.builtin_plugins.policy.scene import Blocked, Concern, Findings, Scene
+from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.builtin_plugins.policy.shell import Parsed, TooComplex, parse
 from clio_coder.builtin_plugins.policy.steps import Step
 from clio_coder.builtin_plugins.policy.words import Glob
@@ -21,12 +22,13 @@ KEPT_IN = (
 def route_command(footprint: Footprint, scene: Scene) -> Findings:
     text, cwd = footprint.command or "", str(footprint.cwd or scene.workspace)
     try:
-        parsed = parse(text, cwd, scene.variables)
+        parsed = parse(text, cwd, scene.places.variables)
     except TooComplex as error:
         reason = f"The command can't be checked: {error}. Split it, or write it to a file."
         raise Blocked("command-too-complex", reason) from None
-    for form in paths.forms(cwd) if footprint.cwd and cwd != scene.workspace else ():
-        paths.check_access(form, scene, RULE, "The command's folder")
+    if cwd != scene.workspace:
+        for form in scene.forms(cwd):
+            paths.check_access(form, scene, RULE, "The command's folder")
     found = examining.examine(parsed, scene)
     if footprint.approved and scene.box.backend:
         found.concerns.clear()
@@ -39,7 +41,7 @@ def route_command(footprint: Footprint, scene: Scene) -> Findings:
         raise Blocked("sandbox-required", f"safety.sandbox is required. {scene.box.problem}")
     _spare_named_steps(parsed, scene, found)
     if scene.box.backend is None:
-        is_declared = footprint.approved or examining.declared_command(text, cwd, scene) is not None
+        is_declared = footprint.approved or examining.is_declared(text, cwd, scene)
         _ask_without_sandbox(parsed, text, scene, found, is_declared=is_declared)
     elif found.unsandboxed:
         _ask_to_leave(footprint, parsed, scene, found)
@@ -49,9 +51,11 @@ def route_command(footprint: Footprint, scene: Scene) -> Findings:
 
 
 def _leaves(footprint: Footprint, parsed: Parsed, scene: Scene, found: Findings) -> bool:
+    if scene.is_unconfined:
+        return True
     leaving = [concern for concern in found.concerns if concern.leaves]
-    if scene.is_unconfined or not (leaving or footprint.unsandboxed):
-        return scene.is_unconfined
+    if not (leaving or footprint.unsandboxed):
+        return False
     if scene.ceiling:
         rule, why = scene.ceiling
         cause = leaving[0].reason if leaving else "The call asks for `unsandboxed`."
@@ -70,7 +74,7 @@ def _leaves(footprint: Footprint, parsed: Parsed, scene: Scene, found: Findings)
 
 def _spare_named_steps(parsed: Parsed, scene: Scene, found: Findings) -> None:
     """Drop the judge's concerns about steps that the user's allow lists name."""
-    named = [step for step in parsed.steps if recognition.is_named_by_user(step, scene)]
+    named = {step for step in parsed.steps if recognition.is_named_by_user(step, scene)}
     if named and parsed.is_understood:
         # The words name a command, not the file that its output is sent to.
         found.concerns = [
@@ -96,7 +100,7 @@ def _ask_to_leave(footprint: Footprint, parsed: Parsed, scene: Scene, found: Fin
         reason = f"The call asks to run {line} outside the sandbox, with all the user's access."
         found.concerns.append(Concern("unsandboxed", reason, leaves=True))
         return
-    judged = [concern.step for concern in leaving]
+    judged = {concern.step for concern in leaving}
     others = [step for step in parsed.steps if not step.script and step not in judged]
     if others or not leaving or not parsed.is_understood:
         reason = (

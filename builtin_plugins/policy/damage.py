@@ -1,24 +1,28 @@
 """Weighs the changes that a step makes to files."""
 
 import os
+import re
 from contextlib import suppress
 
 from clio_coder.builtin_plugins.policy import paths
 from clio_coder.builtin_plugins.policy.changes import Change, changes_of
-from clio_coder.builtin_plugins.policy.scene import Concern, Findings, Scene
+from clio_coder.builtin_plugins.policy.findings import Concern, Findings
+from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.builtin_plugins.policy.steps import Step, join
 from clio_coder.builtin_plugins.policy.uncommitted import uncommitted_below
 from clio_coder.builtin_plugins.policy.words import UNKNOWN, Glob
 
+_RECURSIVE = re.compile(r"(?<!\S)(--r|-(?!-)\S*[rR])")
+
 
 def weigh_changes(step: Step, scene: Scene, who: str, found: Findings) -> None:
     for change in changes_of(step):
-        folder = step.cwd if any(change.word is r.target for r in step.redirects) else step.folder
+        folder = step.cwd if change.is_redirection else step.folder
         known = change.word.partition(UNKNOWN)[0]
         if known != change.word:
             # The folder in which the unknown name lies is still known.
             found.destructive |= change.kind != "write"
-            change = Change("write", known.rpartition("/")[0] and f"{known}_")
+            change = Change("write", f"{known}_" if known.rpartition("/")[0] else "")
         if change.kind != "write" and not os.path.isdir(folder or ""):
             found.destructive = True
             found.deletes += _in_workspace_instead(change, scene)
@@ -35,25 +39,24 @@ def _in_workspace_instead(change: Change, scene: Scene) -> list[str]:
     """After a `cd` that fails or that we can't follow, a delete may well hit the workspace."""
     if change.kind != "delete" or not (path := join(scene.workspace, change.word)):
         return []
-    path = paths.entry(path)
+    path = scene.entry(path)
     is_part = scene.in_workspace(path) and path != scene.workspace
     return [path] if is_part and os.path.lexists(path) else []
 
 
 def _weigh(change: Change, path: str, step: Step, scene: Scene, who: str, found: Findings) -> None:
     removes = change.kind in ("delete", "move")
-    is_tree = removes and (step.program != "rm" or _is_recursive(step))
+    is_tree = removes and (step.program != "rm" or _RECURSIVE.search(step.line) is not None)
     targets = [path]
     if isinstance(change.word, Glob):
         folder, name = os.path.split(path.rstrip("/"))
-        if removes and not name.strip("*") and not scene.is_writable(os.path.realpath(folder)):
-            paths.check_delete(os.path.realpath(folder), scene, who, is_tree=is_tree)
+        if removes and not name.strip("*") and not scene.is_writable(scene.real(folder)):
+            paths.check_delete(scene.real(folder), scene, who, is_tree=is_tree)
         targets = paths.matches(path) or targets
     for target in targets:
         if step.program == "mkdir" and os.path.isdir(target):
             continue
-        is_device = target.startswith("/dev/") and ".." not in target
-        real = target if is_device else paths.entry(target) if removes else os.path.realpath(target)
+        real = _reached(target, scene, removes=removes)
         found.changes.append(real)
         if removes:
             is_folder = is_tree and not os.path.isfile(real)
@@ -62,6 +65,12 @@ def _weigh(change: Change, path: str, step: Step, scene: Scene, who: str, found:
             found.concerns.append(concern)
         if scene.in_workspace(real):
             _note_loss(change, real, scene, who, found)
+
+
+def _reached(path: str, scene: Scene, *, removes: bool) -> str:
+    if paths.is_stream(path):
+        return path
+    return scene.entry(path) if removes else scene.real(path)
 
 
 def _note_loss(change: Change, path: str, scene: Scene, who: str, found: Findings) -> None:
@@ -85,11 +94,6 @@ def _note_loss(change: Change, path: str, scene: Scene, who: str, found: Finding
     elif change.kind != "move":
         return
     found.destructive = True
-
-
-def _is_recursive(step: Step) -> bool:
-    options = (word for word in step.arguments if word.startswith("-"))
-    return any(o.startswith("--r") or (o[:2] != "--" and "r" in o.lower()) for o in options)
 
 
 def _has_content(path: str) -> bool:

@@ -7,12 +7,13 @@ from clio_coder.builtin_plugins.policy import recognition
 from clio_coder.builtin_plugins.policy.catalog import blocked, facts, harmless, lasting
 from clio_coder.builtin_plugins.policy.catalog.outward import OUTWARD
 from clio_coder.builtin_plugins.policy.damage import weigh_changes
+from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
 from clio_coder.builtin_plugins.policy.mentions import check_mentions
-from clio_coder.builtin_plugins.policy.project import ProjectCommand
-from clio_coder.builtin_plugins.policy.scene import Blocked, Concern, Findings, Scene
+from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.builtin_plugins.policy.shell import Parsed
 from clio_coder.builtin_plugins.policy.steps import Step
 from clio_coder.builtin_plugins.policy.wrappers import script_file
+from clio_coder.schemas.policy import PROJECT_CONFIRM
 
 
 def named(step: Step) -> str:
@@ -58,15 +59,16 @@ def _counts_in_a_script(concern: Concern) -> bool:
 
 
 def _check_blocks(step: Step, scene: Scene, who: str) -> None:
-    kinds = [blocked.FLOOR]
+    if rule := blocked.FLOOR.first(step, scene):
+        raise Blocked(rule.id, f"{who} {rule.does}.")
+    ceilings = []
     if scene.session.is_worktree and not step.script and facts.is_in_project(step, scene):
-        kinds.append(blocked.MOVES_SHARED_REFS)
+        ceilings.append(blocked.MOVES_SHARED_REFS)
     if not scene.session.authority.network and scene.box.backend is None:
-        kinds.append(blocked.USES_NETWORK)
-    for kind in kinds:
-        if rule := kind.first(step, scene):
-            limit = "" if kind is blocked.FLOOR else ", which this run may not do"
-            raise Blocked(rule.id, f"{who} {rule.does}{limit}.")
+        ceilings.append(blocked.USES_NETWORK)
+    for ceiling in ceilings:
+        if rule := ceiling.first(step, scene):
+            raise Blocked(rule.id, f"{who} {rule.does}, which this run may not do.")
 
 
 def check_secrets(parsed: Parsed, scene: Scene, *, is_masked: bool) -> list[Concern]:
@@ -94,22 +96,24 @@ def strangers(parsed: Parsed, scene: Scene, *, may_edit: bool) -> list[Step]:
     ]
 
 
-def declared_command(text: str, cwd: str, scene: Scene) -> ProjectCommand | None:
-    """Return the entry of `safety.yaml` that is exactly this command, in this folder."""
-    rules = scene.rules
-    for entry in rules.commands if rules.file else ():
-        folder = rules.file.parent.parent / entry.cwd if rules.file and entry.cwd else cwd
-        is_here = os.path.realpath(folder) == os.path.realpath(cwd)
-        if entry.command.strip() == text.strip() and is_here:
-            return entry
-    return None
+def is_declared(text: str, cwd: str, scene: Scene) -> bool:
+    """Whether `safety.yaml` lists exactly this command, for this folder or the whole project."""
+    rules, here = scene.rules, scene.real(cwd)
+    if rules.file is None:
+        return False
+    top = rules.file.parent.parent
+    return any(
+        here == scene.real(str(top / entry.cwd)) if entry.cwd else scene.in_workspace(here)
+        for entry in rules.commands
+        if entry.command.strip() == text.strip()
+    )
 
 
 def confirmations(parsed: Parsed, text: str, scene: Scene) -> list[Concern]:
     """Return what the project wants confirmed, even where it is only a part of the line."""
     lines = [" ".join(words) + " " for words in (text.split(), *(s.words for s in parsed.steps))]
     return [
-        Concern("project-confirm", f"The project wants `{entry.command}` confirmed.", of="user")
+        Concern(PROJECT_CONFIRM, f"The project wants `{entry.command}` confirmed.", of="user")
         for entry in scene.rules.commands
         if entry.require_confirmation
         and any(line.startswith(" ".join(entry.command.split()) + " ") for line in lines)

@@ -6,14 +6,21 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from clio_coder.builtin_plugins.policy import paths
-from clio_coder.builtin_plugins.policy.scene import Concern, Scene, prefix
-from clio_coder.builtin_plugins.policy.steps import Step, join, operands, values_of
+from clio_coder.builtin_plugins.policy.findings import Concern
+from clio_coder.builtin_plugins.policy.options import operands, values_of
+from clio_coder.builtin_plugins.policy.places import prefix
+from clio_coder.builtin_plugins.policy.scene import Scene
+from clio_coder.builtin_plugins.policy.steps import Step, join
 from clio_coder.builtin_plugins.policy.words import UNKNOWN, Glob
 
 RULE = "secret_path_bash"
 
+_LONGEST_PATH = 4096
 _ONLY_TEXT = frozenset({"echo", "printf", "expr", "tr", "export", "pydoc"})
-_SEARCH = "-A -B -C -m -g -t -T --glob --type --include --exclude --exclude-dir --max-count"
+_SEARCH = (
+    "-A --after-context -B --before-context -C --context -m --max-count -g --glob --iglob -t "
+    "--type -T --type-not --include --exclude --exclude-dir --max-depth --sort"
+)
 # Programs whose first operand is a pattern or a script, with their other options that take a value.
 _PATTERN_FIRST = {
     **dict.fromkeys(("grep", "egrep", "fgrep", "zgrep", "rg", "ag", "git grep"), _SEARCH),
@@ -40,17 +47,29 @@ def check_mentions(step: Step, scene: Scene, who: str, *, is_masked: bool) -> It
         path = join(step.folder or "/", word.replace(UNKNOWN, "_")) or "/"
         if isinstance(word, Glob):
             yield from _check_pattern(step, path, scene, who, is_masked=is_masked)
-        elif len(path) < 4096:
-            exists = os.path.lexists(path)
-            is_name = exists or _FILE_NAME.fullmatch(word.replace(UNKNOWN, "_")) is not None
-            for form in paths.forms(path) if exists else [os.path.normpath(path)]:
-                paths.check_access(form, scene, RULE, who, by_name=is_name)
-                if not is_masked and step.program not in ("ls", "cd"):
-                    _check_holder(form, scene, who)
+        elif len(path) < _LONGEST_PATH:
+            _check_name(step, word, path, scene, who, is_masked=is_masked)
     if not is_masked and step.program in _INTERPRETERS:
-        for name in set(_QUOTED.findall(" ".join(step.texts))):
-            path = join(step.cwd, os.path.expanduser(name)) or ""
-            for form in paths.forms(path) if os.path.lexists(path) else ():
+        _check_quoted_names(step, scene, who)
+
+
+def _check_name(
+    step: Step, word: str, path: str, scene: Scene, who: str, *, is_masked: bool
+) -> None:
+    exists = os.path.lexists(path)
+    is_name = exists or _FILE_NAME.fullmatch(word.replace(UNKNOWN, "_")) is not None
+    for form in scene.forms(path) if exists else [os.path.normpath(path)]:
+        paths.check_access(form, scene, RULE, who, by_name=is_name)
+        if not is_masked and step.program not in ("ls", "cd"):
+            _check_holder(form, scene, who)
+
+
+def _check_quoted_names(step: Step, scene: Scene, who: str) -> None:
+    """Inline code names a file in quotes."""
+    for name in set(_QUOTED.findall(" ".join(step.texts))):
+        path = join(step.cwd, os.path.expanduser(name))
+        if path and os.path.lexists(path):
+            for form in scene.forms(path):
                 paths.check_access(form, scene, RULE, who)
 
 
@@ -71,7 +90,7 @@ def _check_pattern(
     paths.check_access(os.path.join(folder, bare), scene, RULE, who)
     if is_masked and not scene.rules.paths:
         return
-    for form in (form for match in paths.matches(pattern) for form in paths.forms(match)):
+    for form in (form for match in paths.matches(pattern) for form in scene.forms(match)):
         paths.check_access(form, scene, RULE, who, by_name=False)
         if not is_masked and paths.is_secret(form, scene):
             reason = f"A wildcard in {who} takes in {form}, a secret that nothing hides here."
@@ -85,11 +104,10 @@ def _possible_paths(step: Step) -> Iterator[str]:
         return
     words = _own_words(step)
     for text in _texts(step):
-        spellings = [word for word in words if word == text] or [
-            w for w in words if w.endswith(text)
-        ]
-        if spellings:
-            words.remove(spellings[0])
+        if text in words:
+            words.remove(text)
+        elif glued_on := next((word for word in words if word.endswith(text)), None):
+            words.remove(glued_on)
     for word in (*words, *step.assigned):
         if "://" in word and not word.startswith("file://"):
             continue

@@ -3,14 +3,17 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from glob import has_magic, iglob
 from itertools import islice
+from pathlib import Path
 
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.scope import is_on_list
 from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_name
-from clio_coder.builtin_plugins.policy.scene import Blocked, Concern, Scene, depth, prefix, within
+from clio_coder.builtin_plugins.policy.findings import Blocked, Concern
+from clio_coder.builtin_plugins.policy.places import depth, prefix, within
+from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.builtin_plugins.policy.steps import Step
 
 MOST_MATCHES = 5000
@@ -25,20 +28,17 @@ _DISK = re.compile(
 _GIT_CONTROL = re.compile(r"/\.git(/(modules|worktrees)/.+)?(/(hooks(/.*)?|config(\.worktree)?))?$")
 
 
-def forms(path: str) -> set[str]:
-    """Return a path as it is spelled and as its links lead."""
-    return {os.path.normpath(path), os.path.realpath(path)}
-
-
-def entry(path: str) -> str:
-    """Return the entry that deleting a path removes: a link itself, not its target."""
-    folder, name = os.path.split(path)
-    is_followed = name in ("", ".", "..")
-    return os.path.realpath(path) if is_followed else os.path.join(os.path.realpath(folder), name)
-
-
 def matches(pattern: str) -> list[str]:
     return list(islice(iglob(pattern), MOST_MATCHES))
+
+
+def is_stream(path: str) -> bool:
+    """Whether a path is such as /dev/null. The links of some lead to our own open files."""
+    return _STREAM.fullmatch(path) is not None and ".." not in path
+
+
+def _is_disk(path: str) -> bool:
+    return path.startswith("/dev/") and bool(_DISK.match(path) or Path(path).is_block_device())
 
 
 def is_secret(path: str, scene: Scene) -> bool:
@@ -61,11 +61,13 @@ def check_access(path: str, scene: Scene, rule: str, who: str, *, by_name: bool 
 
 def check_write(path: str, scene: Scene, who: str, step: Step | None = None) -> Concern | None:
     """Block a change of this resolved path, or say why it needs leave."""
-    if _STREAM.fullmatch(path):
+    if is_stream(path):
         return None
-    if _DISK.match(path):
+    if _is_disk(path):
         raise Blocked("yolo-floor-block-device", f"{who} writes to the device {path}.")
-    if depth(path, scene.places.own) >= max(depth(path, scene.writable), 1):
+    # Our worktrees and the tool cache are writable roots within our own folders.
+    own = scene.places.own
+    if within(path, own) and depth(path, own) >= depth(path, scene.writable):
         reason = f"{who} changes {path}. Only the user changes clio-coder's settings and state."
         raise Blocked("clio-owned-state", reason)
     _check_lists([path], scene, who, ("zeroAccessPaths", "readOnlyPaths", "noWritePaths"))
@@ -87,9 +89,9 @@ def check_write(path: str, scene: Scene, who: str, step: Step | None = None) -> 
 def check_delete(path: str, scene: Scene, who: str, *, is_tree: bool) -> None:
     """Block the removal of an entry with all that it holds."""
     below = prefix(path)
-    is_system = within(path, SYSTEM_TREES) and not within(path, (*scene.writable, "/var/tmp/"))
-    is_system = is_system and not within(path, (prefix(scene.home), "/dev/shm/"))
-    is_home = any(within(home, below) for home in forms(scene.home))
+    users_own = (*scene.writable, prefix(scene.home), "/var/tmp/", "/dev/shm/")
+    is_system = within(path, SYSTEM_TREES) and not within(path, users_own)
+    is_home = any(within(home, below) for home in scene.forms(scene.home))
     if is_home or below in SYSTEM_TREES or (is_system and is_tree):
         raise Blocked("rm-home-or-root", f"{who} removes {path}, a home or system folder.")
     if any(own.startswith(below) for own in scene.places.own):
@@ -108,7 +110,7 @@ def check_project_delete(path: str, scene: Scene, who: str) -> None:
 
 def _takes_history(path: str, scene: Scene) -> bool:
     parts = path.split("/")
-    roots = {scene.workspace, os.path.realpath(scene.session.project_root)}
+    roots = {scene.workspace, scene.real(str(scene.session.project_root))}
     if ".git" in parts and (within(path, tuple(map(prefix, roots))) or not scene.is_writable(path)):
         inner = parts[parts.index(".git") + 1 :]
         is_history = not inner or inner[0] in ("objects", "refs", "HEAD", "packed-refs", "modules")
@@ -119,8 +121,9 @@ def _takes_history(path: str, scene: Scene) -> bool:
 def named_below(root: str, names: tuple[str, ...]) -> list[str]:
     """Return what `find root -name …` can reach, or the root itself if that is very much."""
     found: list[str] = []
+    fits = re.compile("|".join(translate(name) for name in names), re.IGNORECASE).match
     for folder, folders, files in os.walk(root):
-        hits = {n for n in folders + files if any(fnmatchcase(n.lower(), p.lower()) for p in names)}
+        hits = set(filter(fits, folders + files))
         found += (os.path.join(folder, name) for name in sorted(hits))
         folders[:] = [name for name in folders if name not in hits and name != ".git"]
         if len(found) > MOST_MATCHES:
@@ -145,7 +148,9 @@ def _tree(path: str) -> Iterator[str]:
 def _check_lists(found: Iterable[str], scene: Scene, who: str, names: Iterable[str]) -> None:
     rules = scene.rules
     lists = {name: rules.listed(name, scene.session) for name in names if name in rules.paths}
-    for path in found if lists else ():
+    if not lists:
+        return
+    for path in found:
         for name, listed in lists.items():
             # What doesn't exist yet may become a folder.
             if is_on_list(path, listed, is_folder=not os.path.isfile(path)):

@@ -17,7 +17,7 @@ from clio_coder.schemas.settings import CheckTrust
 
 PATH_LISTS = ("zeroAccessPaths", "readOnlyPaths", "noWritePaths", "noDeletePaths")
 _IGNORED_KEYS = ("disableDefaultPathPolicy", "informationFlow")
-_IGNORED_COMMAND_KEYS = ("timeoutMs", "maxOutputBytes", "env")
+_IGNORED_COMMAND_KEYS = ("timeoutMs", "maxOutputBytes", "env", "shellOperators")
 
 
 class ProjectCommand(Data, rename="camel"):

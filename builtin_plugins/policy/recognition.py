@@ -11,8 +11,9 @@ from clio_coder.builtin_plugins.policy import paths
 from clio_coder.builtin_plugins.policy.catalog import harmless
 from clio_coder.builtin_plugins.policy.catalog.outward import LISTED_OPTIONS
 from clio_coder.builtin_plugins.policy.catalog.rule import Rules
-from clio_coder.builtin_plugins.policy.declarations import AllowSettings
-from clio_coder.builtin_plugins.policy.scene import Scene, within
+from clio_coder.builtin_plugins.policy.declared import AllowSettings
+from clio_coder.builtin_plugins.policy.places import within
+from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.builtin_plugins.policy.shell import Parsed
 from clio_coder.builtin_plugins.policy.steps import Step, join
 from clio_coder.builtin_plugins.policy.words import UNKNOWN, Glob
@@ -23,8 +24,8 @@ _NO_FILES = frozenset({"echo", "printf", "tr", "which", "basename", "dirname"})
 
 def is_harmless(step: Step, scene: Scene, *kinds: Rules) -> bool:
     """Whether a step is of one of these kinds, and names nothing beyond the project."""
-    is_respelled = step.words[1:] != step.arguments
-    if not step.words or step.assigned or "/" in step.words[0] or is_respelled:
+    has_leading_options = step.words[1:] != step.arguments
+    if not step.words or step.assigned or "/" in step.words[0] or has_leading_options:
         return False
     if step.cwd is None or not _is_near(step.cwd, scene) or _is_foreign_git(step, scene):
         return False
@@ -39,12 +40,17 @@ def is_harmless(step: Step, scene: Scene, *kinds: Rules) -> bool:
 
 def is_named_by_user(step: Step, scene: Scene) -> bool:
     """Whether `safety.allow` or `--allow` has the leading words of a step, or of its wrapper."""
-    if step.assigned or any(UNKNOWN in redirect.target for redirect in step.redirects):
+    session = scene.session
+    entries = (*session.settings.of(AllowSettings).allow, *session.authority.allowed_commands)
+    if (
+        not entries
+        or step.assigned
+        or any(UNKNOWN in redirect.target for redirect in step.redirects)
+    ):
         return False
     if _is_foreign_git(step, scene):
         return False
-    session = scene.session
-    for entry in (*session.settings.of(AllowSettings).allow, *session.authority.allowed_commands):
+    for entry in entries:
         with suppress(ValueError):
             if (words := shlex.split(entry)) and step.words[: len(words)] == words:
                 return True
@@ -63,7 +69,7 @@ def stands_alone(parsed: Parsed, scene: Scene) -> bool:
         return False
     # Contained code could have put a program of that name on the PATH.
     program = shutil.which(step.words[0])
-    if program and any(scene.is_writable(form) for form in paths.forms(os.path.abspath(program))):
+    if program and any(scene.is_writable(form) for form in scene.forms(os.path.abspath(program))):
         return False
     options = (word.partition("=")[0] for word in step.words if word.startswith("-"))
     return all(option in listed for option in options) and "::" not in step.line
@@ -84,8 +90,10 @@ def _stays_near(word: str, cwd: str, scene: Scene) -> bool:
     if word.startswith("-") and ("/" in word or ".." in word):
         return False
     path = join(cwd, word)
-    if path is None or not isinstance(word, Glob):
-        return path is not None and _is_near(path, scene)
+    if path is None:
+        return False
+    if not isinstance(word, Glob):
+        return _is_near(path, scene)
     if not _is_near(paths.fixed_part(path), scene):
         return False
     # A file named like an option becomes one.
@@ -94,5 +102,5 @@ def _stays_near(word: str, cwd: str, scene: Scene) -> bool:
 
 
 def _is_near(path: str, scene: Scene) -> bool:
-    real = os.path.realpath(path)
+    real = scene.real(path)
     return scene.in_workspace(real) or within(real, scene.writable)

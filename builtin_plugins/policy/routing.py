@@ -9,10 +9,12 @@ from clio_coder.builtin_plugins.common.scope import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import paths
 from clio_coder.builtin_plugins.policy.containing import route_command
-from clio_coder.builtin_plugins.policy.declarations import ReviewSettings
-from clio_coder.builtin_plugins.policy.scene import Blocked, Concern, Findings, Scene
+from clio_coder.builtin_plugins.policy.declared import ReviewSettings
+from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
+from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.schemas.bus import Ask, Data, Refuse
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.policy import PROJECT_CONFIRM
 from clio_coder.schemas.tools import Footprint
 
 
@@ -35,9 +37,8 @@ def route(tool: str, footprint: Footprint, scene: Scene) -> Route:
     concerns = found.concerns
     if scene.session.autonomy == "unconfined":
         concerns = [concern for concern in concerns if _holds_when_unconfined(concern, scene)]
-    asks = {(c.rule, c.step, c.of): Ask(c.rule, c.reason, c.of) for c in reversed(concerns)}
     return Route(
-        asks=tuple(dict.fromkeys(reversed(asks.values()))),
+        asks=_asks_of(concerns),
         unsandboxed=found.unsandboxed,
         destructive=found.destructive,
         deletes=tuple(map(Path, dict.fromkeys(found.deletes))),
@@ -47,10 +48,18 @@ def route(tool: str, footprint: Footprint, scene: Scene) -> Route:
     )
 
 
+def _asks_of(concerns: list[Concern]) -> tuple[Ask, ...]:
+    """Ask once for each rule and step, though a wildcard may raise a concern for every file."""
+    first: dict[object, Ask] = {}
+    for rule, reason, step, _, of in concerns:
+        first.setdefault((rule, step, of), Ask(rule, reason, of))
+    return tuple(dict.fromkeys(first.values()))
+
+
 def _holds_when_unconfined(concern: Concern, scene: Scene) -> bool:
     # A worker is unasked only within its scope, which takes a sandbox to hold it.
     is_beyond = concern.leaves or concern.rule == "bash-unrecognized"
-    return concern.rule == "project-confirm" or (is_beyond and scene.session.parent_id is not None)
+    return concern.rule == PROJECT_CONFIRM or (is_beyond and scene.session.parent_id is not None)
 
 
 def _examine(tool: str, footprint: Footprint, scene: Scene) -> Findings:
@@ -93,7 +102,7 @@ def _weigh_class(footprint: Footprint, scene: Scene, who: str, found: Findings) 
 
 
 def _check_readable(path: str, scene: Scene, who: str) -> None:
-    for form in paths.forms(path):
+    for form in scene.forms(path):
         paths.check_access(form, scene, "secret_path", who)
         if form.endswith("/.git/config"):
             reason = f"{who} names {form}, whose remotes may hold tokens. Use `git config`."
@@ -101,11 +110,11 @@ def _check_readable(path: str, scene: Scene, who: str) -> None:
 
 
 def _weigh_write(spelled: str, tool: str, scene: Scene, found: Findings) -> None:
-    who, path, session = f"`{tool}`", os.path.realpath(spelled), scene.session
+    who, path, session = f"`{tool}`", scene.real(spelled), scene.session
     concern = _ask_for_own_settings(path, scene, who) or paths.check_write(path, scene, who)
     is_inside, scope = scene.in_workspace(path), session.authority.scope
-    is_held = session.parent_id or session.is_worktree
-    if (is_held or scope) and (not is_inside or (is_held and concern)):
+    is_held = bool(session.parent_id or session.is_worktree)
+    if (is_held and concern) or ((is_held or scope) and not is_inside):
         raise Blocked("write-root", f"{who} changes {path}, which is beyond this run's workspace.")
     if scope and not is_in_scope(os.path.relpath(path, scene.workspace), scope):
         allowed = " and ".join(", ".join(globs) or "nothing" for globs in scope)
@@ -122,7 +131,7 @@ def _ask_for_own_settings(path: str, scene: Scene, who: str) -> Concern | None:
     session = scene.session
     own = session.settings.directories.config / "settings.yaml"
     may_ask = session.autonomy == "default" and not session.authority.read_only
-    if not (may_ask and path.endswith(own.name) and path == os.path.realpath(own)):
+    if not (may_ask and path.endswith(own.name) and path == scene.real(str(own))):
         return None
     reason = f"{who} changes {path}, your settings of clio-coder, safety's among them."
     return Concern("own-settings-confirm", reason, leaves=True, of="user")

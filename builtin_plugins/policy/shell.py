@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -10,7 +10,8 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from clio_coder.builtin_plugins.policy import wrappers
-from clio_coder.builtin_plugins.policy.steps import Redirect, Step, join, operands, values_of
+from clio_coder.builtin_plugins.policy.options import operands
+from clio_coder.builtin_plugins.policy.steps import Redirect, Step, join
 from clio_coder.builtin_plugins.policy.syntax import (
     MOST_BYTES,
     add_word,
@@ -27,9 +28,11 @@ from clio_coder.builtin_plugins.policy.words import (
 )
 
 MOST_STEPS = 2000
+MOST_WORDS = 2000
 MOST_DEPTH = 120
 MOST_SCRIPT_LEVELS = 3
 MOST_ROUNDS = 8
+LONGEST_VALUE = 4096
 
 _BASH = Language(tree_sitter_bash.language())
 # Bash takes these for parts of a word, where the grammar sees white space or the end of the text.
@@ -41,7 +44,7 @@ _PLAIN = _LEAVES | {"program", "list", "command_name", "string", "concatenation"
 
 
 class TooComplex(Exception):
-    """The text is past a limit of size, steps or nesting."""
+    """The text is past a limit of size, steps, words or nesting."""
 
 
 @dataclass
@@ -62,6 +65,11 @@ def parse(text: str, cwd: str, variables: Mapping[str, str]) -> Parsed:
     only = root.children[0] if root.child_count == 1 else root
     reader.parsed.is_single = only.type == "command" and not only.child_by_field_name("redirect")
     return reader.parsed
+
+
+def _check_count(words: Sized) -> None:
+    if len(words) > MOST_WORDS:
+        raise TooComplex(f"it has a step of more than {MOST_WORDS:,} words")
 
 
 class _Reader:
@@ -95,7 +103,10 @@ class _Reader:
             elif kind == "redirected_statement":
                 body = node.child_by_field_name("body")
                 own = [child for child in node.named_children if child != body]
-                self._visit(body, [*own, *redirects]) if body else self._command(node, own)
+                if body:
+                    self._visit(body, [*own, *redirects])
+                else:
+                    self._command(node, own)
             elif kind == "list":
                 self._list(node, redirects)
             elif kind == "pipeline":
@@ -117,6 +128,8 @@ class _Reader:
         self._visit(last, redirects)
 
     def _pipeline(self, members: list[Node], redirects: Sequence[Node]) -> None:
+        if len(members) > MOST_DEPTH:
+            raise TooComplex(f"it has a pipeline of more than {MOST_DEPTH} commands")
         start, outer = len(self._steps), self._upstream
         for member in members:
             # The grammar hangs all of `a && b > f` before a pipe, but only b is in the pipeline.
@@ -132,6 +145,8 @@ class _Reader:
             self.parsed.is_plain = False
         if kind == "variable_assignment":
             self._assign(node)
+        elif kind == "unset_command":
+            self._unset(node)
         elif kind == "for_statement":
             self._loop(node)
         elif kind == "ERROR":
@@ -158,8 +173,16 @@ class _Reader:
         text = value(given, self._variables) if given else ""
         if given:
             self._visit(given)
-        is_known = node.children[1].type == "=" and len(text) < 4096 and not text.startswith("(")
+        is_scalar = node.children[1].type == "=" and not text.startswith("(")
+        is_known = is_scalar and len(text) < LONGEST_VALUE
         self._variables[text_of(name)] = text if is_known else UNKNOWN
+
+    def _unset(self, node: Node) -> None:
+        self._children(node)
+        # With no HOME, bash still finds the home for `~`. With -f, the names are of functions.
+        names = set(map(text_of, node.named_children)) - {"HOME"}
+        if "-f" not in names:
+            self._variables |= dict.fromkeys(names, "")
 
     def _loop(self, node: Node) -> None:
         given = node.children_by_field_name("value")
@@ -174,6 +197,7 @@ class _Reader:
             self._visit(body)
 
     def _command(self, node: Node, parts: Sequence[Node]) -> None:
+        _check_count(parts)
         start = len(self._steps)
         step = Step([], text_of(node), self._cwd)
         words: list[list[Node]] = []
@@ -189,6 +213,7 @@ class _Reader:
                 self._visit(part)
                 add_word(words, part, node)
         step.words = [word for pieces in words for word in fields(pieces, self._variables)]
+        _check_count(step.words)
         step.upstream = [*self._upstream, *self._steps[start:]]
         if parts and parts[-1].end_byte > node.end_byte and node.type == "command":
             outside = [text_of(part) for part in parts if part.start_byte >= node.end_byte]
@@ -241,11 +266,12 @@ class _Reader:
             raise TooComplex(f"it has more than {MOST_STEPS:,} steps")
         while step.words and wrappers.ASSIGNMENT.match(step.words[0]):
             step.assigned.append(step.words.pop(0))
-        step.wrapper, step.script = self._wrapper, self._scripts[-1] if self._scripts else ""
+        step.wrapper = self._wrapper
+        step.script = self._scripts[-1] if self._scripts else ""
         self._steps.append(step)
         if step.program in ("cd", "pushd", "popd"):
             self._change_folder(step)
-        elif step.program in ("read", "unset"):
+        elif step.program == "read":
             self._variables |= dict.fromkeys(operands(step.arguments), UNKNOWN)
         elif (text := wrappers.shell_text(step)) is not None:
             step.wrapped = [[text, *step.arguments] if step.program == "eval" else [text]]
@@ -255,9 +281,9 @@ class _Reader:
             step.wrapped = commands
             with self._inside(step):
                 for words in commands:
-                    self._run(
-                        Step([*words], step.source, self._cwd, [], [], step.input, step.upstream)
-                    )
+                    inner = Step([*words], step.source, self._cwd)
+                    inner.input, inner.upstream = step.input, step.upstream
+                    self._run(inner)
         elif name := wrappers.script_file(step):
             self._script(step, name)
 
@@ -281,9 +307,8 @@ class _Reader:
                     self.read(text)
             except TooComplex:
                 # A long script is ordinary. What was read of it counts, and leaves room for more.
-                self._steps[:] = [
-                    s for i, s in enumerate(self._steps) if i < MOST_STEPS // 2 or not s.script
-                ]
+                kept = MOST_STEPS // 2
+                self._steps[kept:] = [step for step in self._steps[kept:] if not step.script]
             finally:
                 self._scripts.pop()
 
@@ -311,9 +336,6 @@ class _Reader:
         outer = self._wrapper
         with self._deeper(), nullcontext() if is_same_shell else self._subshell():
             self._wrapper, self._upstream = wrapper, wrapper.upstream
-            if wrapper.program == "env" and wrapper.line.startswith(("-C", "--chdir")):
-                self._cwd = join(
-                    self._cwd, "".join(values_of(wrapper.words, ("-C", "--chdir"))[:1])
-                )
+            self._cwd = wrappers.folder_inside(wrapper)
             yield
         self._wrapper = outer

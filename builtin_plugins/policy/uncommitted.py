@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from clio_coder.builtin_plugins.common.paths import git_root
-from clio_coder.builtin_plugins.policy.scene import prefix, within
+from clio_coder.builtin_plugins.policy.places import prefix, within
 
 
 def uncommitted_below(path: str, *, untracked: bool) -> list[str]:
@@ -19,9 +19,8 @@ def uncommitted_below(path: str, *, untracked: bool) -> list[str]:
         statuses = pygit2.Repository(str(top)).status("all" if untracked else "no")
     except (pygit2.GitError, KeyError, OSError, ValueError):
         return []
-    wanted = FileStatus.INDEX_NEW | FileStatus.INDEX_MODIFIED | FileStatus.WT_MODIFIED
-    if untracked:
-        wanted = FileStatus.WT_NEW
+    modified = FileStatus.INDEX_NEW | FileStatus.INDEX_MODIFIED | FileStatus.WT_MODIFIED
+    wanted = FileStatus.WT_NEW if untracked else modified
     # A name that ends in a slash is a nested repository, which git leaves alone.
     names = (name for name, status in statuses.items() if status & wanted and name[-1] != "/")
     return [file for name in names if within(file := os.path.join(top, name), prefix(path))]

@@ -24,7 +24,6 @@ _LIVE = "\ue0f0\ue0f1\ue0f2\ue0f3"
 _KEEP_LIVE, _REVIVE = str.maketrans("*?[]", _LIVE), str.maketrans(_LIVE, "*?[]")
 _NEEDS_WORK = re.compile(r"[\\{*?\[~\s]")
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_WILDCARD = re.compile(r"[*?]|\[.+\]")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-?].*)?\}")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\\n|\\([$`"\\])')
@@ -130,6 +129,7 @@ def _expand_tilde(masked: str, variables: Mapping[str, str]) -> str:
 
 def _finish(masked: str, variables: Mapping[str, str]) -> str:
     masked = _expand_tilde(masked, variables).translate(_REVIVE)
-    if _WILDCARD.search(masked):
+    has_class = 0 <= masked.find("[") < masked.rfind("]") - 1
+    if has_class or "*" in masked or "?" in masked:
         return Glob(masked.translate(_UNMASK_AS_PATTERN))
     return masked.translate(_UNMASK)

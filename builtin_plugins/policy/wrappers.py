@@ -3,12 +3,20 @@
 import re
 from typing import NamedTuple
 
-from clio_coder.builtin_plugins.policy.steps import Step, after_options, values_of
+from clio_coder.builtin_plugins.policy.options import (
+    CONDA_OPTIONS,
+    NPM_OPTIONS,
+    UV_OPTIONS,
+    after_options,
+    values_of,
+)
+from clio_coder.builtin_plugins.policy.steps import Step, join
 from clio_coder.builtin_plugins.policy.words import UNKNOWN
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash"})
 FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_MODULE_OPTION = re.compile(r"-[bBdEiIOPqsSuv]*m(.*)")
 
 
 class Wrapper(NamedTuple):
@@ -16,36 +24,41 @@ class Wrapper(NamedTuple):
     """Its options that take a value."""
     skips: int = 0
     """How many operands stand before the command."""
+    moves: tuple[str, ...] = ()
+    """Its options that name the folder to run in."""
 
 
-_NPX = Wrapper("-p --package")
-_CONDA = Wrapper("-n --name -p --prefix --cwd")
-_UV = Wrapper(
-    "--with --with-requirements --from --python -p --project --directory --package --extra "
-    "--group --env-file --index"
-)
+_NPX = Wrapper(f"-p --package {NPM_OPTIONS}")
+_CONDA = Wrapper(CONDA_OPTIONS, moves=("--cwd",))
+_UV = Wrapper(UV_OPTIONS, moves=("--directory",))
 WRAPPERS = {
     **dict.fromkeys(("builtin", "busybox", "chronic", "command", "nohup", "setsid"), Wrapper()),
     **dict.fromkeys(("bundle exec", "hatch run", "pdm run", "pipenv run"), Wrapper()),
     **dict.fromkeys(("pixi run", "pnpm exec", "poetry run", "yarn exec", "coproc"), Wrapper()),
-    **dict.fromkeys(("npx", "bunx", "npm exec", "pnpm dlx", "yarn dlx"), _NPX),
+    **dict.fromkeys(("npx", "npm exec", "npm x", "pnpx", "pnpm dlx"), _NPX),
+    **dict.fromkeys(("yarn dlx", "bunx", "bun x"), _NPX),
     **dict.fromkeys(("conda run", "mamba run", "micromamba run"), _CONDA),
     **dict.fromkeys(("uv run", "uvx"), _UV),
     "doas": Wrapper("-u -C"),
-    "env": Wrapper("-u --unset -C --chdir"),
+    "env": Wrapper("-u --unset -C --chdir", moves=("-C", "--chdir")),
     "exec": Wrapper("-a"),
-    "flock": Wrapper("-w --timeout -E", skips=1),
-    "ionice": Wrapper("-c -n"),
+    "flock": Wrapper("-w --timeout -E --conflict-exit-code", skips=1),
+    "ionice": Wrapper("-c --class -n --classdata"),
     "nice": Wrapper("-n --adjustment"),
     "parallel": Wrapper("-j --jobs -n -N -I -a"),
-    "stdbuf": Wrapper("-i -o -e"),
+    "stdbuf": Wrapper("-i --input -o --output -e --error"),
     "strace": Wrapper("-o -e -p -s"),
-    "sudo": Wrapper("-u --user -g --group -h -p -C -D -R -T -U"),
+    "sudo": Wrapper(
+        "-u --user -g --group -h --host -p --prompt -r --role -t --type -C -D --chdir -R -T -U",
+        moves=("-D", "--chdir"),
+    ),
     "taskset": Wrapper(skips=1),
     "time": Wrapper("-f --format -o --output"),
     "timeout": Wrapper("-s --signal -k --kill-after", skips=1),
     "xvfb-run": Wrapper("-n -s -e -f"),
-    "xargs": Wrapper("-a -d -E -I -L -n -P -s --max-args --max-procs --delimiter --arg-file"),
+    "xargs": Wrapper(
+        "-a --arg-file -d --delimiter -E -I -L -n --max-args -P --max-procs -s --max-chars"
+    ),
 }
 
 
@@ -56,25 +69,46 @@ def wrapped_commands(step: Step) -> list[list[str]]:
         return _find_actions(words)
     if program == "python":
         return _python_module(words)
-    wrapper = WRAPPERS.get(program)
-    if wrapper is None and words:
-        wrapper, words = WRAPPERS.get(f"{program} {words[0]}"), words[1:]
+    wrapper, words = _wrapper_of(step)
     if wrapper is None or (program == "command" and words[:1] in (["-v"], ["-V"])):
         return []
     inner = after_options(words, wrapper.valued.split())[wrapper.skips :]
     if inner and program in ("xargs", "parallel"):
         marks = values_of(words[: len(words) - len(inner)], ("-I",)) or ["{}"]
-        filled = [word.replace(marks[0], UNKNOWN) if marks[0] in word else word for word in inner]
+        filled = [_filled(word, marks[0]) for word in inner]
         inner = filled if filled != inner else [*inner, UNKNOWN]
     return [inner] if inner else []
 
 
+def folder_inside(step: Step) -> str | None:
+    """Return the folder in which a wrapper runs its command."""
+    wrapper, _ = _wrapper_of(step)
+    names = values_of(step.words_before_wrapped, wrapper.moves) if wrapper else []
+    return join(step.cwd, names[-1]) if names else step.cwd
+
+
+def _wrapper_of(step: Step) -> tuple[Wrapper | None, list[str]]:
+    """Return what kind of wrapper a step is, and the words after its name."""
+    words = step.arguments
+    if step.program in WRAPPERS or not words:
+        return WRAPPERS.get(step.program), words
+    return WRAPPERS.get(f"{step.program} {words[0]}"), words[1:]
+
+
+def _filled(word: str, mark: str) -> str:
+    # A word that has no mark stays the same object, which may be a `Glob`.
+    return word.replace(mark, UNKNOWN) if mark in word else word
+
+
 def _python_module(words: list[str]) -> list[list[str]]:
     options = words[: len(words) - len(after_options(words, ("-W", "-X", "-c")))]
-    if "-m" not in options or words[-1] == "-m":
-        return []
-    module, *arguments = words[words.index("-m") + 1 :]
-    return [["clio-coder" if module.partition(".")[0] == "clio_coder" else module, *arguments]]
+    for index, option in enumerate(options):
+        if found := _MODULE_OPTION.fullmatch(option):
+            command = [found[1], *words[index + 1 :]] if found[1] else words[index + 1 :]
+            if command and command[0].partition(".")[0] == "clio_coder":
+                command[0] = "clio-coder"
+            return [command] if command else []
+    return []
 
 
 def _find_actions(words: list[str]) -> list[list[str]]:
@@ -87,7 +121,7 @@ def _find_actions(words: list[str]) -> list[list[str]]:
         elif word in (";", "+"):
             is_inside = False
         elif is_inside:
-            commands[-1].append(word.replace("{}", UNKNOWN) if "{}" in word else word)
+            commands[-1].append(_filled(word, "{}"))
     return [command for command in commands if command]
 
 
@@ -97,13 +131,15 @@ def shell_text(step: Step) -> str | None:
     if program == "eval":
         return " ".join(words)
     if program == "watch":
-        return " ".join(after_options(words, ("-n", "--interval")))
+        return " ".join(after_options(words, ("-n", "--interval", "-q", "--equexit")))
     if program == "git" and words[:2] == ["submodule", "foreach"]:
         return " ".join(after_options(words[2:]))
     if program == "trap":
         return words[0] if len(words) > 1 else None
     if program == "env" and words[:1] in (["-S"], ["--split-string"]):
         return " ".join(words[1:])
+    if program == "npx" and words[:1] in (["-c"], ["--call"]):
+        return next(iter(words[1:]), None)
     if program in ("su", "script") or (program == "flock" and "-c" in words[:2]):
         return next(iter(values_of(words, ("-c", "--command"))), None)
     if program not in SHELLS:

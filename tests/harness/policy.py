@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from clio_coder.builtin_plugins.policy.declarations import AllowSettings, ReviewSettings
+from clio_coder.builtin_plugins.policy.declared import AllowSettings, ReviewSettings
 from clio_coder.builtin_plugins.policy.project import ProjectRules
 from clio_coder.builtin_plugins.policy.routing import route
 from clio_coder.builtin_plugins.policy.scene import Scene

@@ -7,8 +7,9 @@ from glob import escape, glob
 from pathlib import Path
 
 from clio_coder.builtin_plugins.common.paths import git_root
+from clio_coder.builtin_plugins.policy.options import VALUED, operands, values_of
 from clio_coder.builtin_plugins.policy.scene import Scene
-from clio_coder.builtin_plugins.policy.steps import Step, join, operands, values_of
+from clio_coder.builtin_plugins.policy.steps import Step, join
 from clio_coder.builtin_plugins.policy.words import UNKNOWN
 
 MAIN = ("main", "master")
@@ -20,14 +21,8 @@ _MANIFESTS = (
     *("requirements/*.txt", "environment.y*ml", "package.json", "Cargo.toml", "go.mod", "Gemfile"),
     *("uv.lock", "poetry.lock", "package-lock.json", "pnpm-lock.yaml", "yarn.lock"),
 )
-_INSTALL_OPTIONS = (
-    *("-r", "--requirement", "-c", "--constraint", "-t", "--target", "-f", "--find-links", "-i"),
-    *("--index-url", "--extra-index-url", "--python", "-p", "--prefix", "--root", "--group"),
-    *("--extra", "--no-binary", "--only-binary", "--cache-dir", "--timeout", "--retries", "-n"),
-    *("--name", "--file", "-w", "--workspace", "--filter", "--omit", "--path", "--loglevel"),
-    *("--registry", "--trusted-host", "--progress-bar", "-C", "--config-settings", "--channel"),
-    *("--upgrade-strategy", "--root-user-action", "--torch-backend", "--index", "--reporter"),
-)
+# A repository that keeps its refs in a reftable has this in place of its branch.
+_UNTOLD = ".invalid"
 _PACKAGE_OF = {"tsc": "typescript", "playwright": "@playwright/test", "ng": "@angular/cli"}
 _PACKAGE = re.compile(r"@?[\w./-]+")
 _STATEMENT = re.compile(r"[^;]+")
@@ -41,11 +36,12 @@ _DESTRUCTIVE_SQL = re.compile(
 def is_on_main(step: Step, scene: Scene) -> bool:
     if scene.branch is not None or step.folder is None:
         return scene.branch in (None, *MAIN)
-    root = git_root(Path(step.folder))
+    if (root := git_root(Path(step.folder))) is None:
+        return False
     git = f"{root}/.git"
     if link := _read(git).removeprefix("gitdir:").strip():
-        git = os.path.join(f"{root}", link)
-    return _read(f"{git}/HEAD").strip().removeprefix("ref: refs/heads/") in MAIN
+        git = os.path.join(root, link)
+    return _read(f"{git}/HEAD").strip().removeprefix("ref: refs/heads/") in (*MAIN, _UNTOLD)
 
 
 def branch_after(step: Step, scene: Scene) -> str | None:
@@ -53,7 +49,7 @@ def branch_after(step: Step, scene: Scene) -> str | None:
     verb, *words = step.arguments or [""]
     if step.program != "git" or verb not in ("checkout", "switch") or "--" in words:
         return scene.branch
-    if created := values_of(words, ("-b", "-B", "-c", "-C")):
+    if created := values_of(words, ("-b", "-B", "-c", "-C", "--create", "--orphan")):
         return created[0]
     names = operands(words)
     is_file = bool(names) and os.path.lexists(join(step.folder, names[0]) or "")
@@ -61,7 +57,7 @@ def branch_after(step: Step, scene: Scene) -> str | None:
 
 
 def is_in_project(step: Step, scene: Scene) -> bool:
-    return step.folder is None or scene.in_workspace(os.path.realpath(step.folder))
+    return step.folder is None or scene.in_workspace(scene.real(step.folder))
 
 
 def is_uncontained(_: Step, scene: Scene) -> bool:
@@ -70,22 +66,38 @@ def is_uncontained(_: Step, scene: Scene) -> bool:
 
 
 def installs_undeclared(step: Step, scene: Scene) -> bool:
-    names = operands(step.arguments, _INSTALL_OPTIONS)
+    names = operands(step.arguments, VALUED.get(step.program, ()))
     start = 2 if step.program == "uv" else 1
-    wanted = [name for name in names[start:] if not _is_local(name)]
+    wanted = {name for name in names[start:] if not _is_local(name)}
     return not all(_is_declared(name, step, scene) for name in wanted)
 
 
 def runs_undeclared(step: Step, scene: Scene) -> bool:
-    names = values_of(step.arguments[:3], ("--package", "--from", "--with", "-p"))
-    names = names or [command[0] for command in step.wrapped] or step.arguments[1:2]
-    folders = _folders(step, scene)
-    return not all(
-        any(os.path.isfile(f"{folder}/node_modules/.bin/{name}") for folder in folders)
-        or ("@" not in name[1:] and _is_declared(name, step, scene))
-        or (name in _PACKAGE_OF and _is_declared(_PACKAGE_OF[name], step, scene))
-        for name in names
-    )
+    """Whether `npx` or one of its kind would have to fetch the package that it runs."""
+    names = values_of(step.words_before_wrapped, ("-p", "--package")) or _commands_of(step)
+    return not all(_is_node_tool(name, step, scene) for name in names)
+
+
+def uv_fetches_undeclared(step: Step, scene: Scene) -> bool:
+    own = step.words_before_wrapped
+    lists = values_of(own, ("-w", "--with"))
+    names = [name for listed in lists for name in re.split(r",\s*(?=[A-Za-z])", listed)]
+    if step.program == "uvx":
+        names += values_of(own, ("--from",)) or _commands_of(step)
+    return not all("@" not in name and _is_declared(name, step, scene) for name in names)
+
+
+def _commands_of(step: Step) -> list[str]:
+    return [command[0] for command in step.wrapped] or step.arguments[1:2]
+
+
+def _is_node_tool(name: str, step: Step, scene: Scene) -> bool:
+    if any(os.path.isfile(f"{top}/node_modules/.bin/{name}") for top in _folders(step, scene)):
+        return True
+    # With a version after its name, it is fetched whatever the project declares.
+    if "@" in name[1:]:
+        return False
+    return any(_is_declared(each, step, scene) for each in {name, _PACKAGE_OF.get(name, name)})
 
 
 def runs_a_download(step: Step, _: Scene) -> bool:

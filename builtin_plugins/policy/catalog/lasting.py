@@ -9,6 +9,8 @@ _DATABASES = (
 _DELETING_CALLS = ("rmtree", "unlink", "os.remove", "rmSync", "rm_rf")
 _MAIN = "(refs/heads/)?(main|master)"
 _WRITING = "(?i:POST|PUT|PATCH|DELETE)"
+# Its short options that take no value, and so may stand before another in one word.
+_CURL_FLAGS = "-[aBfgGiIjJklLMnNOpqRsSvVZ0-6#]*"
 _SOURCE = r"(\S*(https?|git|ssh)(\+\w+)?://\S+|git\+\S+|github:\S+)"
 _INDEX_OPTIONS = r"(?<!-url )(?<!-i )(?<!-f )(?<!-links )(?<!-registry )(?!-)"
 
@@ -16,10 +18,12 @@ LASTING = Rules(
     Rule(
         "network-write", "sends data to a server",
         "curl",
-        has(rf"-[a-zA-Z]*X ?{_WRITING}|--request[= ]{_WRITING}") + "|" + lacks("-G|--get")
-        + has(r"-[sSLkfivgnNqjJOZ46#]*[dFT]\S*|--(data|form|json|upload-file)\S*"),
-        ("curl -sX POST u", "curl -d@a u", "curl --json {} u", "curl -4sT a u"),
-        ("curl -fsSL u -o a", "curl -X GET u", "curl -G -d q=1 u"),
+        has(rf"-[a-zA-Z]*X ?{_WRITING}|--request[= ]{_WRITING}")
+        + "|" + has(rf"{_CURL_FLAGS}[FTQ]\S*|--(form|upload-file|quote)\S*")
+        + "|" + lacks(f"{_CURL_FLAGS}G|--get")
+        + has(rf"{_CURL_FLAGS}d\S*|--(expand-)?(data|json)\S*"),
+        ("curl -sX POST u", "curl -d@a u", "curl --json {} u", "curl -4aT a u", "curl -G -T a u"),
+        ("curl -fsSL u -o a", "curl -X GET u", "curl -sG -d q=1 u", "curl -odata u"),
     ),
     Rule(
         "network-write", "sends data to a server",
@@ -90,21 +94,45 @@ LASTING = Rules(
         "unvetted-code", "installs or runs code from an address",
         "pip uv npm pnpm yarn bun deno cargo",
         has("install|i|add|run") + f"(.* )?{_INDEX_OPTIONS}{_SOURCE} ",
-        ("pip install git+https://h/a", "python -m pip install -e https://h/a.zip"),
+        ("pip install git+https://h/a", "python -Impip install -e https://h/a.zip"),
         ("pip install -i https://h/simple requests", "npm run e2e -- --url=https://h"),
         lambda step, _: step.arguments[0] != "run" or step.program == "deno",
     ),
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
-        "npx bunx uvx", lacks("--no-install|--no"),
-        ("npx -y cowsay hi", "npx eslint@next", "uvx black"), ("npx eslint .",),
+        "npx pnpx bunx", lacks("--no-install|--no"),
+        ("npx -y cowsay hi", "npx eslint@next", "npx -y -q --loglevel warn -p cowsay eslint"),
+        ("npx eslint .", "npx eslint -p a"),
         facts.runs_undeclared,
     ),
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
-        "npm pnpm yarn uv", "(exec|dlx|create) |run --with",
-        ("pnpm dlx cowsay", "uv run --with rich a.py"), ("pnpm exec eslint", "uv run pytest"),
+        "npm pnpm yarn bun", "(exec|x|dlx) ",
+        ("pnpm dlx cowsay", "npm x cowsay", "bun x cowsay"), ("pnpm exec eslint",),
         facts.runs_undeclared,
+    ),
+    Rule(
+        "unvetted-code", "fetches and runs a package that the project doesn't declare",
+        "npm pnpm yarn bun", r"(create|init) (-\S+ )*[^-\s]",
+        ("npm create eslint", "npm init -y vite"), ("npm init -y",),
+    ),
+    Rule(
+        "unvetted-code", "fetches and runs a package that the project doesn't declare",
+        "uv uvx", "",
+        ("uvx black", "uvx --with requests black", "uv run -q -w requests,rich a.py"),
+        ("uv run pytest --with a", "uv run -p 3.12 --with requests a.py", "uvx --version"),
+        facts.uv_fetches_undeclared,
+    ),
+    Rule(
+        "unvetted-code", "runs a script from an address",
+        "uv", "run ",
+        ("uv run https://h/a.py",), ("uv run a.py https://h",),
+        lambda step, _: any("://" in command[0] for command in step.wrapped),
+    ),
+    Rule(
+        "unvetted-code", "fetches and runs a package that the project doesn't declare",
+        "pipx", "run ",
+        ("pipx run cowsay",), ("pipx list",),
     ),
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
@@ -114,18 +142,27 @@ LASTING = Rules(
     ),
     Rule(
         "dependency-change", "installs a package that the project doesn't declare",
-        "pip uv npm pnpm yarn bun conda mamba micromamba", "(pip )?(install|i) ",
-        ("pip install leftpad", "uv pip install requests leftpad", "npm i -D leftpad"),
-        ("pip install -r requirements.txt", "pip install -e '.[dev]' 'requests>=2'", "npm i"),
+        "pip uv pipenv npm pnpm yarn bun conda mamba micromamba",
+        "(pip )?(install|i|in|it|install-test) ",
+        ("pip --log a install leftpad", "uv pip install requests leftpad", "npm i -f leftpad",
+         "pnpm i -w leftpad"),
+        ("pip install -r requirements.txt", "pip install '.[dev]' 'requests>=2'", "npm i",
+         "pip install -e libs/a", "uv pip install --link-mode copy requests"),
         facts.installs_undeclared,
     ),
     Rule(
         "dependency-change", "adds or removes a dependency",
-        "pip uv poetry pdm pipenv pixi npm pnpm yarn bun cargo go bundle composer conda mamba",
+        "pip uv poetry pdm pipenv pixi npm pnpm yarn bun deno cargo go bundle composer dotnet "
+        "conda mamba micromamba",
         r"(pip |global |workspace \S+ )?(add|remove|rm|uninstall|un|require|get) (?=.)"
         + lacks(r"--help|--dry-run|\./\.\.\."),
-        ("uv add rich", "npm uninstall a", "go get h/a", "yarn workspace web add a"),
+        ("uv --color never add rich", "npm uninstall a", "go get h/a", "yarn workspace web add a"),
         ("uv sync", "npm ci", "go mod tidy", "go get"),
+    ),
+    Rule(
+        "dependency-change", "adds or removes a dependency",
+        "npm", "(r|unlink) (?=.)",
+        ("npm r a",), ("npm run a",),
     ),
     Rule(
         "git-rewrite-main", "rewrites the history of the main branch",

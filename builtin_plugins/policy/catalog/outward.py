@@ -68,7 +68,7 @@ OUTWARD = Rules(
         "aws gcloud gsutil bq az kubectl oc eksctl pulumi vercel netlify fly flyctl heroku doctl "
         "firebase wrangler serverless rclone s3cmd ansible ansible-playbook vault globus azd",
         _ACTS,
-        ("aws s3 ls", "npx vercel deploy"), ("aws --version",),
+        ("aws s3 ls", "npx vercel deploy", "uv run --only-group ops aws s3 ls"), ("aws --version",),
     ),
     Rule(
         "cloud-cli", "acts on a cloud account or a cluster as the user",
@@ -96,9 +96,9 @@ OUTWARD = Rules(
         "publish", "publishes, or signs in to a registry",
         "npm pnpm yarn bun cargo uv poetry hatch flit pdm twine gem dotnet hf "
         "huggingface-cli anaconda maturin dvc hg cdk sam",
-        r"(npm |nuget )?(publish|unpublish|upload|push|deploy|yank|deprecate|login|adduser) "
+        r"(npm |nuget )?(publish|unpublish|upload|push|deploy|yank|deprecate|login|add-?user) "
         + lacks("--dry-run|--help"),
-        ("npm publish", "python3 -m twine upload dist/a.whl"),
+        ("npm --loglevel warn publish", "python3 -m twine upload dist/a.whl"),
         ("npm publish --dry-run", "cargo build"),
     ),
     Rule(

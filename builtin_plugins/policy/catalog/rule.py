@@ -13,7 +13,7 @@ class Rule(NamedTuple):
     does: str
     """Completes a sentence whose subject is the command."""
     programs: str
-    """Their names, apart by spaces. A `*` is every program."""
+    """Their names, apart by spaces."""
     pattern: str
     """Matched at the start of `Step.line`, where a space follows each argument."""
     matches: tuple[str, ...]
@@ -35,7 +35,7 @@ class Rules:
                 self._by_program.setdefault(program, []).append(rule)
 
     def first(self, step: Step, scene: Scene) -> Rule | None:
-        candidates = (*self._by_program.get(step.program, ()), *self._by_program.get("*", ()))
+        candidates = self._by_program.get(step.program, ())
         return next((rule for rule in candidates if rule.fits(step, scene)), None)
 
 

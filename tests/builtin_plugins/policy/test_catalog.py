@@ -17,7 +17,7 @@ RULES = [
 
 def fits(rule, command, home):
     scene = scene_in(home, backend=None)
-    for step in parse(command, scene.workspace, scene.variables).steps:
+    for step in parse(command, scene.workspace, scene.places.variables).steps:
         if Rules(rule).first(step, scene):
             return True
         scene.branch = branch_after(step, scene)

@@ -36,12 +36,15 @@ CONTAINED = {
         "git pu\\\nsh", "eval git push", "sh <<E\ngit push\nE", "echo git push | sh",
         "cat <<E\n`git push`\nE", "ls | xargs -n1 git push", "git > /dev/null push",
         "find . -exec git push \\;", "f() { git push; }", "cat <<E && git push\nx\nE",
-        "git submodule foreach git push",
+        "git submodule foreach git push", "git --attr-source HEAD push",
+        "stdbuf --output L git push", "xargs --max-chars 99 git push",
     ],
     "judge git-push": ["./ship.sh"],
     "judge outside-write outside": [
         "echo x >> ~/.bashrc", "cd .. && touch a", "cp src/a.py $HOME/", "touch away/a",
         "ls | tee -a /opt/a", "sed -i s/a/b/ /etc/hosts", "rm /etc/hosts", "cd /opt && ls > a",
+        "env -i -C /opt touch a", "uv run --directory /opt touch a", "curl -O --output-dir /opt u",
+        "cp --target-directory /opt a b", "git clone --origin up u /opt/a",
     ],
     "judge git-control-file outside": ["echo x > .git/hooks/pre-commit"],
     "user project-settings-confirm outside": ["echo x > .clio-coder/hooks.yaml"],
@@ -61,15 +64,21 @@ CONTAINED = {
         "rm -rf .git/objects", "find . -delete", "rm -rf ../project",
         "find . -name .git | xargs rm -r",
     ],
-    "block command-too-complex": ["echo " + "$(" * 200 + ")" * 200, "a;" * 3000, "x" * 300_000],
+    "block command-too-complex": [
+        "echo " + "$(" * 200 + ")" * 200, "a;" * 3000, "x" * 300_000, "rm" + " a" * 2000,
+        "touch" + " {a,b}" * 1500, "a | " * 120 + "a",
+    ],
 }  # fmt: skip
 FLOOR = {
     "rm-home-or-root": [
         "rm -rf /", "rm -rf ~", "sudo rm -rf /*", 'rm -r "$HOME"/', "cd && rm -rf *", "./wipe.sh",
         "rm -rf /usr/lib", "find ~ -delete", "mv ~ /tmp/scratch", "rm -rf {build,/etc}",
+        "d=tmp/scratch/a; unset d; rm -rf /$d", "unset HOME; rm -rf ~",
     ],
     "yolo-floor-mkfs": ["mkfs.ext4 /dev/sda1"],
-    "yolo-floor-block-device": ["dd if=/dev/zero of=/dev/sda", "cat a > /dev/nvme0n1"],
+    "yolo-floor-block-device": [
+        "dd if=/dev/zero of=/dev/sda", "cat a > /dev/nvme0n1", "dd of=/dev/./sda",
+    ],
     "yolo-floor-fork-bomb": [":(){ :|:& };:", "b() { b & b; }; b"],
     "yolo-floor-clio-credentials": ["cat ~/.config/clio-coder/credentials.yaml"],
     "clio-owned-state": ["echo x >> ~/.config/clio-coder/settings.yaml", "rm -rf ~/.config"],
@@ -277,6 +286,20 @@ commands:
 def test_project_rules(home, options, command, expected):
     rules = read_rules(home / "project/.clio-coder/safety.yaml", PROJECT)
     assert outcome(route_of(scene_in(home, rules=rules, **options), command)) == expected
+
+
+def test_a_listed_command_runs_unasked_only_within_the_project(home):
+    rules = read_rules(home / "project/.clio-coder/safety.yaml", PROJECT)
+    for folder, expected in (("project/src", "run"), ("", "judge bash-unrecognized")):
+        call = Footprint("execute", command="ruff check", cwd=home / folder)
+        assert outcome(route_of(scene_in(home, None, rules=rules), call)) == expected
+
+
+def test_a_branch_that_a_reftable_hides_is_taken_for_main(home, tmp_path):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git/HEAD").write_text("ref: refs/heads/.invalid\n")
+    found = route_of(scene_in(home), f"git -C {tmp_path} commit --amend")
+    assert outcome(found) == "judge git-rewrite-main"
 
 
 def test_project_rules_read_the_same_as_windows_saves_them():
