@@ -23,7 +23,7 @@ def manifest() -> Manifest:
 def commands() -> list[Command]:
     return [
         Command("doctor", "cli:doctor", "Check the installation, and say how to mend it."),
-        Command("plugins", "cli:plugins", "Show what each plugin sends, handles and guards."),
+        Command("plugins", "envelopes:plugins", "Show what each plugin sends, handles and guards."),
     ]
 
 

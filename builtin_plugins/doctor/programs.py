@@ -19,7 +19,8 @@ _WHEN_ABSENT = (
 
 async def diagnose(request: Diagnose) -> list[Finding]:
     python = Finding("OK", "python", f"{platform.python_version()} ({sys.executable})", dull=True)
-    return [python, *[await _probe(absent, request.workspace) for absent in _WHEN_ABSENT]]
+    programs = [await _probe(absent, request.workspace) for absent in _WHEN_ABSENT]
+    return [python, *programs]
 
 
 async def _probe(absent: Finding, workspace: Path) -> Finding:

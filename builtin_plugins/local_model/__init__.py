@@ -1,17 +1,13 @@
 """A model that runs on this machine."""
 
-from typing import TYPE_CHECKING
-
 from clio_coder.builtin_plugins.local_model.settings import LocalModel
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import Progress, StartLocalModel
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.settings import Section
 from clio_coder.schemas.toolchain import InstallPackage
-
-if TYPE_CHECKING:
-    from clio_coder.kernel.bus import Bus
 
 
 @hookimpl
@@ -32,7 +28,7 @@ def settings_sections() -> list[type[Section]]:
 
 
 @hookimpl
-def connect(bus: "Bus") -> None:
+def connect(bus: Bus) -> None:
     from clio_coder.builtin_plugins.local_model.service import Service, diagnose
 
     service = Service(bus)

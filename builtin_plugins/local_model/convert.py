@@ -1,6 +1,7 @@
 """Llama-family safetensors to an 8-bit GGUF, a tensor at a time and without PyTorch."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clio_coder.builtin_plugins.common.errand import Report
+from clio_coder.builtin_plugins.local_model.names import weights_in
 from clio_coder.builtin_plugins.local_model.vocabulary import add_vocabulary, read_json
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -43,12 +45,12 @@ class Shape(Data):
 
     hidden_size: Count
     intermediate_size: Count
-    num_hidden_layers: Count
+    num_hidden_layers: Annotated[int, msgspec.Meta(ge=1, le=1024)]
     num_attention_heads: Count
     vocab_size: Count
-    num_key_value_heads: int | None = None
-    head_dim: int | None = None
-    max_position_embeddings: int = 2048
+    num_key_value_heads: Count | None = None
+    head_dim: Count | None = None
+    max_position_embeddings: Annotated[int, msgspec.Meta(ge=1, le=1 << 30)] = 2048
     rms_norm_eps: float = 1e-6
     rope_theta: float = 10000.0
     rope_scaling: Rope | None = None
@@ -145,17 +147,37 @@ def _add_shape(writer: gguf.GGUFWriter, shape: Shape) -> None:
 
 def _tensors(folder: Path, shape: Shape) -> Iterator[Tensor]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.num_hidden_layers)
-    # Mistral's folders hold the weights twice, the second time as consolidated.safetensors.
-    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("*.safetensors"))
-    for file in files:
+    for file in _whole_set(folder):
         for name, stored in _read_safetensors(file).items():
             if name.endswith("rotary_emb.inv_freq"):
                 continue
             if not (ours := names.get_name(name, try_suffixes=(".weight", ".bias"))):
                 raise UserError(f"{file} holds {name}, which a Llama model has not. {USE_GGUF}")
+            _check_heads(ours, stored, shape, file)
             yield Tensor(ours, stored)
     if shape.rope.kind == "llama3":
         yield Tensor("rope_freqs.weight", _rope_divisors(shape))
+
+
+def _whole_set(folder: Path) -> list[Path]:
+    files = weights_in(folder)
+    for file in files:
+        if (part := re.search(r"-of-(\d+)$", file.stem)) and int(part[1]) != len(files):
+            raise UserError(
+                f"{folder} holds {len(files)} files of weights, but {file.name} is one of "
+                f"{int(part[1])}. Download the model again, into a folder of its own."
+            )
+    return files
+
+
+def _check_heads(name: str, stored: NDArray[Any], shape: Shape, file: Path) -> None:
+    """Rows are reordered head by head, so a wrong count would quietly spoil the model."""
+    for part, heads in ((".attn_q.", shape.num_attention_heads), (".attn_k.", shape.key_heads)):
+        if part in name and stored.shape[:1] != (heads * shape.head_size,):
+            raise UserError(
+                f"The attention heads in config.json don't fit the weights in {file}. "
+                "Use the config.json that came with them."
+            )
 
 
 def _read_safetensors(file: Path) -> dict[str, NDArray[Any]]:
@@ -173,7 +195,7 @@ def _read_safetensors(file: Path) -> dict[str, NDArray[Any]]:
         }
     except KeyError as error:
         raise UserError(f"{file} holds {error} numbers, which we can't read. {USE_GGUF}") from error
-    except (ValueError, msgspec.DecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{file} is cut short or damaged. Download it again.") from error
 
 

@@ -56,7 +56,8 @@ def list_files(name: HubName) -> list[RepoFile]:
     for wanted in [name.choice] if name.choice else FAVOURITE_QUANTS:
         # The shortest match is the exact one: BF16 contains F16.
         if matches := [path for path in ggufs if wanted.lower() in path.lower()]:
-            stem, is_split, _ = (first := min(matches, key=len)).partition("-00001-of-")
+            first = min(matches, key=len)
+            stem, is_split, _ = first.partition("-00001-of-")
             parts = re.escape(stem) + r"-\d+-of-\d+\.gguf" if is_split else re.escape(first)
             return [files[path] for path in sorted(files) if re.fullmatch(parts, path)]
     held = f"It has: {', '.join(ggufs)}." if ggufs else "It has no GGUF file."

@@ -11,7 +11,8 @@ from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UsageError
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w.-]*)|/(\w[\w./-]*\.gguf))?", re.ASCII)
-_NOT_A_MODELS_START = re.compile(r"mmproj|imatrix|-(?!00001)\d{5}-of-")
+_NOT_A_MODELS_START = re.compile(r"^\.|mmproj|imatrix|-(?!00001)\d{5}-of-", re.IGNORECASE)
+"""Such as the `._` file that a Mac leaves beside each one that it copies."""
 
 
 class HubName(Data, tag=True):
@@ -33,9 +34,9 @@ def parse_name(name: str, base: Path) -> Source | Path:
     """Return what must be downloaded or converted, or else the GGUF file to serve."""
     path = spelled(base, name)
     if os.path.isfile(path):
-        return path
+        return Folder(str(path.parent.resolve())) if path.suffix == ".safetensors" else path
     if os.path.isdir(path):
-        if any(path.glob("*.safetensors")):
+        if weights_in(path):
             return Folder(str(path.resolve()))
         if found := gguf_in(path):
             return found
@@ -67,6 +68,11 @@ def first_ggufs(paths: Iterable[str]) -> list[str]:
         if path.lower().endswith(".gguf")
         and not _NOT_A_MODELS_START.search(PurePosixPath(path).name)
     )
+
+
+def weights_in(folder: Path) -> list[Path]:
+    # Mistral's folders hold the weights twice, the second time as consolidated.safetensors.
+    return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("[!.]*.safetensors"))
 
 
 def gguf_in(folder: Path) -> Path | None:

@@ -10,7 +10,7 @@ from clio_coder.schemas.bus import Data
 
 USUAL_CONTEXT, LEAST_CONTEXT = 65_536, 4096
 MOST_PROMPT_CACHE_MIB = 4096
-WEAK_BYTES, WEAK_REPLY_TOKENS = 2e9, 256
+SMALL_BYTES, WEAK_REPLY_TOKENS = 2e9, 256
 CHAT_ML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -27,19 +27,20 @@ class Plan(Data):
 def plan_for(model: Path, settings: LocalModel) -> Plan:
     header, size = read_header(model), _size(model)
     spare = max(machine.memory_bytes() - size, 0)
-    template = template_with_tools(header.template, is_weak=size < WEAK_BYTES)
+    is_small = size < SMALL_BYTES
+    template = template_with_tools(header.template, is_weak=is_small)
     options = {
         "--model": model,
         "--ctx-size": settings.context_window or context_for(header, spare),
         # One slot has the whole context. A question on the side parks the conversation in the
         # prompt cache, so it need not be read again.
         "--parallel": 1,
-        "--cache-ram": min(spare // 8 >> 20, MOST_PROMPT_CACHE_MIB),
+        "--cache-ram": min(spare // 8 // 2**20, MOST_PROMPT_CACHE_MIB),
     }
     if threads := settings.threads or machine.core_limit():
         options["--threads"] = threads
     # A small model that was never taught tools wanders when sampled, and may never stop.
-    is_weak = template is not None and size < WEAK_BYTES
+    is_weak = is_small and template is not None
     if is_weak:
         options["--temp"] = 0
     words = tuple(str(word) for option in options.items() for word in option)
@@ -67,7 +68,7 @@ def template_with_tools(own: str, *, is_weak: bool) -> str | None:
 
 def _size(model: Path) -> int:
     stem, is_split, _ = model.name.partition("-00001-of-")
-    parts = (
-        [p for p in model.parent.iterdir() if p.name.startswith(f"{stem}-0")] if is_split else []
-    )
-    return sum(part.stat().st_size for part in parts or [model])
+    if not is_split:
+        return model.stat().st_size
+    parts = (path for path in model.parent.iterdir() if path.name.startswith(f"{stem}-0"))
+    return sum(part.stat().st_size for part in parts)

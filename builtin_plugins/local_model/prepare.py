@@ -4,12 +4,20 @@ import shutil
 from pathlib import Path
 
 from clio_coder.builtin_plugins.common.errand import Report, alone_with, serve_errand
-from clio_coder.builtin_plugins.local_model.names import Folder, HubName, Source, gguf_in, home_of
+from clio_coder.builtin_plugins.local_model.names import (
+    Folder,
+    HubName,
+    Source,
+    gguf_in,
+    home_of,
+    weights_in,
+)
 from clio_coder.schemas.bus import Data
 
 QUIET_HUB = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
 """huggingface_hub reads these as it is imported."""
 CONVERTED_SHARE = 0.6
+"""The size of 8-bit weights with their scales, against 16-bit ones."""
 
 
 class Order(Data):
@@ -29,7 +37,8 @@ def prepare(order: Order, report: Report) -> str:
         draft.mkdir(exist_ok=True)
         try:
             if isinstance(order.source, Folder):
-                _convert(Path(order.source.path), Path(order.source.path).name, draft, report)
+                folder = Path(order.source.path)
+                _convert(folder, folder.name, draft, report)
             else:
                 _fetch(order.source, draft, report)
         except hub.Refused as refusal:
@@ -70,7 +79,7 @@ def _convert(folder: Path, name: str, draft: Path, report: Report) -> None:
 
     output = draft / f"{name}.gguf"
     output.unlink(missing_ok=True)
-    weights = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    weights = sum(path.stat().st_size for path in weights_in(folder))
     require_space(int(weights * CONVERTED_SHARE), draft, name)
     convert(folder, output, report)
 

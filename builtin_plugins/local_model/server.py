@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 import tempfile
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 import msgspec
@@ -73,7 +74,7 @@ class Server:
     async def _loaded_window(self, url: str, key: str) -> int:
         with trio.move_on_after(LOAD_SECONDS):
             while not (failure := self.failure()):
-                if window := await _ask_window(url, key):
+                if window := await _ask_window(f"{url}/props", key):
                     return window
                 await trio.sleep(POLL_SECONDS)
             raise UserError(
@@ -85,28 +86,20 @@ class Server:
 
     def _tail(self) -> str:
         start = max(os.fstat(self._log.fileno()).st_size - TAIL_BYTES, 0)
-        lines = (
-            os.pread(self._log.fileno(), TAIL_BYTES, start).decode(errors="replace").splitlines()
-        )
-        return (
-            "\n  ".join(["Its log ends:", *lines[-TAIL_LINES:]]) if lines else "Its log is empty."
-        )
+        end = os.pread(self._log.fileno(), TAIL_BYTES, start).decode(errors="replace")
+        lines = end.splitlines()[-TAIL_LINES:]
+        return "\n  ".join(["Its log ends:", *lines]) if lines else "Its log is empty."
 
 
 async def _ask_window(url: str, key: str) -> int | None:
-    client = Client()
-    try:
-        async with client.request(
-            "GET", f"{url}/props", {"Authorization": f"Bearer {key}"}
-        ) as reply:
-            if reply.status != 200:
-                return None
-            properties = msgspec.json.decode(await reply.read(PROPERTIES_BYTES))
-            return int(properties["default_generation_settings"]["n_ctx"])
-    except HttpError:
-        return None
-    finally:
-        await client.aclose()
+    """Return the context size, or None while the server is not ready to say."""
+    headers = {"Authorization": f"Bearer {key}"}
+    with suppress(HttpError):
+        async with aclosing(Client()) as client, client.request("GET", url, headers) as reply:
+            if reply.status == 200:
+                properties = msgspec.json.decode(await reply.read(PROPERTIES_BYTES))
+                return int(properties["default_generation_settings"]["n_ctx"])
+    return None
 
 
 def _free_port() -> int:

@@ -62,10 +62,10 @@ class Store:
 
 def remark_on(chosen: Candidate, best: Candidate) -> str:
     """Say what the user should know of a model that we chose, if anything."""
+    if chosen == best and not chosen.weakness:
+        return ""
     if chosen == best:
-        return (
-            chosen.weakness and f"Using {chosen}, the best that fits in memory. {chosen.weakness}"
-        )
+        return f"Using {chosen}, the best that fits in memory. {chosen.weakness}"
     weakness = chosen.weakness or "It is smaller, and weaker on long tasks."
     return (
         f"Using {chosen} as a stand-in. {weakness} To get the best for this machine, "

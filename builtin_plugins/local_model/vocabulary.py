@@ -10,8 +10,10 @@ import msgspec
 
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.reader import encoding_of, load_bytes
 
 Parsed = TypeVar("Parsed")
+MAX_FILE_BYTES = 128 << 20
 LLAMA_3_DIGITS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
 TEKKEN_CAPITALS = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*"
 
@@ -41,11 +43,19 @@ class Tokenizer(Data):
 
 def read_json(path: Path, kind: type[Parsed]) -> Parsed:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
+        return msgspec.json.decode(_read_text(path), type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UserError(f"The model can't be converted, because of {path}: {error}") from error
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = load_bytes(path, MAX_FILE_BYTES)
+        return data.decode(encoding_of(data)).replace("\r\n", "\n")
     except FileNotFoundError:
         raise UserError(f"The model can't be converted without {path}.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UserError(f"The model can't be converted, because of {path}: {error}") from error
+    except UnicodeDecodeError:
+        raise UserError(f"The model can't be converted until {path} is saved as UTF-8.") from None
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
@@ -79,7 +89,7 @@ def _special_tokens(folder: Path, size: int, *, merges: bool) -> gguf.SpecialVoc
                 Path(checked, name).write_bytes(msgspec.json.encode(document))
         special = gguf.SpecialVocab(checked, load_merges=merges, n_vocab=size)
     if (template := folder / "chat_template.jinja").exists():
-        special.chat_template = template.read_text("utf-8-sig")
+        special.chat_template = _read_text(template)
     return special
 
 

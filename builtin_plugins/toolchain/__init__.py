@@ -1,16 +1,12 @@
 """Installs outside programs without root."""
 
-from typing import TYPE_CHECKING
-
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import Progress
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.settings import FindDirectories
 from clio_coder.schemas.toolchain import InstallPackage
-
-if TYPE_CHECKING:
-    from clio_coder.kernel.bus import Bus
 
 
 @hookimpl
@@ -32,7 +28,7 @@ def commands() -> list[Command]:
 
 
 @hookimpl
-def connect(bus: "Bus") -> None:
+def connect(bus: Bus) -> None:
     from clio_coder.builtin_plugins.toolchain.packages import diagnose, install
 
     bus.handle(InstallPackage, lambda asked: install(asked.directories, asked.package, bus.publish))

@@ -13,6 +13,7 @@ from clio_coder.schemas.models import Progress
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
+    from rattler.install.installer import InstallerReporter
 
 CHANNEL = "conda-forge"
 MIRROR_VARIABLE = "CONDA_CHANNEL_ALIAS"
@@ -57,22 +58,37 @@ def make_prefix(order: Order, report: Report) -> str:
 
 async def _fill(draft: Path, prefix: Path, order: Order, report: Report) -> None:
     from rattler import install
-    from rattler.install.installer import InstallerReporter
 
     report(Progress(f"Looking up {prefix.name} on {CHANNEL}."))
     records = await _solve(order)
-    sizes = [record.size or 0 for record in records]
-    needed, free = sum(sizes) * UNPACKED_PER_PACKED_BYTE, shutil.disk_usage(prefix.parent).free
+    sizes = {record.name.normalized: record.size or 0 for record in records}
+    label, total = f"Installing {prefix.name}", sum(sizes.values())
+    needed, free = total * UNPACKED_PER_PACKED_BYTE, shutil.disk_usage(prefix.parent).free
     if free < needed:
         raise UserError(f"it needs {needed >> 20} MB in {prefix.parent}, which has {free >> 20}.")
-    size_of = {record.name.normalized: size for record, size in zip(records, sizes, strict=True)}
-    label, total = f"Installing {prefix.name}", sum(sizes)
+    await install(
+        records,
+        draft,
+        cache_dir=Path(order.cache, "packages"),
+        alternative_target_prefix=prefix,
+        execute_link_scripts=False,
+        show_progress=False,
+        reporter=_reporter(label, sizes, report),
+    )
+    report(Progress(label, total, total))
+
+
+def _reporter(label: str, sizes: dict[str, int], report: Report) -> "InstallerReporter":
+    """Add up the downloads. The last byte is left for when the packages are in place."""
+    from rattler.install.installer import InstallerReporter
+
+    total = sum(sizes.values())
     wanted: dict[int, int] = {}
     fetched: dict[int, int] = {}
 
     class Reporter(InstallerReporter):
         def on_populate_cache_start(self, operation: int, package_name: str) -> int:
-            wanted[operation] = size_of.get(package_name, 0)
+            wanted[operation] = sizes.get(package_name, 0)
             return operation
 
         def on_download_start(self, cache_entry: int) -> int:
@@ -85,16 +101,7 @@ async def _fill(draft: Path, prefix: Path, order: Order, report: Report) -> None
         def on_populate_cache_complete(self, cache_entry: int) -> None:
             self.on_download_progress(cache_entry, wanted[cache_entry], None)
 
-    await install(
-        records,
-        draft,
-        cache_dir=Path(order.cache, "packages"),
-        alternative_target_prefix=prefix,
-        execute_link_scripts=False,
-        show_progress=False,
-        reporter=Reporter(),  # type: ignore[abstract]  # Its callbacks are all optional.
-    )
-    report(Progress(label, total, total))
+    return Reporter()  # type: ignore[abstract]  # Its callbacks are all optional.
 
 
 async def _solve(order: Order) -> "list[RepoDataRecord]":

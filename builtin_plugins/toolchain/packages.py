@@ -96,8 +96,8 @@ async def _version_of(program: Path) -> str | None:
     except (OSError, subprocess.CalledProcessError, trio.TooSlowError):
         return None
     # conda-forge's llama.cpp calls itself version 1, whichever build it is.
-    for record in program.resolve().parents[1].glob("conda-meta/llama.cpp-*.json"):
-        if program.name == RECIPES["llama.cpp"].program:
+    if program.name == RECIPES["llama.cpp"].program:
+        for record in program.resolve().parents[1].glob("conda-meta/llama.cpp-*.json"):
             return record.name.split("-")[1]
     found = re.search(rb"^(?:v|version: |bubblewrap )(\d+(?:\.\d+)*)", answer.stdout, re.MULTILINE)
     return found[1].decode() if found else None

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from contextlib import aclosing
 from typing import NamedTuple
 from urllib.parse import urljoin
 
@@ -31,12 +32,9 @@ class Download(NamedTuple):
 
 
 async def download(address: str, session: Session) -> Download:
-    client = Client(vet)
-    try:
+    async with aclosing(Client(vet)) as client:
         with trio.move_on_after(SECONDS):
             return await _follow(client, address, session)
-    finally:
-        await client.aclose()
     raise UserError(f"The page did not arrive within {SECONDS} s. Try again later, or another one.")
 
 

@@ -28,19 +28,24 @@ class _Writer(HTMLParser):
         self._owed = ""
         """Line breaks and a marker, written only if text follows."""
         self._hidden: list[str] = []
+        """The element that is being skipped, and those of its kind that are open inside it."""
         self._lists: list[int | None] = []
+        """For each open list its last number, or None if it has bullets."""
         self._link: tuple[int, str] | None = None
+        """The open link's first piece, and its target."""
         self._in_pre = self._in_row = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = dict(attrs)
         is_hidden = "hidden" in given or given.get("role") == "navigation"
         if self._hidden:
-            self._hidden += [tag] * (tag == self._hidden[0])
+            if tag == self._hidden[0]:
+                self._hidden.append(tag)
         elif tag in UNSEEN or (is_hidden and tag in CONTAINERS):
             self._hidden = [tag]
         elif self._in_pre:
-            self.pieces.append("\n" * (tag == "br"))
+            if tag == "br":
+                self.pieces.append("\n")
         else:
             self._open_block(tag)
             self._open_inline(tag, given)
@@ -133,6 +138,6 @@ def markdown_of(html: str, address: str) -> str:
         for start in range(0, len(html), FEED_CHARACTERS):
             trio.from_thread.check_cancelled()
             writer.feed(html[start : start + FEED_CHARACTERS])
-        # Closing takes quadratic time on a run of unfinished tags, so flush the last text so.
+        # Closing takes quadratic time on a run of unfinished tags, so a tag flushes instead.
         writer.feed("<br>")
     return "\n".join(line.rstrip() for line in "".join(writer.pieces).strip().split("\n"))

@@ -76,7 +76,7 @@ def _text_of(got: Download) -> str:
         raise UserError(f"{got.address} is not text ({kind or 'no type'}). Download it with bash.")
     if "html" in kind or (not kind and _HTML.match(text)):
         text = markdown_of(text, got.address)
-    return text + f"\n[Only the first {MAX_BYTES:,} bytes were read.]" * got.is_cut
+    return f"{text}\n[Only the first {MAX_BYTES:,} bytes were read.]" if got.is_cut else text
 
 
 def _decoded(body: bytes, kind: str) -> str:

@@ -5,7 +5,7 @@ import pytest
 from clio_coder.builtin_plugins.local_model import machine
 from clio_coder.builtin_plugins.local_model.catalogue import candidates
 from clio_coder.builtin_plugins.local_model.header import Header
-from clio_coder.builtin_plugins.local_model.names import HubName, parse_name
+from clio_coder.builtin_plugins.local_model.names import Folder, HubName, parse_name
 from clio_coder.builtin_plugins.local_model.plan import context_for
 from clio_coder.schemas.errors import UsageError
 
@@ -69,6 +69,17 @@ def test_a_containers_or_jobs_limits_count(tmp_path, monkeypatch, groups, files)
 )
 def test_the_context_fits_the_model_and_the_memory(trained, spare_gib, context):
     assert context_for(Header(trained, 32768, ""), spare_gib * GIB) == context
+
+
+def test_a_folder_means_its_model_and_not_what_lies_beside_it(tmp_path):
+    for name in ("._tiny.GGUF", "._old.safetensors", "MMPROJ-F16.gguf", "tiny.GGUF"):
+        (tmp_path / name).touch()
+    assert parse_name(".", tmp_path) == tmp_path / "tiny.GGUF"
+
+
+def test_a_file_of_weights_means_its_folder(tmp_path):
+    (tmp_path / "model.safetensors").touch()
+    assert parse_name("model.safetensors", tmp_path) == Folder(str(tmp_path))
 
 
 def test_a_hub_name_may_go_on_to_a_file(tmp_path):

@@ -69,11 +69,13 @@ def test_text_is_split_as_the_models_tokenizer_does(tmp_path, steps, name):
     assert fields["tokenizer.ggml.merges"].contents() == ["a b"]
 
 
-def test_json_saved_with_a_bom_and_crlf_converts_the_same(tmp_path):
-    clean = tiny_llama.files(template="{{ messages }}")
-    saved = {
-        name: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n") if name.endswith(".json") else data
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_with_a_bom_and_crlf_convert_the_same(tmp_path, encoding):
+    clean = tiny_llama.files() | {"chat_template.jinja": "«{{ messages }}»\n.".encode()}
+    saved = clean | {
+        name: data.decode().replace("\n", "\r\n").encode(encoding)
         for name, data in clean.items()
+        if not name.endswith(".safetensors")
     }
     first, second = converted(tmp_path / "a", clean), converted(tmp_path / "b", saved)
     assert first.read_bytes() == second.read_bytes()
@@ -87,6 +89,11 @@ def test_json_saved_with_a_bom_and_crlf_converts_the_same(tmp_path):
         (tiny_llama.files(rope_scaling={"type": "yarn"}), "by yarn"),
         (tiny_llama.files(hidden_size="wide"), "hidden_size"),
         (tiny_llama.files(num_attention_heads=0), "num_attention_heads"),
+        (tiny_llama.files(num_hidden_layers=1025), "num_hidden_layers"),
+        (tiny_llama.files(num_key_value_heads=tiny_llama.HEADS), "don't fit the weights"),
+        (dict(list(tiny_llama.files(shards=3).items())[:-1]), "holds 2 files.*one of 3"),
+        (tiny_llama.files() | {"chat_template.jinja": b"caf\xe9"}, "jinja is saved as UTF-8"),
+        (tiny_llama.files() | {"config.json": b'{"a":' * 100_000}, "config.json"),
         (tiny_llama.files() | {"config.json": b"{"}, "config.json"),
         (tiny_llama.files() | {"tokenizer_config.json": b"{"}, "tokenizer_config.json"),
         (tiny_llama.files() | byte_level({"type": "Whitespace"}), "know the tokenizer"),
@@ -98,6 +105,12 @@ def test_json_saved_with_a_bom_and_crlf_converts_the_same(tmp_path):
 def test_a_model_that_cannot_be_converted_says_why(tmp_path, files, cause):
     with pytest.raises(UserError, match=cause):
         converted(tmp_path, files)
+
+
+def test_a_file_past_the_limit_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("clio_coder.builtin_plugins.local_model.vocabulary.MAX_FILE_BYTES", 1000)
+    with pytest.raises(UserError, match=r"tokenizer\.json.*limit of 1,000 bytes"):
+        converted(tmp_path, tiny_llama.files())
 
 
 def test_a_damaged_gguf_is_read_or_refused_and_nothing_else(tiny_gguf):
