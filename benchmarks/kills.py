@@ -252,6 +252,7 @@ def run(kind, kills, rng):
                 killer.clio.close()
         shutil.rmtree(root)
         outcomes += killer.outcomes
+        print(f"{kind}: {outcomes.total()} of {kills}", file=sys.stderr)
     tally = "; ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
     print(f"{kind}: {outcomes.total()} kills, nothing lost or left running ({tally})", flush=True)
 

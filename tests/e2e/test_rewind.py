@@ -92,7 +92,7 @@ def test_a_killed_restore_says_how_to_finish_it(clio, workspace):
     process.wait()
     advice = clio("rewind", "list").stderr
     # On a busy machine the restore may have ended before the signal came.
-    if account(workspace) != before:
+    if advice:
         finish = advice.partition("To finish it: clio-coder ")[2].splitlines()[0]
         clio(*finish.split(), "--yes")
     assert account(workspace) == before

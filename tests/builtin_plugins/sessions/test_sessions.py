@@ -191,6 +191,21 @@ async def test_a_session_that_is_open_elsewhere_is_not_deleted_even_in_part(live
     assert child.folder.exists()
 
 
+async def test_a_session_that_is_open_elsewhere_goes_on_only_in_a_copy(live, clio, model):
+    model.script(say("Plums."), say("Pears."), say("Figs."))
+    await live.ask("Name a fruit.")
+    journal = live.session.folder / "journal.jsonl"
+    before = journal.read_bytes()
+    refusal = clio("run", "--session", live.session.id, "Me too.", code=1).stderr
+    copy = clio(*refusal.partition("in a copy: clio-coder ")[2].split()).stdout.strip()
+    assert journal.read_bytes() == before
+
+    await live.ask("Another, in the original.")
+    await live.open(resume=copy)
+    await live.ask("Another, in the copy.")
+    assert [word in model.requests[-1].text for word in ("Plums.", "Pears.")] == [True, False]
+
+
 async def test_a_reload_keeps_to_the_sessions_project(live, clio):
     (tree := clio.home / "tree").mkdir()
     session = await live.open(tree, project_root=clio.workspace)
