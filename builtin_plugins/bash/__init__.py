@@ -42,9 +42,9 @@ def connect(bus: "Bus") -> None:
     jobs = JobTable(bus)
 
     async def run(request: Bash) -> ToolResult:
-        return await (
-            jobs.start(request) if request.background else run_in_foreground(bus, request)
-        )
+        if request.background:
+            return await jobs.start(request)
+        return await run_in_foreground(bus, request)
 
     bus.handle(Bash, run)
     bus.handle(Jobs, jobs.manage)

@@ -1,11 +1,15 @@
 """Holds a command's output in bounded memory, and what doesn't fit in a bounded file."""
 
+import contextlib
 import os
 import re
+import shutil
 from pathlib import Path
 
 SHOWN_BYTES = 16 << 10
 SAVED_BYTES = 64 << 20
+SPARE_BYTES = 16 << 20
+"""Left free on the disk, so that saved output never takes the room that the journal needs."""
 _ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
@@ -20,47 +24,69 @@ def readable(data: bytes) -> str:
 
 class Capture:
     def __init__(self, folder: Path) -> None:
-        self.size = 0
         self._folder = folder
-        self._newlines = 0
+        self._size = self._newlines = 0
         self._head = self._tail = b""
-        self._path: Path | None = None
-        self._saved = 0
-        self._failure = ""
+        self._file: OutputFile | None = None
 
     @property
     def lines(self) -> int:
         last = self._tail or self._head
-        return self._newlines + (bool(last) and not last.endswith(b"\n"))
+        is_mid_line = bool(last) and not last.endswith(b"\n")
+        return self._newlines + is_mid_line
 
     def add(self, chunk: bytes) -> None:
-        self.size += len(chunk)
+        self._size += len(chunk)
         self._newlines += chunk.count(b"\n")
-        if self.size > SHOWN_BYTES:
-            self._save(chunk if self._path else self._head + self._tail + chunk)
-        room = SHOWN_BYTES // 2 - len(self._head)
+        if self._file:
+            self._file.add(chunk)
+        elif self._size > SHOWN_BYTES:
+            self._file = OutputFile(self._folder)
+            self._file.add(self._head + self._tail + chunk)
+        half = SHOWN_BYTES // 2
+        room = half - len(self._head)
         self._head += chunk[:room]
-        self._tail = (self._tail + chunk[room:])[-SHOWN_BYTES // 2 :]
+        self._tail = (self._tail + chunk[room:][-half:])[-half:]
 
     def text(self) -> str:
-        if self.size <= SHOWN_BYTES:
+        if self._file is None:
             return readable(self._head + self._tail)
-        if self._failure:
-            rest = f"It could not be saved: {self._failure}."
-        else:
-            part = "All of it is" if self._saved == self.size else f"{self._saved:,} bytes are"
-            rest = f"{part} in {self._path}"
-        cut = f"[… {self.size - SHOWN_BYTES:,} of {self.size:,} bytes cut. {rest} …]"
-        return f"{readable(self._head)}\n{cut}\n{readable(self._tail)}"
+        cut = f"{self._size - SHOWN_BYTES:,} of {self._size:,} bytes cut"
+        note = f"[… {cut}. {self._file.note(self._size)} …]"
+        return f"{readable(self._head)}\n{note}\n{readable(self._tail)}"
 
-    def _save(self, data: bytes) -> None:
-        if self._failure or not (data := data[: SAVED_BYTES - self._saved]):
+
+class OutputFile:
+    """As much of the output, from its start, as the cap and the disk have room for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / f"bash-{os.urandom(4).hex()}.log"
+        self._saved = self._room = 0
+        self._failure = "the disk is nearly full"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._room = min(SAVED_BYTES, shutil.disk_usage(folder).free - SPARE_BYTES)
+        except OSError as error:
+            self._give_up(error)
+
+    def add(self, data: bytes) -> None:
+        if self._saved >= self._room:
             return
         try:
-            if self._path is None:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                self._path = self._folder / f"bash-{os.urandom(4).hex()}.log"
             with self._path.open("ab") as file:
-                self._saved += file.write(data)
+                self._saved += file.write(data[: self._room - self._saved])
         except OSError as error:
-            self._failure = error.strerror or str(error)
+            self._give_up(error)
+
+    def note(self, size: int) -> str:
+        if not self._saved:
+            return f"It could not be saved: {self._failure}."
+        part = "All of it is" if self._saved == size else f"{self._saved:,} bytes are"
+        return f"{part} in {self._path}"
+
+    def _give_up(self, error: OSError) -> None:
+        """A quota doesn't show in the free space, so the room is given back once it is reached."""
+        self._saved = self._room = 0
+        self._failure = error.strerror or str(error)
+        with contextlib.suppress(OSError):
+            self._path.unlink()

@@ -1,17 +1,17 @@
 """Runs one shell command to its end."""
 
-import codecs
+import os
 from collections.abc import Callable
 
 import trio
 
-from clio_coder.builtin_plugins.bash.capture import Capture, readable
+from clio_coder.builtin_plugins.bash.capture import Capture
+from clio_coder.builtin_plugins.bash.live import LiveOutput
 from clio_coder.builtin_plugins.bash.requests import Bash
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Process, ReviewAftermath, Spawn, confinement_of
-from clio_coder.schemas.tools import ToolOutput
 
 UNATTENDED = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
@@ -21,8 +21,6 @@ UNATTENDED = {
 }
 LONGEST_COMMAND = 120_000
 """Linux takes no single argument over 128 KiB."""
-LIVE_BYTES = 8000
-LIVE_SECONDS = 0.05
 
 
 async def start(bus: Bus, request: Bash) -> Process:
@@ -30,12 +28,12 @@ async def start(bus: Bus, request: Bash) -> Process:
         raise UserError(
             f"Nothing ran: a command may have {LONGEST_COMMAND:,} bytes. Write it to a script."
         )
-    if not request.folder.is_dir():
-        raise UserError(f"Nothing ran: {request.folder} is not a folder.")
+    if not os.path.isdir(folder := request.folder):
+        raise UserError(f"Nothing ran: {folder} is not a folder.")
     spawn = Spawn(
         confinement_of(request.call.session),
         ("bash", "-c", request.command),
-        request.folder,
+        folder,
         UNATTENDED,
         unsandboxed=request.call.unsandboxed,
         redacted=True,
@@ -71,38 +69,8 @@ async def review(bus: Bus, request: Bash, process: Process, code: int | None, te
     return await bus.request(ReviewAftermath(confinement_of(request.call.session), code, text))
 
 
-class LiveOutput:
-    """Publishes the newest output at a pace that a front end can draw."""
-
-    def __init__(self, bus: Bus, request: Bash) -> None:
-        self._bus, self._call = bus, request.call
-        self._unsent = b""
-        self._is_due = False
-
-    def add(self, chunk: bytes) -> None:
-        self._unsent = (self._unsent + chunk[-LIVE_BYTES:])[-LIVE_BYTES:]
-        if not self._is_due:
-            self._is_due = True
-            self._bus.spawn(self._send_soon)
-
-    def send(self) -> None:
-        whole = _whole_characters(self._unsent)
-        data, self._unsent = self._unsent[:whole], self._unsent[whole:]
-        if data:
-            self._bus.publish(ToolOutput(self._call.session.id, self._call.id, readable(data)))
-
-    async def _send_soon(self) -> None:
-        await trio.sleep(LIVE_SECONDS)
-        self._is_due = False
-        self.send()
-
-
-def _whole_characters(data: bytes) -> int:
-    return codecs.utf_8_decode(data, "replace", False)[1]
-
-
 async def run_in_foreground(bus: Bus, request: Bash) -> ToolResult:
-    capture, live = Capture(request.call.session.folder / "output"), LiveOutput(bus, request)
+    capture, live = Capture(request.output_folder), LiveOutput(bus, request)
 
     def take(chunk: bytes) -> None:
         capture.add(chunk)

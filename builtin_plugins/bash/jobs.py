@@ -29,7 +29,7 @@ class Job:
         self.exit_code: int | None = None
         self.note = ""
         self.running, self.ended = trio.CancelScope(), trio.Event()
-        self.unread = Capture(request.call.session.folder / "output")
+        self.unread = Capture(request.output_folder)
 
     @property
     def row(self) -> tuple[str, str, str]:
@@ -40,7 +40,7 @@ class Job:
             await self.ended.wait()
 
     def read(self) -> ToolResult:
-        capture, self.unread = self.unread, Capture(self.request.call.session.folder / "output")
+        capture, self.unread = self.unread, Capture(self.request.output_folder)
         note, self.note = self.note, ""
         parts = [f"Job {self.number}: {self.state}.", capture.text().rstrip("\n"), note]
         details = {"job": self.number, "exit_code": self.exit_code, "lines": capture.lines}

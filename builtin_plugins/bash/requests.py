@@ -22,6 +22,10 @@ class Bash(ToolRequest):
     def folder(self) -> Path:
         return self.call.session.workspace / os.path.expanduser(self.cwd)
 
+    @property
+    def output_folder(self) -> Path:
+        return self.call.session.folder / "output"
+
     def footprint(self) -> Footprint:
         return Footprint(
             "execute",

@@ -42,7 +42,8 @@ class Globs:
             seconds = MATCH_SECONDS if self._may_stall else None
             for rule in self._rules:
                 found = rule.pattern.match(path if rule.by_path else name, timeout=seconds)
-                if found and not found.groupdict().get(_BELOW) and is_folder >= rule.folders_only:
+                applies = is_folder or not rule.folders_only
+                if found and applies and not found.groupdict().get(_BELOW):
                     return rule.selects
         return None
 

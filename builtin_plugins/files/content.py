@@ -19,6 +19,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
     (codecs.BOM_UTF8, "utf-8"),
 )
+_ANY_MARK = tuple(mark for mark, _ in _MARKS)
 
 
 class Encoding(NamedTuple):
@@ -44,10 +45,15 @@ class Encoding(NamedTuple):
         return "strict" if self.is_wide else "surrogateescape"
 
 
+_UNMARKED = Encoding()
+
+
 def encoding_of(data: bytes) -> Encoding | None:
     """Return what a file that begins so is written in, or None if it is binary."""
-    encoding = next((Encoding(*pair) for pair in _MARKS if data.startswith(pair[0])), Encoding())
-    return encoding if encoding.is_wide or b"\0" not in data[:HEAD_BYTES] else None
+    encoding = _UNMARKED
+    if data.startswith(_ANY_MARK):
+        encoding = next(Encoding(mark, codec) for mark, codec in _MARKS if data.startswith(mark))
+    return encoding if data.find(0, 0, HEAD_BYTES) < 0 or encoding.is_wide else None
 
 
 def is_unicode(text: str) -> bool:

@@ -11,12 +11,15 @@ from clio_coder.builtin_plugins.files.matching import Change, locate, shared_sta
 from clio_coder.builtin_plugins.files.tools import Replacement
 from clio_coder.schemas.errors import UserError
 
+MAX_EDITS = 500
 OTHER_ENCODING = "The file is not UTF-8, and this change could damage its other characters."
 CONVERT = "Edit only its ASCII parts, or convert it with iconv first."
 
 
 def edited(text: str, edits: Sequence[Replacement]) -> str:
     """Apply all the edits, each found in the original text, or raise why one can't be."""
+    if len(edits) > MAX_EDITS:
+        raise UserError(f"A call may have {MAX_EDITS} edits. Split them, or use write.")
     if not edits:
         raise UserError("edits is empty. Give at least one {oldText, newText}.")
     plain = _with_lf(text)

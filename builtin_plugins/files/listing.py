@@ -1,6 +1,7 @@
 """The `find` and `ls` tools, and the capped list of lines that `grep` also answers with."""
 
 import contextlib
+import heapq
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -46,10 +47,14 @@ def chooser(glob: str, start: Path, session: Session) -> Callable[[Found], bool]
     globs = chosen_by(glob.replace(f"{session.workspace}/", "./", 1))
     first = f"{start}".rstrip("/") + "/"
     bases = [first] if glob.startswith("!") else list({first, f"{session.workspace}/"})
-    return lambda found: any(
-        globs.verdict(found.path.removeprefix(base), found.name, found.kind == stat.S_IFDIR)
-        for base in bases
-    )
+
+    def is_chosen(found: Found) -> bool:
+        for base in bases:
+            if globs.verdict(found.path.removeprefix(base), found.name, found.kind == stat.S_IFDIR):
+                return True
+        return False
+
+    return is_chosen
 
 
 @contextlib.contextmanager
@@ -69,21 +74,26 @@ def find(request: FindFiles, start: Path, closed: PathList) -> ToolResult:
     with searching(request.path):
         matches: Iterable[Found] = filter(chooser(request.pattern or "*", start, session), walk)
         if request.order == "mtime":
-            matches = _newest_first(matches)
-        paths = (label(one.path, session) + "/" * (one.kind == stat.S_IFDIR) for one in matches)
+            matches = heapq.nsmallest(request.limit + 1, matches, key=_age)
+        paths = (
+            label(_with_slash(found.path, found.kind == stat.S_IFDIR), session) for found in matches
+        )
         rows, notes = capped(paths, request.limit, session)
     if not rows and walk.ignored:
         notes.append(f"Skipped {counted(walk.ignored, 'ignored path')}. Name one to search in it.")
     return result_of(rows or ["No files match."], notes + walk.notes())
 
 
-def _newest_first(matches: Iterable[Found]) -> list[Found]:
-    dated = []
-    for found in matches:
-        with contextlib.suppress(OSError):
-            status = os.stat(found.name, dir_fd=found.folder, follow_symlinks=False)
-            dated.append((-status.st_mtime_ns, found.path, found))
-    return [found for *_, found in sorted(dated)]
+def _age(found: Found) -> tuple[int, str]:
+    try:
+        changed = os.stat(found.name, dir_fd=found.folder, follow_symlinks=False).st_mtime_ns
+    except OSError:
+        changed = 0
+    return -changed, found.path
+
+
+def _with_slash(name: str, is_folder: bool) -> str:
+    return f"{name}/" if is_folder else name
 
 
 def ls(request: ListFolder, target: Path) -> ToolResult:
@@ -91,17 +101,21 @@ def ls(request: ListFolder, target: Path) -> ToolResult:
     with explained("list", request.path or "."), folder_handle(target) as held:
         folder = os.open(".", os.O_RDONLY | NO_LINKS, dir_fd=held)
         try:
-            with os.scandir(folder) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
-            names = (label(_described(entry, folder), session) for entry in entries)
-            rows, more = capped(names, request.limit, session)
+            names = os.listdir(folder)
+            first = heapq.nsmallest(request.limit + 1, names)
+            described = (label(_described(name, folder), session) for name in first)
+            rows, more = capped(described, request.limit, session)
         finally:
             os.close(folder)
-    notes = [f"{len(rows):,} of {len(entries):,} shown. Raise limit or use find."] if more else []
+    notes = [f"{len(rows):,} of {len(names):,} shown. Raise limit or use find."] if more else []
     return result_of(rows or ["The folder is empty."], notes)
 
 
-def _described(entry: os.DirEntry[str], folder: int) -> str:
-    if entry.is_symlink():
-        return f"{entry.name} -> {os.readlink(entry.name, dir_fd=folder)}"
-    return entry.name + "/" * entry.is_dir(follow_symlinks=False)
+def _described(name: str, folder: int) -> str:
+    try:
+        mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+        if stat.S_ISLNK(mode):
+            return f"{name} -> {os.readlink(name, dir_fd=folder)}"
+    except OSError:
+        return name
+    return _with_slash(name, stat.S_ISDIR(mode))

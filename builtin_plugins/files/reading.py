@@ -19,7 +19,7 @@ from clio_coder.builtin_plugins.files.content import (
     legible,
     stamp_of,
 )
-from clio_coder.builtin_plugins.files.formats import notebook_text
+from clio_coder.builtin_plugins.files.notebooks import notebook_text
 from clio_coder.builtin_plugins.files.tools import ReadFile, ReadLimits
 from clio_coder.schemas.conversation import Image, ToolResult
 from clio_coder.schemas.errors import UserError

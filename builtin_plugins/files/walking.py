@@ -15,10 +15,13 @@ from clio_coder.builtin_plugins.common.scope import is_on_list
 from clio_coder.builtin_plugins.common.secrets import fixed_secrets, is_secret_name
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.files.access import NO_LINKS, folder_handle, open_file
+from clio_coder.builtin_plugins.files.content import encoding_of
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import PathList
 from clio_coder.schemas.sessions import Session
 
 WALK_SECONDS = 30.0
+CANCEL_SECONDS = 0.02
 MAX_DEPTH = 100
 MAX_IGNORE_BYTES = 1 << 20
 
@@ -45,6 +48,7 @@ class Walk:
         self._closed = {str(form) for place in places for form in (place, resolved(place))}
         self._closed |= {"/proc", "/sys", "/dev"}
         self._deadline = time.monotonic() + WALK_SECONDS
+        self._next_look = 0.0
         self._is_late = False
         self.ignored = self.unreadable = 0
 
@@ -55,16 +59,21 @@ class Walk:
             if stat.S_ISDIR(mode):
                 yield from self._below(parent, name, str(self._start), self._outer_ignores(), 0)
             else:
-                yield Found(parent, name, str(self._start), stat.S_IFREG * stat.S_ISREG(mode))
+                yield Found(
+                    parent, name, str(self._start), stat.S_IFREG if stat.S_ISREG(mode) else 0
+                )
 
     def may_go_on(self) -> bool:
-        trio.from_thread.check_cancelled()
-        self._is_late = time.monotonic() > self._deadline
+        if (now := time.monotonic()) > self._next_look:
+            trio.from_thread.check_cancelled()
+            self._next_look, self._is_late = now + CANCEL_SECONDS, now > self._deadline
         return not self._is_late
 
     def notes(self) -> list[str]:
         """Say what the walk could not cover."""
-        notes = [f"Stopped after {WALK_SECONDS:g} s. Give a narrower path."] * self._is_late
+        notes = []
+        if self._is_late:
+            notes.append(f"Stopped after {WALK_SECONDS:g} s. Give a narrower path.")
         if self.unreadable:
             notes.append(f"Could not open {counted(self.unreadable, 'path')}.")
         return notes
@@ -92,22 +101,24 @@ class Walk:
                 kinds = {entry.name: _kind(entry) for entry in listing}
             if ".gitignore" in kinds and not self._include_ignored:
                 ignores = _ignore_file(folder, ".gitignore", path) + ignores
+            prefix = path.rstrip("/") + "/"
             for child in sorted(kinds):
                 if not self.may_go_on():
                     return
-                found = Found(folder, child, f"{path.rstrip('/')}/{child}", kinds[child])
-                if not self._skips(found, ignores):
-                    yield found
+                found = Found(folder, child, prefix + child, kinds[child])
+                if self._skips(found, ignores):
+                    continue
+                yield found
+                if found.kind == stat.S_IFDIR:
                     yield from self._into(found, ignores, depth + 1)
         finally:
             os.close(folder)
 
     def _into(self, found: Found, ignores: Ignores, depth: int) -> Iterator[Found]:
-        if found.kind != stat.S_IFDIR:
+        if depth > MAX_DEPTH:
+            self.unreadable += 1
             return
         try:
-            if depth > MAX_DEPTH:
-                raise OSError
             yield from self._below(found.folder, found.name, found.path, ignores, depth)
         except TimeoutError:
             raise
@@ -115,15 +126,16 @@ class Walk:
             self.unreadable += 1
 
     def _skips(self, found: Found, ignores: Ignores) -> bool:
-        if found.name == ".git" or is_secret_name(found.name) or found.path in self._closed:
+        _, name, path, kind = found
+        if name == ".git" or is_secret_name(name) or path in self._closed:
             return True
-        if found.name == "config" and found.path.endswith("/.git/config"):
+        if name == "config" and path.endswith("/.git/config"):
             return True
-        closed = self._closed_by_project
-        if closed.globs and is_on_list(found.path, closed, is_folder=found.kind == stat.S_IFDIR):
+        is_folder, closed = kind == stat.S_IFDIR, self._closed_by_project
+        if closed.globs and is_on_list(path, closed, is_folder=is_folder):
             return True
         for base, globs in ignores:
-            verdict = globs.verdict(found.path[base:], found.name, found.kind == stat.S_IFDIR)
+            verdict = globs.verdict(path[base:], name, is_folder)
             if verdict is not None:
                 self.ignored += verdict
                 return verdict
@@ -137,9 +149,14 @@ def _kind(entry: os.DirEntry[str]) -> int:
 
 
 def _ignore_file(folder: int, name: str, base: str) -> Ignores:
+    """One that can't be used is passed over, so the search finds more and never less."""
     try:
         with open_file(folder, name) as file:
-            text = file.read(MAX_IGNORE_BYTES).decode("utf-8-sig", "surrogateescape")
-    except OSError:
+            data = file.read(MAX_IGNORE_BYTES + 1)
+        encoding = encoding_of(data)
+        if encoding is None or len(data) > MAX_IGNORE_BYTES:
+            return ()
+        lines = encoding.decode(data).splitlines()
+    except (OSError, UserError):
         return ()
-    return ((len(base.rstrip("/")) + 1, Globs(text.splitlines())),)
+    return ((len(base.rstrip("/")) + 1, Globs(lines)),)

@@ -51,8 +51,9 @@ def change(request: WriteFile | EditFile, target: Path, seen: str | None) -> tup
             return ToolResult(f"{request.path} already has this content."), stamp_of_bytes(data)
         diff, counts = _diff(old, new, shown(target, request.call.session.workspace))
         save(folder, target.name, data, original)
-    verb = "Created" if original is None else "Wrote" if is_write else "Edited"
-    result = ToolResult(f"{verb} {request.path} ({counts}).", details={"diff": diff})
+    verb = "Wrote" if is_write else "Edited"
+    text = f"{verb if original else 'Created'} {request.path} ({counts})."
+    result = ToolResult(text, details={"diff": diff})
     return result, stamp_of_bytes(data)
 
 
@@ -92,16 +93,17 @@ def _texts(request: WriteFile | EditFile, before: bytes) -> tuple[str, str, Enco
     if (encoding := encoding_of(before)) is None:
         raise UserError("It is a binary file. Change or remove it with bash.")
     old = encoding.decode(before)
-    given = (
-        [request.text]
-        if isinstance(request, WriteFile)
-        else [edit.new_text for edit in request.edits]
-    )
-    if not all(map(is_unicode, given)):
-        raise UserError("The new text holds half of a surrogate pair. Send the whole character.")
     if isinstance(request, WriteFile):
+        _check_is_unicode(request.text)
         return old, rewritten(old, request.text), encoding
+    for edit in request.edits:
+        _check_is_unicode(edit.new_text)
     return old, edited(old, request.edits), encoding
+
+
+def _check_is_unicode(text: str) -> None:
+    if not is_unicode(text):
+        raise UserError("The new text holds half of a surrogate pair. Send the whole character.")
 
 
 def _diff(old: str, new: str, name: str) -> tuple[str, str]:

@@ -1,5 +1,7 @@
 import os
 import re
+import subprocess
+import sys
 
 import pytest
 import trio
@@ -98,6 +100,32 @@ async def test_long_output_is_cut_in_the_middle_and_saved_up_to_a_cap(live, monk
     assert str(saved) in result.text
     assert saved.read_text() == "".join(f"{n}\n" for n in range(1, 200001))[:100_000]
     assert (await live.call("read", path=str(saved), limit=1)).status == "done"
+
+
+async def test_saved_output_leaves_room_on_a_disk_that_is_nearly_full(live, monkeypatch):
+    monkeypatch.setattr(capture, "SPARE_BYTES", 1 << 62)
+    result = await bash(live, "seq 20000")
+    assert re.fullmatch(r"1\n.*not be saved: the disk is nearly full.*\n20000", result.text, re.S)
+    assert not list(live.session.folder.glob("output/*"))
+
+
+def test_saved_output_that_meets_a_quota_gives_its_room_back(tmp_path):
+    script = f"""
+import pathlib, resource
+from clio_coder.builtin_plugins.bash.capture import Capture
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+capture = Capture(pathlib.Path({str(tmp_path)!r}))
+for chunk in (b"a" * 40_000, b"b" * 40_000, b"end"):
+    capture.add(chunk)
+print(capture.text())
+"""
+    text = subprocess.check_output([sys.executable, "-Bc", script], text=True)
+    assert re.fullmatch(r"a+\n.*could not be saved: File too large.*\nb+end\n", text)
+    assert os.listdir(tmp_path) == []
+
+
+async def test_a_command_past_the_size_limit_is_refused(live):
+    assert "Write it to a script" in (await bash(live, f"echo {'x' * 120_000}")).text
 
 
 async def test_binary_output_and_progress_bars_become_short_valid_text(live):

@@ -74,6 +74,25 @@ async def test_a_full_disk_leaves_the_old_file(clio, live, workspace, monkeypatc
     assert (path.read_text(), os.listdir(workspace)) == ("old text\n", ["a.txt"])
 
 
+async def test_a_write_in_place_that_cannot_be_undone_leaves_a_copy(clio, live, monkeypatch):
+    path = clio.write("a.txt", "old text\n")
+    os.link(path, clio.home / "other")
+    write_at = saving._write_at
+
+    # On a copy-on-write file system, even bytes that a file already has need room.
+    def fill_up(handle, data, offset):
+        if data and os.fstat(handle).st_ino == path.stat().st_ino:
+            write_at(handle, b"?", offset)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write_at(handle, data, offset)
+
+    monkeypatch.setattr(saving, "_write_at", fill_up)
+    result = await edit(live, "a.txt", "old", "new")
+    (copy,) = clio.workspace.glob("a.txt.*.before-edit")
+    assert copy.read_text() == "old text\n"
+    assert f"may be damaged. What it held is beside it, in {copy.name}" in result.text
+
+
 async def test_write_makes_folders_and_keeps_the_form_of_a_file(clio, live, workspace):
     path = clio.write("dos.txt", BOM + b"a\r\n")
     await live.call("write", path="a/b/c.txt", content="new\n")
@@ -126,6 +145,7 @@ def test_a_near_quote_is_edited_in_the_style_of_the_file(text, old, new, expecte
         (["total"], r"more than once \(lines 1, 3\)"),
         (["return totals + 1"], "nearest lines, from line 2:\nstep = 2\nreturn total"),
         (["total = 1", "1\nstep"], "overlap"),
+        (["step"] * 501, "may have 500 edits"),
         (["step", ""], "Edit 2: oldText is empty"),
         (["total = 1\n    step = 2"], "not in the file"),
     ],

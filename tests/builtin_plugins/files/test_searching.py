@@ -1,7 +1,9 @@
 import os
 import random
 
-from clio_coder.builtin_plugins.files import searching
+from clio_coder.builtin_plugins.files import patterns
+from clio_coder.builtin_plugins.files.tools import SearchFiles
+from clio_coder.schemas.errors import UserError
 from harness import git
 
 
@@ -31,6 +33,32 @@ async def test_grep_answers_in_each_mode(clio, live):
     assert "literal: true" in (await rows(live, "grep", pattern="("))[0]
 
 
+def test_no_file_that_matches_is_passed_over_unsearched():
+    chance, passed_over = random.Random(5), 0
+    parts = [*"aabb *?+|^$.", "{0}", "{2}", "[ab]", "(a)", r"\b", r"\w", "(?i)"]
+    for _ in range(3000):
+        source = "".join(chance.choices(parts, k=chance.randint(1, 4)))
+        text = "".join(chance.choices("abA ", k=4))
+        try:
+            pattern = patterns.LinePattern(SearchFiles(source, call=None))
+        except UserError:
+            continue
+        if not pattern.may_match(text):
+            passed_over += 1
+            assert pattern.search(text) is None, (source, text)
+    assert passed_over > 200
+
+
+async def test_an_ignore_file_counts_in_any_encoding_but_not_past_its_limit(clio, live):
+    clio.write("a.log", "")
+    for content, is_found in [
+        ("*.log\r\n".encode("utf-16"), False),
+        ("*.log\n" + "#" * 2**20, True),
+    ]:
+        clio.write(".gitignore", content)
+        assert ("a.log" in await rows(live, "find", pattern="*.log")) == is_found
+
+
 async def test_grep_counts_lines_through_a_large_file(clio, live):
     clio.write("big.txt", "filler line\n" * 800_000 + "needle\n")
     assert await rows(live, "grep", pattern="needle") == ["big.txt:800001:needle"]
@@ -52,7 +80,7 @@ async def test_searches_pass_over_secrets_links_pipes_and_ignored_files(clio, li
 
 
 async def test_a_pathological_pattern_ends_with_advice(clio, live, monkeypatch):
-    monkeypatch.setattr(searching, "MATCH_SECONDS", 0.05)
+    monkeypatch.setattr(patterns, "MATCH_SECONDS", 0.05)
     clio.write("a.txt", "a" * 200 + "!")
     assert "too long" in (await rows(live, "grep", pattern="(a|aa)+$"))[0]
     assert "too large" in (await rows(live, "grep", pattern="((a{999}){999}){999}"))[0]

@@ -50,4 +50,4 @@ def _output_text(output: _Output) -> str:
     text = output.data.get("text/plain", output.text)
     plain = "".join(map(str, text)) if isinstance(text, list) else str(text)
     pictures = [f"[{kind}]" for kind in output.data if kind.startswith("image/")]
-    return " ".join([plain.rstrip("\n"), *pictures]).strip(" " if pictures else "")
+    return " ".join(filter(None, [plain.rstrip("\n"), *pictures]))
