@@ -42,7 +42,8 @@ def grow_tree(top: Path, files: int) -> None:
         folder = top / f"part{number // 100}" / f"unit{number}"
         folder.mkdir(parents=True, exist_ok=True)
         for name in range(FILES_IN_A_FOLDER):
-            (folder / f"file{name}.py").write_text(f"def run():\n    return {name}\n" * 10)
+            with open(f"{folder}/file{name}.py", "wb", buffering=0) as file:
+                file.write(b"def run():\n    return %d\n" % name * 10)
         if number < SECRETS:
             (folder / ".env").write_text(f"API_KEY=sample-value-{number}\n")
     (top / ".gitignore").write_text(".env\n*.pyc\n__pycache__/\n/build/\n")
@@ -66,7 +67,7 @@ def new_user() -> Iterator[Clio]:
 
 
 def run(user: Clio, calls: list, *options: str, cwd: Path | None = None) -> tuple[list[Step], list]:
-    """Have the model make these calls. Return the start and each call as a step, and the results."""
+    """Make these calls in one run. Return a step for the start and each call, and the results."""
     replies, steps, results = iter([*calls, say("Done.")]), [], []
 
     def answer(request):

@@ -1,5 +1,6 @@
 """Finds the one place that an edit means, even if it is off by white space or typography."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable
 from difflib import SequenceMatcher, get_close_matches
@@ -12,7 +13,8 @@ from clio_coder.schemas.errors import UserError
 # One character for one, so that positions stay the same.
 _TYPOGRAPHY = str.maketrans("‘’‚“”„‐‑‒–—−\u00a0\u2009\u202f", "'''\"\"\"------   ")
 MAX_PLACES = 6
-MAX_COMPARED_LINES = 20_000
+MAX_SCANNED_LINES = 20_000
+MAX_COMPARED_LINES = 50
 SHOWN_WIDTH = 200
 
 
@@ -144,14 +146,21 @@ def _nearest(lines: list[str], old: str) -> str:
     quoted = [line.strip()[:SHOWN_WIDTH] for line in old.split("\n")]
     telling = max(quoted, key=len)
     candidates = [line.strip()[:SHOWN_WIDTH] for line in lines]
-    close = (
-        [telling]
-        if telling in candidates
-        else get_close_matches(telling, set(candidates[:MAX_COMPARED_LINES]), 1, 0.5)
-    )
-    if not close:
+    closest = telling if telling in candidates else _closest(telling, candidates)
+    if closest is None:
         return "Nothing in it is close. Read the file again."
-    first = max(candidates.index(close[0]) - min(quoted.index(telling), 10) - 1, 0)
+    first = max(candidates.index(closest) - min(quoted.index(telling), 10) - 1, 0)
     nearby = lines[first : first + min(len(quoted), 20) + 2]
     listing = "\n".join(legible(line[:SHOWN_WIDTH]) for line in nearby)
     return f"The nearest lines, from line {first + 1}:\n{listing}"
+
+
+def _closest(wanted: str, lines: list[str]) -> str | None:
+    # difflib takes a millisecond or two for each long line, so it sees only the likeliest.
+    pieces = [wanted[at : at + 4] for at in range(0, len(wanted), 4)]
+    likeliest = heapq.nlargest(
+        MAX_COMPARED_LINES,
+        dict.fromkeys(lines[:MAX_SCANNED_LINES]),
+        key=lambda line: sum(piece in line for piece in pieces),
+    )
+    return next(iter(get_close_matches(wanted, likeliest, 1, 0.5)), None)

@@ -16,10 +16,13 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.sandbox import bubblewrap, resident, seatbelt
 from clio_coder.builtin_plugins.sandbox.backends import Backend, landlock_rules
 from clio_coder.builtin_plugins.sandbox.layout import Layout, interpreter
+from clio_coder.builtin_plugins.sandbox.resident import supervisor
 from clio_coder.schemas.errors import UserError
 
 START_SECONDS = 120
 BOOT = "import sys; sys.path.append(sys.argv[1]); from resident.supervisor import main; main()"
+# Importing the supervisor also caches its bytecode, which it can't do from inside a sandbox.
+_PACKAGE_FOLDER = str(Path(supervisor.__file__).resolve().parents[1])
 
 
 class Cell:
@@ -33,7 +36,7 @@ class Cell:
         self._kind = backend.name if layout else None
         self._rules = landlock_rules(layout) if layout and self._kind == "landlock" else None
         self._port = 0
-        argv = [str(interpreter()), "-I", "-S", "-c", BOOT, str(Path(__file__).resolve().parent)]
+        argv = [str(interpreter()), "-I", "-S", "-c", BOOT, _PACKAGE_FOLDER]
         argv += ["--proxy"] if layout and layout.network == "allowlist" else []
         self._line, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as opened:

@@ -50,7 +50,8 @@ def choose_masks(inside: set[Path], outside: Iterable[Path], git: Git) -> list[M
     for top, paths in by_repository.items():
         staged |= git.staged(top, paths) if top else {}
     public = {path for path in files if _is_public(path, staged.get(path))}
-    paths = outermost(filter(None, map(_reachable, [*(inside - public), *outside])))
+    hidden = [*(inside - public), *map(resolved, filter(_may_exist, outside))]
+    paths = outermost(filter(None, map(_reachable, hidden)))
     return [Mask(path, None if path.is_dir() else staged.get(path, b"")) for path in paths]
 
 
@@ -77,6 +78,14 @@ def _is_public(path: Path, staged: bytes | None) -> bool:
     return content == staged or (
         is_certificate and path.suffix.lower() == ".pem" and len(content) < MOST_BYTES
     )
+
+
+def _may_exist(path: Path) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def _reachable(path: Path) -> Path | None:

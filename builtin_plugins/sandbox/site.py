@@ -162,7 +162,7 @@ class Site:
         runtime = Path(f"/run/user/{os.getuid()}")
         if any(is_under(root, [runtime]) for root in writable):
             outside = [path for path in outside if path != runtime]
-        chosen = masks.choose_masks(inside, map(resolved, outside), self.git)
+        chosen = masks.choose_masks(inside, outside, self.git)
         readable = None
         if self.confinement.only_readable is not None:
             ours = Path(sys.base_prefix), interpreter(), Path(__file__).resolve().parent

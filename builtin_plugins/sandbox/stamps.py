@@ -18,12 +18,12 @@ class Stamps:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self._present: dict[bytes, object] = {}
-        missing: dict[Path, set[bytes]] = {}
-        for path in paths:
+        missing: dict[bytes, set[bytes]] = {}
+        for path in map(os.fsencode, paths):
             if gap := _first_missing(path):
-                missing.setdefault(gap.parent, set()).add(os.fsencode(gap))
+                missing.setdefault(os.path.dirname(gap), set()).add(gap)
             else:
-                self._present[os.fsencode(path)] = _stamp(os.fsencode(path))
+                self._present[path] = _stamp(path)
         self._missing = [Missing(folder, gaps) for folder, gaps in missing.items()]
 
     def hold(self) -> bool:
@@ -36,8 +36,8 @@ class Stamps:
 class Missing:
     """Entries that one folder lacks. None can appear while the folder's time stands still."""
 
-    def __init__(self, folder: Path, gaps: set[bytes]) -> None:
-        self._folder, self._gaps = os.fsencode(folder), gaps
+    def __init__(self, folder: bytes, gaps: set[bytes]) -> None:
+        self._folder, self._gaps = folder, gaps
         self._goes_by_time = len(gaps) > FEW_NAMES and os.path.exists(_MOUNTS)
         self._remote = remote_devices() if self._goes_by_time else set()
         self._checked_at: object = None
@@ -74,17 +74,15 @@ def remote_devices() -> set[int]:
     return devices
 
 
-def _first_missing(path: Path) -> Path | None:
+def _first_missing(path: bytes) -> bytes | None:
     """Return the outermost part of a path that isn't there, unless a dangling link is why."""
     gap = None
-    for place in (path, *path.parents):
-        if _exists(place):
-            return gap if os.path.exists(place) else None
-        gap = place
-    return None
+    while not _exists(path) and path != gap:
+        gap, path = path, os.path.dirname(path)
+    return gap if gap and os.path.exists(path) else None
 
 
-def _exists(path: Path | bytes) -> bool:
+def _exists(path: bytes) -> bool:
     # Far cheaper than the exception of a failed `lstat`.
     return os.access(path, os.F_OK, follow_symlinks=False)
 

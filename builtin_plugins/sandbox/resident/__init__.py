@@ -2,6 +2,7 @@
 
 It runs on a bare interpreter, inside the sandbox where there is one. So this package imports only
 the standard library and itself, and no more of the former than it must: it starts often.
+(`signal` and `socket` would load `enum`, so it takes the modules underneath them.)
 """
 
 import struct

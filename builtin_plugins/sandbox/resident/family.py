@@ -1,7 +1,7 @@
 """Finds and ends the supervisor's descendants."""
 
+import _signal as signal  # type: ignore[import-not-found]
 import os
-import signal
 import sys
 import time
 

@@ -3,10 +3,10 @@
 # The supervisor loads this package by itself, under another name.
 # ruff: noqa: TID251
 
+import _signal as signal  # type: ignore[import-not-found]
 import _thread
 import errno
 import os
-import signal
 
 from . import landlock
 

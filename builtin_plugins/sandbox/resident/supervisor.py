@@ -7,12 +7,12 @@ What a program could still change in it, or leave in the sandbox, it compares af
 # The supervisor loads this package by itself, under another name.
 # ruff: noqa: TID251
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import errno
 import marshal
 import os
 import select
-import signal
 import struct
 import sys
 

@@ -155,6 +155,13 @@ def test_an_unclear_edit_is_refused_with_the_reason(olds, message):
         edited("total = 1\nstep = 2\nreturn total\n", [Replacement(old, "x") for old in olds])
 
 
+def test_the_nearest_line_is_found_among_thousands_that_look_alike():
+    chance = random.Random(1)
+    rows = [",".join(str(chance.randrange(1000)) for _ in range(40)) for _ in range(5000)]
+    with pytest.raises(UserError, match="nearest lines, from line 4000:"):
+        edited("\n".join(rows), [Replacement(rows[4000].replace(",", ";", 2), "x")])
+
+
 def test_random_edits_leave_all_other_lines_byte_for_byte():
     chance = random.Random(7)
     for _ in range(1000):
