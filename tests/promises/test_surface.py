@@ -3,7 +3,10 @@
 The `.txt` files list them. To add new ones, run this folder's tests with `CLIO_TEST_PROMISE=1`.
 """
 
+import ast
+import functools
 import importlib
+import inspect
 import pkgutil
 import types
 import typing
@@ -16,11 +19,12 @@ from clio_coder.builtin_plugins.app import server
 from clio_coder.builtin_plugins.app.hub import Hub
 from clio_coder.builtin_plugins.settings.catalog import Catalog
 from clio_coder.kernel.bus import Bus
-from clio_coder.kernel.command_line import build_parser, load_function
+from clio_coder.kernel.command_line import load_function
 from clio_coder.kernel.main import BUILT_INS
+from clio_coder.kernel.options import build_parser
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import hooks
-from clio_coder.schemas.bus import Message, Request
+from clio_coder.schemas.bus import Message
 from harness.promises import assert_kept
 
 
@@ -70,6 +74,21 @@ def spellings(hint, structs):
     return ["None" if hint in (None, types.NoneType) else getattr(hint, "__name__", "...")]
 
 
+@functools.cache
+def bases_in(module):
+    tree = ast.parse(inspect.getsource(module))
+    return {node.name: node.bases for node in tree.body if isinstance(node, ast.ClassDef)}
+
+
+def reply_of(kind):
+    """`Request[Reply]` leaves no trace at run time, so read it from the source."""
+    module = inspect.getmodule(kind)
+    for base in bases_in(module).get(kind.__name__, ()):
+        if isinstance(base, ast.Subscript) and ast.unparse(base.value) == "Request":
+            return {"(reply)": eval(ast.unparse(base.slice), vars(module))}
+    return {}
+
+
 def typed_fields():
     """Yield the fields of each message and of all that it holds, under their names in JSON."""
     waiting, seen = list(messages()), set()
@@ -78,9 +97,7 @@ def typed_fields():
             continue
         seen.add(kind)
         hints = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
-        for base in vars(kind).get("__orig_bases__", ()):
-            if typing.get_origin(base) is Request:
-                hints["(reply)"] = typing.get_args(base)[0]
+        hints |= reply_of(kind)
         pairs = [f"{name}={one}" for name in hints for one in spellings(hints[name], waiting)]
         yield title(kind), pairs
 
