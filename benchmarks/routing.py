@@ -1,8 +1,9 @@
 """How fast commands are routed, and how many run unasked. None of them is run.
 
-    python benchmarks/routing.py [FILE] [--show 40]
+    python benchmarks/routing.py [FILE] [--show 40] [--workspace FOLDER]
 
-FILE has one command a line. Routing uses this machine's sandbox, in an empty project.
+FILE has one command a line. Routing uses this machine's sandbox, in an empty project or
+in FOLDER, which is left as it is.
 """
 
 import argparse
@@ -21,20 +22,22 @@ from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.kernel.lifecycle import run_as
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins
-from clio_coder.schemas.conversation import ToolCall
+from clio_coder.schemas.conversation import ToolCall, ToolResult
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
 from clio_coder.schemas.sessions import OpenSession
-from clio_coder.schemas.tools import AdmitCall, Footprint
+from clio_coder.schemas.tools import AdmitCall, Footprint, ReviewResult
 
 APPEND = "echo x >> calls.txt"
+RESULT = ToolResult("a line of output\n" * 60)
 
 
 class Benchmark:
     @hookimpl
     def manifest(self):
-        return Manifest("The benchmark", Envelope(sends=(OpenSession, DescribeSandbox, AdmitCall)))
+        sends = (OpenSession, DescribeSandbox, AdmitCall, ReviewResult)
+        return Manifest("The benchmark", Envelope(sends=sends))
 
 
 def spread(seconds):
@@ -42,15 +45,20 @@ def spread(seconds):
     return f"median {cuts[49] * 1e3:.2f} ms, p99 {cuts[98] * 1e3:.2f} ms"
 
 
-async def time_gate(bus, session):
-    gate = AdmitCall(session, "", ToolCall("1", "bash", {}), Footprint("execute", command=APPEND))
-    seconds = []
-    for _ in range(1000):
-        start = time.perf_counter()
-        outcome = await bus.check(gate)
-        seconds.append(time.perf_counter() - start)
-        assert outcome.refusal is None, outcome.refusal
-    print(f"the gate, for `{APPEND}`: {spread(seconds)}")
+async def time_gates(bus, session):
+    call, footprint = ToolCall("1", "bash", {}), Footprint("execute", command=APPEND)
+    gates = {
+        f"admitting `{APPEND}`": AdmitCall(session, "", call, footprint),
+        "redacting a result of 1 kB": ReviewResult(session, "", call, footprint, RESULT, 0),
+    }
+    for label, gate in gates.items():
+        seconds = []
+        for _ in range(1000):
+            start = time.process_time()
+            outcome = await bus.check(gate)
+            seconds.append(time.process_time() - start)
+            assert outcome.refusal is None, outcome.refusal
+        print(f"{label}, in processor time: {spread(seconds)}")
 
 
 def time_lines(lines, session, box, show):
@@ -73,20 +81,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path)
     parser.add_argument("--show", type=int, default=0, help="print this many of the stops")
+    parser.add_argument("--workspace", type=Path)
     options = parser.parse_args()
     lines = options.file.read_text().splitlines() if options.file else []
 
     async def measure(bus):
         session = await bus.request(OpenSession(workspace))
-        await time_gate(bus, session)
+        await time_gates(bus, session)
         if lines:
             box = await bus.request(DescribeSandbox(confinement_of(session)))
             time_lines(lines, session, box, options.show)
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CLIO_CODER_HOME"] = f"{folder}/own"
-        workspace = Path(folder, "project").resolve()
-        workspace.mkdir()
+        workspace = (options.workspace or Path(folder, "project")).resolve()
+        if not options.workspace:
+            workspace.mkdir()
         plugins = import_plugins(BUILT_INS)
         plugins.pop("rewind", None)
         trio.run(run_as, Registry(plugins | {"benchmark": Benchmark()}), "benchmark", measure)

@@ -22,7 +22,7 @@ async def show_decisions(bus: Bus, request: RunSlashCommand) -> Response:
     if not decisions:
         return Response("Nothing has been decided in this conversation.")
     items = tuple(_item(str(n), decision) for n, decision in enumerate(decisions, 1))
-    meta = f"{sum(decision.by != 'user' for decision in decisions)} of {len(items)} without you"
+    meta = f"{sum(decision.by != 'user' for decision in decisions)} decided without you"
     return Response(view=View(bus.name, "decisions", Items(items), "Decisions", meta))
 
 

@@ -4,6 +4,7 @@ import hashlib
 
 import msgspec
 
+from clio_coder.builtin_plugins.common.paths import shown
 from clio_coder.builtin_plugins.common.text import encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.approvals import Decider, Decision, Ruling
@@ -55,7 +56,8 @@ def call_nodes(gate: AdmitCall) -> list[Node]:
         folder = footprint.cwd or gate.session.workspace
         nodes += [Code(footprint.command, "bash"), Label(f"In {folder}{place}", dim=True)]
     elif footprint.diff:
-        nodes += [*(Label(str(path), bold=True) for path in footprint.writes), Diff(footprint.diff)]
+        names = [shown(path, gate.session.workspace) for path in footprint.writes]
+        nodes += [*(Label(name, bold=True) for name in names), Diff(footprint.diff)]
     is_told_whole = footprint.diff or footprint.command in gate.call.arguments.values()
     if not (nodes and is_told_whole):
         nodes.append(Code(arguments_text(gate), "json"))

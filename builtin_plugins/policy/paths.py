@@ -54,8 +54,8 @@ def check_access(path: str, scene: Scene, rule: str, who: str, *, by_name: bool 
         reason = f"{who} names {path}, which is private to clio-coder."
         raise Blocked("yolo-floor-clio-credentials", reason)
     if by_name and is_secret(path, scene):
-        reason = f"{who} names {path}, which holds secrets. Go on without it, or ask the user."
-        raise Blocked(rule, reason)
+        reason = f"{who} names {scene.shown(path)}, which holds secrets."
+        raise Blocked(rule, f"{reason} Go on without it, or ask the user.")
     _check_lists([path], scene, who, ("zeroAccessPaths",))
 
 
@@ -73,12 +73,13 @@ def check_write(path: str, scene: Scene, who: str, step: Step | None = None) -> 
     _check_lists([path], scene, who, ("zeroAccessPaths", "readOnlyPaths", "noWritePaths"))
     is_inside = scene.in_workspace(path)
     if is_inside and scene.session.authority.read_only:
-        raise Blocked("read-only-run", f"{who} changes {path}, but this run is read-only.")
-    if is_inside and PROJECT_FOLDER in path[len(scene.workspace) :].split("/"):
-        reason = f"{who} changes {path}, which configures clio-coder for this project."
+        reason = f"{who} changes {scene.shown(path)}, but this run is read-only."
+        raise Blocked("read-only-run", reason)
+    if is_inside and PROJECT_FOLDER in path.removeprefix(scene.workspace).split("/"):
+        reason = f"{who} changes {scene.shown(path)}, which configures clio-coder for this project."
         return Concern("project-settings-confirm", reason, step, leaves=True, of="user")
     if is_inside and _GIT_CONTROL.search(path):
-        reason = f"{who} changes {path}, which decides what git runs."
+        reason = f"{who} changes {scene.shown(path)}, which decides what git runs."
         return Concern("git-control-file", reason, step, leaves=True)
     if not scene.is_writable(path):
         reason = f"{who} changes {path}, which is outside the writable roots."

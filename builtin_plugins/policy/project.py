@@ -1,23 +1,15 @@
-"""A project's own rules, from the approved bytes of `.clio-coder/safety.yaml`."""
+"""A project's own rules, and which of them hold for a session."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
-from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import FindClosedPaths, PathList
 from clio_coder.schemas.sessions import Notice, PrepareSession, Session, SessionClosed
 from clio_coder.schemas.settings import CheckTrust
-
-PATH_LISTS = ("zeroAccessPaths", "readOnlyPaths", "noWritePaths", "noDeletePaths")
-_IGNORED_KEYS = ("disableDefaultPathPolicy", "informationFlow")
-_IGNORED_COMMAND_KEYS = ("timeoutMs", "maxOutputBytes", "env", "shellOperators")
 
 
 class ProjectCommand(Data, rename="camel"):
@@ -88,31 +80,6 @@ async def load_rules(bus: Bus, project_root: Path, workspace: Path) -> ProjectRu
         state = "changed since you approved it" if trust.verdict == "changed" else "is not approved"
         remedy = "To review it, run: clio-coder config trust safety"
         return ProjectRules(warning=f"{trust.paths[0]} {state}, so its rules are off. {remedy}")
+    from clio_coder.builtin_plugins.policy.rules_file import read_rules
+
     return read_rules(*next(iter(trust.approved.items())))
-
-
-def read_rules(file: Path, data: bytes) -> ProjectRules:
-    from importlib.resources import files
-
-    from clio_coder.schemas.reader import read_bytes
-
-    schema = (files("clio_coder.schemas") / "json/safety.schema.json").read_bytes()
-    try:
-        document = read_bytes(data, str(file))
-        document.validate(msgspec.json.decode(schema))
-    except UserError as error:
-        problem = (
-            f"{error}\nOnly reads run until it is mended, approved with "
-            "`clio-coder config trust safety`, and a new session is started."
-        )
-        return ProjectRules(file, problem=problem, warning=problem)
-    given: Any = document.value
-    entries = [*given.get("commands", ()), *given.get("tasks", ())]
-    ignored = [key for key in _IGNORED_KEYS if key in given]
-    ignored += [key for key in _IGNORED_COMMAND_KEYS if any(key in entry for entry in entries)]
-    return ProjectRules(
-        file,
-        {name: tuple(given[name]) for name in PATH_LISTS if given.get(name)},
-        msgspec.convert(entries, tuple[ProjectCommand, ...]),
-        warning=f"{file}: these keys have no effect: {', '.join(ignored)}." if ignored else "",
-    )

@@ -3,7 +3,9 @@
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
+from clio_coder.builtin_plugins.common.paths import shown
 from clio_coder.builtin_plugins.policy.places import Places, depth, places_of, prefix, within
 from clio_coder.builtin_plugins.policy.project import ProjectRules
 from clio_coder.schemas.rewind import custom_snapshot_root
@@ -70,6 +72,9 @@ class Scene:
 
     def in_workspace(self, path: str) -> bool:
         return within(path, prefix(self.workspace))
+
+    def shown(self, path: str) -> str:
+        return shown(Path(path), Path(self.workspace))
 
     def is_writable(self, path: str) -> bool:
         """Whether the nearest root above a resolved path is a writable one."""

@@ -69,7 +69,7 @@ async def test_without_the_user_a_question_takes_its_first_option_and_an_approva
     session = await live.open(**opening)
     assert await live.request(AskUser(session, question)) == expected
     assert bool(live.seen(QuestionAsked)) == (expected.by == "timeout")
-    assert "1 of 1 without you" in (await live.command("/decisions")).view.meta
+    assert "1 decided without you" in (await live.command("/decisions")).view.meta
 
 
 async def test_a_workers_question_reaches_the_user_and_their_log(live):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from clio_coder.builtin_plugins.policy.project import read_rules
+from clio_coder.builtin_plugins.policy.rules_file import read_rules
 from clio_coder.schemas.sessions import Authority
 from clio_coder.schemas.tools import Footprint
 from harness import shared_file
@@ -307,9 +307,24 @@ def test_project_rules_read_the_same_as_windows_saves_them():
     assert read_rules(Path("a"), saved) == read_rules(Path("a"), PROJECT)
 
 
-@pytest.mark.parametrize("text", ["version: 2", "version: 1\nreadOnlyPaths: [../a]", "[", ""])
-def test_approved_rules_that_are_invalid_stop_all_but_reads(home, text):
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("version: 2", "safety.yaml:1: version: this is for a newer clio-coder"),
+        ("version: 1\nreadOnlyPaths: [../a]", "safety.yaml:2: readOnlyPaths[0]: '../a' must lie"),
+        ("version: 1\nreadOnlyPaths: [/raw]", "write ./name"),
+        ("version: 1\nreadOnlyPaths: [raw\\a]", "forward slashes"),
+        ("version: 1\nreadOnlyPaths: ['[z-a]']", "square brackets"),
+        ("version: 1\nreadOnlyPaths: ['a[']", "square brackets"),
+        (f"version: 1\nreadOnlyPaths: [{'a,' * 1001}]", "1000"),
+        ("[", "not valid YAML"),
+        ("", "found nothing"),
+    ],
+    ids=lambda text: text[-20:],
+)
+def test_approved_rules_that_are_invalid_stop_all_but_reads(home, text, cause):
     scene = scene_in(home, rules=read_rules(Path("safety.yaml"), text.encode()))
+    assert cause in scene.rules.problem
     assert outcome(route_of(scene, "ls")) == "block project-policy-invalid"
     assert outcome(route_of(scene, Footprint("read"))) == "run"
 
