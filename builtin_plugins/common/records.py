@@ -1,4 +1,4 @@
-"""Our own folders inside a user's project."""
+"""Making our own folders inside a user's project, and removing whatever was left in one."""
 
 import contextlib
 import os

@@ -18,8 +18,8 @@ from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.rewind import checkout, untold, wording
 from clio_coder.builtin_plugins.rewind import restore as restoring
-from clio_coder.builtin_plugins.rewind.history import History, shown
-from clio_coder.builtin_plugins.rewind.records import Snapshot
+from clio_coder.builtin_plugins.rewind.history import History
+from clio_coder.builtin_plugins.rewind.records import Snapshot, shown
 from clio_coder.builtin_plugins.rewind.restore import Plan, Wish
 from clio_coder.builtin_plugins.rewind.store import Pulse
 from clio_coder.builtin_plugins.rewind.threads import in_thread

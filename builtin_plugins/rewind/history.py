@@ -9,20 +9,24 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import fixed_secrets
-from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.rewind import retention, turns
 from clio_coder.builtin_plugins.rewind.checkout import read_pins
 from clio_coder.builtin_plugins.rewind.ignore import Tracked
 from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, MB, snapshot_root
-from clio_coder.builtin_plugins.rewind.records import SHORTFALLS, Gap, Occasion, Snapshot, Why
+from clio_coder.builtin_plugins.rewind.records import (
+    SHORTFALLS,
+    Gap,
+    Occasion,
+    Snapshot,
+    Why,
+    shown,
+)
 from clio_coder.builtin_plugins.rewind.rescue import Rescue
 from clio_coder.builtin_plugins.rewind.scan import Scan
-from clio_coder.builtin_plugins.rewind.seen import Seen
+from clio_coder.builtin_plugins.rewind.seen import Seen, cached_folders, read_cache, save_cache
 from clio_coder.builtin_plugins.rewind.store import CACHE, Pulse, Store, opened, store_folder
-from clio_coder.schemas.bus import Data
 from clio_coder.schemas.rewind import SnapshotLimits
 from clio_coder.schemas.settings import Settings
 
@@ -32,23 +36,12 @@ KEPT_OF_A_WORKTREE = 5
 RUNTIME_FOLDERS = ("worktrees", "research", "arena")
 
 
-class Cache(Data):
-    """A walk's result, which spares the next process from reading every file."""
-
-    listing: bytes
-    folders: msgspec.Raw
-
-
 class Taken(NamedTuple):
     snapshot: Snapshot
     lost: dict[bytes, str]
     """What the step will destroy with no copy kept, and why."""
     is_partial: bool
     """Whether a cap on the whole snapshot cut it short."""
-
-
-def shown(path: bytes) -> str:
-    return encodable(os.fsdecode(path))
 
 
 class History:
@@ -75,12 +68,17 @@ class History:
     def scan(self, store: Store, pulse: Pulse, forced: Set[bytes] = frozenset()) -> bytes:
         """Store the workspace as it is now, and return the id of its listing."""
         if self._generation != store.header.generation:
-            self._known, self._generation = self._load_cache(), store.header.generation
+            self._known = {} if self._is_throwaway else cached_folders(self.folder / CACHE)
+            self._generation = store.header.generation
         scan = Scan(store, self.limits, pulse, self._known, self._checkouts, self._barred, forced)
         self._known = scan.run(self.workspace)
         self._unsaved_reads += scan.reader.files_read
         self._untidy_bytes += scan.writer.written
-        return self._known[bytes(self.workspace)].listing
+        return self._top.listing
+
+    @property
+    def _top(self) -> Seen:
+        return self._known[bytes(self.workspace)]
 
     def claim_turn(self, pulse: Pulse) -> BinaryIO | None:
         """Hold off restores until the result is closed. A worktree is no part of its project."""
@@ -110,14 +108,13 @@ class History:
         rescue.run(unsaved)
         self._untidy_bytes += rescue.copied
         gaps = self.gaps()
-        top = self._known[bytes(self.workspace)]
         snapshot = Snapshot(
             session=self.session,
             number=number,
             time=time.time(),
             workspace=shown(bytes(self.workspace)),
             occasion=occasion,
-            listing=top.listing.hex(),
+            listing=self._top.listing.hex(),
             files=sum(seen.count for seen in self._known.values()),
             pins=read_pins(self.workspace),
             gaps=tuple(Gap(shown(path), why) for path, why in gaps[:GAPS_NAMED]),
@@ -125,7 +122,7 @@ class History:
             rescued=rescue.count,
             rescued_bytes=rescue.copied,
         )
-        store.commit(snapshot, top.tree)
+        store.commit(snapshot, self._top.tree)
         is_partial = any(why in ("size cap", "time cap") for _, why in gaps)
         return Taken(snapshot, rescue.lost, is_partial)
 
@@ -183,7 +180,7 @@ class History:
             if is_current and (is_due or self._unsaved_reads >= FILES_WORTH_CACHING):
                 self._save_cache()
             if is_due:
-                cache = self._read_cache()
+                cache = read_cache(self.folder / CACHE)
                 retention.tidy(store, self.limits, [cache.listing] if cache else [], pulse)
 
     def discard(self, pulse: Pulse) -> None:
@@ -193,21 +190,8 @@ class History:
 
     def _save_cache(self) -> None:
         if self._known and not self._is_throwaway:
-            folders = msgspec.Raw(msgspec.msgpack.encode(self._known))
-            cache = Cache(self._known[bytes(self.workspace)].listing, folders)
-            write_atomically(self.folder / CACHE, msgspec.msgpack.encode(cache))
+            save_cache(self.folder / CACHE, self._top.listing, self._known)
         self._unsaved_reads = 0
-
-    def _read_cache(self) -> Cache | None:
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.msgpack.decode((self.folder / CACHE).read_bytes(), type=Cache)
-        return None
-
-    def _load_cache(self) -> dict[bytes, Seen]:
-        if not self._is_throwaway and (cache := self._read_cache()):
-            with contextlib.suppress(msgspec.DecodeError):
-                return msgspec.msgpack.decode(cache.folders, type=dict[bytes, Seen])
-        return {}
 
 
 def _lineage(path: bytes) -> Iterator[bytes]:

@@ -64,16 +64,18 @@ class FileReader:
     def _read_files(
         self, handle: int, names: list[bytes], seen: Seen, last: Seen | None
     ) -> dict[bytes, Entry]:
-        before = self._store.listing(last.listing).entries if last else {}
-        old = (
-            dict(zip(last.files.split(b"/"), array("q", last.stamps), strict=False)) if last else {}
-        )
+        stored: dict[bytes, Entry] = {}
+        old_stamps: dict[bytes, int] = {}
+        if last and last.files:
+            stored = self._store.listing(last.listing).entries
+            old_stamps = dict(zip(last.files.split(b"/"), array("q", last.stamps), strict=True))
         entries, stamps = {}, array("q")
         for name in names:
             stamp = UNSETTLED
             if info := look(handle, name, seen):
                 now = self.stamp(info)
-                known = before.get(name) if now == old.get(name) != UNSETTLED else None
+                is_same = now != UNSETTLED and now == old_stamps.get(name)
+                known = stored.get(name) if is_same else None
                 outcome = self._over_cap(info) or known or self._save(handle, name, info)
                 if isinstance(outcome, Entry):
                     entries[name], stamp = outcome, now

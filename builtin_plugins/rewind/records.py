@@ -1,10 +1,12 @@
 """What the store holds. A change that older code would misread needs a new `store.VERSION`."""
 
+import os
 import stat
 from typing import Literal
 
 from msgspec import Struct
 
+from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.schemas.bus import Data
 
 Why = Literal[
@@ -13,6 +15,11 @@ Why = Literal[
 """Why something is left out of a snapshot."""
 SHORTFALLS: tuple[Why, ...] = ("unreadable", "too large", "size cap", "time cap")
 """The reasons that a user wouldn't expect, and so is told of."""
+
+
+def shown(path: bytes) -> str:
+    """Return a path as text, which is how records and messages hold it."""
+    return encodable(os.fsdecode(path))
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):

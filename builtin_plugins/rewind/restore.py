@@ -13,8 +13,15 @@ import pygit2
 from clio_coder.builtin_plugins.rewind import rescue, turns, writing
 from clio_coder.builtin_plugins.rewind.checkout import moved_pins
 from clio_coder.builtin_plugins.rewind.compare import Change, Comparison, paths_of, worth_listing
-from clio_coder.builtin_plugins.rewind.history import History, shown
-from clio_coder.builtin_plugins.rewind.records import Entry, Listing, Occasion, Restoring, Snapshot
+from clio_coder.builtin_plugins.rewind.history import History
+from clio_coder.builtin_plugins.rewind.records import (
+    Entry,
+    Listing,
+    Occasion,
+    Restoring,
+    Snapshot,
+    shown,
+)
 from clio_coder.builtin_plugins.rewind.store import Pulse, Store
 from clio_coder.schemas.errors import UserError
 
@@ -105,7 +112,7 @@ def restore(history: History, wish: Wish, pulse: Pulse) -> Restored:
             return Restored(plan, None, on_offer)
         # Whatever is about to go is in the scan behind the plan, or is rescued here.
         occasion = Occasion(f"before rewinding to #{wish.number}")
-        undo, lost, _ = history.commit(store, occasion, plan.rescued, True, pulse)
+        undo, lost, _ = history.commit(store, occasion, plan.rescued, may_link=True, pulse=pulse)
         record = Restoring(history.session, wish.number, undo.number, wish.options)
         store.restoring = record
         try:

@@ -23,13 +23,11 @@ def thin(store: Store, session: str, keep: int) -> None:
 
 
 def _drop(store: Store, snapshots: list[tuple[str, int]]) -> None:
-    cut_short = store.restoring if snapshots else None
-    needed = (
-        {(cut_short.session, n) for n in (cut_short.target, cut_short.undo)} if cut_short else ()
-    )
-    for snapshot in snapshots:
-        if snapshot not in needed:
-            store.drop(*snapshot)
+    """Drop all of these but the two ends of a restore that was cut short."""
+    for session, number in snapshots:
+        cut = store.restoring
+        if not (cut and cut.session == session and number in (cut.target, cut.undo)):
+            store.drop(session, number)
 
 
 def _all_snapshots(store: Store) -> list[Snapshot]:
@@ -116,16 +114,18 @@ def remove_idle(root: Path, limits: SnapshotLimits) -> None:
     def give_up() -> None:
         raise BlockingIOError
 
-    expiry = time.time() - limits.days * DAY_SECONDS
-    for path in [*root.glob("stores/*/lock"), *root.glob(f"{UNTOLD}/*")]:
+    def is_idle(path: Path) -> bool:
+        return path.stat().st_mtime < time.time() - limits.days * DAY_SECONDS
+
+    for note in root.glob(f"{UNTOLD}/*"):
         with contextlib.suppress(OSError):
-            if path.stat().st_mtime >= expiry:
-                continue
-            if path.parent.name == UNTOLD:
-                path.unlink()
-                continue
-            with locked(path.parent, give_up):
-                # In one step, so that a kill can't leave half a store in use.
-                shutil.rmtree(root / "removing", ignore_errors=True)
-                path.parent.rename(root / "removing")
+            if is_idle(note):
+                note.unlink()
+    for lock in list(root.glob("stores/*/lock")):
+        with contextlib.suppress(OSError):
+            if is_idle(lock):
+                with locked(lock.parent, give_up):
+                    # In one step, so that a kill can't leave half a store in use.
+                    shutil.rmtree(root / "removing", ignore_errors=True)
+                    lock.parent.rename(root / "removing")
     shutil.rmtree(root / "removing", ignore_errors=True)

@@ -1,7 +1,11 @@
 """What a walk remembers of each folder, so that the next one can pass over what is unchanged."""
 
-from msgspec import Struct
+import contextlib
+from pathlib import Path
 
+from msgspec import DecodeError, Raw, Struct, msgpack
+
+from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.rewind.records import Entry, Why
 
 
@@ -31,3 +35,28 @@ class Seen(Struct, array_like=True, gc=False):
     size: int = 0
     listing: bytes = b""
     tree: bytes = b""
+
+
+class Cache(Struct):
+    """A walk's result on disk, which spares the next process from reading every file."""
+
+    listing: bytes
+    """The workspace's. Retention keeps all that it leads to."""
+    folders: Raw
+
+
+def save_cache(path: Path, listing: bytes, folders: dict[bytes, Seen]) -> None:
+    write_atomically(path, msgpack.encode(Cache(listing, Raw(msgpack.encode(folders)))))
+
+
+def read_cache(path: Path) -> Cache | None:
+    with contextlib.suppress(FileNotFoundError, DecodeError):
+        return msgpack.decode(path.read_bytes(), type=Cache)
+    return None
+
+
+def cached_folders(path: Path) -> dict[bytes, Seen]:
+    if cache := read_cache(path):
+        with contextlib.suppress(DecodeError):
+            return msgpack.decode(cache.folders, type=dict[bytes, Seen])
+    return {}

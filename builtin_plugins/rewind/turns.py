@@ -3,7 +3,6 @@
 A turn shares a lock from its first change to its end. The system frees it if the process dies.
 """
 
-import contextlib
 import fcntl
 from pathlib import Path
 from typing import BinaryIO
@@ -22,8 +21,11 @@ def claim(folder: Path) -> BinaryIO:
 
 def require_none(folder: Path) -> None:
     """The caller holds the store, so no turn can make its first change meanwhile."""
-    with (folder / LOCK).open("ab") as lock, contextlib.suppress(BlockingIOError):
-        return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    raise UserError(
-        "A turn is running in this workspace, so nothing was changed. Stop it, or wait for its end."
-    )
+    try:
+        with (folder / LOCK).open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UserError(
+            "A turn is running in this workspace, so nothing was changed. "
+            "Stop it, or wait for its end."
+        ) from None

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.rewind.compare import Change, worth_listing
-from clio_coder.builtin_plugins.rewind.history import Taken, shown
-from clio_coder.builtin_plugins.rewind.records import Snapshot
+from clio_coder.builtin_plugins.rewind.history import Taken
+from clio_coder.builtin_plugins.rewind.records import Snapshot, shown
 from clio_coder.builtin_plugins.rewind.restore import Plan, Restored
 from clio_coder.schemas.errors import UsageError
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -82,24 +81,33 @@ def _remove(folder: int, name: bytes, *, is_folder: bool = False) -> None:
         (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
 
 
-def apply(store: Store, workspace: Path, changes: Sequence[Change], pulse: Pulse) -> None:
+def _in_order(changes: Sequence[Change]) -> list[Change]:
+    """Ignore files go last, so that finishing a killed restore spares what this one would have.
+
+    Removals go first: they make room, and where letter case is ignored `a` is also a new `A`.
+    """
     doomed = {change.path for change in changes if change.new is None}
+    folders = {change.path for change in changes if change.is_folder}
 
-    def alters_rules(change: Change) -> bool:
-        folder, _, name = change.path.rpartition(b"/")
-        return name == IGNORE_FILE and folder not in doomed and not change.is_folder
+    def rank(change: Change) -> tuple[bool, bool]:
+        parent, _, name = change.path.rpartition(b"/")
+        # One that a folder waits for, to replace it or to be removed, can't be put off.
+        is_put_off = name == IGNORE_FILE and parent not in doomed and change.path not in folders
+        return is_put_off, change.new is not None
 
-    # Ignore files go last, so that finishing a killed restore spares what this one would have.
-    swapped = {change.path for change in changes if change.is_folder}
-    for change in sorted(changes, key=lambda c: alters_rules(c) and c.path not in swapped):
+    return sorted(changes, key=rank)
+
+
+def apply(store: Store, workspace: Path, changes: Sequence[Change], pulse: Pulse) -> None:
+    for change in _in_order(changes):
         pulse()
         with parent_of(workspace, change.path) as (folder, name):
             _make(store, change, folder, name)
     # Innermost first, since a folder's mode may shut us out of it.
-    for path, _, new in sorted(changes, key=lambda change: -len(change.path)):
-        if new and new.is_folder:
-            with parent_of(workspace, path + b"/.") as (folder, _):
-                os.fchmod(folder, stat.S_IMODE(new.mode))
+    modes = {path: new.mode for path, _, new in changes if new and new.is_folder}
+    for path in sorted(modes, key=len, reverse=True):
+        with parent_of(workspace, path + b"/.") as (folder, _):
+            os.fchmod(folder, stat.S_IMODE(modes[path]))
 
 
 def _make(store: Store, change: Change, folder: int, name: bytes) -> None:
@@ -110,11 +118,8 @@ def _make(store: Store, change: Change, folder: int, name: bytes) -> None:
     elif stat.S_ISLNK(new.mode):
         put_link(folder, name, store.read(new.id))
     elif not new.is_folder:
-        put_file(folder, name, new.mode, partial(_write, store.read(new.id)))
+        data = store.read(new.id)
+        put_file(folder, name, new.mode, lambda file: file.write(data))
     elif old is None:
         with writable(folder):
             os.mkdir(name, 0o700, dir_fd=folder)
-
-
-def _write(data: bytes, file: BinaryIO) -> None:
-    file.write(data)

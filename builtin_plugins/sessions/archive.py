@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.conversation import standing
 from clio_coder.builtin_plugins.common.journal import torn_end
 from clio_coder.builtin_plugins.common.paths import resolved
+from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.sessions.journal import Journal
 from clio_coder.builtin_plugins.sessions.markdown import to_markdown
@@ -48,6 +49,9 @@ class Archive:
         with suppress(FileNotFoundError), journal.locked():
             for child in families.pop(journal.id, []):
                 self._delete(child, families)
+            # The journal goes last, so that after a kill the session can be deleted again.
+            for path in journal.attachments():
+                remove_tree(path)
             journal.path.unlink()
         journal.remove()
         self._bus.publish(sessions.SessionDeleted(journal.id))

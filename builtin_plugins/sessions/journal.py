@@ -24,6 +24,7 @@ from clio_coder.schemas.settings import Directories
 VERSION = 1
 FOLDER_NAME = "sessions"
 FILE_NAME = "journal.jsonl"
+LOCK_NAME = "lock"
 TITLE_WIDTH = 80
 LINES_BEFORE_TITLE = 50
 LONGEST_GAP = 100_000
@@ -124,6 +125,10 @@ class Journal:
                 with suppress(*UNREADABLE):
                     yield _decoder.decode(line)
 
+    def attachments(self) -> list[Path]:
+        """Return what other plugins saved in the session's folder."""
+        return [path for path in self.folder.iterdir() if path.name not in (FILE_NAME, LOCK_NAME)]
+
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -140,7 +145,7 @@ class Journal:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other processes from writing. The system drops the lock if we are killed."""
-        with (self.folder / "lock").open("w") as file:
+        with (self.folder / LOCK_NAME).open("w") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -192,6 +192,16 @@ async def test_files_come_back_into_a_write_protected_folder(clio, workspace, sn
     assert account(workspace) == before
 
 
+async def test_a_name_goes_before_one_comes_that_differs_only_in_case(clio, workspace, snapshots):
+    """On a disk that ignores case, removing it afterwards would remove the restored file."""
+    file = clio.write("README", "text")
+    snapshots.take()
+    file.rename(workspace / "readme")
+    states = []
+    snapshots.restore(1, pulse=lambda: states.append(os.listdir(workspace)))
+    assert (states[-1], os.listdir(workspace)) == ([], ["README"])
+
+
 async def test_only_the_named_paths_go_back(clio, workspace, snapshots):
     for name in ("a/one", "a/two", "ab"):
         clio.write(name, "old")
