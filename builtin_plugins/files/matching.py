@@ -30,6 +30,8 @@ def locate(text: str, old: str, new: str) -> Change:
         if text:
             raise UserError("oldText is empty. Quote the lines beside the place, or use write.")
         return Change(0, 0, new)
+    if not text:
+        raise UserError("The file is empty. Use write.")
     if (start := _only_place(text, old)) is not None:
         return Change(start, start + len(old), new)
     if (start := _only_place(text.translate(_TYPOGRAPHY), old.translate(_TYPOGRAPHY))) is not None:

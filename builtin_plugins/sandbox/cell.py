@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,6 +26,13 @@ BOOT = "import sys; sys.path.append(sys.argv[1]); from resident.supervisor impor
 _PACKAGE_FOLDER = str(Path(supervisor.__file__).resolve().parents[1])
 
 
+def _supervisor_command(*, with_proxy: bool) -> list[str]:
+    # It lacks most of our variables, but must turn paths into the same bytes as we do.
+    utf8 = ["-X", "utf8"] if sys.getfilesystemencoding() == "utf-8" else []
+    argv = [str(interpreter()), "-I", "-S", *utf8, "-c", BOOT, _PACKAGE_FOLDER]
+    return [*argv, "--proxy"] if with_proxy else argv
+
+
 class Cell:
     """With no layout it contains nothing, but still ends whatever a program leaves running."""
 
@@ -36,8 +44,7 @@ class Cell:
         self._kind = backend.name if layout else None
         self._rules = landlock_rules(layout) if layout and self._kind == "landlock" else None
         self._port = 0
-        argv = [str(interpreter()), "-I", "-S", "-c", BOOT, _PACKAGE_FOLDER]
-        argv += ["--proxy"] if layout and layout.network == "allowlist" else []
+        argv = _supervisor_command(with_proxy=layout is not None and layout.network == "allowlist")
         self._line, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as opened:
             passed = []

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from clio_coder.builtin_plugins.sandbox.redaction import MARK
 
+_EVERY_BYTE = bytes(range(256))
+
 
 class StreamScrubber:
     """Redacts bytes as they come, holding back only an end that may be the start of a secret."""
@@ -17,11 +19,15 @@ class StreamScrubber:
         data = self._held + chunk
         cut = self._safe_length(data) if chunk else len(data)
         data, self._held = data[:cut], data[cut:]
+        # Most output lacks some character of a secret, and one pass finds that out for them all.
+        absent = _EVERY_BYTE.translate(None, data)
         for secret in self._secrets:
-            data = data.replace(secret, MARK.encode())
+            if secret.translate(None, absent) == secret:
+                data = data.replace(secret, MARK.encode())
         return data
 
     def _safe_length(self, data: bytes) -> int:
+        """Cut before an end that begins a secret, and then before a secret across that cut."""
         cut = len(data)
         for secret in self._secrets:
             start = data.find(secret[:1], max(len(data) - len(secret) + 1, 0), cut)

@@ -155,6 +155,11 @@ def test_an_unclear_edit_is_refused_with_the_reason(olds, message):
         edited("total = 1\nstep = 2\nreturn total\n", [Replacement(old, "x") for old in olds])
 
 
+def test_an_edit_of_an_empty_file_says_that_it_is_empty():
+    with pytest.raises(UserError, match="The file is empty"):
+        edited("", [Replacement("a", "b")])
+
+
 def test_the_nearest_line_is_found_among_thousands_that_look_alike():
     chance = random.Random(1)
     rows = [",".join(str(chance.randrange(1000)) for _ in range(40)) for _ in range(5000)]
