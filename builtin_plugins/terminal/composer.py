@@ -24,7 +24,7 @@ class Composer:
 
     @property
     def suggestions(self) -> list[Suggestion]:
-        before = self.editor.document.text_before_cursor
+        before = self.editor.before
         if before != self._found[0]:
             is_recalled = self.history.is_recalled(self.editor.text)
             self._found, self._chosen = (before, [] if is_recalled else self.suggest(before)), 0
@@ -34,7 +34,7 @@ class Composer:
         self._found = (None, [])
 
     def hide_suggestions(self) -> None:
-        self._found = (self.editor.document.text_before_cursor, [])
+        self._found = (self.editor.before, [])
 
     def take(self) -> str:
         text, self.editor.text = self.editor.text.strip(), ""
@@ -55,7 +55,7 @@ class Composer:
         return False
 
     def _enter(self) -> bool:
-        before = self.editor.document.text_before_cursor
+        before = self.editor.before
         if before.endswith("\\"):
             self.editor.insert("\n", replacing=1)
             return False
@@ -72,8 +72,7 @@ class Composer:
         self.editor.insert(chosen.text, chosen.replaces)
 
     def _step(self, step: int) -> None:
-        document = self.editor.document
-        is_at_edge = document.on_first_line if step < 0 else document.on_last_line
+        is_at_edge = "\n" not in (self.editor.before if step < 0 else self.editor.after)
         if self.suggestions:
             self._chosen = (self._chosen + step) % len(self.suggestions)
         elif is_at_edge or self.history.is_recalled(self.editor.text):
@@ -84,7 +83,7 @@ class Composer:
     def menu(self, width: int, height: int) -> list[str]:
         found, height = self.suggestions, min(height, MOST_SHOWN)
         top = max(min(self._chosen - height // 2, len(found) - height), 0)
-        column = min(max((cell_len(one.label) for one in found), default=0), 28) + 2
+        column = min(max((cell_len(one.label) for one in found), default=0), width // 3) + 2
         rows = []
         for number, one in enumerate(found[top : top + height], top):
             mark, style = ("❯ ", f"bold {ACCENT}") if number == self._chosen else ("  ", "")

@@ -1,9 +1,9 @@
 """A text field with the usual editing keys."""
 
+import re
+from collections import deque
 from collections.abc import Callable
 
-from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.document import Document
 from rich.cells import cell_len, chop_cells
 
 from clio_coder.builtin_plugins.common.text import harmless
@@ -12,53 +12,78 @@ from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.prelude import PROMPT
 from clio_coder.builtin_plugins.terminal.screen import Frame
 
-Reach = Callable[[Document], int | None]
-"""How far a key goes from the caret."""
-MOVES: dict[str, Reach] = {
-    **dict.fromkeys(("left", "c-b"), lambda _: -1),
-    **dict.fromkeys(("right", "c-f"), lambda _: 1),
-    **dict.fromkeys(("home", "c-a"), Document.get_start_of_line_position),
-    **dict.fromkeys(("end", "c-e"), Document.get_end_of_line_position),
-    **dict.fromkeys(("m-b", "c-left", "m-left"), Document.find_previous_word_beginning),
-    **dict.fromkeys(("m-f", "c-right", "m-right"), Document.find_next_word_ending),
-    "up": Document.get_cursor_up_position,
-    "down": Document.get_cursor_down_position,
-}
-DELETES: dict[str, Reach] = {"backspace": lambda _: -1, "delete": lambda _: 1, "c-d": lambda _: 1}
-CUTS: dict[str, Reach] = {
-    "c-u": lambda document: document.get_start_of_line_position() or -1,
-    "c-k": lambda document: document.get_end_of_line_position() or 1,
-    "c-w": lambda document: document.find_start_of_previous_word(WORD=True),
-    "m-backspace": Document.find_start_of_previous_word,
-    "m-d": Document.find_next_word_ending,
-}
+CHARACTER, WORD, SPACED_WORD, LINE = r"(?s).?", r"\W*\w*", r"\s*\S*", r".*"
+LINE_OR_ITS_END = r".+|\n?"
+MOST_UNDONE = 100
 NEARBY = 2000
 """How many characters on each side of the caret are enough to fill the field."""
+Reach = Callable[[str, str], int]
+"""Given the text before and after the caret, how far from it a key goes."""
+
+
+def _back(span: str) -> Reach:
+    return lambda before, _: -_length(span, before[::-1])
+
+
+def _ahead(span: str) -> Reach:
+    return lambda _, after: _length(span, after)
+
+
+def _length(span: str, text: str) -> int:
+    return next(re.finditer(span, text)).end()
+
+
+def _up(before: str, _: str) -> int:
+    *above, column = map(len, before.rsplit("\n", 2)[-2:])
+    return -1 - max(above[0], column) if above else 0
+
+
+def _down(before: str, after: str) -> int:
+    column = len(before.rpartition("\n")[2])
+    rest, *below = map(len, after.split("\n", 2))
+    return rest + 1 + min(below[0], column) if below else 0
+
+
+MOVES: dict[str, Reach] = {
+    **dict.fromkeys(("left", "c-b"), _back(CHARACTER)),
+    **dict.fromkeys(("right", "c-f"), _ahead(CHARACTER)),
+    **dict.fromkeys(("home", "c-a"), _back(LINE)),
+    **dict.fromkeys(("end", "c-e"), _ahead(LINE)),
+    **dict.fromkeys(("m-b", "c-left", "m-left"), _back(WORD)),
+    **dict.fromkeys(("m-f", "c-right", "m-right"), _ahead(WORD)),
+    "up": _up,
+    "down": _down,
+}
+DELETES = {"backspace": _back(CHARACTER), "delete": _ahead(CHARACTER), "c-d": _ahead(CHARACTER)}
+CUTS = {
+    "c-u": _back(LINE_OR_ITS_END),
+    "c-k": _ahead(LINE_OR_ITS_END),
+    "c-w": _back(SPACED_WORD),
+    "m-backspace": _back(WORD),
+    "m-d": _ahead(WORD),
+}
 
 
 class Editor:
     def __init__(self, text: str = "") -> None:
-        self._buffer = Buffer(document=Document(text))
+        self.before, self.after = text, ""
+        """The text on each side of the caret."""
         self._cut = ""
-
-    @property
-    def document(self) -> Document:
-        return self._buffer.document
+        self._earlier: deque[tuple[str, str]] = deque(maxlen=MOST_UNDONE)
 
     @property
     def text(self) -> str:
-        return self._buffer.text
+        return self.before + self.after
 
     @text.setter
     def text(self, text: str) -> None:
-        self._buffer.save_to_undo_stack()
-        self._buffer.document = Document(text)
+        self._remember()
+        self.before, self.after = text, ""
 
     def insert(self, text: str, replacing: int = 0) -> None:
         if len(text) > 1 or text.isspace():
-            self._buffer.save_to_undo_stack()
-        self._buffer.delete_before_cursor(replacing)
-        self._buffer.insert_text(text)
+            self._remember()
+        self.before = self.before[: len(self.before) - replacing] + text
 
     def press(self, key: Key) -> None:
         if key.text:
@@ -67,44 +92,46 @@ class Editor:
             self.insert("\n")
         elif key.name == "c-y":
             self.insert(self._cut)
-        elif key.name == "c-_":
-            self._buffer.undo()
+        elif key.name == "c-_" and self._earlier:
+            self.before, self.after = self._earlier.pop()
         elif key.name in MOVES:
-            self._buffer.cursor_position += MOVES[key.name](self.document) or 0
+            text, caret = self.text, self._reached(MOVES[key.name])
+            self.before, self.after = text[:caret], text[caret:]
         elif key.name in DELETES:
             self._remove(DELETES[key.name])
         elif key.name in CUTS:
-            self._buffer.save_to_undo_stack()
+            self._remember()
             self._cut = self._remove(CUTS[key.name]) or self._cut
 
+    def _remember(self) -> None:
+        self._earlier.append((self.before, self.after))
+
+    def _reached(self, reach: Reach) -> int:
+        return len(self.before) + reach(self.before, self.after)
+
     def _remove(self, reach: Reach) -> str:
-        count = reach(self.document) or 0
-        return (
-            self._buffer.delete(count) if count > 0 else self._buffer.delete_before_cursor(-count)
-        )
+        text, (start, end) = self.text, sorted((len(self.before), self._reached(reach)))
+        self.before, self.after = text[:start], text[end:]
+        return text[start:end]
 
     def frame(self, width: int, height: int, placeholder: str = "") -> Frame:
         """Return the rows around the caret. Only lines that could show are laid out."""
-        caret_at, room = self._buffer.cursor_position, max(width - len(PROMPT), 2)
+        room = max(width - len(PROMPT), 2)
         # In whole steps, so that the rows of one huge line seldom break anew.
-        start = max(caret_at // NEARBY - 1, 0) * NEARBY
-        document = Document(self.text[start : caret_at + NEARBY], caret_at - start)
-        here = document.cursor_position_row
-        rows: list[str] = []
-        caret = (0, 0)
-        for number in range(max(here - height, 0), min(here + height, document.line_count)):
-            text = _visible(document.lines[number])
-            pieces = _wrapped(text, room)
-            if number == here:
-                offset = len(_visible(document.current_line_before_cursor))
-                row, column = _place(pieces, offset)
-                caret = (len(rows) + row, len(PROMPT) + column)
-            rows += pieces
-        top = max(min(caret[0] - height // 2, len(rows) - height), 0)
-        shown = [f"  {text}" for text in rows[top : top + height]]
-        first = shown[0][2:] if self.text else (placeholder, MUTED)
-        shown[0] = draw(line(("↑ " if top or here > height else PROMPT, ACCENT), first), width)[0]
-        return Frame(shown, (caret[0] - top, min(caret[1], width - 1)))
+        start = max(len(self.before) // NEARBY - 1, 0) * NEARBY
+        *above, left = _visible(self.before[start:]).split("\n")
+        right, *below = _visible(self.after[:NEARBY]).split("\n")
+        rows = [row for text in above[-height:] for row in _wrapped(text, room)]
+        here = _wrapped(left + right, room)
+        row, column = _place(here, len(left))
+        row += len(rows)
+        rows += here + [piece for text in below[:height] for piece in _wrapped(text, room)]
+        top = max(min(row - height // 2, len(rows) - height), 0)
+        first, *rest = rows[top : top + height]
+        mark = ("↑ " if top else PROMPT, ACCENT)
+        head = line(mark, first if self.text else (placeholder, MUTED))
+        shown = [*draw(head, width), *(f"  {text}" for text in rest)]
+        return Frame(shown, (row - top, min(len(PROMPT) + column, width - 1)))
 
 
 def _visible(text: str) -> str:
@@ -114,8 +141,9 @@ def _visible(text: str) -> str:
 def _wrapped(text: str, room: int) -> list[str]:
     """Break after spaces where there are any, keeping every character and a cell for the caret."""
     rows = []
-    start = 0
-    while cell_len(rest := text[start : start + 4 * room]) >= room or len(rest) == 4 * room:
+    # Some characters take no cell, so a row may hold more of them than it has room for.
+    start, most = 0, 4 * room
+    while cell_len(rest := text[start : start + most]) >= room or len(rest) == most:
         row = next(filter(None, chop_cells(rest, room)))
         rows.append(row[: row.rfind(" ") + 1] or row)
         start += len(rows[-1])
@@ -123,6 +151,7 @@ def _wrapped(text: str, room: int) -> list[str]:
 
 
 def _place(rows: list[str], offset: int) -> tuple[int, int]:
+    """Return the row and the cell that follow so many characters."""
     number = 0
     while number < len(rows) - 1 and offset >= len(rows[number]):
         offset -= len(rows[number])

@@ -13,7 +13,7 @@ from clio_coder.builtin_plugins.terminal import programs, suggestions
 from clio_coder.builtin_plugins.terminal.card import Card
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.builtin_plugins.terminal.driver import Driver
-from clio_coder.builtin_plugins.terminal.keys import Decoder, Key
+from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED, Decoder, Key
 from clio_coder.builtin_plugins.terminal.nodes import choices_in
 from clio_coder.builtin_plugins.terminal.own_views import OwnViews
 from clio_coder.builtin_plugins.terminal.panel import Panel
@@ -24,6 +24,10 @@ ESCAPE_SECONDS = 0.03
 """How long the rest of an escape sequence may take to arrive."""
 TWICE_SECONDS = 1.2
 FILES_FRESH_SECONDS = 10
+OVERSIZED = (
+    f"A paste may have {MOST_PASTED:,} characters at most, so that one was left out. "
+    "Save it as a file, and name that with @."
+)
 
 
 class Keyboard:
@@ -38,6 +42,7 @@ class Keyboard:
             "c-c": self._cancel,
             "m-x": driver.stop,
             "c-z": partial(programs.suspend, display),
+            "oversized-paste": partial(display.transcript.notice, OVERSIZED, "error"),
         }
         self._at_composer: dict[str, Callable[[], object]] = {
             "m-s": self._send_now,

@@ -1,21 +1,26 @@
-"""Turns what the terminal sends into keys."""
+"""Turns what the terminal sends into keys, as xterm's control sequences define them."""
 
 import re
 from typing import NamedTuple
 
-from prompt_toolkit.input.vt100_parser import Vt100Parser
-from prompt_toolkit.key_binding import KeyPress
-from prompt_toolkit.keys import Keys
-
-NAMES = {
-    Keys.ControlM: "enter",
-    Keys.ControlI: "tab",
-    Keys.ControlH: "backspace",
-    Keys.BracketedPaste: "paste",
-}
-NEVER_WITH_ALT = ("escape", "paste", "c-c", "c-d", "c-z")
+ESC, CTRL_C = "\x1b", "\x03"
+PASTE_BEGINS, PASTE_ENDS = "\x1b[200~", "\x1b[201~"
+MOST_PASTED = 1_000_000
+SHIFT, ALT, CTRL = 1, 2, 4
+CONTROLS = {"\r": "enter", "\t": "tab", "\b": "backspace", "\x7f": "backspace", ESC: "escape"}
+BY_LETTER = {"A": "up", "B": "down", "C": "right", "D": "left", "H": "home", "F": "end"}
+BY_NUMBER = {1: "home", 3: "delete", 4: "end", 5: "pageup", 6: "pagedown", 7: "home", 8: "end"}
+NEVER_WITH_ALT = ("escape", "paste", "oversized-paste", "c-c", "c-d", "c-z")
 """On a slow line, these may arrive together with an Esc that was pressed before them."""
-_SHIFT_ENTER = re.compile(r"\x1b\[(27;2;13~|13;2u)")
+_TOKEN = re.compile(
+    r"""\x1b\[\[[A-E]                           # A function key of the Linux console
+      | \x1b\[[0-?]*[ -/]*[@-~] | \x1bO[@-~]    # Any other special key, or a report
+      | \x1b[]P][^\a\x1b]*(?:\a|\x1b\\)         # The late reply to another program's query
+      | .""",
+    re.VERBOSE | re.DOTALL,
+)
+_UNFINISHED = re.compile(r"\x1b(\[[0-?]{0,32}|O)?\Z")
+_SPECIAL = re.compile(r"\x1b[\[O](\d{1,3})?(?:;(\d{1,3}))?(?:;(\d{1,3}))?([A-Z~u])")
 
 
 class Key(NamedTuple):
@@ -27,35 +32,91 @@ class Key(NamedTuple):
 
 class Decoder:
     def __init__(self) -> None:
-        self._presses: list[KeyPress] = []
-        self._parser = Vt100Parser(self._presses.append)
+        self._held = ""
+        """The end of what came, if more may belong to it."""
+        self._pasted: str | None = None
+        """A paste that is under way."""
 
     def feed(self, data: str) -> list[Key]:
-        self._parser.feed(_SHIFT_ENTER.sub("\n", data))
-        return self._take()
+        if data == CTRL_C:
+            # The way out of a paste whose end never comes.
+            self._held, self._pasted = "", None
+        keys: list[Key] = []
+        data, self._held = self._held + data, ""
+        while data:
+            if self._pasted is None:
+                typed, begins, data = data.partition(PASTE_BEGINS)
+                keys += _keys(typed if begins else self._holding_back(typed))
+                self._pasted = "" if begins else None
+            else:
+                text, ends, data = data.partition(PASTE_ENDS)
+                text = self._pasted + (text if ends else self._holding_back(text))
+                self._pasted = None if ends else text[: MOST_PASTED + 1]
+                keys += [_paste(text)] if ends else []
+        return keys
 
     def flush(self) -> list[Key]:
         """Nothing followed in time, so an escape that was held back is the Esc key."""
-        self._parser.flush()
-        return self._take()
+        if self._held != ESC or self._pasted is not None:
+            return []
+        self._held = ""
+        return [Key("escape")]
 
-    def _take(self) -> list[Key]:
-        keys: list[Key] = []
-        for key in map(_key, self._presses):
-            before = keys[-1].name if keys else ""
-            if before == "m-[":
-                # A sequence that the parser doesn't know types nothing, up to its final letter.
-                keys[-1:] = [] if key.name >= "@" else keys[-1:]
-            elif before == "escape" and key.name not in NEVER_WITH_ALT:
-                keys[-1] = Key(f"m-{key.name.lower()}")
-            else:
-                keys.append(key)
-        self._presses.clear()
-        return keys
+    def _holding_back(self, data: str) -> str:
+        unfinished = _UNFINISHED.search(data)
+        self._held = unfinished[0] if unfinished else ""
+        return data.removesuffix(self._held)
 
 
-def _key(press: KeyPress) -> Key:
-    if not isinstance(press.key, Keys):
-        return Key(press.key, press.data)
-    pasted = re.sub(r"\r\n?", "\n", press.data) if press.key == Keys.BracketedPaste else ""
-    return Key(NAMES.get(press.key, press.key.value), pasted)
+def _paste(text: str) -> Key:
+    if len(text) > MOST_PASTED:
+        return Key("oversized-paste")
+    return Key("paste", re.sub(r"\r\n?", "\n", text))
+
+
+def _keys(data: str) -> list[Key]:
+    keys: list[Key] = []
+    for token in _TOKEN.findall(data):
+        key = _character(token) if len(token) == 1 else _special(token)
+        if key and keys[-1:] == [Key("escape")] and key.name not in NEVER_WITH_ALT:
+            keys[-1] = _with_alt(key)
+        elif key:
+            keys.append(key)
+    return keys
+
+
+def _character(character: str) -> Key:
+    if character in CONTROLS:
+        return Key(CONTROLS[character])
+    if character < " ":
+        return Key(f"c-{chr(ord(character) + 64).lower()}")
+    return Key(character, character)
+
+
+def _special(sequence: str) -> Key | None:
+    """Return the key that a sequence stands for. One that we don't know types nothing."""
+    if not (found := _SPECIAL.fullmatch(sequence)):
+        return None
+    number, modifier, code = (int(part or 1) for part in found.groups()[:3])
+    final, modifiers = found[4], modifier - 1
+    key: Key | None = None
+    if final == "Z":
+        key = Key("s-tab")
+    elif final == "u" or (final, number) == ("~", 27):
+        # A terminal that is set to tell all modifiers uses kitty's form or xterm's.
+        key = _modified(chr(number if final == "u" else code), modifiers)
+    elif name := BY_NUMBER.get(number) if final == "~" else BY_LETTER.get(final):
+        key = Key(f"c-{name}" if modifiers & CTRL else name)
+    return _with_alt(key) if key and modifiers & ALT else key
+
+
+def _modified(character: str, modifiers: int) -> Key:
+    if modifiers & SHIFT and character in "\r\t":
+        return Key("c-j" if character == "\r" else "s-tab")
+    if modifiers & CTRL and character not in CONTROLS:
+        return Key(f"c-{character.lower()}")
+    return _character(character)
+
+
+def _with_alt(key: Key) -> Key:
+    return Key(f"m-{key.name.lower()}")

@@ -1,4 +1,4 @@
-"""Views, Markdown, keys and the draft, drawn without a terminal."""
+"""Views, Markdown and the draft, drawn without a terminal."""
 
 import random
 import re
@@ -17,7 +17,7 @@ from clio_coder.builtin_plugins.terminal.card import Card
 from clio_coder.builtin_plugins.terminal.code import diff_lines
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.builtin_plugins.terminal.editor import Editor
-from clio_coder.builtin_plugins.terminal.keys import Decoder, Key
+from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.markdown import Stream, markdown
 from clio_coder.builtin_plugins.terminal.nodes import Drawing
 from clio_coder.builtin_plugins.terminal.panel import Panel
@@ -189,36 +189,3 @@ def test_markdown_reads_the_same_however_it_was_cut():
             parts += stream.feed(DOCUMENT[start:end])
             scrollback(stream.unfinished())
         assert scrollback(parts + stream.close()) == whole
-
-
-@pytest.mark.parametrize(
-    ("sent", "names"),
-    [
-        ("\x1b", ["escape"]),
-        ("\x1b\x1b", ["escape", "escape"]),
-        ("\x1b\x03", ["escape", "c-c"]),
-        ("\x1bm\x1b\r", ["m-m", "m-enter"]),
-        ("\x1b[13;2u\x1b[27;2;13~\r", ["c-j", "c-j", "enter"]),
-        ("\x1b[Z\x1b[1;5D", ["s-tab", "c-left"]),
-        ("a\x1b[?997;1nb\x1b[I", ["a", "b"]),
-    ],
-)
-def test_keys_are_named_and_unknown_sequences_type_nothing(sent, names):
-    decoder = Decoder()
-    assert [key.name for key in decoder.feed(sent) + decoder.flush()] == names
-
-
-@pytest.mark.parametrize(
-    ("sent", "text"),
-    [
-        ("one two\x17\x01\x19 ", "two one "),
-        ("ab\ncd\x1b[A\x7f\x05!", "a!\ncd"),
-        ("keep this\x15\x1f", "keep this"),
-        ("a b\x1bb\x0b\x7f\x7f\x7f\x1b[3~", ""),
-    ],
-)
-def test_the_draft_has_the_usual_editing_keys(sent, text):
-    editor = Editor()
-    for key in Decoder().feed(sent):
-        editor.press(key)
-    assert editor.text == text

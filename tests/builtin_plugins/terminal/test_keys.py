@@ -1,0 +1,86 @@
+"""From the bytes that a terminal sends to the text of the draft."""
+
+import random
+
+import pytest
+
+from clio_coder.builtin_plugins.terminal.editor import CUTS, DELETES, MOVES, Editor
+from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED, Decoder, Key
+from harness.terminal import DOWN, UP, alt, ctrl, pasted
+
+
+def decoded(*reads):
+    decoder = Decoder()
+    return [key for data in reads for key in decoder.feed(data)] + decoder.flush()
+
+
+@pytest.mark.parametrize(
+    ("sent", "names"),
+    [
+        ("\x1b", ["escape"]),
+        ("\x1b\x1b", ["escape", "escape"]),
+        ("\x1b\x03", ["escape", "c-c"]),
+        ("\x1bm\x1b\r\x1b\x7f", ["m-m", "m-enter", "m-backspace"]),
+        ("\x1b[13;2u\x1b[27;2;13~\r", ["c-j", "c-j", "enter"]),
+        ("\x1b[99;5u\x1b[27;5;99~\x1b[97;3u\x1b[27u", ["c-c", "c-c", "m-a", "escape"]),
+        ("\x1b[Z\x1b[9;2u\x1b[1;5D\x1b[1;3C", ["s-tab", "s-tab", "c-left", "m-right"]),
+        ("\x1b[H\x1bOH\x1b[1~\x1b[7~", ["home"] * 4),
+        ("\x1bOA\x1b[3~\x1b[6~\b\x1f", ["up", "delete", "pagedown", "backspace", "c-_"]),
+        ("a\x1b[?997;1nb\x1b[I\x1bOP\x1b[15~\x1b[[A\x1b[57441;2u", ["a", "b"]),
+        ("\x1b]11;rgb:0000/0000/0000\a\x1bP>|tmux 3.3\x1b\\", []),
+    ],
+)
+def test_keys_are_named_and_unknown_sequences_type_nothing(sent, names):
+    assert [key.name for key in decoded(sent)] == names
+
+
+def test_keys_and_pastes_are_the_same_wherever_a_read_ends():
+    sent = f"a{UP}\x1bOB{alt('m')}" + pasted("one\r\n\x1b[2J\x1b[201two\r") + "\x1b[1;5D\r"
+    whole = decoded(sent)
+    assert whole[4] == Key("paste", "one\n\x1b[2J\x1b[201two\n")
+    assert decoded(*sent) == whole
+    assert all(decoded(sent[:cut], sent[cut:]) == whole for cut in range(len(sent)))
+
+
+def test_a_pause_inside_a_paste_or_its_marks_sends_nothing():
+    decoder, keys = Decoder(), []
+    for data in ("\x1b[2", "00~one\r", "two\x1b", "[201~"):
+        keys += decoder.feed(data) + decoder.flush()
+    assert keys == [Key("paste", "one\ntwo")]
+
+
+def test_an_oversized_paste_is_left_out_and_an_endless_one_ends_at_ctrl_c():
+    most = "x" * MOST_PASTED
+    assert decoded(pasted(most)) == [Key("paste", most)]
+    assert decoded("\x1b[200~", most, most, "\r\x1b[201~a") == [Key("oversized-paste"), Key(*"aa")]
+    assert [key.name for key in decoded("\x1b[200~lost", ctrl("c"), "a")] == ["c-c", "a"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "text"),
+    [
+        ("one two\x17\x01\x19 ", "two one "),
+        (f"ab\ncd{UP}\x7f\x05!", "a!\ncd"),
+        (f"a\nlong\nxyz{UP}1{UP}2{UP}{DOWN}{DOWN}3", "a2\nlon1g\nxy3z"),
+        ("keep this\x15\x1f", "keep this"),
+        ("a\nb\x15\x15", "a"),
+        (f"a/b c-d{alt(chr(127))}\x01{alt('f')}{alt('d')}", "a c-"),
+        ("a b\x1bb\x0b\x7f\x7f\x7f\x1b[3~", ""),
+    ],
+)
+def test_the_draft_has_the_usual_editing_keys(sent, text):
+    editor = Editor()
+    for key in decoded(sent):
+        editor.press(key)
+    assert editor.text == text
+
+
+def test_no_move_changes_the_draft_and_every_cut_can_be_undone():
+    chance, editor = random.Random(3), Editor()
+    for _ in range(2000):
+        editor.insert(chance.choice(["word", " ", "\n", "漢", "-"]))
+        text, name = editor.text, chance.choice([*MOVES, *DELETES, *CUTS])
+        editor.press(Key(name))
+        if name in CUTS:
+            editor.press(Key("c-_"))
+        assert len(text) - len(editor.text) <= 1 if name in DELETES else editor.text == text
