@@ -1,3 +1,5 @@
+"""Takes standard input and output for the protocol, and serves it."""
+
 import os
 
 import trio

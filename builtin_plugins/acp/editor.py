@@ -1,7 +1,5 @@
 """The methods that an editor calls."""
 
-from typing import Literal
-
 import trio
 
 from clio_coder import __version__
@@ -21,7 +19,7 @@ from clio_coder.schemas.models import Progress
 from clio_coder.schemas.sessions import Session
 
 PROTOCOL_VERSION = 1
-MOST_LISTED = 200
+PAGE = 200
 MODES = [
     {"id": "default", "name": "Default", "description": "Asks about what the judge can't settle"},
     {"id": "yolo", "name": "Yolo", "description": "Never asks"},
@@ -130,7 +128,9 @@ class Editor:
 
     async def _list(self, request: params.ListSessions) -> Answer:
         workspace = params.folder(request.cwd) if request.cwd else None
-        found = await self._bus.request(sessions.ListSessions(workspace, MOST_LISTED))
+        start = int(request.cursor or 0)
+        end = start + PAGE
+        found = await self._bus.request(sessions.ListSessions(workspace, end + 1))
         listed = [
             {
                 "sessionId": summary.id,
@@ -138,9 +138,9 @@ class Editor:
                 "title": one_line(summary.title),
                 "updatedAt": summary.updated_at,
             }
-            for summary in found
+            for summary in found[start:end]
         ]
-        return Answer({"sessions": listed})
+        return Answer({"sessions": listed, "nextCursor": str(end) if found[end:] else None})
 
     async def _close(self, request: params.InSession) -> Answer:
         await self._thread(request.session_id).close()
@@ -149,12 +149,10 @@ class Editor:
 
     async def _set_mode(self, request: params.SetMode) -> Answer:
         self._thread(request.session_id)
-        levels: dict[str, Literal["default", "yolo"]] = {"default": "default", "yolo": "yolo"}
-        if (level := levels.get(request.mode_id)) is None:
-            raise UsageError(f"The modes are default and yolo, not {request.mode_id!r}.")
-        session = await self._bus.request(sessions.ChangeSession(request.session_id, None, level))
+        change = sessions.ChangeSession(request.session_id, autonomy=request.mode_id)
+        session = await self._bus.request(change)
         await self._bus.caught_up()
-        if mode_of(session) != level:
+        if mode_of(session) != request.mode_id:
             raise UserError("yolo was not accepted, so the mode is still default.")
         return Answer({})
 

@@ -1,8 +1,10 @@
 """What an editor sends, and what we make of it. Fields that we have no use for are passed over."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
+
+from msgspec import Meta
 
 from clio_coder.builtin_plugins.common.text import decoded, one_line
 from clio_coder.schemas.agent import Prompt
@@ -55,6 +57,8 @@ class LoadSession(NewSession, kw_only=True):
 
 class ListSessions(Params):
     cwd: str | None = None
+    cursor: Annotated[str, Meta(pattern=r"\A[0-9]{1,9}\Z")] | None = None
+    """How many were listed before."""
 
 
 class InSession(Params):
@@ -62,7 +66,7 @@ class InSession(Params):
 
 
 class SetMode(InSession):
-    mode_id: str
+    mode_id: Literal["default", "yolo"]
 
 
 class Block(Params, tag_field="type"):
@@ -136,7 +140,7 @@ def _text(contents: Contents) -> str:
 
 
 def _place(uri: str) -> str:
-    if not uri.startswith("file:///"):
+    if not uri.startswith(("file:///", "file://localhost/")):
         return uri
     parts = urlsplit(uri)
     return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")

@@ -17,7 +17,7 @@ from clio_coder.schemas.errors import UsageError
 PARSE_ERROR, INVALID_REQUEST, NO_METHOD = -32700, -32600, -32601
 INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
 MAX_LINE_BYTES = 32 << 20
-MOST_QUEUED = 64
+MOST_QUEUED, MOST_UNDER_WAY = 64, 256
 LAST_WORDS_SECONDS = 10
 
 Json = dict[str, Any]
@@ -113,14 +113,25 @@ class Peer:
             return await self._fail(None, INVALID_REQUEST, f"Not a JSON-RPC message: {error}.")
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             return await self._fail(None, PARSE_ERROR, f"Not a line of JSON: {error}.")
+        return await self._route(message, methods, handlers)
+
+    async def _route(
+        self, message: _Message, methods: Mapping[str, Method], handlers: trio.Nursery
+    ) -> None:
         number = None if message.id is msgspec.UNSET else message.id
-        if message.method is not None:
+        if message.method is None:
+            await self._take_reply(number, message)
+        elif number is not None and len(handlers.child_tasks) >= MOST_UNDER_WAY:
+            text = f"{MOST_UNDER_WAY} requests are under way already. Wait for their answers."
+            await self._fail(number, INVALID_REQUEST, text)
+        else:
             await handlers.start(self._answer, message, methods)
-        elif message.result is msgspec.UNSET and message.error is msgspec.UNSET:
+
+    async def _take_reply(self, number: Id, message: _Message) -> None:
+        if message.result is msgspec.UNSET and message.error is msgspec.UNSET:
             await self._fail(number, INVALID_REQUEST, "It has no method, result or error.")
         elif waiter := self._awaited.pop(number, None):
             waiter.send_nowait(None if message.result is msgspec.UNSET else message.result)
-        return None
 
     async def _answer(
         self, message: _Message, methods: Mapping[str, Method], task_status: trio.TaskStatus[None]

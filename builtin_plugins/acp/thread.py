@@ -6,11 +6,15 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.acp import updates
 from clio_coder.builtin_plugins.acp.follower import Follower
 from clio_coder.builtin_plugins.acp.rpc import Peer
-from clio_coder.builtin_plugins.common.slash import as_message, is_slash_command, run_slash_command
+from clio_coder.builtin_plugins.common.slash import (
+    as_message,
+    is_slash_command,
+    offered_commands,
+    run_slash_command,
+)
 from clio_coder.builtin_plugins.common.view_text import response_text
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
-from clio_coder.schemas import hooks
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.sessions import (
@@ -42,7 +46,7 @@ class Thread:
         session = self._session
         try:
             await self.follower.release()
-            offered = (c for _, c in self._bus.gather(hooks.slash_commands, session=session))
+            offered = (command for _, command in offered_commands(self._bus, session).values())
             usable = [c for c in offered if " " not in c.name and c.name not in EDITORS_OWN]
             await self.follower.send(updates.commands(usable))
             if session.settings.of(AutonomySettings).autonomy == "yolo":
@@ -72,11 +76,16 @@ class Thread:
             with self._work:
                 await self._ready.wait()
                 return await self._run(prompt)
-            return "cancelled"
+        except Exception as error:
+            # The protocol wants this answer to a cancel, whatever went wrong in the stopping.
+            if not self._work.cancel_called:
+                raise
+            await self.follower.send(updates.aside(describe(error)))
         finally:
             self._busy.release()
             # Every update of a turn must come before its answer.
             await self._bus.caught_up()
+        return "cancelled"
 
     async def _run(self, prompt: Prompt) -> str:
         if not is_slash_command(prompt.typed):

@@ -4,8 +4,17 @@ import json
 import random
 import subprocess
 import uuid
+from types import SimpleNamespace
 
-from clio_coder.builtin_plugins.acp.rpc import MAX_LINE_BYTES
+import trio
+import trio.testing
+
+from clio_coder.builtin_plugins.acp import params
+from clio_coder.builtin_plugins.acp.editor import PAGE, Editor
+from clio_coder.builtin_plugins.acp.rpc import MAX_LINE_BYTES, MOST_UNDER_WAY, Answer, Peer
+from clio_coder.builtin_plugins.acp.thread import Thread
+from clio_coder.schemas.agent import Prompt
+from clio_coder.schemas.sessions import SessionSummary
 from harness import call, say, wait_until
 from harness.sandbox import is_running
 
@@ -49,6 +58,7 @@ def test_each_bad_line_gets_its_error_and_the_next_is_served(clio):
         (line("session/new", 5, cwd="/no/such/folder").encode(), -32602),
         (line("session/load", 6, cwd=str(clio.workspace), sessionId="../x").encode(), -32602),
         (prompt("unknown", 7).encode(), -32602),
+        (line("session/list", 8, cursor="-1").encode(), -32602),
     ]
     unanswered = [b"", line("unknown").encode(), b'{"id": 99, "result": {}}']
     last = line("initialize", "last", protocolVersion=7).strip().encode()
@@ -72,6 +82,51 @@ def test_no_mangled_request_ends_the_server_or_goes_unanswered(clio):
     cuts = [sorted(chance.sample(range(1, whole.index(', "id"')), 2)) for _ in range(300)]
     mangled = [whole[:start] + whole[end:] for start, end in cuts]
     assert len(replies(clio("acp", input="\n".join(mangled)).stdout)) == len(mangled)
+
+
+async def test_a_flood_of_requests_is_refused_but_a_cancel_still_gets_through():
+    source, sink = trio.testing.MemoryReceiveStream(), trio.testing.MemorySendStream()
+    source.put_data((line("wait", 1) * (MOST_UNDER_WAY + 1) + line("cancel")).encode())
+    source.put_eof()
+    cancelled = trio.Event()
+
+    async def wait(_):
+        await cancelled.wait()
+        return Answer({})
+
+    async def cancel(_):
+        cancelled.set()
+        return Answer({})
+
+    await Peer(source, sink).serve({"wait": (dict, wait), "cancel": (dict, cancel)}, lambda: None)
+
+    refusal, *served = replies(sink.get_data_nowait().decode())
+    assert "under way already" in refusal["error"]["message"]
+    assert [reply["result"] for reply in served] == [{}] * MOST_UNDER_WAY
+
+
+async def test_the_list_of_sessions_goes_on_by_its_cursor():
+    stored = [SessionSummary(str(n), "/project", "", "", "") for n in range(2 * PAGE)]
+
+    async def request(listing):
+        return stored[: listing.limit]
+
+    editor = Editor(SimpleNamespace(request=request), None)
+    first = (await editor._list(params.ListSessions())).result
+    second = (await editor._list(params.ListSessions(cursor=first["nextCursor"]))).result
+    listed = [one["sessionId"] for one in first["sessions"] + second["sessions"]]
+    assert (listed, second["nextCursor"]) == ([one.id for one in stored], None)
+
+
+async def test_a_turn_that_fails_as_it_is_cancelled_still_answers_cancelled():
+    async def request(_):
+        thread.cancel()
+        raise OSError("The disk is full.")
+
+    bus = SimpleNamespace(request=request, caught_up=trio.lowlevel.checkpoint)
+    thread = Thread(bus, None, None)
+    thread._ready.set()
+    assert await thread.prompt(Prompt("1", "Go.")) == "cancelled"
 
 
 def test_a_cancel_right_behind_its_prompt_is_not_lost(clio, model):
