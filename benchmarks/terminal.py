@@ -1,9 +1,10 @@
-"""How quickly the terminal session answers keys, new and after 2,000 messages.
+"""How quickly the terminal session answers keys, new and after 5,000 tool calls.
 
     python benchmarks/terminal.py [--runs 7]
 
 Times run from a write to the pseudo-terminal until the bytes that show its effect are read back.
 The model is scripted and streams 200 words a second. Idle CPU is read from /proc, so on Linux.
+Each sitting ends with a command that prints 1 GB.
 """
 
 import argparse
@@ -24,7 +25,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from clio_coder.kernel.lifecycle import run_as
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins
-from clio_coder.schemas.conversation import AssistantMessage, Text, UserMessage
+from clio_coder.schemas.conversation import (
+    AssistantMessage,
+    Text,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.sessions import CloseSession, OpenSession, Record
@@ -33,6 +41,7 @@ from harness import Clio, ScriptedModel, say
 PARAGRAPH = "Some **streamed** text with `code` in it, which goes on for a while. " * 3 + "\n"
 KEYS = "αβγδεζηθικλμνξοπρστυ"
 IDLE_SECONDS = 3
+FLOOD = "!yes 'a line of a long log' | head -c 1000000000"
 
 
 class Scribe:
@@ -41,14 +50,22 @@ class Scribe:
         return Manifest("The benchmark", Envelope(sends=(OpenSession, Record, CloseSession)))
 
 
-def long_session(clio, messages):
+def turn(number):
+    question = f"Question {number}?"
+    yield UserMessage(question, typed=question)
+    for step in range(10):
+        call = ToolCall(f"call_{number}_{step}", "bash", {"command": f"make part{number}-{step}"})
+        yield AssistantMessage((call,), "tool_calls", "scripted/scripted")
+        yield ToolMessage(call.id, "bash", ToolResult("built\n" * 20, details={"exit_code": 0}))
+    yield AssistantMessage((Text(PARAGRAPH),), model="scripted/scripted")
+
+
+def long_session(clio, calls):
     async def write(bus):
         session = await bus.request(OpenSession(clio.workspace))
-        for number in range(messages // 2):
-            question = f"Question {number}?"
-            await bus.request(Record(session.id, UserMessage(question, typed=question)))
-            reply = AssistantMessage((Text(PARAGRAPH),), model="scripted/scripted")
-            await bus.request(Record(session.id, reply))
+        for number in range(calls // 10):
+            for entry in turn(number):
+                await bus.request(Record(session.id, entry))
         await bus.request(CloseSession(session.id))
         return session.id
 
@@ -93,6 +110,13 @@ def sitting(clio, arguments, samples):
     before = cpu_seconds(process.pid)
     linger(process, IDLE_SECONDS)
     samples["idle CPU, %"].append((cpu_seconds(process.pid) - before) / IDLE_SECONDS * 100)
+    process.send(FLOOD + "\r")
+    process.expect_exact("│ a line of a long log")
+    for key in KEYS[:5]:
+        samples["key echo during 1 GB of output, ms"].append(timed(process, key, key))
+    process.expect_exact("exit 0", timeout=300)
+    samples["/view to its list, ms"].append(timed(process, "\x15/view\r", "type to filter"))
+    samples["a key of its filter, ms"].append(timed(process, "e", "Filter: e"))
     process.close(force=True)
 
 
@@ -108,10 +132,11 @@ def main():
     runs = parser.parse_args().runs
     with tempfile.TemporaryDirectory() as root, ScriptedModel() as model:
         clio = Clio(Path(root).resolve(), model)
-        clio.set(targets=[clio.target(model, capabilities={"contextWindow": 1_000_000})])
+        target = clio.target(model, capabilities={"contextWindow": 10_000_000})
+        clio.set(targets=[target], context={"compaction": {"auto": False}})
         os.environ.clear()
         os.environ.update(clio.env)
-        kinds = {"new": [], "2,000 messages": ["--session", long_session(clio, 2000)]}
+        kinds = {"new": [], "5,000 calls": ["--session", long_session(clio, 5000)]}
         samples = {kind: defaultdict(list) for kind in kinds}
         floors = []
         for _ in range(runs):
@@ -121,11 +146,11 @@ def main():
     print(
         f"Load {os.getloadavg()[0]:.1f}; clio-coder --version: {statistics.median(floors):.0f} ms"
     )
-    print(f"{'median (worst)':32}", *(f"{kind:>18}" for kind in kinds))
+    print(f"{'median (worst)':36}", *(f"{kind:>18}" for kind in kinds))
     for name in samples["new"]:
         found = (samples[kind][name] for kind in kinds)
         cells = (f"{statistics.median(values):.1f} ({max(values):.1f})" for values in found)
-        print(f"{name:32}", *(f"{cell:>18}" for cell in cells))
+        print(f"{name:36}", *(f"{cell:>18}" for cell in cells))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
 """What is going on right now: the turn, its calls, its workers and any download."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import trio
 from rich.text import Text
 
-from clio_coder.builtin_plugins.common.text import counted, one_line
+from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.terminal import ink
 from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, line
+from clio_coder.builtin_plugins.terminal.workers import Worker
 from clio_coder.schemas.models import Progress
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-OUTPUT_ROWS, MOST_WORKERS = 4, 6
+OUTPUT_ROWS, MOST_WORKERS, MOST_QUEUED = 4, 6, 3
+MOST_KEPT = 2000
+"""How many characters of a long text are enough to draw its rows, which happens at each frame."""
 QUICK_SECONDS = 0.15
 """Work that is over sooner than this shows no spinner, which would only flicker."""
 
@@ -22,22 +26,29 @@ class Running:
     summary: str
     output: str = ""
 
+    def add_output(self, text: str) -> None:
+        self.output = (self.output + text)[-MOST_KEPT:]
 
-@dataclass
-class Worker:
-    number: int
-    task: str = ""
-    doing: str = "starting"
-    calls: int = 0
-    is_working: bool = True
+    def lines(self) -> list[Text]:
+        head = line(("○ ", ACCENT), (self.name, "bold"), f" {one_line(self.summary[:MOST_KEPT])}")
+        # A progress bar rewrites its line, and only its last state is of interest.
+        states = (text.rstrip("\r").rpartition("\r")[2] for text in self.output.split("\n"))
+        tail = list(filter(None, states))[-OUTPUT_ROWS:]
+        return [head, *(line((f"  │ {text}", MUTED)) for text in tail)]
+
+
+class Errand(NamedTuple):
+    """What the user asked for outside a turn."""
+
+    label: str
+    began: float
 
 
 class Activity:
     def __init__(self) -> None:
         self.turn_began: float | None = None
         self.phase = ""
-        self.errand: tuple[str, float] | None = None
-        """What the user asked for outside a turn, and since when."""
+        self.errand: Errand | None = None
         self.progress: Progress | None = None
         self.calls: dict[str, Running] = {}
         self.workers: dict[str, Worker] = {}
@@ -55,26 +66,24 @@ class Activity:
         return [worker for worker in self.workers.values() if worker.is_working]
 
     def lines(self, *, is_asking: bool) -> list[Text]:
+        """A card shows its call itself, and while it waits nothing is being done."""
         lines: list[Text] = []
-        for call in [] if is_asking else self.calls.values():
-            lines.append(line(("○ ", ACCENT), (call.name, "bold"), f" {one_line(call.summary)}"))
-            # A progress bar rewrites its line, and only its last state is of interest.
-            tail = [text.rstrip("\r").rpartition("\r")[2] for text in call.output.split("\n")]
-            lines += [line((f"  │ {text}", MUTED)) for text in tail if text][-OUTPUT_ROWS:]
+        if not is_asking:
+            lines += [text for call in self.calls.values() for text in call.lines()]
         for worker in self._working[:MOST_WORKERS]:
-            facts = ink.dotted(counted(worker.calls, "call"), worker.doing)
-            lines.append(line(f"  ↳ {worker.number} {one_line(worker.task, 36)}  ", (facts, MUTED)))
+            lines.append(line(f"  ↳ {worker.name}  ", (worker.progress, MUTED)))
         if self.progress and self.is_busy:
             lines.append(_progress(self.progress))
-        lines += [] if is_asking else self._status()
-        held = [*self.queued, *self.waiting][-3:]
-        return lines + [line((f"  queued: {one_line(text)}", MUTED)) for text in held]
+        if not is_asking:
+            lines += self._status()
+        held = [*self.queued, *self.waiting][-MOST_QUEUED:]
+        return lines + [line((f"  queued: {one_line(text[:MOST_KEPT])}", MUTED)) for text in held]
 
     def _status(self) -> list[Text]:
         now = trio.current_time()
         if self.turn_began is not None:
             label, began = self.phase or "Working", self.turn_began
-        elif self.errand and now - self.errand[1] > QUICK_SECONDS:
+        elif self.errand and now - self.errand.began > QUICK_SECONDS:
             label, began = self.errand
         else:
             return []

@@ -11,7 +11,9 @@ from clio_coder.builtin_plugins.terminal.keyboard import Keyboard
 from clio_coder.builtin_plugins.terminal.own_views import OwnViews
 from clio_coder.builtin_plugins.terminal.screen import Frame, Screen
 from clio_coder.kernel.bus import Bus
+from clio_coder.kernel.failures import describe
 from clio_coder.schemas.sessions import CloseSession, OpenSession, Session, TallySession
+from clio_coder.schemas.views import FetchDetail, Label
 
 FLUSH_SECONDS = 2
 
@@ -25,7 +27,7 @@ async def attend(bus: Bus, screen: Screen, opening: OpenSession, typed_ahead: st
             nursery.start_soon(keyboard.run, typed_ahead)
             nursery.start_soon(display.keep_fresh)
             nursery.start_soon(_follow_signals, display)
-            nursery.start_soon(driver.fetch_details)
+            nursery.start_soon(_fetch_details, bus, display)
             await driver.run()
     finally:
         # After a hangup there is nowhere to write to.
@@ -42,6 +44,21 @@ async def _follow_signals(display: Display) -> None:
                 # Whatever stopped us, the shell has put its own modes back since.
                 display.screen.take()
             display.paint()
+
+
+async def _fetch_details(bus: Bus, display: Display) -> None:
+    """Fill the open panel's detail pane, one at a time, skipping what the cursor passed."""
+    while True:
+        panel = display.panel
+        if not (panel and display.session) or (key := panel.missing_detail) is None:
+            await display.changed()
+            continue
+        try:
+            fetch = FetchDetail(display.session, panel.view.id, key)
+            panel.details[key] = await bus.request(fetch, panel.view.owner)
+        except Exception as error:
+            panel.details[key] = Label(describe(error), tone="error")
+        display.refresh()
 
 
 async def _leave(bus: Bus, display: Display, session: Session | None) -> None:

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 import trio
 from msgspec.structs import replace
+from rich.cells import cell_len
 from rich.console import RenderableType
 
 from clio_coder.builtin_plugins.terminal import ink
@@ -26,17 +27,20 @@ class Card:
         self.is_shown = False
         self.is_focused = False
         """Whether it has the keys even though there is a draft."""
-        self.deadline = trio.current_time() + seconds if seconds else None
+        self._deadline = trio.current_time() + seconds if seconds else None
         self._reply = reply
         self._values: Values = {}
         self._top = 0
         self._page = 1
-        self._laid: tuple[int, list[str], list[str]] = (0, [], [])
+        self._call: list[str] = []
+        self._reasons: list[str] = []
+        self._width = 0
+        """What those two are laid out for."""
         self._go_to(0)
 
     def _go_to(self, number: int) -> None:
         self._number = number
-        self._field = field = (*self.question.fields, Field("", ""))[number]
+        self._field = field = (self.question.fields or [Field("", "")])[number]
         values = [option.value for option in field.options]
         self._ticked = set(field.initial) if field.kind == "multi" else set()
         self._cursor = next((values.index(one) for one in field.initial if one in values), 0)
@@ -98,37 +102,41 @@ class Card:
             self._reply(self._values)
 
     def frame(self, width: int, height: int, *, has_keys: bool) -> Frame:
-        form = self._form(width, max(height - 4, 2), has_keys)
-        body = self._body(width, height - len(form.rows) - 3)
+        hints = ink.hints(self._hints(has_keys), width, MUTED if has_keys else WARNING)
+        form = self._form(width, max(height - len(hints) - 3, 2), has_keys)
+        body = self._body(width, height - len(hints) - len(form.rows) - 2)
         count = len(self.question.fields)
         meta = ink.dotted(f"{self._number + 1} of {count}" if count > 1 else "", self._countdown())
-        above = [
-            ink.rule(width, self.question.title, meta, WARNING if self._is_approval else ACCENT)
-        ]
-        above += [*body, ""] if body else []
-        hint = draw(line("  ", (self._hint(has_keys), MUTED if has_keys else WARNING)), width)
-        caret = form.caret and (form.caret[0] + len(above), form.caret[1])
-        return Frame([*above, *form.rows, *hint], caret)
+        style = WARNING if self._is_approval else ACCENT
+        above = [ink.rule(width, self.question.title, meta, style), *body, *([""] if body else [])]
+        return Frame([*form.rows, *hints], form.caret).beneath(above)
 
     def _body(self, width: int, height: int) -> list[str]:
-        if self._laid[0] != width:
+        if self._width != width:
             call, why = _split(self.question.body)
-            self._laid = (width, _rows(call, width), _rows(why, width))
-        _, rows, reasons = self._laid
+            self._call, self._reasons, self._width = _rows(call, width), _rows(why, width), width
+        rows, reasons = self._call, self._reasons
         if len(rows) + len(reasons) <= height:
             return rows + reasons
         if len(reasons) > height - 4:
             rows, reasons = rows + reasons, []
         self._page = room = max(height - len(reasons) - 1, 1)
         self._top = top = max(min(self._top, len(rows) - room), 0)
-        place = f"  Lines {top + 1}–{top + room} of {len(rows)} · PgDn and PgUp show the rest"
+        place = f"  Lines {top + 1}–{top + room} of {len(rows)} · PgDn, PgUp scroll"
         return [*rows[top : top + room], *draw(line((place, f"bold {WARNING}")), width), *reasons]
 
+    def _heading(self, width: int) -> list[str]:
+        field, title = self._field, self.question.title
+        texts = [
+            # The rule above has the title, but cuts a long one short.
+            ink.words(title if cell_len(f"── {title} ") > width else "", "bold"),
+            ink.words(field.label if field.label != title else "", "bold"),
+            ink.words(field.help, MUTED),
+        ]
+        return [row for text in texts if text for row in draw(indented(text), width)]
+
     def _form(self, width: int, height: int, has_keys: bool) -> Frame:
-        field = self._field
-        label = "" if field.label == self.question.title else field.label
-        heads = filter(None, (ink.words(label, "bold"), ink.words(field.help, MUTED)))
-        rows = [row for head in heads for row in draw(indented(head), width)]
+        field, rows = self._field, self._heading(width)
         start = 0
         for number in range(len(field.options)):
             start = len(rows) if number == self._cursor else start
@@ -154,23 +162,23 @@ class Card:
         return ink.Hanging(ink.words(pointer + mark, style), label)
 
     def _countdown(self) -> str:
-        if self.deadline is None:
+        if self._deadline is None:
             return ""
-        left = ink.duration(max(self.deadline - trio.current_time(), 0))
-        return f"denied in {left}" if self._is_approval else f"decided for you in {left}"
+        left = ink.duration(max(self._deadline - trio.current_time(), 0))
+        return f"denied in {left}" if self._is_approval else f"decided in {left}"
 
-    def _hint(self, has_keys: bool) -> str:
+    def _hints(self, has_keys: bool) -> list[str]:
         leaving = "Esc denies" if self._is_approval else "Esc skips"
         if not has_keys:
-            return ink.dotted("Your draft is kept: clear it, or press Alt+A, to answer", leaving)
-        return ink.dotted(
+            return ["Your draft is kept", "clear it or press Alt+A to answer", leaving]
+        return [
             "↑↓ move" if self._field.options else "",
             "Space ticks" if self._field.kind == "multi" else "",
             "Enter confirms",
             "Shift+Tab goes back" if self._number else "",
             leaving,
             "Alt+X stops the turn" if self.question.call_id else "",
-        )
+        ]
 
 
 def _rows(node: Node | None, width: int) -> list[str]:

@@ -1,20 +1,23 @@
 """The options of bare `clio-coder`."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec.structs import replace
-from typer import Option
 
+from clio_coder.builtin_plugins.common import options
 from clio_coder.builtin_plugins.common.console import remark
-from clio_coder.builtin_plugins.common.options import tool_list
 from clio_coder.builtin_plugins.terminal.prelude import load_while_typing
 from clio_coder.builtin_plugins.terminal.screen import Screen
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
-from clio_coder.schemas.models import BUILT_IN_RUNTIME
-from clio_coder.schemas.sessions import Authority, ListSessions, ModelChoice, OpenSession
+from clio_coder.schemas.sessions import Authority, ModelChoice, OpenSession
+
+if TYPE_CHECKING:
+    from typer import Option
 
 
 async def converse(
@@ -33,10 +36,9 @@ async def converse(
     no_demo: Annotated[bool, Option("--no-demo", hidden=True)] = False,
 ) -> None:
     """Open the terminal session in this folder."""
-    if session is not None and go_on:
-        raise UsageError("--session and --continue both name a session. Give one of them.")
-    if local and target:
-        raise UsageError("--local and --target both name a target. Give one of them.")
+    options.check_one_session(session, continues=go_on)
+    options.check_names(session=session, target=target, model=model)
+    choice = ModelChoice(options.chosen_target(target, local=local), model)
     if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
         raise UsageError('A session needs a terminal. Without one, use: clio-coder run "TASK"')
     if no_demo:
@@ -48,18 +50,13 @@ async def converse(
         session,
         attended=True,
         autonomy=autonomy,
-        authority=Authority(tools=tool_list(allow_tools)),
-        choice=ModelChoice(BUILT_IN_RUNTIME if local else target, model),
+        authority=Authority(tools=options.tool_list(allow_tools)),
+        choice=choice,
     )
     with Screen() as screen:
         typed = await load_while_typing(screen, f"{__package__}.app")
         from clio_coder.builtin_plugins.terminal.app import attend
 
-        await attend(bus, screen, await _continued(bus, opening) if go_on else opening, typed)
-
-
-async def _continued(bus: Bus, opening: OpenSession) -> OpenSession:
-    latest = await bus.request(ListSessions(opening.workspace, limit=1))
-    if not latest:
-        raise UsageError("There is no session in this folder to continue. Leave out --continue.")
-    return replace(opening, resume=latest[0].id)
+        if go_on:
+            opening = replace(opening, resume=await options.latest_session(bus, opening.workspace))
+        await attend(bus, screen, opening, typed)

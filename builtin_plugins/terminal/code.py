@@ -2,15 +2,16 @@
 
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
-from pygments.util import ClassNotFound
 from rich.text import Text
 
 from clio_coder.builtin_plugins.common.text import harmless
 from clio_coder.builtin_plugins.terminal.ink import ACCENT, BAD, GOOD, MUTED, Verbatim, line, words
+
+if TYPE_CHECKING:
+    from pygments.lexer import Lexer
 
 STYLES = (
     (Token.Comment, MUTED),
@@ -32,9 +33,12 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 
 @lru_cache(64)
-def _lexer(language: str) -> Lexer | None:
+def _lexer(language: str) -> "Lexer | None":
+    from pygments.lexers import get_lexer_by_name
+    from pygments.util import ClassNotFound
+
     try:
-        return get_lexer_by_name(language, stripnl=False) if language else None
+        return get_lexer_by_name(language, stripnl=False)
     except ClassNotFound:
         return None
 
@@ -42,7 +46,7 @@ def _lexer(language: str) -> Lexer | None:
 def highlighted(code: str, language: str) -> list[Text]:
     """Return one Text for each line."""
     code = harmless(code)
-    lexer = _lexer(language.lower()) if len(code) <= MOST_HIGHLIGHTED else None
+    lexer = _lexer(language.lower()) if language and len(code) <= MOST_HIGHLIGHTED else None
     tokens = list(lexer.get_tokens(f"{code}\n")) if lexer else []
     # A card must show the exact command, and a lexer may drop what it doesn't expect.
     if "".join(text for _, text in tokens) != f"{code}\n":

@@ -1,6 +1,10 @@
 """All that is on the screen, and the one place where it is put together."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import trio
 
@@ -17,6 +21,7 @@ from clio_coder.builtin_plugins.terminal.screen import Frame, Screen
 from clio_coder.builtin_plugins.terminal.slots import Slots
 from clio_coder.builtin_plugins.terminal.transcript import Transcript
 from clio_coder.kernel.failures import describe
+from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.views import Question, View
 
 FRAME_SECONDS, TICK_SECONDS, HINT_SECONDS = 1 / 30, 0.1, 1.5
@@ -24,12 +29,21 @@ QUIET_SECONDS = 0.7
 """A card waits for this long a pause in the typing, so that no key meant for another answers it.
 
 A key that is held down starts to repeat sooner than that."""
-MOST_DRAFT_ROWS = 10
+MOST_DRAFT_ROWS, DRAFT_ROWS_AT_CARD, MOST_NOTICES = 10, 3, 20
+
+
+class Offer(NamedTuple):
+    """The latest view that has choices but not the keys, and what Alt+A does with it."""
+
+    view: View
+    label: str
 
 
 class Display:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
+        self.session: Session | None = None
+        """As it is now, with any change of model or settings."""
         self.transcript = Transcript(screen, self.refresh)
         self.activity = Activity()
         self.composer = Composer()
@@ -37,12 +51,12 @@ class Display:
         self.slots = Slots()
         self.panel: Panel | None = None
         self.cards: dict[str, Card] = {}
-        self.offer: tuple[View, str] | None = None
-        """The latest view in the conversation that has choices, and what Alt+A does with it."""
+        self.offer: Offer | None = None
+        self.notices: deque[str] = deque(maxlen=MOST_NOTICES)
         self.last_key = -math.inf
         self.is_writing = False
         """Whether the last key went into a draft, so that the next is meant for it too."""
-        self._hint = ("", -math.inf)
+        self._hint, self._hint_ends = "", -math.inf
         self._change = trio.Event()
 
     @property
@@ -55,38 +69,67 @@ class Display:
     def card_has_keys(self) -> bool:
         return bool(self.card and (self.card.is_focused or not self.composer.editor.text))
 
+    def open(self, view: View, start_at: str | None = None) -> None:
+        with self.reporting_errors():
+            self.panel = Panel(view, self.screen.size.columns, start_at)
+
     def show(self, view: View, *, was_asked_for: bool) -> None:
-        panel = self.panel
-        is_open = panel and _is_same(panel.view, view)
-        # A panel's letters press its buttons, so one that was slow to come must not take them.
-        if view.slot == "panel" and (is_open or (was_asked_for and not self.is_writing)):
-            self.panel = Panel(
-                view, panel.chosen.key if is_open and panel and panel.chosen else None
-            )
-        elif view.slot == "panel":
-            self.offer = (view, f"Open {view.title}".strip())
+        if view.slot == "panel":
+            self._show_panel(view, was_asked_for)
         elif view.slot == "card":
-            # The scrollback can't be changed, so a new revision of a card only changes its buttons.
-            if self.offer and _is_same(self.offer[0], view) and not was_asked_for:
-                self.offer = None
-            else:
-                self.transcript.card(view)
-            if choices := choices_in(view):
-                button = choices[0].button if len(choices) == 1 else None
-                self.offer = (view, ink.dotted(button.label if button else "Choose", view.title))
+            self._show_card(view, was_asked_for)
         else:
             self.slots.show(view)
 
+    def _show_panel(self, view: View, was_asked_for: bool) -> None:
+        if self.panel and _is_named(self.panel.view, view.owner, view.id):
+            self.open(view, self.panel.chosen.key if self.panel.chosen else None)
+        elif was_asked_for and not self.is_writing:
+            self.open(view)
+        else:
+            # A panel's letters press its buttons, so one that comes late must not take them.
+            self.offer = Offer(view, f"Open {view.title}".strip())
+
+    def _show_card(self, view: View, was_asked_for: bool) -> None:
+        # The scrollback can't be changed, so a new revision of a card only changes its buttons.
+        if self.is_offering(view.owner, view.id) and not was_asked_for:
+            self.offer = None
+        else:
+            self.transcript.card(view)
+        if choices := choices_in(view):
+            button = choices[0].button if len(choices) == 1 else None
+            self.offer = Offer(view, ink.dotted(button.label if button else "Choose", view.title))
+
+    def is_offering(self, owner: str, view_id: str) -> bool:
+        return self.offer is not None and _is_named(self.offer.view, owner, view_id)
+
     def clear(self, owner: str, view_id: str) -> None:
         self.slots.clear(owner, view_id)
-        if self.offer and (self.offer[0].owner, self.offer[0].id) == (owner, view_id):
+        if self.is_offering(owner, view_id):
             self.offer = None
-        if self.panel and (self.panel.view.owner, self.panel.view.id) == (owner, view_id):
+        if self.panel and _is_named(self.panel.view, owner, view_id):
             self.panel = None
+
+    def notify(self, text: str, level: str) -> None:
+        """Add a notice to the conversation, and keep it for the dashboard."""
+        self.notices.append(text)
+        self.transcript.notice(text, level)
+
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.transcript.notice(describe(error), "error")
+        self.refresh()
 
     def hint(self, text: str) -> None:
         """Say something in the footer's place for a moment."""
-        self._hint = (text, trio.current_time() + HINT_SECONDS)
+        self._hint, self._hint_ends = text, trio.current_time() + HINT_SECONDS
+
+    @property
+    def _has_hint(self) -> bool:
+        return self._hint_ends > trio.current_time()
 
     def ring(self) -> None:
         self.screen.write("\a")
@@ -101,8 +144,8 @@ class Display:
     async def keep_fresh(self) -> None:
         """Paint after each change, and by the clock only while something on the screen moves."""
         while True:
-            change = self._change
-            has_hint = self._hint[1] > trio.current_time()
+            # Asked before the paint, so that a hint which ends just then is still wiped.
+            change, has_hint = self._change, self._has_hint
             self.paint()
             moves = self.activity.is_busy or self.cards or self.slots.will_change or has_hint
             await trio.sleep(FRAME_SECONDS)
@@ -143,45 +186,49 @@ class Display:
         lines = self.activity.lines(is_asking=bool(self.card))
         doing = [row for text in lines for row in draw(text, width)]
         if self.panel and not self.card:
-            if self.cards and not self.panel.is_waiting:
-                doing = draw(line(("A question is waiting. Esc shows it.", ink.WARNING)), width)
-            bottom = Frame(self.panel.rows(width, height - 1 - len(doing[-1:])))
-            above = ["", *doing]
-        else:
-            bottom = self._input(width, height)
-            above = [*self.transcript.unfinished(width), "", *doing]
-            spare = 0 if self.card else height - len(bottom.rows) - min(len(above), height // 3)
-            above += self._extras(width)[-spare:] if spare > 0 else []
-        rows = [*above, *bottom.rows]
-        cut = max(len(rows) - height, 0)
-        caret = bottom.caret and (max(bottom.caret[0] + len(above) - cut, 0), bottom.caret[1])
-        return Frame(rows[cut:], caret)
+            return self._with_panel(self.panel, doing, width, height).last(height)
+        above = [*self.transcript.unfinished(width), "", *doing]
+        if self.card:
+            return self._asking(self.card, width, height).beneath(above).last(height)
+        box = self._box(width, height)
+        spare = height - len(box.rows) - min(len(above), height // 3)
+        extras = self._extras(width)[-spare:] if spare > 0 else []
+        return box.beneath(above + extras).last(height)
+
+    def _with_panel(self, panel: Panel, doing: list[str], width: int, height: int) -> Frame:
+        if self.cards and not panel.is_waiting:
+            doing = draw(line(("A question is waiting. Esc shows it.", ink.WARNING)), width)
+        return Frame(["", *doing, *panel.rows(width, height - (2 if doing else 1))])
 
     def _extras(self, width: int) -> list[str]:
-        offer = draw(line(("  Alt+A ", ink.ACCENT), self.offer[1]), width) if self.offer else []
+        offer = draw(line(("  Alt+A ", ink.ACCENT), self.offer.label), width) if self.offer else []
         return self.slots.above(width) + offer
 
-    def _input(self, width: int, height: int) -> Frame:
-        card, editor = self.card, self.composer.editor
-        most = min(3 if card else MOST_DRAFT_ROWS, max(height // 2, 1))
-        draft = editor.frame(width, most, PLACEHOLDER)
+    def _box(self, width: int, height: int, most_rows: int = MOST_DRAFT_ROWS) -> Frame:
+        editor = self.composer.editor
+        draft = editor.frame(width, min(most_rows, max(height // 2, 1)), PLACEHOLDER)
         below = self.composer.menu(width, height // 3) or self._footer(width)
-        box = [ink.rule(width), *draft.rows, ink.rule(width), *below]
-        assert draft.caret
-        if not card:
-            return Frame(box, (draft.caret[0] + 1, draft.caret[1]))
-        if self.card_has_keys and not editor.text:
-            box = [ink.rule(width), *below[:1]]
-        asking = card.frame(width, height - len(box) - 1, has_keys=self.card_has_keys)
-        caret = (draft.caret[0] + 1 + len(asking.rows), draft.caret[1])
-        return Frame([*asking.rows, *box], asking.caret if self.card_has_keys else caret)
+        # With no caret the cursor rests at the frame's top, where no resize can lose it, even
+        # one that falls between our look at the width and the terminal's reading of a frame.
+        caret = None if self.activity.is_busy and not editor.text else draft.caret
+        return Frame([*draft.rows, ink.rule(width), *below], caret).beneath([ink.rule(width)])
+
+    def _asking(self, card: Card, width: int, height: int) -> Frame:
+        box = Frame([ink.rule(width), *self._footer(width)[:1]])
+        if self.composer.editor.text:
+            box = self._box(width, height, DRAFT_ROWS_AT_CARD)
+        asking = card.frame(width, height - len(box.rows) - 1, has_keys=self.card_has_keys)
+        if self.card_has_keys:
+            return Frame([*asking.rows, *box.rows], asking.caret)
+        return box.beneath(asking.rows)
 
     def _footer(self, width: int) -> list[str]:
-        hint, until = self._hint
-        is_fresh = until > trio.current_time()
-        facts = line((f"  {hint}", ink.ACCENT)) if is_fresh else self.footer.line(width)
+        if self._has_hint:
+            facts = line((f"  {self._hint}", ink.ACCENT))
+        else:
+            facts = self.footer.line(self.session, width) if self.session else line()
         return draw(facts, width) + self.slots.below(width)
 
 
-def _is_same(one: View, other: View) -> bool:
-    return (one.owner, one.id) == (other.owner, other.id)
+def _is_named(view: View, owner: str, view_id: str) -> bool:
+    return (view.owner, view.id) == (owner, view_id)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.slash import as_message, is_slash_command, run_slash_command
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.terminal.activity import Errand
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.builtin_plugins.terminal.first_run import ensure_model
 from clio_coder.builtin_plugins.terminal.follower import Follower
@@ -18,14 +19,15 @@ from clio_coder.builtin_plugins.terminal.ink import words
 from clio_coder.builtin_plugins.terminal.nodes import Choice
 from clio_coder.builtin_plugins.terminal.panel import Panel
 from clio_coder.builtin_plugins.terminal.transcript import TYPED_CALL
+from clio_coder.builtin_plugins.terminal.trust import withdraw_review
+from clio_coder.builtin_plugins.terminal.turns import Turns
 from clio_coder.kernel.bus import Bus
-from clio_coder.kernel.failures import describe
-from clio_coder.schemas.agent import Interrupt, Prompt, Steer, Tell
+from clio_coder.schemas.agent import Interrupt, Prompt, Tell
 from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import ChangeSession, CloseSession, OpenSession, Session
 from clio_coder.schemas.tools import CallTool
-from clio_coder.schemas.views import Act, FetchDetail, Label, Response, View
+from clio_coder.schemas.views import Act, Response, View
 
 Work = Callable[[], Awaitable[object]]
 
@@ -34,19 +36,19 @@ class Driver:
     def __init__(
         self, bus: Bus, display: Display, nursery: trio.Nursery, opening: OpenSession
     ) -> None:
-        self.follower = Follower(bus, display)
+        self._follower = Follower(bus, display)
         self.opened: Session | None = None
         self._bus, self._display, self._nursery, self._opening = bus, display, nursery, opening
         self._inbox, self._asked = trio.open_memory_channel[Work](math.inf)
-        self._turn: trio.Event | None = None
+        self.turns = Turns(bus, display, nursery)
         self._errand = trio.CancelScope()
         self._is_free = False
 
     @property
     def session(self) -> Session:
-        """As it is now, with any change of model or settings."""
-        assert self._display.footer.session
-        return self._display.footer.session
+        """For work in the queue, which starts only once there is one."""
+        assert self._display.session
+        return self._display.session
 
     async def run(self) -> None:
         """Open the session, which must succeed, then serve the user until they leave."""
@@ -56,27 +58,25 @@ class Driver:
             self._is_free = True
             work = await self._asked.receive()
             self._is_free = False
-            await self._reporting(work)
+            await self._attempt(work)
 
     def do(self, work: Work) -> None:
+        """Queue work behind what the user asked for before."""
         self._inbox.send_nowait(work)
 
     def do_now(self, work: Work) -> None:
-        self._nursery.start_soon(self._reporting, work)
+        self._nursery.start_soon(self._attempt, work)
 
-    async def _reporting(self, work: Work) -> None:
-        try:
+    async def _attempt(self, work: Work) -> None:
+        with self._display.reporting_errors():
             await work()
-        except Exception as error:
-            self._display.transcript.notice(describe(error), "error")
-        self._display.refresh()
 
     def quit(self) -> None:
         self._nursery.cancel_scope.cancel()
 
     @property
     def is_busy(self) -> bool:
-        return self._turn is not None or self._display.activity.errand is not None
+        return self.turns.is_running or self._display.activity.errand is not None
 
     def stop(self) -> None:
         self._errand.cancel()
@@ -97,53 +97,16 @@ class Driver:
         elif typed.startswith("!") and typed[1:].strip():
             await self._run_shell(typed[1:].strip())
         else:
-            await self._say(as_message(typed))
+            await self.turns.say(self.session.id, as_message(typed))
         self._display.composer.history.store(await self._redacted(typed))
 
     async def _redacted(self, text: str) -> str:
         return await self._bus.request(Redact(self.session.settings, self.session.workspace, text))
 
-    async def _say(self, typed: str) -> None:
-        if self._turn is not None:
-            queued = self._display.activity.queued
-            queued.append(typed)
-            is_taken = False
-            try:
-                is_taken = await self._bus.request(Steer(self.session.id, typed))
-            finally:
-                if not is_taken and typed in queued:
-                    queued.remove(typed)
-            if is_taken:
-                return
-            await self.turn_over()
-        if await ensure_model(self._bus, self._display):
-            self._display.transcript.echo(typed)
-            await self._nursery.start(self._run_turn, Prompt(self.session.id, typed))
-        else:
-            self._display.composer.editor.insert(typed)
-
-    async def turn_over(self) -> None:
-        if self._turn is not None:
-            await self._turn.wait()
-
-    async def _run_turn(self, prompt: Prompt, task_status: trio.TaskStatus[None]) -> None:
-        activity = self._display.activity
-        self._turn = over = trio.Event()
-        self.follower.has_echoed, self._display.offer = bool(prompt.typed), None
-        activity.turn_began = trio.current_time()
-        self._display.paint()
-        task_status.started()
-        await self._reporting(partial(self._bus.request, prompt))
-        await self._bus.caught_up()
-        self._turn = activity.turn_began = None
-        activity.queued.clear()
-        over.set()
-        self._display.refresh()
-
     @contextmanager
     def _doing(self, label: str) -> Iterator[None]:
         """Show a spinner meanwhile, and let Esc end it."""
-        self._display.activity.errand = (one_line(label, 60), trio.current_time())
+        self._display.activity.errand = Errand(one_line(label, 60), trio.current_time())
         self._display.refresh()
         try:
             with trio.CancelScope() as self._errand:
@@ -178,6 +141,7 @@ class Driver:
 
     async def _act(self, view: View, choice: Choice, panel: Panel | None) -> None:
         act = Act(self.session, view.id, choice.action or "", choice.key, view.revision)
+        taken = self._display.offer if self._display.is_offering(view.owner, view.id) else None
         try:
             response = await self._bus.request(act, view.owner)
         except Exception:
@@ -186,7 +150,7 @@ class Driver:
         if not (response.view and response.view.slot == "panel"):
             self._close(panel)
         await self._respond(response, "")
-        if self._display.offer and self._display.offer[0] is view:
+        if self._display.offer is taken:
             self._display.offer = None
 
     def _close(self, panel: Panel | None) -> None:
@@ -205,26 +169,9 @@ class Driver:
         if response.switch_to is not None:
             await self._switch(response.switch_to)
         if response.submit and await ensure_model(self._bus, display):
-            await self.turn_over()
-            prompt = Prompt(self.session.id, typed, response.submit)
-            await self._nursery.start(self._run_turn, prompt)
-        await self.follower.withdraw_trust_offer()
-        if display.footer.window:
-            self.do_now(self.follower.measure)
-
-    async def fetch_details(self) -> None:
-        """Fill the open panel's detail pane, one at a time, skipping what the cursor passed."""
-        while True:
-            panel = self._display.panel
-            if not panel or (key := panel.missing_detail) is None:
-                await self._display.changed()
-                continue
-            try:
-                fetch = FetchDetail(self.session, panel.view.id, key)
-                panel.details[key] = await self._bus.request(fetch, panel.view.owner)
-            except Exception as error:
-                panel.details[key] = Label(describe(error), tone="error")
-            self._display.refresh()
+            await self.turns.start(Prompt(self.session.id, typed, response.submit))
+        await withdraw_review(self._bus, display, self.session)
+        self._follower.measure_context()
 
     async def change(self, change: ChangeSession) -> None:
         await self._bus.request(change)
@@ -233,7 +180,7 @@ class Driver:
     async def _switch(self, session_id: str) -> None:
         old = self.session
         await self._bus.request(Interrupt(old.id))
-        await self.turn_over()
+        await self.turns.wait()
         await self._open(
             replace(
                 self._opening,

@@ -19,7 +19,7 @@ OTHER = Option("other", "another provider or server", "you give its address or k
 
 async def ensure_model(bus: Bus, display: Display) -> bool:
     """Return whether there is a model, offering to set one up if there is none."""
-    session = display.footer.session
+    session = display.session
     assert session
     if await _has_model(bus, session):
         return True

@@ -1,5 +1,6 @@
 """The header of a session, and the row of facts below the composer."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +19,13 @@ AUTONOMY = {
     "unconfined": ("yolo (unconfined)", f"bold {ink.BAD}"),
 }
 NEARLY_FULL = 0.8
+LONGEST_PATH = 4096
+REFTABLE_HEAD = "ref: refs/heads/.invalid"
+"""What stands in HEAD where git keeps the real one in a reftable."""
 
 
 @dataclass
 class Footer:
-    session: Session | None = None
     model: str = ""
     thinking: ThinkingLevel = "off"
     """The settings give it, unless the session chose one."""
@@ -31,33 +34,31 @@ class Footer:
     window: int = 0
     tokens_a_second: float = 0
 
-    def header(self, instructions: Path | None) -> Group:
-        assert self.session
+    def header(self, session: Session, instructions: Path | None) -> Group:
         facts = ink.dotted(
             self.model or "no model yet",
-            f"{AUTONOMY[self.session.autonomy][0]} autonomy",
+            f"{AUTONOMY[session.autonomy][0]} autonomy",
             instructions.name if instructions else "no project instructions",
         )
         title = line(("Clio Coder", f"bold {ink.ACCENT}"), (f" {__version__}", MUTED))
         return Group(title, words(facts, MUTED))
 
-    def line(self, width: int) -> Text:
+    def line(self, session: Session, width: int) -> Text:
         """Return the facts that fit. The last to go is the level of autonomy."""
-        if not self.session:
-            return line()
         share = self.used / self.window if self.window else 0
         context = f"{share:.0%} of {ink.amount(self.window)}" if self.window else ""
-        model = " ".join(filter(None, (self.model.partition("/")[2], self.session.choice.thinking)))
+        model = f"{self.model.partition('/')[2] or self.model} {session.choice.thinking or ''}"
+        speed = f"{self.tokens_a_second:.0f} tok/s" if self.tokens_a_second else ""
         ranked = [
-            (0, line(AUTONOMY[self.session.autonomy])),
-            (1, line((_short(self.session.workspace, width // 3), MUTED))),
+            (0, line(AUTONOMY[session.autonomy])),
+            (1, line((_short(session.workspace, width // 3), MUTED))),
             (3, line((self.branch, MUTED))),
-            (5, line((model or self.model.rstrip("/"), MUTED))),
+            (5, line((model.strip(), MUTED))),
             (2, line((context, ink.WARNING if share > NEARLY_FULL else MUTED))),
-            (4, line((f"{self.tokens_a_second:.0f} tok/s" if self.tokens_a_second else "", MUTED))),
+            (4, line((speed, MUTED))),
             (6, line(("? for keys", MUTED))),
         ]
-        for worst in range(len(ranked), -1, -1):
+        for worst in reversed(range(len(ranked))):
             row = words(DOT, MUTED).join(text for rank, text in ranked if text and rank <= worst)
             if row.cell_len + 2 <= width:
                 break
@@ -76,8 +77,18 @@ def branch_at(folder: Path) -> str:
         git = place / ".git"
         with suppress(OSError, ValueError):
             if git.is_file():
-                git = place / git.read_text().removeprefix("gitdir:").strip()
+                git = place / _first_line(git).removeprefix("gitdir:").strip()
             if (git / "HEAD").is_file():
-                head = (git / "HEAD").read_text().strip()
-                return head.removeprefix("ref: refs/heads/") if "/" in head else head[:7]
+                return _branch(_first_line(git / "HEAD"))
     return ""
+
+
+def _branch(head: str) -> str:
+    if head == REFTABLE_HEAD:
+        return ""
+    return head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:7]
+
+
+def _first_line(path: Path) -> str:
+    with path.open("rb") as file:
+        return os.fsdecode(file.readline(LONGEST_PATH)).strip()

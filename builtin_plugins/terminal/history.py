@@ -10,6 +10,8 @@ import msgspec
 from clio_coder.schemas.sessions import Session
 
 READ_BYTES = 1 << 18
+MOST_STORED = 16_000
+"""A longer message would push all others out of what is read."""
 
 
 class History:
@@ -41,7 +43,7 @@ class History:
     def store(self, text: str) -> None:
         # A full disk is reported by the journal, and is no reason to hold back the message.
         with suppress(OSError):
-            if self._file:
+            if self._file and len(text) <= MOST_STORED:
                 self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
                 with self._file.open("ab") as file:
                     file.write(msgspec.json.encode(text) + b"\n")

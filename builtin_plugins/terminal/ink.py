@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rich.cells import cell_len
 from rich.color import ColorSystem
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
@@ -16,6 +17,7 @@ from rich.style import Style
 from rich.text import Text
 
 from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.schemas.conversation import Usage
 
 ACCENT, MUTED, GOOD, WARNING, BAD = "cyan", "dim", "green", "yellow", "red"
 TONES: dict[str | None, str] = {
@@ -30,6 +32,7 @@ TONES: dict[str | None, str] = {
     "info": "blue",
 }
 DOT = " · "
+MOST_HINT_ROWS = 3
 Row = list[Segment]
 _CONSOLE = Console(file=io.StringIO(), markup=False, emoji=False, highlight=False, tab_size=4)
 
@@ -81,10 +84,33 @@ def dotted(*parts: str) -> str:
 
 
 def rule(width: int, title: str = "", meta: str = "", style: str = MUTED) -> str:
-    heading = line(("── ", style), (title, "bold"), (f"  {meta}" if meta else "", MUTED), " ")
-    if not title:
-        heading = line()
-    return draw(heading.append("─" * (width - heading.cell_len), style), width)[0]
+    text = line(("── ", style), heading(title, meta), " ") if title or meta else line()
+    return draw(text.append("─" * (width - text.cell_len), style), width)[0]
+
+
+def heading(title: str, meta: str, style: str = "") -> Text:
+    gap = "  " if title and meta else ""
+    return line((title, f"bold {style}"), gap, (meta, MUTED))
+
+
+def hints(parts: Iterable[str], width: int, style: str = MUTED) -> list[str]:
+    """Return the rows that name the keys. On a narrow screen they break between two keys."""
+    rows: list[str] = []
+    for part in filter(None, parts):
+        if rows and cell_len(joined := rows[-1] + DOT + part) <= width:
+            rows[-1] = joined
+        else:
+            rows.append(f"  {part}")
+    return [draw(line((row, style)), width)[0] for row in rows[:MOST_HINT_ROWS]]
+
+
+def clipped(renderable: RenderableType, width: int, most: int, remedy: str = "") -> list[str]:
+    """Return at most so many rows, of which the last says what is left out."""
+    rows = draw(renderable, width)
+    if len(rows) > most:
+        more = dotted(f"  … {len(rows) - most + 1} more lines", remedy)
+        rows[most - 1 :] = draw(line((more, MUTED)), width)
+    return rows
 
 
 def lay_out(renderable: RenderableType, width: int) -> list[Row]:
@@ -119,6 +145,11 @@ def amount(number: float) -> str:
         if number >= size:
             return f"{number / size:.1f}".removesuffix(".0") + suffix
     return f"{number:.0f}"
+
+
+def tokens(usage: Usage) -> str:
+    counts = (usage.input + usage.cache_write, usage.output, usage.cache_read)
+    return dotted("{} in", "{} out", "{} cached").format(*map(amount, counts))
 
 
 def duration(seconds: float) -> str:

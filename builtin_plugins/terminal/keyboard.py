@@ -18,12 +18,11 @@ from clio_coder.builtin_plugins.terminal.nodes import choices_in
 from clio_coder.builtin_plugins.terminal.own_views import OwnViews
 from clio_coder.builtin_plugins.terminal.panel import Panel
 from clio_coder.schemas.sessions import ChangeSession, ThinkingLevel
-from clio_coder.schemas.views import View
 
 ESCAPE_SECONDS = 0.03
 """How long the rest of an escape sequence may take to arrive."""
 TWICE_SECONDS = 1.2
-FILES_FRESH_SECONDS = 10
+FILES_FRESH_SECONDS, LONGEST_MENTION = 10, 300
 OVERSIZED = (
     f"A paste may have {MOST_PASTED:,} characters at most, so that one was left out. "
     "Save it as a file, and name that with @."
@@ -49,11 +48,11 @@ class Keyboard:
             "m-a": self._take_offer,
             "m-o": self._toggle_folding,
             "m-m": partial(driver.do, partial(driver.command, "/model")),
-            "m-u": partial(driver.do_now, self._open_dashboard),
+            "m-u": partial(driver.do_now, own.open_dashboard),
             "m-e": partial(driver.do, self._edit_draft),
             "s-tab": partial(driver.do, self._next_thinking_level),
-            "c-r": lambda: self._open(own.history()),
-            "c-g": lambda: self._open(own.menu()) if display.footer.session else None,
+            "c-r": lambda: display.open(own.history()),
+            "c-g": self._open_menu,
         }
 
     async def run(self, typed_ahead: str) -> None:
@@ -64,7 +63,8 @@ class Keyboard:
                 self._press(key)
             self._display.paint()
             self._display.refresh()
-            patience, data = ESCAPE_SECONDS if data else math.inf, ""
+            patience = ESCAPE_SECONDS if data else math.inf
+            data = ""
             with trio.move_on_after(patience):
                 if not (data := await self._display.screen.read()):
                     return self._driver.quit()
@@ -90,7 +90,9 @@ class Keyboard:
             self._driver.quit()
         elif key.name == "m-s":
             self._send_now()
-        elif not (self._display.card_has_keys and card.press(key)) and key.name != "enter":
+        elif self._display.card_has_keys and card.press(key):
+            return
+        elif key.name != "enter":
             card.is_focused = False
             self._composer.press(key)
 
@@ -105,7 +107,7 @@ class Keyboard:
         elif key.name == "c-d" and is_empty:
             self._driver.quit()
         elif key.name == "?" and is_empty:
-            self._open(self._own.keys())
+            self._display.open(self._own.keys())
         elif self._composer.press(key) and (typed := self._composer.take()):
             self._driver.send(typed)
         else:
@@ -139,30 +141,27 @@ class Keyboard:
     def _send_now(self) -> None:
         if typed := self._composer.take():
             self._driver.stop()
-            self._driver.do(self._driver.turn_over)
+            self._driver.do(self._driver.turns.wait)
             self._driver.send(typed)
 
-    def _open(self, view: View) -> None:
-        self._display.panel = Panel(view)
+    def _open_menu(self) -> None:
+        if session := self._display.session:
+            self._display.open(self._own.menu.view(session))
 
     def _take_offer(self) -> None:
         if not self._display.offer:
             return
-        view = self._display.offer[0]
+        view = self._display.offer.view
         choices = choices_in(view)
         if view.slot == "card" and len(choices) == 1 and choices[0].button:
             self._driver.choose(view, choices[0])
         else:
-            self._open(view)
+            self._display.open(view)
 
     def _toggle_folding(self) -> None:
         transcript = self._display.transcript
-        transcript.folds = not transcript.folds
-        self._display.hint(f"Output is now {'folded' if transcript.folds else 'shown whole'}")
-
-    async def _open_dashboard(self) -> None:
-        if self._driver.opened:
-            self._display.show(await self._own.dashboard(), was_asked_for=True)
+        transcript.is_folding = not transcript.is_folding
+        self._display.hint(f"Output is now {'folded' if transcript.is_folding else 'shown whole'}")
 
     async def _edit_draft(self) -> None:
         self._composer.editor.text = await programs.edit(self._display, self._composer.editor.text)
@@ -177,9 +176,9 @@ class Keyboard:
         self._display.hint(f"Thinking: {level}")
 
     def _suggest(self, before: str) -> list[suggestions.Suggestion]:
-        if not (session := self._display.footer.session):
+        if not (session := self._display.session):
             return []
-        if mention := suggestions.MENTION.search(before[-300:]):
+        if mention := suggestions.MENTION.search(before[-LONGEST_MENTION:]):
             if trio.current_time() - self._files_listed > FILES_FRESH_SECONDS:
                 self._files_listed = trio.current_time()
                 self._driver.do_now(partial(self._list_files, session.workspace))

@@ -1,9 +1,10 @@
 """Markdown a line at a time, so that a finished line can go into the scrollback for good."""
 
 import re
+from functools import cache
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
-from markdown_it import MarkdownIt
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -12,7 +13,9 @@ from rich.text import Text
 from clio_coder.builtin_plugins.terminal.code import highlighted
 from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, Hanging, Verbatim, words
 
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
 _FENCE = re.compile(r"( *)(`{3,}(?=[^`]*$)|~{3,}) *(\S*)")
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
 _ITEM = re.compile(r"( *)([-*+]|\d{1,9}[.)]) +(.*)")
@@ -22,7 +25,7 @@ _DIVIDER = re.compile(r"[ |:-]+")
 SPANS = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
 CONTEXT_LINES = 20
 """How far back the highlighter looks, to know that a line is inside a string or a comment."""
-MOST_PARSED = 10_000
+MOST_PARSED, MOST_LIVE, MOST_LIVE_ROWS = 10_000, 3000, 30
 
 
 class Stream:
@@ -44,8 +47,8 @@ class Stream:
 
     def unfinished(self) -> list[RenderableType]:
         """Return what may still change."""
-        parts: list[RenderableType] = [_table(self._table[:30])] if self._table else []
-        if tail := self._open[-3000:]:
+        parts: list[RenderableType] = [_table(self._table[:MOST_LIVE_ROWS])] if self._table else []
+        if tail := self._open[-MOST_LIVE:]:
             parts.append(words(tail) if self._fence or self._table else _prose(tail))
         return parts
 
@@ -107,11 +110,18 @@ def _prose(text: str) -> RenderableType:
     return Hanging(Text(" " * (len(text) - len(text.lstrip(" ")))), _inline(text.strip()))
 
 
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
+
+
 def _inline(source: str, base: str = "") -> Text:
     if len(source) > MOST_PARSED:
         return words(source, base)
     text, styles, address = Text(), [base], ""
-    for token in _PARSER.parseInline(source)[0].children or ():
+    for token in _parser().parseInline(source)[0].children or ():
         kind, _, edge = token.type.rpartition("_")
         if edge == "open":
             styles.append(SPANS.get(kind, ""))

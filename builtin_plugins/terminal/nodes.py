@@ -1,34 +1,30 @@
-"""Every node of a view, as something that rich can lay out."""
+"""A view's nodes as something that rich can lay out, and the choices that they offer."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from rich import box
-from rich.cells import cell_len
 from rich.columns import Columns
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.measure import Measurement
 from rich.padding import Padding
 from rich.panel import Panel
-from rich.rule import Rule
 from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
 
 from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.code import diff_lines, highlighted
-from clio_coder.builtin_plugins.terminal.ink import MUTED, TONES, Hanging, line, words
-from clio_coder.builtin_plugins.terminal.markdown import markdown
+from clio_coder.builtin_plugins.terminal.ink import MUTED, TONES, line, words
+from clio_coder.builtin_plugins.terminal.leaves import leaf, table_cell
+from clio_coder.builtin_plugins.terminal.listing import Listing, item_label, mark_room
 from clio_coder.schemas import views
 
-STEPS = {
-    "done": ("✓", ink.GOOD),
-    "active": ("▸", f"bold {ink.ACCENT}"),
-    "todo": ("○", MUTED),
-    "blocked": ("✗", ink.BAD),
-}
-SPARKS = "▁▂▃▄▅▆▇█"
+NARROWEST_COLUMN = 16
+CURRENT = "●"
+"""The mark of the item that is in use, where the cursor starts."""
 
 
 class Choice(NamedTuple):
@@ -42,28 +38,22 @@ class Choice(NamedTuple):
 
 
 @dataclass
-class _Listing:
-    """Labels with their details in a second column. A table would take too long for 500 rows."""
+class _Adaptive:
+    """A table, or where its columns would be too narrow to read, each of its rows as a block."""
 
-    rows: Sequence[tuple[Text, Text]]
-    is_cut: bool
-    """Whether each keeps to one row. What can't be opened must be readable in full."""
+    table: Table
+    blocks: Group
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = options.max_width
-        widest = max((label.cell_len for label, _ in self.rows), default=0)
-        detail_room = max((detail.cell_len + 2 for _, detail in self.rows if detail), default=0)
-        column = min(widest, max(width - detail_room, width * 3 // 5))
-        for label, detail in self.rows:
-            row = label.copy()
-            if detail and self.is_cut:
-                row.truncate(column, overflow="ellipsis")
-            row += " " * (max(column - row.cell_len, 0) + 2) if detail else ""
-            if self.is_cut or row.cell_len + detail.cell_len <= width:
-                yield line(row, detail)
-            else:
-                yield Text().append_text(label)
-                yield from [ink.indented(Text().append_text(detail))] if detail else []
+        if width >= NARROWEST_COLUMN * len(self.table.columns):
+            yield self.table
+            return
+        needed = Measurement.get(console, options.update_width(width + 1), self.table).maximum
+        yield self.table if needed <= width else self.blocks
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement.get(console, options, self.table)
 
 
 class Drawing:
@@ -80,16 +70,15 @@ class Drawing:
             case views.Table():
                 return self._table(node)
             case views.Items():
-                return self._items(
-                    [("", item) for item in node.items], node.action, node.has_detail
-                )
+                items = [("", item) for item in node.items]
+                return self._items(items, node.action, has_detail=node.has_detail)
             case views.Tree():
-                return self._items(list(_branches(node.nodes)), node.action, False)
+                return self._items(list(_branches(node.nodes)), node.action, has_detail=False)
             case views.Board():
                 return self._board(node)
             case views.Buttons():
                 return Columns(list(map(self._button, node.items)), padding=(0, 1))
-        return _text(node) or _figure(node)
+        return leaf(node)
 
     def _offer(self, choice: Choice, text: Text) -> Text:
         if choice.action is None and not choice.has_detail:
@@ -102,22 +91,8 @@ class Drawing:
         return line(("  ", Style(meta={"choice": number, "pointer": True})), text)
 
     def _box(self, node: views.Box) -> RenderableType:
-        children = [self.node(child) for child in node.children]
-        body: RenderableType
-        if node.dir == "row" and children:
-            body = grid = Table.grid(padding=(0, max(node.gap, 1)))
-            for child in node.children:
-                width, grow = (child.width, child.grow) if isinstance(child, views.Box) else (0, 0)
-                share = math.ceil(min(grow, 100)) if grow > 0 else 0
-                ratio = share or (None if width or _is_small(child) else 1)
-                grid.add_column(width=width or None, ratio=ratio, overflow="fold")
-                grid.expand |= bool(ratio)
-            grid.add_row(*children)
-        else:
-            body = Group(
-                *[part for c in children for part in (*[Text()] * node.gap, c)][node.gap :]
-            )
-        title = line((node.title, f"bold {TONES[node.tone]}"), (f"  {node.meta}".rstrip(), MUTED))
+        body = self._row(node) if node.dir == "row" and node.children else self._column(node)
+        title = ink.heading(node.title, node.meta, TONES[node.tone])
         if node.border == "none":
             return Padding(Group(title, body) if title else body, (0, node.pad), expand=False)
         return Panel(
@@ -130,37 +105,43 @@ class Drawing:
             width=node.width,
         )
 
+    def _row(self, node: views.Box) -> RenderableType:
+        grid = Table.grid(*map(_column_for, node.children), padding=(0, max(node.gap, 1)))
+        grid.expand = any(column.ratio for column in grid.columns)
+        grid.add_row(*map(self.node, node.children))
+        return grid
+
+    def _column(self, node: views.Box) -> RenderableType:
+        parts: list[RenderableType] = []
+        for child in node.children:
+            parts += [Text()] * node.gap if parts else []
+            parts.append(self.node(child))
+        return Group(*parts)
+
     def _table(self, node: views.Table) -> RenderableType:
-        table = Table.grid(padding=(0, 2))
+        table, blocks = Table.grid(padding=(0, 2)), Group()
         for number, name in enumerate(node.columns):
             margin = "  " if self._has_cursor and node.action and not number else ""
             table.add_column(words(margin + name, MUTED), overflow="fold")
         table.show_header = any(node.columns)
         for number, row in enumerate(node.rows):
             key = node.keys[number] if number < len(node.keys) else str(number)
-            first, *rest = map(_cell, row or ("",))
-            table.add_row(self._offer(Choice(node.action, key), first), *rest)
-        return table
+            first, *rest = map(table_cell, row or ("",))
+            first = self._offer(Choice(node.action, key), first)
+            table.add_row(first, *rest)
+            blocks.renderables.extend([first, *_named(node.columns[1:], rest)])
+        return _Adaptive(table, blocks)
 
     def _items(
-        self, items: Sequence[tuple[str, views.Item]], action: str | None, has_detail: bool
+        self, items: Sequence[tuple[str, views.Item]], action: str | None, *, has_detail: bool
     ) -> RenderableType:
-        marks = max((cell_len(item.mark) + 1 for _, item in items if item.mark), default=0)
-        labels = [
-            line(
-                (stem, MUTED), (item.mark + " " * (marks - cell_len(item.mark)) + item.label, tone)
-            )
-            for stem, item in items
-            for tone in [TONES[item.tone]]
-        ]
-        rows = [
-            (
-                self._offer(Choice(action, item.key, has_detail, item.mark == "●"), label),
-                line((item.detail, MUTED)),
-            )
-            for label, (_, item) in zip(labels, items, strict=True)
-        ]
-        return _Listing(rows, is_cut=bool(action))
+        marks = mark_room(item for _, item in items)
+        rows = []
+        for stem, item in items:
+            label = line((stem, MUTED), item_label(item, marks))
+            label = self._offer(item_choice(item, action, has_detail), label)
+            rows.append((label, line((item.detail, MUTED))))
+        return Listing(rows, is_cut=bool(action))
 
     def _board(self, node: views.Board) -> RenderableType:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style=MUTED)
@@ -175,82 +156,33 @@ class Drawing:
 
     def _card(self, card: views.BoardCard, action: str | None) -> RenderableType:
         title = self._offer(Choice(action, card.key), line((card.title, TONES[card.tone])))
-        badges = Text(" ").join(line("[", _cell(badge), "]") for badge in card.badges)
+        badges = Text(" ").join(line("[", table_cell(badge), "]") for badge in card.badges)
         below = filter(None, (words(card.detail, MUTED), badges))
         return Group(title, *map(ink.indented, below))
 
     def _button(self, button: views.Button) -> Text:
         hotkey = f" ({button.hotkey})" if button.hotkey and self._has_cursor else ""
         text = line((f"[ {button.label}{hotkey} ]", TONES[button.tone]))
-        return self._offer(Choice(button.id, None, False, button.primary, button), text)
+        return self._offer(Choice(button.id, is_preferred=button.primary, button=button), text)
 
 
-def _text(node: views.Node) -> RenderableType | None:
-    tone = TONES[node.tone]
-    match node:
-        case views.Label():
-            style = " ".join(filter(None, (tone, "bold" * node.bold, "dim" * node.dim)))
-            text = line((node.text, style)) if node.wrap == "truncate" else words(node.text, style)
-            text.justify = "center" if node.align == "center" else None
-            text.justify = "right" if node.align == "right" else text.justify
-            return text
-        case views.Markdown():
-            return Group(*markdown(node.text))
-        case views.Code():
-            return Group(*highlighted(node.text.removesuffix("\n"), node.language))
-        case views.Diff():
-            return Group(*diff_lines(node.text))
-        case views.Badge():
-            return line((f" {node.text} ", f"reverse {tone}"))
-        case views.Art():
-            return Group(*(line((text, tone)) for text in node.lines))
-    return None
+def item_choice(item: views.Item, action: str | None, has_detail: bool) -> Choice:
+    return Choice(action, item.key, has_detail, is_preferred=item.mark == CURRENT)
 
 
-def _figure(node: views.Node) -> RenderableType:
-    tone = TONES[node.tone]
-    match node:
-        case views.Pairs():
-            grid = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
-            for pair in node.items:
-                grid.add_row(words(pair.label, MUTED), words(pair.value, TONES[pair.tone] or tone))
-            return grid
-        case views.Steps():
-            return Group(*map(_step, node.items))
-        case views.Meter():
-            label = node.label or f"{node.value:g} of {node.max:g}"
-            return line(ink.bar(node.value, node.max, style=tone or ink.ACCENT), f" {label}")
-        case views.Spark():
-            # Halved, so that the span of any two floats is finite.
-            values = [value / 2 for value in node.values if math.isfinite(value)] or [0]
-            low, span = min(values), max(values) - min(values) or 1
-            sparks = "".join(SPARKS[round((value - low) / span * 7)] for value in values)
-            return line((sparks, tone or ink.ACCENT))
-        case views.Divider():
-            return Rule(style=tone or MUTED)
-        case views.Spacer():
-            return Group(*[Text()] * node.size)
-    return Text()
+def _column_for(node: views.Node) -> Column:
+    """In a row, a node takes its own width, the room that it needs, or a share of the rest."""
+    if isinstance(node, views.Box) and (node.grow > 0 or node.width):
+        share = math.ceil(min(node.grow, 100)) if node.grow > 0 else None
+        return Column(width=node.width or None, ratio=share, overflow="fold")
+    is_small = isinstance(node, views.Label | views.Badge | views.Spark | views.Meter | views.Art)
+    return Column(ratio=None if is_small else 1, overflow="fold")
 
 
-def _step(step: views.Step) -> RenderableType:
-    mark, style = STEPS[step.state]
-    label = words(step.label, TONES[step.tone] or (MUTED if step.state == "done" else ""))
-    return Hanging(words(f"{mark} ", style), label)
-
-
-def _cell(cell: str | views.Cell) -> Text:
-    if isinstance(cell, str):
-        return words(cell)
-    if cell.value is None:
-        return words(cell.text, TONES[cell.tone])
-    bar = ink.bar(cell.value, cell.max or 0, 10, TONES[cell.tone] or ink.ACCENT)
-    return line(bar, f" {cell.text}".rstrip())
-
-
-def _is_small(node: views.Node) -> bool:
-    """Whether, in a row, it takes only the room that it needs."""
-    return isinstance(node, views.Label | views.Badge | views.Spark | views.Meter | views.Art)
+def _named(names: Sequence[str], cells: Sequence[Text]) -> Iterator[RenderableType]:
+    for name, cell in zip(chain(names, repeat("")), cells, strict=False):
+        if cell:
+            yield ink.indented(Text.assemble(words(name and f"{name}: ", MUTED), cell))
 
 
 def _branches(
@@ -271,5 +203,4 @@ def choices_in(view: views.View) -> list[Choice]:
 def titled(view: views.View) -> RenderableType:
     """Draw a view that doesn't have the keys."""
     body = Drawing().node(view.body)
-    heading = line((view.title, "bold"), (f"  {view.meta}".rstrip(), MUTED))
-    return Group(heading, body) if view.title else body
+    return Group(ink.heading(view.title, view.meta), body) if view.title else body

@@ -1,27 +1,26 @@
 """The terminal's own commands and panels. They go over the bus like any other plugin's."""
 
 from functools import partial
-from typing import Literal
 
-from msgspec.structs import replace
-
-from clio_coder.builtin_plugins.common.conversation import dollars
-from clio_coder.builtin_plugins.common.text import counted, one_line
+from clio_coder.builtin_plugins.common.slash import offered_commands
+from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.terminal import ink
+from clio_coder.builtin_plugins.terminal.dashboard import dashboard
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.builtin_plugins.terminal.driver import Driver
-from clio_coder.builtin_plugins.terminal.footer import AUTONOMY
+from clio_coder.builtin_plugins.terminal.menu import MENU, Menu
 from clio_coder.builtin_plugins.terminal.programs import edit
 from clio_coder.builtin_plugins.terminal.transcript import Folded
+from clio_coder.builtin_plugins.terminal.trust import TRUST
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas import hooks, views
+from clio_coder.schemas import views
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import ChangeSession, Session, TallySession
-from clio_coder.schemas.views import Box, Button, Item, Items, Label, Node, Pair, Pairs, Response
+from clio_coder.schemas.sessions import Session
+from clio_coder.schemas.views import Item, Items, Node, Pair, Pairs, Response
 
 KEYS = {
     "Enter": "Send; during a run, steer it",
-    "Ctrl+J, Shift+Enter": "New line",
+    "Ctrl+J, Alt+Enter": "New line",
     "Esc": "Stop the run, or close what is open",
     "Alt+S": "Stop the run and send now",
     "/  @  !": "A command, a file, a shell command; Tab completes",
@@ -37,13 +36,13 @@ KEYS = {
     "Ctrl+C": "Close, stop or clear; twice, leave",
     "Ctrl+D, Ctrl+Z": "Leave; suspend",
 }
-DETAIL_CHARACTERS = 2000
+DETAIL_CHARACTERS, MOST_RECALLED = 2000, 300
 
 
 class OwnViews:
     def __init__(self, bus: Bus, display: Display, driver: Driver) -> None:
         self._bus, self._display, self._driver = bus, display, driver
-        self._menu_targets: dict[str, tuple[views.View, str | None]] = {}
+        self.menu = Menu(bus, display)
         bus.handle(views.RunSlashCommand, self._command)
         bus.handle(views.Act, self._act)
         bus.handle(views.FetchDetail, self._detail)
@@ -52,8 +51,7 @@ class OwnViews:
         return views.View(self._bus.name, name, body, title, meta, "panel")
 
     def commands(self, session: Session) -> list[views.SlashCommand]:
-        offered = self._bus.gather(hooks.slash_commands, session=session)
-        return list({command.name: command for _, command in reversed(offered)}.values())
+        return [command for _, command in offered_commands(self._bus, session).values()]
 
     async def _command(self, command: views.RunSlashCommand) -> Response:
         match command.name:
@@ -67,7 +65,8 @@ class OwnViews:
                 return Response(fill=await edit(self._display, command.arguments))
             case "reload":
                 return await self._reload(command.session, command.arguments)
-        self._driver.quit()
+            case "quit":
+                self._driver.quit()
         return Response()
 
     async def _reload(self, session: Session, what: str) -> Response:
@@ -79,15 +78,14 @@ class OwnViews:
         return Response()
 
     async def _act(self, act: views.Act) -> Response:
-        match act.action:
-            case "fill":
-                return Response(fill=act.key)
-            case "view":
-                return Response(view=self._opened(act.key or ""))
-            case "trust":
-                self._driver.do(partial(self._driver.command, "/trust"))
-                return Response()
-        return await self._use_menu(act.session, act.key or act.action)
+        if act.view_id == MENU:
+            return await self.menu.use(act)
+        if act.action == TRUST:
+            self._driver.do(partial(self._driver.command, "/trust"))
+            return Response()
+        if act.action == "view":
+            return Response(view=self._opened(act.key or ""))
+        return Response(fill=act.key)
 
     def _help(self, session: Session, query: str) -> views.View:
         items = tuple(
@@ -103,8 +101,8 @@ class OwnViews:
         return self._panel("keys", Pairs(tuple(Pair(*pair) for pair in KEYS.items())), "Keys")
 
     def history(self) -> views.View:
-        lines = dict.fromkeys(reversed(self._display.composer.history.lines[-300:]))
-        items = tuple(Item(text, one_line(text)) for text in lines)
+        lines = dict.fromkeys(reversed(self._display.composer.history.lines[-MOST_RECALLED:]))
+        items = tuple(Item(text, one_line(text[:DETAIL_CHARACTERS])) for text in lines)
         return self._panel("history", Items(items, "fill"), "Earlier messages")
 
     def _list_folded(self) -> Response:
@@ -127,72 +125,7 @@ class OwnViews:
         body = self._find(fetch.key).body
         return type(body)(body.text[:DETAIL_CHARACTERS])
 
-    async def dashboard(self) -> views.View:
-        display, footer = self._display, self._display.footer
-        usage = (await self._bus.request(TallySession(self._driver.session.id))).with_children
-        spent = ink.dotted(
-            counted(usage.api_calls, "request"),
-            f"{ink.amount(usage.input + usage.cache_write)} in",
-            f"{ink.amount(usage.output)} out",
-            f"{ink.amount(usage.cache_read)} cached",
-            f"cost {dollars(usage)}",
-        )
-        context = f"{footer.used:,} of {footer.window:,} tokens of context"
-        meter = [views.Meter(footer.used, footer.window, context)] if footer.window else []
-        workers = tuple(
-            Pair(
-                f"{w.number} {one_line(w.task, 40)}", ink.dotted(counted(w.calls, "call"), w.doing)
-            )
-            for w in display.activity.workers.values()
-        )
-        sections: list[tuple[str, list[Node]]] = [
-            ("Usage", [Label(spent), *meter]),
-            ("Workers", [Pairs(workers)] if workers else []),
-            *((view.title, [view.body]) for view in display.slots.within("dashboard")),
-            ("Notices", [Label(text) for text in self._driver.follower.notices]),
-        ]
-        boxes = (Box(tuple(nodes or [Label("None", dim=True)]), title=t) for t, nodes in sections)
-        return self._panel("dashboard", Box(tuple(boxes), gap=1), "Dashboard", footer.model)
-
-    def menu(self) -> views.View:
-        is_free = self._driver.session.autonomy != "default"
-        # Yolo is not first, where a stray Enter would turn it on.
-        labels = {"x": "Dismiss bands and docks", "y": f"Turn yolo {'off' if is_free else 'on'}"}
-        self._menu_targets = {}
-        shown = self._display.slots.within()
-        for view in shown:
-            for button in view.keys:
-                key = button.hotkey if button.hotkey not in (None, *labels) else None
-                key = key or f"{view.owner} {button.id}"
-                labels[key], self._menu_targets[key] = button.label, (view, button.id)
-        for view in (view for view in shown if view.slot not in ("status", "toast")):
-            key = f"{view.owner} {view.id}"
-            labels[key] = f"Open {view.title or _name(view)}"
-            self._menu_targets[key] = (view, None)
-        items = tuple(Item(k, label, mark=k if len(k) == 1 else "") for k, label in labels.items())
-        hotkeys = tuple(Button(item.key, item.label, item.mark) for item in items if item.mark)
-        return views.View(
-            self._bus.name, "menu", Items(items, "pick"), "Menu", "", "panel", 0, hotkeys
-        )
-
-    async def _use_menu(self, session: Session, key: str) -> Response:
-        if key == "y":
-            wanted: Literal["default", "yolo"] = (
-                "yolo" if session.autonomy == "default" else "default"
-            )
-            self._display.panel = None
-            session = await self._bus.request(ChangeSession(session.id, autonomy=wanted))
-            return Response(f"Autonomy is {AUTONOMY[session.autonomy][0]}.")
-        if key == "x":
-            self._display.slots.dismiss()
-            self._display.offer = None
-            return Response()
-        view, action = self._menu_targets[key]
-        if action is None:
-            return Response(view=replace(view, slot="panel", title=view.title or _name(view)))
-        act = views.Act(session, view.id, action, revision=view.revision)
-        return await self._bus.request(act, view.owner)
-
-
-def _name(view: views.View) -> str:
-    return f"the {view.slot} of {view.owner.partition('@')[0]}"
+    async def open_dashboard(self) -> None:
+        if session := self._display.session:
+            view = await dashboard(self._bus, self._display, session)
+            self._display.show(view, was_asked_for=True)

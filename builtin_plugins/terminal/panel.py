@@ -1,80 +1,70 @@
 """A view that has the keys: a cursor over its choices, scrolling, a filter and a detail pane."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
-from rich.segment import Segment
-from rich.style import Style
 
 from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, Row, draw, indented, line
+from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, draw, indented, line
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.nodes import Choice, Drawing
-from clio_coder.schemas.views import Box, Buttons, Items, Node, View
+from clio_coder.builtin_plugins.terminal.pages import page_of
+from clio_coder.schemas.views import Item, Items, Node, View
 
-CHOSEN, CHOSEN_BUTTON = Style.parse(f"bold {ACCENT}"), Style.parse(f"reverse bold {ACCENT}")
-MOST_DETAIL_ROWS = 8
-
-
-class Laid(NamedTuple):
-    width: int
-    body: list[Row]
-    buttons: list[Row]
-    row_of: dict[int, int]
-    """The body's row for each choice in it."""
+MOST_DETAIL_ROWS, MOST_FILTER = 8, 100
+FAR = 10**9
+SIDEWAYS = {"left": -1, "s-tab": -1, "right": 1, "tab": 1}
 
 
 class Panel:
-    def __init__(self, view: View, start_at: str | None = None) -> None:
+    def __init__(self, view: View, width: int, start_at: str | None = None) -> None:
         self.view = view
         self.details: dict[str, Node] = {}
         self.is_waiting = False
-        self._filter = ""
+        """Whether a choice is being acted on."""
+        self._filter, self._width = "", width
         self._top = 0
-        self._page = self._detail_rows = 1
-        self._build(start_at)
+        self._room = self._detail_rows = 1
+        self._start(start_at)
 
-    def _build(self, start_at: str | None = None) -> None:
-        drawing, (body, buttons) = Drawing(has_cursor=True), _split(self._filtered())
-        self._body = drawing.node(body)
-        self._buttons = buttons and drawing.node(buttons)
-        self._choices = choices = drawing.choices
-        wanted = [n for n, choice in enumerate(choices) if start_at and choice.key == start_at]
+    def _start(self, key: str | None = None) -> None:
+        self._page = page_of(self._filtered(), self._width)
+        choices = self._page.choices
+        wanted = [n for n, choice in enumerate(choices) if key and choice.key == key]
         preferred = [n for n, choice in enumerate(choices) if choice.is_preferred]
         self._cursor = [*wanted, *preferred, 0][0]
         self._follows_cursor = True
-        self._laid: Laid | None = None
 
     def _filtered(self) -> Node:
         body, wanted = self.view.body, self._filter.lower().split()
-        if not isinstance(body, Items):
+        if not (wanted and isinstance(body, Items)):
             return body
-        kept = (i for i in body.items if all(w in f"{i.label} {i.detail}".lower() for w in wanted))
-        return replace(body, items=tuple(kept))
+        return replace(body, items=tuple(item for item in body.items if _matches(item, wanted)))
 
     @property
     def chosen(self) -> Choice | None:
-        return self._choices[self._cursor] if self._choices else None
+        return self._page.choices[self._cursor] if self._page.choices else None
 
     @property
     def missing_detail(self) -> str | None:
+        """The key of the item under the cursor, if its detail is still to be fetched."""
         chosen = self.chosen
-        return (
-            chosen.key if chosen and chosen.has_detail and chosen.key not in self.details else None
-        )
+        if chosen and chosen.has_detail and chosen.key not in self.details:
+            return chosen.key
+        return None
 
     def press(self, key: Key) -> Choice | None:
         """Return the choice that the key makes, if it makes one."""
-        buttons = [*(choice.button for choice in self._choices if choice.button), *self.view.keys]
-        if hot := next((button for button in buttons if button.hotkey == key.name), None):
-            return Choice(hot.id)
+        buttons = [choice.button for choice in self._page.choices if choice.button]
+        for button in (*buttons, *self.view.keys):
+            if button.hotkey == key.name:
+                return Choice(button.id)
         if key.name == "enter":
             return self.chosen if self.chosen and self.chosen.action else None
         if not (key.text or key.name == "backspace"):
             self._navigate(key.name)
         elif self._can_filter:
-            self._filter = self._filter + key.text if key.text else self._filter[:-1]
-            self._build()
+            wanted = self._filter + key.text if key.text else self._filter[:-1]
+            self._filter = wanted[:MOST_FILTER]
+            self._start()
         return None
 
     @property
@@ -83,17 +73,16 @@ class Panel:
 
     @property
     def _is_list(self) -> bool:
-        return any(not choice.button for choice in self._choices)
+        return any(not choice.button for choice in self._page.choices)
 
     def _navigate(self, name: str) -> None:
-        far, page = 10**9, self._page
-        steps = {"up": -1, "down": 1, "pageup": -page, "pagedown": page, "home": -far, "end": far}
-        sideways = {"left": -1, "s-tab": -1, "right": 1, "tab": 1}
-        if name in sideways and self._choices:
-            self._cursor = (self._cursor + sideways[name]) % len(self._choices)
+        count, page = len(self._page.choices), self._room
+        steps = {"up": -1, "down": 1, "pageup": -page, "pagedown": page, "home": -FAR, "end": FAR}
+        if name in SIDEWAYS and count:
+            self._cursor = (self._cursor + SIDEWAYS[name]) % count
             self._follows_cursor = True
         elif name in steps:
-            cursor = min(max(self._cursor + steps[name], 0), len(self._choices) - 1)
+            cursor = min(max(self._cursor + steps[name], 0), count - 1)
             # Past the last choice there may still be text to read.
             self._follows_cursor = self._is_list and cursor != self._cursor
             if self._follows_cursor:
@@ -101,76 +90,53 @@ class Panel:
             else:
                 self._top += steps[name]
 
-    def _lay_out(self, width: int) -> Laid:
-        if not self._laid or self._laid.width != width:
-            is_list = isinstance(self.view.body, Items) and self._choices
-            body = ink.lay_out(self._body if is_list else indented(self._body), width)
-            buttons = ink.lay_out(indented(self._buttons), width) if self._buttons else []
-            row_of = {_choice_at(part): n for n, row in enumerate(body) for part in row}
-            self._laid = Laid(width, body, buttons, row_of)
-        return self._laid
-
     def rows(self, width: int, height: int) -> list[str]:
-        laid = self._lay_out(width)
-        below = self._detail(width, min(height // 3, MOST_DETAIL_ROWS))
-        below += ["", *map(self._marked, laid.buttons)] if laid.buttons else []
-        self._page = room = max(height - len(below) - 3, 1)
-        if self._follows_cursor and (row := laid.row_of.get(self._cursor)) is not None:
-            self._top = min(max(self._top, row - room + 1), row)
-        self._top = top = max(min(self._top, len(laid.body) - room), 0)
-        body = list(map(self._marked, laid.body[top : top + room]))
-        place = f"{top + 1}–{top + len(body)} of {len(laid.body)}" if len(laid.body) > room else ""
+        if width != self._width:
+            self._page, self._width = page_of(self._filtered(), width), width
+        length, buttons = self._page.length, self._page.buttons(self._cursor)
+        below = self._detail(min(height // 3, MOST_DETAIL_ROWS))
+        below += ["", *buttons] if buttons else []
+        between_rules = height - len(below) - 2
+        hints = self._hints(has_buttons=bool(buttons), is_long=length >= between_rules)
+        body = self._body(max(between_rules - len(hints), 1))
+        place = f"{self._top + 1}–{self._top + len(body)} of {length}" if length > len(body) else ""
         return [
             ink.rule(width, self.view.title, self.view.meta, ACCENT),
             *(body or draw(line(("  Nothing matches.", MUTED)), width)),
             *below,
-            ink.rule(width, style=ACCENT),
-            *draw(line("  ", *self._hints(place)), width),
+            ink.rule(width, self._filter and f"Filter: {self._filter}", place, ACCENT),
+            *hints,
         ]
 
-    def _detail(self, width: int, height: int) -> list[str]:
+    def _body(self, room: int) -> list[str]:
+        if self._follows_cursor and (row := self._page.row_of(self._cursor)) is not None:
+            self._top = min(max(self._top, row - room + 1), row)
+        self._top, self._room = max(min(self._top, self._page.length - room), 0), room
+        return self._page.rows(self._top, room, self._cursor)
+
+    def _detail(self, height: int) -> list[str]:
         """It never shrinks, so that the list holds still while details load."""
         if not (self.chosen and self.chosen.has_detail and height > 1):
             return []
         node = self.details.get(self.chosen.key or "")
-        rows = draw(indented(Drawing().node(node)), width) if node else []
-        if len(rows) > height:
-            rows[height - 1 :] = draw(line((f"  … {len(rows) - height + 1} more", MUTED)), width)
+        rows = ink.clipped(indented(Drawing().node(node)), self._width, height) if node else []
         self._detail_rows = min(max(self._detail_rows, len(rows)), height)
-        return [ink.rule(width), *rows, *[""] * (self._detail_rows - len(rows))]
+        return [ink.rule(self._width), *rows, *[""] * (self._detail_rows - len(rows))]
 
-    def _hints(self, place: str) -> list[tuple[str, str]]:
+    def _hints(self, *, has_buttons: bool, is_long: bool) -> list[str]:
         if self.is_waiting:
-            return [("Working…", ACCENT)]
-        moving = "↑↓ move" if self._is_list else "↑↓ scroll" if place else ""
-        hints = ink.dotted(
-            place,
-            moving,
-            "←→ buttons" if self._buttons else "",
+            return ink.hints(["Working…"], self._width, ACCENT)
+        parts = [
+            "↑↓ move" if self._is_list else "",
+            "↑↓ scroll" if is_long and not self._is_list else "",
+            "←→ buttons" if has_buttons else "",
             "Enter chooses" if self.chosen and self.chosen.action else "",
-            "type to filter" if self._can_filter and not self._filter else "",
+            "type to filter" if self._can_filter else "",
             "Esc closes",
-        )
-        return [(f"Filter: {self._filter}  " if self._filter else "", ACCENT), (hints, MUTED)]
-
-    def _marked(self, row: Row) -> str:
-        return ink.encode(self._mark(p) if _choice_at(p) == self._cursor else p for p in row)
-
-    def _mark(self, part: Segment) -> Segment:
-        assert part.style
-        assert self.chosen
-        text = "❯ "[: len(part.text)] if part.style.meta.get("pointer") else part.text
-        return Segment(text, part.style + (CHOSEN_BUTTON if self.chosen.button else CHOSEN))
+        ]
+        return ink.hints(parts, self._width)
 
 
-def _choice_at(part: Segment) -> int:
-    return int(part.style.meta.get("choice", -1)) if part.style else -1
-
-
-def _split(body: Node) -> tuple[Node, Buttons | None]:
-    """Take out the outermost buttons, which stay in sight while the rest scrolls."""
-    if not isinstance(body, Box) or body.dir == "row":
-        return body, None
-    buttons = [b for child in body.children if isinstance(child, Buttons) for b in child.items]
-    rest = tuple(child for child in body.children if not isinstance(child, Buttons))
-    return replace(body, children=rest), Buttons(tuple(buttons)) if buttons else None
+def _matches(item: Item, words: list[str]) -> bool:
+    text = f"{item.label} {item.detail}".lower()
+    return all(word in text for word in words)

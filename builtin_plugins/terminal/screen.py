@@ -1,6 +1,7 @@
 """The terminal itself: its modes, its scrollback, and the live rows below that."""
 
 import codecs
+import locale
 import os
 import re
 import select
@@ -13,14 +14,22 @@ import trio
 from rich.cells import cell_len
 
 KEYBOARD, DISPLAY = 0, 1
+IFLAG, LFLAG, CC = 0, 3, 6
+"""Places in the list of a terminal's modes."""
 PASTE_ON, PASTE_OFF = "\x1b[?2004h", "\x1b[?2004l"
 WRAP_ON, WRAP_OFF = "\x1b[?7h", "\x1b[?7l"
 CURSOR_ON, CURSOR_OFF = "\x1b[?25h", "\x1b[?25l"
 HOLD, RELEASE = "\x1b[?2026h", "\x1b[?2026l"
+"""Between these a terminal shows nothing new, so no frame is seen half drawn."""
 ERASE_ROW = "\x1b[2K"
 # From the second column, since tmux takes an erase from the top left corner for a clear, and
 # copies the screen into its history.
 ERASE_DOWN = f"\r{ERASE_ROW} \x1b[J\r"
+# Our own marks, and what stands for each, cell for cell, where the locale is not UTF-8.
+PLAIN_MARKS = str.maketrans(
+    "❯─━│▎·…●○✓✗▸∴↳↑↓←→•⋮–└├┌┐┘╭╮╰╯▁▂▃▄▅▆▇█⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏",
+    r">-=||-~*o+x>:>^v<>*:-`|+++++++__..--==|/-\||/-\|",
+)
 _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -29,6 +38,14 @@ class Frame(NamedTuple):
 
     rows: Sequence[str] = ()
     caret: tuple[int, int] | None = None
+
+    def beneath(self, rows: Sequence[str]) -> "Frame":
+        caret = self.caret and (self.caret[0] + len(rows), self.caret[1])
+        return Frame([*rows, *self.rows], caret)
+
+    def last(self, count: int) -> "Frame":
+        cut = max(len(self.rows) - count, 0)
+        return Frame(self.rows[cut:], self.caret and (max(self.caret[0] - cut, 0), self.caret[1]))
 
 
 class Screen:
@@ -43,6 +60,7 @@ class Screen:
         self._reflows = "TMUX" in os.environ or not (
             "XTERM_VERSION" in os.environ or os.environ.get("TERM") == "linux"
         )
+        self._is_utf8 = locale.getencoding().upper() == "UTF-8"
         self._taken = trio.Event()
 
     def __enter__(self) -> Self:
@@ -65,9 +83,9 @@ class Screen:
 
     def take(self) -> None:
         modes = termios.tcgetattr(KEYBOARD)
-        modes[0] &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)
-        modes[3] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
-        modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
+        modes[IFLAG] &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)
+        modes[LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+        modes[CC][termios.VMIN], modes[CC][termios.VTIME] = 1, 0
         termios.tcsetattr(KEYBOARD, termios.TCSANOW, modes)
         self.write(PASTE_ON)
         self._taken.set()
@@ -104,6 +122,7 @@ class Screen:
                 return text
 
     def write(self, text: str) -> None:
+        text = text if self._is_utf8 else text.translate(PLAIN_MARKS)
         data = memoryview(text.encode(errors="replace"))
         while data:
             try:

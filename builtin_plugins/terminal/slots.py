@@ -1,5 +1,7 @@
 """The views that stay on the screen: status, toasts, bands, docks and a workspace's regions."""
 
+from typing import NamedTuple
+
 import trio
 from rich.console import RenderableType
 from rich.panel import Panel
@@ -12,17 +14,24 @@ from clio_coder.builtin_plugins.terminal.nodes import Drawing, choices_in, title
 from clio_coder.schemas.views import Slot, View
 
 TOAST_SECONDS, MOST_TOASTS = 5, 3
-ISLAND_WIDTH = 36
+ISLAND_WIDTH, ISLAND_ROWS, FOOTER_ROWS = 36, 8, 2
+REMEDY = "Ctrl+G opens it"
 ABOVE: dict[Slot, int] = {"header": 4, "board": 10, "dock": 10, "band": 7, "rail": 6, "toast": 2}
 """From top to bottom, with the most rows that one view gets."""
 SEEN: tuple[Slot, ...] = ("island", *ABOVE, "status", "footer")
+
+
+class _Drawn(NamedTuple):
+    width: int
+    above: list[str]
+    below: list[str]
 
 
 class Slots:
     def __init__(self) -> None:
         self._views: dict[tuple[str, str], View] = {}
         self._expiry: dict[tuple[str, str], float] = {}
-        self._drawn: dict[str, tuple[int, list[str]]] = {}
+        self._drawn: _Drawn | None = None
 
     def show(self, view: View) -> None:
         self._views[view.owner, view.id] = view
@@ -30,12 +39,12 @@ class Slots:
             self._expiry[view.owner, view.id] = trio.current_time() + TOAST_SECONDS
             for name in list(self._expiry)[:-MOST_TOASTS]:
                 self.clear(*name)
-        self._drawn.clear()
+        self._drawn = None
 
     def clear(self, owner: str, view_id: str) -> None:
         self._views.pop((owner, view_id), None)
         self._expiry.pop((owner, view_id), None)
-        self._drawn.clear()
+        self._drawn = None
 
     def dismiss(self) -> None:
         for view in self.within("toast", "band", "dock"):
@@ -52,28 +61,34 @@ class Slots:
         for name, moment in list(self._expiry.items()):
             if moment < trio.current_time():
                 self.clear(*name)
-        if self._drawn.get("above", (0, []))[0] != width:
-            rows = self._islands(width)
-            for slot, most in ABOVE.items():
-                for view in self.within(slot):
-                    rows += _clipped(ink.indented(titled(view)), width, most)
-            if any(view.keys or choices_in(view) for view in self.within(*SEEN)):
-                rows += draw(line(("  Ctrl+G ", ink.ACCENT), ("to act on this", MUTED)), width)
-            self._drawn["above"] = (width, rows)
-        return self._drawn["above"][1]
+        return self._at(width).above
 
     def below(self, width: int) -> list[str]:
-        if self._drawn.get("below", (0, []))[0] != width:
-            parts = (
-                line((node_text(view.body), ink.TONES[view.body.tone]))
-                for view in self.within("status")
-            )
-            status = ink.words(ink.DOT, MUTED).join(parts)
-            rows = draw(line("  ", status), width) if status else []
-            for view in self.within("footer"):
-                rows += _clipped(ink.indented(titled(view)), width, 2)
-            self._drawn["below"] = (width, rows)
-        return self._drawn["below"][1]
+        return self._at(width).below
+
+    def _at(self, width: int) -> _Drawn:
+        if not self._drawn or self._drawn.width != width:
+            self._drawn = _Drawn(width, self._draw_above(width), self._draw_below(width))
+        return self._drawn
+
+    def _draw_above(self, width: int) -> list[str]:
+        rows = self._islands(width)
+        for slot, most in ABOVE.items():
+            rows += self._stacked(slot, width, most)
+        if any(view.keys or choices_in(view) for view in self.within(*SEEN)):
+            rows += draw(line(("  Ctrl+G ", ink.ACCENT), ("to act on this", MUTED)), width)
+        return rows
+
+    def _draw_below(self, width: int) -> list[str]:
+        bodies = [view.body for view in self.within("status")]
+        parts = [line((node_text(body), ink.TONES[body.tone])) for body in bodies]
+        status = ink.words(ink.DOT, MUTED).join(parts)
+        rows = draw(line("  ", status), width) if status else []
+        return rows + self._stacked("footer", width, FOOTER_ROWS)
+
+    def _stacked(self, slot: Slot, width: int, most: int) -> list[str]:
+        drawn = (ink.indented(titled(view)) for view in self.within(slot))
+        return [row for one in drawn for row in ink.clipped(one, width, most, REMEDY)]
 
     def _islands(self, width: int) -> list[str]:
         islands, across = list(map(_island, self.within("island"))), max(width // ISLAND_WIDTH, 1)
@@ -83,20 +98,12 @@ class Slots:
             for _ in islands[start : start + across]:
                 grid.add_column(ratio=1)
             grid.add_row(*islands[start : start + across])
-            rows += _clipped(grid, width, 8)
+            rows += ink.clipped(grid, width, ISLAND_ROWS, REMEDY)
         return rows
 
 
 def _island(view: View) -> RenderableType:
-    title = line((view.title, "bold"), (f"  {view.meta}".rstrip(), MUTED))
+    title = ink.heading(view.title, view.meta)
     border = ink.TONES[view.body.tone] or MUTED
     body = Drawing().node(view.body)
     return Panel(body, title=title or None, title_align="left", border_style=border)
-
-
-def _clipped(renderable: RenderableType, width: int, most: int) -> list[str]:
-    rows = draw(renderable, width)
-    if len(rows) > most:
-        more = f"  … {len(rows) - most + 1} more lines · Ctrl+G opens it"
-        rows[most - 1 :] = draw(line((more, MUTED)), width)
-    return rows

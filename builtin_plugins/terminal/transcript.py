@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 
+from clio_coder.builtin_plugins.common.conversation import standing
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.terminal import ink
 from clio_coder.builtin_plugins.terminal.calls import finished_call, summary_of
-from clio_coder.builtin_plugins.terminal.ink import MUTED, Hanging, Verbatim, line, words
+from clio_coder.builtin_plugins.terminal.ink import MUTED, Hanging, Verbatim, words
 from clio_coder.builtin_plugins.terminal.markdown import Stream
 from clio_coder.builtin_plugins.terminal.nodes import titled
 from clio_coder.builtin_plugins.terminal.prelude import PROMPT
@@ -17,7 +18,8 @@ from clio_coder.schemas import conversation as entries
 from clio_coder.schemas.agent import TurnOutcome
 from clio_coder.schemas.views import Code, Diff, Label, Markdown, View
 
-MOST_ECHOED_LINES, THINKING_ROWS, MOST_TITLE = 12, 2, 400
+MOST_ECHOED, MOST_ECHOED_LINES, THINKING_ROWS, MOST_TITLE = 4000, 12, 2, 400
+REPLAYED_MESSAGES = 40
 TYPED_CALL = "typed_"
 """How the id of a `!command` starts."""
 LEVELS = {"info": ("· ", MUTED), "warning": ("! ", ink.WARNING), "error": ("✗ ", ink.BAD)}
@@ -38,7 +40,9 @@ class Folded(NamedTuple):
 
 class Transcript:
     def __init__(self, screen: Screen, on_write: Callable[[], None]) -> None:
-        self.folds = True
+        self.has_echoed = False
+        """Whether the next message of the user's is on the screen already."""
+        self.is_folding = True
         self.folded: dict[str, Folded] = {}
         """By number."""
         self.summaries: dict[str, str] = {}
@@ -72,11 +76,11 @@ class Transcript:
         self.add(Hanging(words(mark, style), words(text, style)))
 
     def echo(self, typed: str) -> None:
-        lines = typed.split("\n")
-        parts = [words("\n".join(lines[:MOST_ECHOED_LINES]), "bold")]
-        if len(lines) > MOST_ECHOED_LINES:
+        shown = "\n".join(typed[:MOST_ECHOED].split("\n")[:MOST_ECHOED_LINES])
+        parts = [words(shown, "bold")]
+        if rest := typed[len(shown) :].removeprefix("\n"):
             number = self._keep("your message", Code(typed))
-            more = counted(len(lines) - MOST_ECHOED_LINES, "more line")
+            more = counted(rest.count("\n") + 1, "more line")
             parts.append(words(f"… {more} · /view {number}", MUTED))
         self.add(Hanging(words(PROMPT, f"bold {ink.ACCENT}"), Group(*parts)))
 
@@ -117,9 +121,9 @@ class Transcript:
             return
         number = self._keep("thinking", Label(thought))
         room = THINKING_ROWS * self._screen.size.columns - 30
-        if self.folds and len(thought) > room:
+        if self.is_folding and len(thought) > room:
             thought = f"{one_line(thought, max(room, 20))} /view {number}"
-        self.add(_thought(" ".join(thought.split()) if self.folds else thought))
+        self.add(_thought(" ".join(thought.split()) if self.is_folding else thought))
 
     def unfinished(self, width: int) -> list[str]:
         """Return the rows that may still change."""
@@ -131,6 +135,8 @@ class Transcript:
 
     def entry(self, entry: entries.Entry) -> None:
         match entry:
+            case entries.UserMessage() if self.has_echoed:
+                self.has_echoed = False
             case entries.UserMessage():
                 self.echo(entry.typed or entry.text)
             case entries.AssistantMessage():
@@ -155,10 +161,20 @@ class Transcript:
     def _result(self, message: entries.ToolMessage) -> None:
         summary = self.summaries.pop(message.call_id, "")
         number = self._keep_result(message, summary)
-        folds = self.folds and not message.call_id.startswith(TYPED_CALL)
+        folds = self.is_folding and not message.call_id.startswith(TYPED_CALL)
         self.add(finished_call(message, summary, number, folds=folds))
 
-    def fold_away(self, entry: entries.Entry) -> None:
+    def replay(self, journal: Iterable[entries.Entry]) -> None:
+        """Draw the end of a conversation that is being resumed."""
+        messages = [entry for entry in standing(journal) if isinstance(entry, entries.ModelMessage)]
+        if earlier := messages[:-REPLAYED_MESSAGES]:
+            self.notice(f"{counted(len(earlier), 'earlier message')} · /view")
+        for message in earlier:
+            self._fold_away(message)
+        for message in messages[-REPLAYED_MESSAGES:]:
+            self.entry(message)
+
+    def _fold_away(self, entry: entries.Entry) -> None:
         """Keep a message for `/view` without drawing it."""
         match entry:
             case entries.UserMessage():
@@ -186,18 +202,13 @@ class Transcript:
 
     def outcome(self, outcome: TurnOutcome) -> None:
         self.end_reply()
+        self.has_echoed = False
         if outcome.error:
             self.notice(outcome.error, "error")
         word, style = ENDINGS.get(outcome.ending, ("Paused", ink.WARNING))
-        usage = outcome.usage
-        tokens = {"in": usage.input + usage.cache_write, "out": usage.output}
-        tokens["cached"] = usage.cache_read
-        facts = ink.dotted(
-            ink.duration(outcome.seconds),
-            counted(outcome.calls, "call"),
-            *(f"{ink.amount(count)} {name}" for name, count in tokens.items() if usage.total),
-        )
-        self.add(line((word, style), (ink.DOT + facts, MUTED)))
+        tokens = ink.tokens(outcome.usage) if outcome.usage.total else ""
+        facts = ink.dotted(ink.duration(outcome.seconds), counted(outcome.calls, "call"), tokens)
+        self.add(words(word, style) + words(ink.DOT + facts, MUTED))
 
 
 def _thought(text: str) -> RenderableType:

@@ -12,11 +12,12 @@ from rich.cells import cell_len
 from rich.console import Group
 
 from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.activity import Activity, Running
+from clio_coder.builtin_plugins.terminal.activity import Activity, Errand, Running
 from clio_coder.builtin_plugins.terminal.card import Card
 from clio_coder.builtin_plugins.terminal.code import diff_lines
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.builtin_plugins.terminal.editor import Editor
+from clio_coder.builtin_plugins.terminal.footer import branch_at
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.markdown import Stream, markdown
 from clio_coder.builtin_plugins.terminal.nodes import Drawing
@@ -93,7 +94,7 @@ def test_nothing_overflows_or_steers_at_any_width(width):
     field = v.Field("f", TRAP, "multi", (v.Option("a", TRAP, TRAP),), TRAP, allows_other=True)
     card = Card(v.Question("question", TRAP, (field,), body), print)
     rows = [
-        *Panel(v.View("x", "x", body, TRAP, TRAP)).rows(width, 999),
+        *Panel(v.View("x", "x", body, TRAP, TRAP), width).rows(width, 999),
         *card.frame(width, 999, has_keys=True).rows,
         *Editor(TRAP * 9).frame(width, 99).rows,
         *ink.draw(Group(*markdown(DOCUMENT)), width),
@@ -120,7 +121,7 @@ async def test_a_download_and_a_calls_own_progress_bar_show_their_latest_state()
 
 
 def test_the_cursor_reaches_every_choice_of_a_panel_and_keeps_it_in_sight():
-    panel = Panel(v.View("x", "x", v.Box(tuple(every_node("text")))))
+    panel = Panel(v.View("x", "x", v.Box(tuple(every_node("text")))), 80)
     chosen = []
     for _ in range(6):
         shown = "".join(panel.rows(80, 12))
@@ -129,6 +130,51 @@ def test_the_cursor_reaches_every_choice_of_a_panel_and_keeps_it_in_sight():
         chosen.append(choice.key or choice.action)
         panel.press(Key("down"))
     assert chosen == ["row", "k", "k", "child", "card", "go"]
+
+
+def test_a_list_of_any_length_lays_out_only_the_rows_in_sight(monkeypatch):
+    items = tuple(v.Item(str(n), f"call {n}", f"detail {n % 7}", str(n)) for n in range(10_000))
+    laid_out, lay_out = [], ink.lay_out
+    monkeypatch.setattr(ink, "lay_out", lambda *given: laid_out.append(given) or lay_out(*given))
+    panel = Panel(v.View("x", "x", v.Items(items, "open")), 80)
+    panel.press(Key("end"))
+    assert plain(panel.rows(80, 12))[-3].startswith("❯ 9999 call 9999")
+    assert "9992–10000 of 10000" in plain(panel.rows(80, 12))[-2]
+    for letter in "777 DETAIL":
+        panel.press(Key(letter, letter))
+    panel.press(Key("down"))
+    assert plain(panel.rows(80, 12))[2].split() == ["❯", "1777", "call", "1777", "detail", "6"]
+    assert panel.press(Key("enter")).key == "1777"
+    assert len(laid_out) < 50
+
+
+def test_at_40_columns_no_key_title_or_column_is_lost():
+    title = "May the agent read the readings of the probe in the cellar?"
+    field = v.Field("d", title, options=(v.Option("allow", "Allow"), v.Option("deny", "Deny")))
+    card = Card(v.Question("approval", title, (field,), call_id="1"), print)
+    table = v.Table(("", "Check", "Detail"), (("OK", "the shell sandbox", "bwrap " * 9),), (), "go")
+    rows = [
+        *card.frame(40, 20, has_keys=True).rows,
+        *Panel(v.View("x", "x", table), 40).rows(40, 20),
+    ]
+    shown = " ".join(" ".join(plain(rows)).split())
+    wanted = (title, "Esc denies", "Alt+X stops the turn", "❯ OK Check: the shell sandbox")
+    assert all(text in shown for text in (*wanted, "Esc closes")), shown
+
+
+@pytest.mark.parametrize(
+    ("head", "branch"),
+    [
+        ("ref: refs/heads/fix/a\n", "fix/a"),
+        ("ab" * 20, "abababa"),
+        ("ref: refs/heads/.invalid\n", ""),
+    ],
+)
+def test_the_branch_of_a_linked_worktree_is_read_from_its_head(tmp_path, head, branch):
+    (tmp_path / "HEAD").write_text(head)
+    (tmp_path / "linked/src").mkdir(parents=True)
+    (tmp_path / "linked/.git").write_text("gitdir: ..\n")
+    assert branch_at(tmp_path / "linked/src") == branch
 
 
 def test_a_long_diff_scrolls_in_a_card_and_the_reason_stays_in_sight():
@@ -160,7 +206,7 @@ async def test_only_a_form_that_the_user_opened_needs_no_pause_in_the_typing(
 ):
     screen = SimpleNamespace(is_ours=True, size=terminal_size((80, 24)), paint=lambda *_: None)
     display = Display(screen)
-    display.activity.errand = ("/ext:desk:add", 0)
+    display.activity.errand = Errand("/ext:desk:add", 0)
     display.cards["1"] = Card(v.Question(kind, "?", (), call_id=call_id), print)
     display.last_key = trio.current_time()
     mock_clock.jump(pause)

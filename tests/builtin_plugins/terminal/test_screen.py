@@ -103,6 +103,13 @@ def test_escape_sequences_from_the_model_and_its_tools_are_spelled_out(clio, mod
     assert not re.search(rb"\x1b\[(\d+;)*[39]\dm", screen.raw)
 
 
+def test_an_ascii_locale_gets_ascii_marks_and_a_theme_is_reported_as_ignored(model, launch):
+    model.script(call("bash", command="seq 30"), say("- one\n> two", thinking="Hm."))
+    screen = launch(env={"LC_ALL": "C", "CLIO_CODER_THEME": "light"}).send("Go.").see("Done -")
+    screen.send("/view").see("Esc closes", "CLIO_CODER_THEME is ignored.")
+    assert screen.raw.isascii()
+
+
 def test_in_tmux_each_line_reaches_the_scrollback_once_through_resizes(clio, model, tmp_path):
     program = need(shutil.which("tmux"), "tmux")
     prose = [f"line {number:03} " + "word " * 8 + "end" for number in range(500)]

@@ -154,6 +154,7 @@ def test_commands_and_files_complete_and_an_unknown_command_is_never_sent(clio, 
     model.pages["/v1/models"]["data"].append({"id": "other"})
     model.script(fail(503), say("Read."))
     screen = launch().send("/nonsense").see("There is no command /nonsense.")
+    screen.send("/btw why?").see("/btw is a command of the TypeScript Clio Coder")
     screen.press("/cos").see("Show the tokens").press(ENTER).see("Spent in this conversation")
     screen.press("?").see("Alt+M Choose the model").press(ESC).lose("Esc closes")
     screen.press(alt("m")).see("scripted/other").press("oth").lose("● scripted").press(ENTER)
@@ -171,7 +172,8 @@ def test_the_draft_can_be_written_in_an_editor(launch):
 
 def test_untrusted_project_files_are_offered_for_review(clio, launch):
     clio.write(".clio-coder/settings.yaml", "chat:\n  thinkingLevel: high\n")
-    screen = launch().see("not yet trusted", "Alt+A Review").press(alt("a"))
+    screen = launch().see("not yet trusted", "Alt+A Review").press(ctrl("g"))
+    screen.see("Open the dashboard").press(DOWN * 3, ENTER).see("[ Review ]").press(ENTER)
     screen.see("Project trust").press(ENTER).see("thinkingLevel: high").press("a")
     screen.see("Trusted the project's settings.").send("/reload").see("again; no change.")
 
@@ -202,16 +204,12 @@ def test_view_opens_what_a_resumed_session_does_not_draw(clio, model, launch):
     model.script(together(*(call("read", path=f"{n}.txt") for n in range(5))), say("Later."))
     clio("run", "The oldest task.")
     clio("run", "--continue", "Go on.")
-    few = "import clio_coder.builtin_plugins.terminal.follower as f; f.REPLAYED_MESSAGES = 2;"
+    few = "import clio_coder.builtin_plugins.terminal.transcript as t; t.REPLAYED_MESSAGES = 2;"
     python = clio.program.with_name("python")
     screen = launch("-c", few + OURSELVES, "--continue", program=python).see("earlier messages")
     assert "oldest" not in screen.text
     screen.send("/view").see("The oldest task.", "The oldest reply.").press("first.txt")
     screen.see("the oldest output")
-
-
-def test_a_theme_is_reported_as_ignored(launch):
-    launch(env={"CLIO_CODER_THEME": "light"}).see("CLIO_CODER_THEME is ignored.")
 
 
 def test_a_newcomer_gets_from_nothing_to_an_answer(clio, model, launch):
