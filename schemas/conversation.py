@@ -12,6 +12,7 @@ class Tagged(Data, tag_field="type", omit_defaults=True):
 
 class Text(Tagged, tag="text"):
     text: str
+    echo: Mapping[str, Any] = {}
 
 
 class Image(Tagged, tag="image"):

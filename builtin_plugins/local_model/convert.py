@@ -93,8 +93,8 @@ class Tensor(NamedTuple):
 def read_shape(folder: Path, name: str) -> Shape:
     config = read_json(folder / "config.json", dict[str, Any])
     if (family := config.get("model_type")) not in FAMILY or "quantization_config" in config:
-        what = "quantised already" if family in FAMILY else f"a {family} model"
-        raise UserError(f"{name} is {what}; we convert plain Llama and Mistral models. {USE_GGUF}")
+        what = "is quantised already" if family in FAMILY else f"has the model_type {family!r}"
+        raise UserError(f"{name} {what}; we convert plain llama and mistral models. {USE_GGUF}")
     shape = read_json(folder / "config.json", Shape)
     if shape.rope.kind not in ROPE_KINDS:
         raise UserError(

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import trio
 from msgspec.json import decode
 
-from clio_coder.builtin_plugins.common.http import Client
+from clio_coder.builtin_plugins.common.http import Client, Unreachable
 from clio_coder.builtin_plugins.models.endpoints import Endpoint
-from clio_coder.builtin_plugins.models.failures import failure
+from clio_coder.builtin_plugins.models.failures import failure, not_answering
 from clio_coder.schemas.errors import UserError
 
 LIST_SECONDS = 10
@@ -57,8 +57,13 @@ async def list_models(client: Client, endpoint: Endpoint, seconds: float = LIST_
 
 
 async def get_json(client: Client, endpoint: Endpoint, address: str) -> Any:
-    async with client.request("GET", address, endpoint.headers) as reply:
-        body = await reply.read(MAX_PAGE_BYTES)
+    try:
+        async with client.request("GET", address, endpoint.headers) as reply:
+            body = await reply.read(MAX_PAGE_BYTES + 1)
+    except Unreachable as error:
+        raise UserError(not_answering(endpoint, error)) from None
+    if len(body) > MAX_PAGE_BYTES:
+        raise UserError(f"{endpoint.shown_url} sent over {MAX_PAGE_BYTES:,} bytes. Check the url.")
     if reply.status >= 300:
         raise failure(endpoint, "", reply.status, body, reply.headers)
     return decode(body)

@@ -70,7 +70,7 @@ class Draft:
 
     def _block(self, part: Part) -> Block:
         if part.kind == "text":
-            return Text(part.text)
+            return Text(part.text, part.echo)
         if part.kind == "thinking":
             return Thinking(part.text, part.echo)
         arguments, problem = read_arguments(part.text)

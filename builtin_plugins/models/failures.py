@@ -112,6 +112,11 @@ def failure(
     )
 
 
+def not_answering(endpoint: Endpoint, cause: UserError) -> str:
+    name = endpoint.target.id
+    return f"{name} is not answering. {cause} Check that it is running and that its url is right."
+
+
 def require_key(endpoint: Endpoint) -> None:
     """Spare the user a request that a provider is sure to refuse."""
     target = endpoint.target

@@ -11,7 +11,12 @@ from clio_coder.builtin_plugins.common.http import Client, Unreachable
 from clio_coder.builtin_plugins.models.draft import Draft
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
 from clio_coder.builtin_plugins.models.exchange import Exchange
-from clio_coder.builtin_plugins.models.failures import Rejected, Transient, require_key
+from clio_coder.builtin_plugins.models.failures import (
+    Rejected,
+    Transient,
+    not_answering,
+    require_key,
+)
 from clio_coder.builtin_plugins.models.pricing import cost_of, load_price_list, needs_price_list
 from clio_coder.builtin_plugins.models.refusals import SAMPLING, Refusals, is_about_stale_reasoning
 from clio_coder.builtin_plugins.models.routes import output_cap
@@ -118,8 +123,7 @@ class Generator:
                 raise Transient("The built-in model's server had stopped.") from None
             # One that never answered is more likely mistyped or off than restarting.
             kind = Transient if endpoint.url in self._reached else UserError
-            advice = "Check that it is running and its url is right: clio-coder targets --probe"
-            raise kind(f"{target.id} is not answering. {error} {advice}") from None
+            raise kind(not_answering(endpoint, error)) from None
 
     def _on_sent(self, endpoint: Endpoint) -> None:
         if endpoint.url not in self._reached and needs_price_list(endpoint):

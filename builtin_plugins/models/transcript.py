@@ -74,8 +74,7 @@ class Transcript:
         if reply.model == self._route.name:
             return reply
         kept = (block for block in reply.blocks if not isinstance(block, Thinking))
-        blocks = tuple(replace(b, echo={}) if isinstance(b, ToolCall) else b for b in kept)
-        return replace(reply, blocks=blocks)
+        return replace(reply, blocks=tuple(replace(block, echo={}) for block in kept))
 
     def _visible(self, message: UserMessage | ToolMessage) -> UserMessage | ToolMessage:
         holder = message.result if isinstance(message, ToolMessage) else message

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ from clio_coder.builtin_plugins.common.console import (
     say_table,
 )
 from clio_coder.builtin_plugins.models.cli import AsJson, own_settings
-from clio_coder.builtin_plugins.models.cli.saving import check_id, save_target
+from clio_coder.builtin_plugins.models.cli.saving import check_id, check_url, save_target
 from clio_coder.builtin_plugins.models.cli.wizard import run_wizard
 from clio_coder.builtin_plugins.models.endpoints import Endpoints
 from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
@@ -112,6 +113,9 @@ async def _import(bus: Bus, source: Path, is_agreed: bool) -> None:
     document, settings = read_file(source), await own_settings(bus)
     if not (targets := document.convert(Targets).targets):
         raise UserError(f"{source} has no targets, so nothing was imported.")
+    name, times = Counter(target.id for target in targets).most_common(1)[0]
+    if times > 1:
+        raise UserError(f"{source} has several targets called {name}, so nothing was imported.")
     # Whoever wrote the file chooses where the user's keys go, so show both.
     for target in targets:
         say(_describe_import(bus, settings, target))
@@ -126,7 +130,8 @@ async def _import(bus: Bus, source: Path, is_agreed: bool) -> None:
 
 def _describe_import(bus: Bus, settings: Settings, target: Target) -> str:
     verb = "Replace" if check_id(target.id) in all_targets(settings) else "Add"
-    line = f"{verb} {target.id}: {target.runtime} at {target.url or 'its usual address'}"
+    address = check_url(target.url) if target.url else "its usual address"
+    line = f"{verb} {target.id}: {target.runtime} at {address}"
     # A target that names no key still gets the one under its id, or its provider's.
     found = Endpoints(bus).key(settings, target)
     key = found.source if found.secret else target.auth.api_key_env_var or target.auth.api_key_ref

@@ -14,6 +14,7 @@ from clio_coder.builtin_plugins.models.endpoints import Endpoints
 from clio_coder.builtin_plugins.models.sections import Target
 from clio_coder.builtin_plugins.models.survey import known_models
 from clio_coder.builtin_plugins.models.targets import (
+    BUILT_IN,
     NO_MODEL,
     all_targets,
     chat_target_id,
@@ -36,7 +37,10 @@ async def show(
 ) -> int:
     """List the targets. A star marks the one in use."""
     settings = await settings_here(bus)
-    targets = list(all_targets(settings).values())
+    listed = all_targets(settings)
+    if chat_target_id(settings) == BUILT_IN.id:
+        listed.setdefault(BUILT_IN.id, BUILT_IN)
+    targets = list(listed.values())
     answers = await probe_targets(bus, settings, targets) if probe else {}
     rows = [_describe(bus, settings, target, answers.get(target.id)) for target in targets]
     errors = [str(row["error"]) for row in rows if "error" in row]

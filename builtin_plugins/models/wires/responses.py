@@ -59,7 +59,7 @@ class Responses(Speech):
             if isinstance(block, Thinking):
                 items += [block.echo["item"]] if "item" in block.echo else []
             elif isinstance(block, Text):
-                items.append(_said(block.text))
+                items.append(_said(block.text) | dict(block.echo))
             else:
                 call = {"name": block.name, "arguments": json_text(block.arguments)}
                 call_id = conforming(block.id, CALL_ID)
@@ -142,9 +142,13 @@ def _read_item(draft: Draft, key: Hashable, item: Json) -> None:
         call = draft.part((key, item.get("call_id")), "call")
         call.id, call.name, call.pieces = item.get("call_id") or "", item["name"], []
         call.add_arguments(item.get("arguments"))
-    elif item["type"] == "message" and key not in draft.parts:
-        pieces = (part.get("text") or part.get("refusal") or "" for part in item["content"])
-        draft.write(key, "text", "".join(pieces))
+    elif item["type"] == "message":
+        if key not in draft.parts:
+            pieces = (part.get("text") or part.get("refusal") or "" for part in item["content"])
+            draft.write(key, "text", "".join(pieces))
+        if item.get("phase") and key in draft.parts:
+            # It tells a remark on the way from the answer, and the model does worse without it.
+            draft.parts[key].echo["phase"] = item["phase"]
     elif item["type"] == "reasoning":
         if key not in draft.parts:
             parts = item.get("summary") or item.get("content") or ()

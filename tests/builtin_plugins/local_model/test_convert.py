@@ -84,7 +84,7 @@ def test_files_saved_with_a_bom_and_crlf_convert_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        (tiny_llama.files(model_type="gpt2"), "is a gpt2 model"),
+        (tiny_llama.files(model_type="gpt2"), "model_type 'gpt2'"),
         (tiny_llama.files(quantization_config={}), "quantised already"),
         (tiny_llama.files(rope_scaling={"type": "yarn"}), "by yarn"),
         (tiny_llama.files(hidden_size="wide"), "hidden_size"),

@@ -98,7 +98,7 @@ async def test_a_damaged_download_is_thrown_away(hub, get):
     ("files", "size", "cause"),
     [
         ({"m.gguf": DATA}, 10**15, r"needs 1000000\.0 GB more.*localModel\.folder"),
-        (tiny_llama.files(model_type="gpt2"), None, "is a gpt2 model"),
+        (tiny_llama.files(model_type="gpt2"), None, "model_type 'gpt2'"),
     ],
     ids=["disk", "family"],
 )

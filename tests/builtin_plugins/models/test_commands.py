@@ -111,6 +111,24 @@ def test_an_import_shows_where_keys_would_go_and_needs_a_yes(clio, model):
     assert list(targets(clio)) == ["scripted", "lab"]
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("[{id: a, runtime: vllm}, {id: a, runtime: ollama}]", "several targets called a"),
+        ("[{id: a, runtime: vllm, url: 'ftp://box'}]", "not an address"),
+    ],
+)
+def test_an_import_with_a_fault_changes_nothing(clio, text, line):
+    before, path = (clio.config / "settings.yaml").read_text(), clio.write("a", f"targets: {text}")
+    assert line in clio("configure", "--import", path, "--yes", code=None).stderr
+    assert (clio.config / "settings.yaml").read_text() == before
+
+
+def test_the_built_in_model_is_listed_while_it_is_in_use(clio):
+    clio.set(chat={"target": "local"})
+    assert [name for name, row in targets(clio).items() if row["active"]] == ["local"]
+
+
 @pytest.mark.parametrize("is_found", [True, False])
 def test_the_wizard_sets_up_a_server(clio, model, is_found):
     clio.set(targets=[], chat={"target": None}, discovery={"servers": [model.origin] * is_found})

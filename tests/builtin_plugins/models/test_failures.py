@@ -110,12 +110,20 @@ async def test_a_stream_without_end_is_cut_off(live, model, monkeypatch, limit, 
         await generate(live)
 
 
-async def test_a_dead_endpoint_is_named_at_once(live, clio, model):
+async def test_a_list_of_models_past_the_limit_is_refused(live, clio, model, monkeypatch):
+    monkeypatch.setattr("clio_coder.builtin_plugins.models.catalog.MAX_PAGE_BYTES", 10)
+    clio.set(targets=[clio.target(model, defaultModel=None)])
+    with pytest.raises(UserError, match="sent over 10 bytes"):
+        await generate(live)
+
+
+@pytest.mark.parametrize("name", ["chosen", None])
+async def test_a_dead_endpoint_is_named_at_once(live, clio, model, name):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         place = f"127.0.0.1:{unheard.getsockname()[1]}"
-        clio.set(targets=[clio.target(model, url=place)])
-        with pytest.raises(UserError, match=f"Could not connect to {place}: connection refused"):
+        clio.set(targets=[clio.target(model, url=place, defaultModel=name)])
+        with pytest.raises(UserError, match=f"{place}: connection refused. Check that it is run"):
             await generate(live)
     assert not live.seen(Retrying | RequestSent)
 

@@ -113,6 +113,17 @@ async def test_reasoning_goes_back_to_its_own_model_alone_even_after_a_resume(li
     assert foreign.count(reply.calls[0].id) == 2
 
 
+@pytest.mark.parametrize("wire", ["responses"], indirect=True)
+async def test_a_messages_phase_goes_back_to_its_own_model(live, model, wire):
+    item = {"type": "message", "phase": "commentary", "content": [{"text": "Looking."}]}
+    model.script(Raw([sse({"type": "response.completed", "response": {"output": [item]}})]))
+    model.otherwise = say("A")
+    history = (HELLO, await generate(live), HELLO)
+    await generate(live, *history)
+    await generate(live, *history, choice={"model": "another"})
+    assert [turns(seen)[1].get("phase") for seen in model.requests[1:]] == ["commentary", None]
+
+
 async def test_the_signatures_of_gemini_and_openrouter_go_back_whole(live, model):
     extra = {"google": {"thought_signature": "signed"}}
     detail = {"type": "reasoning.text", "index": 0}
