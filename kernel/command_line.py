@@ -62,10 +62,6 @@ def load_function(registry: Registry, owner: str, command: Command) -> Any:
     return getattr(import_module(f"{registry.plugin(owner).__name__}.{module}"), name)
 
 
-def build_parser(function: Any) -> Any:
-    return import_module("clio_coder.kernel.options").build_parser(function)
-
-
 def _without_parser(
     function: Any, command: Command, arguments: list[str]
 ) -> dict[str, object] | None:
