@@ -136,7 +136,11 @@ class Progress(Event):
 
 
 class RequestSent(SessionEvent):
-    """The model is at work, so this is a free moment to warm things up."""
+    """The model is at work."""
+
+
+class FirstRequestSent(RequestSent):
+    """The request ends with the user's words, as a turn's first does. Warm up on this one."""
 
 
 class Delta(SessionEvent):

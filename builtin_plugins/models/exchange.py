@@ -15,8 +15,9 @@ from clio_coder.builtin_plugins.models.sections import Chat
 from clio_coder.builtin_plugins.models.sse import MAX_EVENT_BYTES, EventReader, decode
 from clio_coder.builtin_plugins.models.wires import Speech
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.conversation import UserMessage
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import Delta, Generate, RequestSent, Waiting
+from clio_coder.schemas.models import Delta, FirstRequestSent, Generate, RequestSent, Waiting
 
 QUIET_SECONDS = 2
 """How long a silence is before the user hears of it."""
@@ -44,7 +45,8 @@ class Exchange:
         def sent() -> None:
             on_sent()
             if session_id:
-                self._bus.publish(RequestSent(session_id))
+                opens_turn = isinstance(self._request.messages[-1], UserMessage)
+                self._bus.publish((FirstRequestSent if opens_turn else RequestSent)(session_id))
 
         address = endpoint.address(self._speech.path)
         self._bus.spawn(self._report_silence)

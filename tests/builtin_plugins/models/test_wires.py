@@ -16,7 +16,7 @@ from clio_coder.schemas.conversation import (
     UserMessage,
 )
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import Delta, RequestSent
+from clio_coder.schemas.models import Delta, FirstRequestSent, RequestSent
 from clio_coder.schemas.sessions import Notice
 from harness import Raw, Reply, call, fail, say
 from harness.asking import HELLO, WIRES, generate
@@ -56,6 +56,14 @@ async def test_a_reply_streams_and_arrives_whole(live, model, wire):
     for index, text in enumerate(["Hm.", "On it now."]):
         assert "".join(d.text for d in live.seen(Delta) if d.index == index) == text
     assert isinstance(live.events[0], RequestSent)
+
+
+async def test_each_turns_first_request_is_told_from_the_rest(live, model):
+    model.script(call("ls"), say("A"), say("B"))
+    await live.ask("One.")
+    await live.ask("Two.")
+    kinds = [type(event) for event in live.seen(RequestSent)]
+    assert kinds == [FirstRequestSent, RequestSent, FirstRequestSent]
 
 
 @every_wire
