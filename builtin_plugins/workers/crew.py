@@ -4,6 +4,7 @@ from collections import Counter
 
 import trio
 
+from clio_coder.builtin_plugins.common.scope import is_well_formed
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.workers.agents import choose_model, find_agent
 from clio_coder.builtin_plugins.workers.declared import (
@@ -25,6 +26,7 @@ from clio_coder.schemas.worktrees import FindRepository
 
 NOT_FOR_WORKERS = frozenset({"dispatch", "ask_user"})
 BAND = "progress"
+MOST_GLOBS = 500
 
 
 class Crew:
@@ -37,7 +39,7 @@ class Crew:
         request, terms = self._request, await self._terms()
         self._workers = [Worker(self._bus, terms, task, self._show) for task in request.tasks]
         shares_files = not (terms.in_worktree or terms.authority.read_only)
-        if shares_files and self._workers[1:]:
+        if shares_files and len(self._workers) > 1:
             self._remark = "With no worktrees, the workers ran one at a time in the workspace."
         try:
             if shares_files or request.mode in ("sequential", "pipeline"):
@@ -46,7 +48,8 @@ class Crew:
                 await self._at_once()
         finally:
             for worker in self._workers:
-                worker.state = "not started" if worker.state == "waiting" else worker.state
+                if worker.state == "waiting":
+                    worker.state = "not started"
             self._show()
             self._bus.publish(ViewCleared(self._parent.id, self._bus.name, BAND))
         for worker in self._workers:
@@ -63,7 +66,7 @@ class Crew:
         name = request.agent or "coder"
         agent = find_agent(settings.directories.config, name)
         choice = choose_model(settings, name, agent, Profile(request.target, request.model))
-        scope = tuple(_from_workspace(glob, str(parent.workspace)) for glob in request.scope)
+        scope = _checked_scope(request.scope, str(parent.workspace))
         authority = Authority(
             read_only=request.read_only or agent.read_only or parent.authority.read_only,
             network=settings.of(SandboxSettings).sandbox_network,
@@ -131,6 +134,19 @@ class Crew:
             View(name, "outcomes", table, "Last dispatch", slot="dashboard"),
         ):
             self._bus.publish(ViewShown(self._parent.id, view))
+
+
+def _checked_scope(globs: tuple[str, ...], workspace: str) -> tuple[str, ...]:
+    if len(globs) > MOST_GLOBS:
+        raise UserError(f"Nothing ran: `scope` takes at most {MOST_GLOBS} globs. Name folders.")
+    scope = tuple(_from_workspace(glob, workspace) for glob in globs)
+    for glob in scope:
+        if not is_well_formed(glob):
+            raise UserError(
+                f"Nothing ran: {one_line(glob, 80)!r} in `scope` matches no file. "
+                "Give globs such as src/**."
+            )
+    return scope
 
 
 def _from_workspace(glob: str, workspace: str) -> str:

@@ -68,7 +68,8 @@ class Worker:
         return "\n".join(filter(None, parts))
 
     def facts(self) -> dict[str, object]:
-        return {"task": self.task, "state": self.state, "session": self.session and self.session.id}
+        session_id = self.session.id if self.session else None
+        return {"task": self.task, "state": self.state, "session": session_id}
 
     async def run(self, handed_on: str = "") -> None:
         self._enter("working")
@@ -149,7 +150,8 @@ class Worker:
         if (tree := self._tree) is None:
             return
         try:
-            kept = self.session and await self._describe_kept(tree, is_merged=is_merged)
+            # With no session, nobody has worked in it.
+            kept = await self._describe_kept(tree, is_merged=is_merged) if self.session else ""
             if not kept:
                 await self._bus.request(
                     worktrees.RemoveWorktree(self._settings, tree.name, recorded=True)

@@ -57,6 +57,19 @@ def test_four_workers_edit_at_once_and_all_is_merged(clio, model):
     assert not kept(clio)
 
 
+def test_two_sessions_in_one_workspace_dispatch_at_once_and_all_is_merged(clio, model):
+    together = threading.Barrier(2)
+    crews = {"Left": ["a", "b"], "Right": ["c", "d"]}
+    mains = {name: [after(together, call("dispatch", tasks=crew))] for name, crew in crews.items()}
+    cast(model, **mains, **{name: [write(f"{name}.txt")] for name in "abcd"})
+
+    processes = [clio.start("run", name) for name in crews]
+
+    assert [process.communicate()[0].count("Merged 1 file") for process in processes] == [2, 2]
+    assert all((clio.workspace / f"{name}.txt").exists() for name in "abcd")
+    assert git(clio.workspace, "worktree", "list").count("\n") == 1
+
+
 async def test_of_two_conflicting_workers_one_is_merged_and_the_other_kept(clio, live, model):
     together = threading.Barrier(2)
     cast(model, **{n: [after(together, write("notes.txt", n)), write(n)] for n in ("ab", "cd")})
@@ -319,6 +332,8 @@ async def test_a_dispatch_that_makes_no_sense_starts_nothing(live, model):
         ({"task": "x", "agent": "../x"}, "coder, scout, reviewer"),
         ({"tasks": [{"task": "x", "agent": "scout"}]}, "Wrong arguments"),
         ({"task": "x", "target": "nowhere"}, "nowhere"),
+        ({"task": "x", "scope": ["src", "[z-a]"]}, "'[z-a]' in `scope` matches no file"),
+        ({"task": "x", "scope": ["src"] * 501}, "at most 500 globs"),
     ):
         result = (await live.call("dispatch", **arguments)).result
         assert result.is_error
