@@ -55,23 +55,26 @@ def entries(document: Document, *, is_yaml: bool) -> list[Document]:
         return []
     if not isinstance(document.value, dict):
         raise document.error(f"must be a mapping with {'servers' if is_yaml else 'mcpServers'}")
+    listed = document.at("servers" if is_yaml else "mcpServers")
     keys: Collection[int | str]
     if is_yaml:
-        version = document.at("version")
-        if isinstance(version.value, int) and version.value > VERSION:
-            raise version.error("is newer than this clio-coder reads. Upgrade it")
-        frame = Document(document.source, document.value | {"servers": []}, document.lines)
-        frame.convert(YamlFile, closed=True)
-        listed = document.at("servers")
+        _check_top_level(document)
         keys = range(len(listed.convert(list[object] | None) or ()))
+    elif document.value and "mcpServers" not in document.value:
+        raise document.error("has no key mcpServers")
     else:
-        listed = document.at("mcpServers")
-        if document.value and "mcpServers" not in document.value:
-            raise document.error("has no key mcpServers")
         keys = listed.convert(dict[str, object] | None) or {}
     if len(keys) > MOST_SERVERS:
         raise listed.error(f"has more than {MOST_SERVERS} servers")
     return [listed.at(key) for key in keys]
+
+
+def _check_top_level(document: Document) -> None:
+    version = document.at("version")
+    if isinstance(version.value, int) and version.value > VERSION:
+        raise version.error("is newer than this clio-coder reads. Upgrade it")
+    emptied = Document(document.source, document.value | {"servers": []}, document.lines)
+    emptied.convert(YamlFile, closed=True)
 
 
 def read_entry(part: Document, *, is_yaml: bool) -> tuple[str, Launch] | None:

@@ -29,10 +29,15 @@ KEPT_OUTPUT = 16 * 1024
 SHOWN_OUTPUT = 1500
 
 
+class Forgotten(UserError):
+    """The server no longer knows our session, as after its restart."""
+
+
 class Run:
     """One life of a connection, in a task of its own so that no caller's cancellation ends it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, probes: bool) -> None:
+        self.probes = probes
         self.peer: Peer | None = None
         self.scope = trio.CancelScope()
         self.settled, self.ended = trio.Event(), trio.Event()
@@ -61,15 +66,21 @@ class Link:
         return self._run is not None and self._run.peer is not None
 
     async def start(self) -> Run:
-        if self._run is None or self._run.ended.is_set():
-            self._run, self.failure = Run(), ""
-            self._bus.spawn(partial(self._live, self._run))
-        run = self._run
-        await run.settled.wait()
+        run = await self._settled_run(probes=True)
+        if run.peer is None and run.exit_code is not None and run.probes:
+            # Servers made with some older SDKs exit at any first message but `initialize`.
+            run = await self._settled_run(probes=False)
         if run.peer is None:
-            await run.ended.wait()
             raise UserError(self.failure or f"The MCP server {self.server.id} was stopped.")
         return run
+
+    async def catch_up(self) -> None:
+        """List the tools again if the server has said that they changed."""
+        peer = self._run.peer if self._run else None
+        if peer and peer.tools_changed:
+            with trio.move_on_after(self._seconds(START_SECONDS)):
+                if (tools := await peer.list_again()) is not None:
+                    await self._keep(tools, peer.dropped)
 
     async def stop(self) -> None:
         if run := self._run:
@@ -77,6 +88,13 @@ class Link:
             await run.ended.wait()
 
     async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
+        try:
+            return await self._call(tool, arguments)
+        except Forgotten:
+            await self.stop()
+            return await self._call(tool, arguments)
+
+    async def _call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
         run, seconds = await self.start(), self._seconds(CALL_SECONDS)
         with trio.move_on_after(seconds) as waiting, contextlib.suppress(ConnectionError):
             if run.peer:
@@ -88,6 +106,21 @@ class Link:
             await run.ended.wait()
             report = self.failure or await self._report(run, "closed the connection.")
         raise UserError(f"{report}\nThe call may have had its effect.")
+
+    async def _settled_run(self, *, probes: bool) -> Run:
+        """Return the run that is connected, or else one that has tried and ended."""
+        if self._run is None or self._run.ended.is_set():
+            self._run, self.failure = Run(probes=probes), ""
+            self._bus.spawn(partial(self._live, self._run))
+        run = self._run
+        await run.settled.wait()
+        if run.peer is None:
+            await run.ended.wait()
+        return run
+
+    async def _keep(self, tools: list[RemoteTool], dropped: list[str]) -> None:
+        self.tools, self.dropped = tools, dropped
+        await trio.to_thread.run_sync(self._cache.write, tools)
 
     def _seconds(self, default: float) -> float:
         limit = self.server.launch.timeout_ms
@@ -121,12 +154,12 @@ class Link:
         async with self._transport(run) as transport:
             from clio_coder.builtin_plugins.mcp.client import Peer
 
-            peer, seconds = Peer(transport), self._seconds(START_SECONDS)
+            peer, seconds = Peer(transport, probes=run.probes), self._seconds(START_SECONDS)
             with trio.move_on_after(seconds) as starting:
                 async with peer.connected():
-                    self.tools, self.dropped = await peer.list_tools(), peer.dropped
+                    tools = await peer.list_tools()
                     starting.deadline = float("inf")
-                    await trio.to_thread.run_sync(self._cache.write, self.tools)
+                    await self._keep(tools, peer.dropped)
                     run.peer = peer
                     run.settled.set()
                     await trio.sleep_forever()

@@ -13,6 +13,7 @@ from clio_coder.builtin_plugins.mcp.listing import RemoteTool
 
 LONGEST_DESCRIPTION = 4000
 LARGEST_SCHEMA = 32 * 1024
+OUTLINE_KEYS = ("type", "description", "enum", "x-mcp-header")
 
 
 def mended(raw: object) -> RemoteTool:
@@ -27,8 +28,10 @@ def mended(raw: object) -> RemoteTool:
     schema.pop("$schema", None)
     if len(msgspec.json.encode(schema)) > LARGEST_SCHEMA:
         raise ValueError(f"{name}, whose schema is over {LARGEST_SCHEMA:,} bytes")
-    if _flaw(schema) and (flaw := _flaw(schema := _outline(schema))):
-        raise ValueError(f"{name}, whose schema is invalid: {flaw}")
+    if _flaw(schema):
+        schema = _outline(schema)
+        if flaw := _flaw(schema):
+            raise ValueError(f"{name}, whose schema is invalid: {flaw}")
     description = raw.get("description")
     text = description if isinstance(description, str) else ""
     return RemoteTool(raw["name"], text[:LONGEST_DESCRIPTION], schema)
@@ -56,7 +59,7 @@ def _outline(schema: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(schema["properties"], dict):
         return schema
     properties = {
-        name: {key: part[key] for key in ("type", "description", "enum") if key in part}
+        name: {key: part[key] for key in OUTLINE_KEYS if key in part}
         for name, part in schema["properties"].items()
         if isinstance(part, dict)
     }

@@ -56,16 +56,17 @@ class Offering:
         if not (roster := self._rosters.get(session.id)):
             return
         if link := roster.owner(request.query):
-            await self._start(session, link)
+            await self._make_ready(session, link)
             return
         # A server that has failed is not waited for again until something names it.
         async with trio.open_nursery() as nursery:
             for link in roster.usable():
-                if link.tools is None and not link.failure:
-                    nursery.start_soon(self._try_to_start, session, link)
+                if link.is_running or (link.tools is None and not link.failure):
+                    nursery.start_soon(self._try_to_make_ready, session, link)
 
-    async def _start(self, session: Session, link: Link) -> None:
+    async def _make_ready(self, session: Session, link: Link) -> None:
         if link.is_running:
+            await link.catch_up()
             return
         await link.start()
         if dropped := link.dropped:
@@ -73,9 +74,9 @@ class Offering:
             text = f"MCP server {link.server.id}: left out {'; '.join(dropped[:MOST_TOLD])}{more}."
             self._bus.publish(Notice(session.id, text, "warning"))
 
-    async def _try_to_start(self, session: Session, link: Link) -> None:
+    async def _try_to_make_ready(self, session: Session, link: Link) -> None:
         try:
-            await self._start(session, link)
+            await self._make_ready(session, link)
         except UserError as error:
             self._bus.publish(Notice(session.id, str(error), "warning"))
 
@@ -83,7 +84,7 @@ class Offering:
         session, name = request.call.session, request.call.name
         roster = self._rosters.get(session.id)
         if roster and (link := roster.owner(name)):
-            await self._start(session, link)
+            await self._make_ready(session, link)
             if found := roster.tools_of(link).get(name):
                 return await link.call(found[0], request.arguments)
         raise UserError(f"Nothing ran: the server no longer has {name}. Find its tools again.")

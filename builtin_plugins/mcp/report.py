@@ -10,6 +10,7 @@ from clio_coder.schemas.doctor import Finding
 from clio_coder.schemas.views import Box, Label, Node, Table
 
 COLUMNS = ("server", "from", "transport", "class", "tools", "state")
+MOST_SHOWN = 20
 NONE_DECLARED = "No MCP server is declared. Add one to mcp.yaml in the config folder."
 
 
@@ -47,7 +48,11 @@ def overview(roster: Roster) -> Node:
     links = roster.links.values()
     rows = tuple(row_of(link).cells() for link in links)
     troubles = [*roster.problems, *(link.failure for link in links if link.failure)]
-    troubles += [f"{x.server.id}: left out {tool}." for x in links for tool in x.dropped[:20]]
+    troubles += [
+        f"{link.server.id}: left out {tool}."
+        for link in links
+        for tool in link.dropped[:MOST_SHOWN]
+    ]
     table = Table(COLUMNS, rows) if rows else Label(NONE_DECLARED)
     return Box((table, *(Label(text, tone="warning") for text in troubles)))
 

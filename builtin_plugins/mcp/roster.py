@@ -46,7 +46,8 @@ class Roster:
         return [link for link in self.links.values() if not link.obstacle]
 
     def owner(self, tool: str) -> Link | None:
-        return next((x for x in self.links.values() if tool.startswith(x.server.prefix)), None)
+        links = self.links.values()
+        return next((link for link in links if tool.startswith(link.server.prefix)), None)
 
     def tools_of(self, link: Link) -> dict[str, tuple[str, Tool]]:
         """Return each tool by our name for it, with the server's. Every call asks for these."""

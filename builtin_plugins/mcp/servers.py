@@ -64,7 +64,8 @@ def read_sources(sources: list[Source], workspace: Path) -> Declared:
 def _read_source(source: Source, workspace: Path, problems: list[str]) -> Iterator[Server]:
     origin, path, package = source
     is_yaml = path.suffix == ".yaml"
-    base = workspace if origin == "user" else path.parents[is_yaml]
+    holder = path.parent.parent if is_yaml else path.parent  # The YAML lies in .clio-coder/.
+    base = workspace if origin == "user" else holder
     for part in entries(read_file(path), is_yaml=is_yaml):
         try:
             if found := read_entry(part, is_yaml=is_yaml):
@@ -85,4 +86,7 @@ def _check_claims_nothing(part: Document) -> None:
 def from_editor(given: Mapping[str, Mapping[str, Any]], workspace: Path) -> list[Server]:
     document = Document("the editor's MCP servers", {"mcpServers": dict(given)})
     found = (read_entry(part, is_yaml=False) for part in entries(document, is_yaml=False))
-    return [Server(id, "editor", "the editor", how, workspace) for id, how in filter(None, found)]
+    return [
+        Server(server_id, "editor", "the editor", launch, workspace)
+        for server_id, launch in filter(None, found)
+    ]

@@ -18,6 +18,7 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Process
 
 LARGEST_MESSAGE = 16 << 20
+TOO_LARGE = f"it sent a message of more than {LARGEST_MESSAGE >> 20} MiB."
 Overhear = Callable[[bytes], None]
 
 
@@ -42,7 +43,7 @@ async def _read(
         while chunk := await process.receive():
             pending += chunk
             if len(pending) > LARGEST_MESSAGE:
-                raise UserError(f"it sent a message of more than {LARGEST_MESSAGE >> 20} MiB.")
+                raise UserError(TOO_LARGE)
             if b"\n" not in chunk:
                 continue
             *lines, pending = pending.split(b"\n")
@@ -76,15 +77,39 @@ async def over_http(launch: Launch, overhear: Overhear) -> AsyncIterator[Any]:
             overhear(f"HTTP {response.status_code}. Check the entry's headers.\n".encode())
 
     client = httpx2.AsyncClient(
-        headers=launch.headers,
+        # Compressed, a body could be far larger than the bytes that we count.
+        headers={"Accept-Encoding": "identity", **launch.headers},
         timeout=None,
         verify=tls_context(),
         trust_env=False,
         proxy=f"{proxy.scheme}://{login}{proxy.authority}" if proxy else None,
-        event_hooks={"response": [note_refusal]},
+        event_hooks={"response": [note_refusal, _limit_body]},
     )
     transport = streamable_http_client(
         launch.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE
     )
     async with client, transport as streams:
         yield streams
+
+
+async def _limit_body(response: httpx2.Response) -> None:
+    """The SDK limits each event of a stream, but not a plain body."""
+    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = LimitedBody(response.stream)
+
+
+class LimitedBody(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            size += len(chunk)
+            if size > LARGEST_MESSAGE:
+                raise httpx2.StreamError(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()

@@ -21,9 +21,7 @@ class Service:
 
     async def prepare(self, session: Session) -> None:
         problems = (await self._read(session)).problems
-        if more := problems[MOST_NOTICES:]:
-            problems[MOST_NOTICES:] = [f"And {len(more)} more. See: clio-coder library list"]
-        for text in () if session.parent_id else problems:
+        for text in () if session.parent_id else _first_few(problems):
             self._bus.publish(Notice(session.id, text, "warning"))
 
     async def list_packages(self, request: ListPackages) -> list[ContentPackage]:
@@ -35,6 +33,9 @@ class Service:
         library = offering.libraries.get(session.id)
         if library is None or request.name == "reload library":
             library = await self._read(session)
+        if request.name == "reload library":
+            done = f"Read {showing.tally(library.content.pages)}."
+            return Response("\n".join([done, *_first_few(library.problems)]))
         if request.name == "skill":
             return await offering.use(session, request.arguments)
         if request.name == "skills":
@@ -50,3 +51,9 @@ class Service:
         library = await read_library(self._bus, session.settings, session.workspace)
         self._offering.libraries[session.id] = library
         return library
+
+
+def _first_few(problems: list[str]) -> list[str]:
+    if more := problems[MOST_NOTICES:]:
+        return [*problems[:MOST_NOTICES], f"And {len(more)} more. See: clio-coder library list"]
+    return problems

@@ -41,6 +41,8 @@ def text(words, **more):
 def run_tool(name, arguments):
     if name == "die":
         sys.exit("The disk is on fire.")
+    if name == "echo" and arguments.get("text") == "flood":
+        return text("x" * (17 << 20))
     if name == "hang":
         return None
     if name == "picture":
@@ -60,10 +62,15 @@ def answer(method, params, mood):
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "moody", "version": "1"}}
         return {"result": {"protocolVersion": "2025-06-18", **about}}
     if method == "tools/list":
-        if params.get("cursor"):
-            return {"result": {"tools": {"odd": ODD, "many": MANY}.get(mood, [HINTED])}}
-        return {"result": {"tools": PLAIN, "nextCursor": "more"}}
+        if "cursor" not in params:
+            return {"result": {"tools": PLAIN, "nextCursor": ""}}
+        if mood == "endless":
+            return {"result": {"tools": [], "nextCursor": params["cursor"] + "."}}
+        return {"result": {"tools": {"odd": ODD, "many": MANY}.get(mood, [HINTED])}}
     if method == "tools/call":
+        if mood == "changing":
+            PLAIN[0] = PLAIN[0] | {"name": "renamed"}
+            print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
         result = run_tool(params["name"], params.get("arguments", {}))
         return result and {"result": result}
     return {"error": {"code": -32601, "message": "Method not found"}}
@@ -80,6 +87,8 @@ def main(pid_file, mood="plain"):
         time.sleep(600)
     for line in sys.stdin:
         message = json.loads(line)
+        if mood == "strict" and message["method"] == "server/discover":
+            sys.exit("Expected initialize.")
         if "id" in message and (
             reply := answer(message["method"], message.get("params", {}), mood)
         ):

@@ -1,16 +1,21 @@
 """The reference servers, and the SDK's own server over HTTP."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
+import trio
 
 from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.sessions import Authority, Notice
-from harness import call, git, need, say
+from harness import call, git, mcp_server, need, say
 from harness.judging import allow, appoint, block
 from harness.mcp import declare
 
@@ -23,6 +28,12 @@ server = MCPServer("sums")
 @server.tool()
 def add(a: int, b: int, context: Context) -> str:
     return f"{a + b} for {context.request_context.request.headers.get('x-lab')}"
+
+@server.tool()
+async def learn(context: Context) -> str:
+    server.tool(name="negate")(lambda a: -int(a))
+    await context.notify_tools_changed()
+    return "Learnt."
 
 config = uvicorn.Config(server.streamable_http_app(), log_level="error")
 uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
@@ -71,10 +82,56 @@ async def test_the_filesystem_server_works_from_the_common_json(live, clio):
     assert not [notice for notice in live.seen(Notice) if "MCP" in notice.text]
 
 
-async def test_a_server_over_http_gets_its_headers(live, clio, url, monkeypatch):
+async def test_an_http_server_gets_its_headers_and_adds_tools(live, clio, url, monkeypatch):
     monkeypatch.setenv("LAB", "optics")
     declare(clio, sums={"url": url, "headers": {"X-Lab": "${LAB}"}, "actionClass": "read"})
     assert (await live.call("mcp_sums__add", a=2, b="3")).result.text == "5 for optics"
+    with trio.fail_after(60):
+        while (negated := await live.call("mcp_sums__negate", a="2")).status != "done":
+            await live.call("mcp_sums__learn")
+    assert negated.result.text == "-2"
+
+
+class Forgetful(BaseHTTPRequestHandler):
+    """Serves the handshake era over HTTP, and knows a session for one call only."""
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        sessions, session = self.server.sessions, self.headers["mcp-session-id"]
+        if message["method"] == "initialize":
+            sessions.add(session := os.urandom(4).hex())
+        status = 404 if session not in sessions else 200 if "id" in message else 202
+        body = b""
+        if status == 200:
+            reply = mcp_server.answer(message["method"], message.get("params", {}), "plain")
+            body = json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}).encode()
+        if message["method"] == "tools/call":
+            sessions.discard(session)
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        if status == 200:
+            self.send_header("mcp-session-id", session)
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+async def test_a_forgotten_session_is_opened_again_and_a_huge_body_refused(live, clio):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forgetful) as server:
+        server.sessions = set()
+        Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        declare(clio, lab={"url": f"http://127.0.0.1:{server.server_port}", "actionClass": "read"})
+        one, two, flood = [
+            (await live.call("mcp_lab__echo", text=text)).result.text
+            for text in ("one", "two", "flood")
+        ]
+        await live.command("/mcp reload")
+        server.shutdown()
+    assert (one, two) == ("echo got one", "echo got two")
+    assert "more than 16 MiB" in flood
 
 
 @pytest.mark.parametrize(

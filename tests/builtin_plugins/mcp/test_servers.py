@@ -68,22 +68,41 @@ async def test_a_servers_own_hint_never_lowers_its_class(live, clio):
 
 
 @pytest.mark.parametrize(
-    ("mood", "limit", "said"),
+    ("mood", "limit", "starts", "said"),
     [
-        ("mute", 1500, ("no answer in 1.5 s", "Waiting for a database.")),
-        ("crash", 60_000, ("exited with 1", "No licence was found.")),
+        ("mute", 1500, 1, ("no answer in 1.5 s", "Waiting for a database.")),
+        ("crash", 60_000, 2, ("exited with 1", "No licence was found.")),
     ],
 )
 async def test_a_server_that_does_not_start_is_reported_once_with_its_output(
-    live, clio, mood, limit, said
+    live, clio, mood, limit, starts, said
 ):
     reader(clio, mood, timeoutMs=limit)
     for _ in range(2):
         assert "read(" in (await live.call("gateway", op="find", query="read")).result.text
     (notice,) = [notice for notice in live.seen(Notice) if "MCP" in notice.text]
     assert all(words in notice.text for words in said), notice.text
-    assert [is_alive(pid) for pid in started(clio)] == [False]
+    assert [is_alive(pid) for pid in started(clio)] == [False] * starts
     assert said[1] in response_text(await live.command("/mcp"))
+
+
+async def test_a_server_that_exits_at_the_version_probe_is_greeted_in_the_older_way(live, clio):
+    reader(clio, "strict")
+    assert (await live.call("mcp_lab__echo", text="hi")).result.text == "echo got hi"
+
+
+async def test_a_running_servers_changed_tools_are_listed_again(live, clio):
+    reader(clio, "changing")
+    await live.call("mcp_lab__echo")
+    assert (await live.call("mcp_lab__renamed", text="hi")).result.text == "renamed got hi"
+    assert "mcp_lab__echo" not in await tool_names(live)
+    assert len(started(clio)) == 1
+
+
+async def test_an_endless_list_and_a_huge_message_are_cut_off(live, clio):
+    reader(clio, "endless")
+    assert "more than 16 MiB" in (await live.call("mcp_lab__echo", text="flood")).result.text
+    assert "or 100 pages" in (await live.until(Notice, lambda n: "MCP" in n.text)).text
 
 
 async def test_a_server_that_dies_in_a_call_says_why_and_starts_again(live, clio):

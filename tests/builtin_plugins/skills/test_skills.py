@@ -89,7 +89,7 @@ async def test_a_prompt_is_a_command_that_shadows_no_other(live, clio):
     assert (await typed(live, "/skills")).submit is None
     assert "another command is /rewind" in response_text(await typed(live, "/library"))
     clio.write(".clio-coder/prompts/fresh.md", "Fresh.")
-    await typed(live, "/reload library")
+    assert (await typed(live, "/reload library")).text == "Read 0 skills, 5 prompts, 0 playbooks."
     assert (await typed(live, "/fresh")).submit == "Fresh."
 
 
