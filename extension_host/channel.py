@@ -117,15 +117,26 @@ class Channel:
             raise UserError(f"It could not be sent the call: {error}.") from None
         self._callers += 1
         try:
-            async with self._places:
+            await self._take_place()
+            try:
                 with trio.move_on_after(seconds + SECONDS_PER_MIB * len(data) / (1 << 20)):
                     return await self._exchange(call.id, data, use_table)
+            finally:
+                self._places.release()
             raise Late(f"It gave no answer in {seconds:g} s.")
         finally:
             self._callers -= 1
             self._all_returned.unpark_all()
             if self.is_retiring:
                 self.retire()
+
+    async def _take_place(self) -> None:
+        """Spare the usual call a round of the scheduler."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            self._places.acquire_nowait()
+        except trio.WouldBlock:
+            await self._places.acquire()
 
     async def _exchange(self, call_id: int, data: bytes, use_table: UseTable) -> Any:
         pending = self._pending[call_id] = _Pending(use_table)

@@ -4,6 +4,8 @@ import os
 import shutil
 import sys
 import sysconfig
+from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import msgspec
@@ -15,8 +17,10 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Confinement, RunToEnd, Spawn
 from clio_coder.schemas.toolchain import installed_program
 
-OLDEST_NODE = (20, 0)
+OLDEST_NODE = (20, 7)
+"""The first that takes --allow-fs-read more than once."""
 OLDEST_NODE_FOR_TYPES = (22, 18)
+NODES_WITHOUT_TYPES = frozenset((23, minor) for minor in range(6))
 _PROBE = "JSON.stringify([process.execPath, process.versions.node.split('.', 2).map(Number)])"
 
 # A sixth of the start goes to the collector and to a backport that msgspec takes if it finds it.
@@ -33,12 +37,14 @@ class Interpreter(Data):
     version: tuple[int, int]
 
 
-def import_roots() -> list[str]:
+@cache
+def import_roots() -> tuple[str, ...]:
     """Return where this package and its dependencies are imported from."""
     modules = (clio_coder, msgspec)
-    return list(dict.fromkeys(str(Path(m.__path__[0]).parent.resolve()) for m in modules))
+    return tuple(dict.fromkeys(str(Path(m.__path__[0]).parent.resolve()) for m in modules))
 
 
+@cache
 def python() -> Interpreter:
     """Return the interpreter behind our own, with no virtual environment around it."""
     program = Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))
@@ -49,6 +55,13 @@ def python() -> Interpreter:
     if framework := sysconfig.get_config_var("PYTHONFRAMEWORKPREFIX"):
         folders += (Path(framework).resolve(),)
     return Interpreter(program, folders, sys.version_info[:2])
+
+
+@cache
+def compile_sdk() -> None:
+    """Leave the bytecode that some installers don't, for a contained process can't write it."""
+    for source in (Path(__file__).parent / "sdk").glob("*.py"):
+        SourceFileLoader(source.stem, str(source)).get_code(source.stem)
 
 
 def python_argv(module: str) -> tuple[str, ...]:
@@ -77,10 +90,10 @@ async def find_node(bus: Bus, place: Confinement, *, needs_types: bool) -> Inter
         except msgspec.DecodeError:
             found = f"{program} doesn't start"
             continue
-        if version >= oldest and not (needs_types and (23, 0) <= version < (23, 6)):
-            libraries = Path(path).parent.with_name("lib")
-            folders = (Path(path), *([libraries] if libraries.is_dir() else []))
-            return Interpreter(Path(path), folders, version)
+        if version >= oldest and not (needs_types and version in NODES_WITHOUT_TYPES):
+            node = Path(path)
+            libraries = node.parent.with_name("lib")
+            return Interpreter(node, (node, libraries) if libraries.is_dir() else (node,), version)
         found = f"{program} is {version[0]}.{version[1]}"
     raise UserError(
         f"It needs Node {oldest[0]}.{oldest[1]} or later, and {found}. "

@@ -3,7 +3,13 @@
 import os
 from pathlib import Path
 
-from clio_coder.extension_host.interpreters import Interpreter, find_node, python, python_argv
+from clio_coder.extension_host.interpreters import (
+    Interpreter,
+    compile_sdk,
+    find_node,
+    python,
+    python_argv,
+)
 from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
@@ -56,6 +62,7 @@ async def launch(
         root.mkdir(parents=True, exist_ok=True)
     reads = tuple(root for root in reach.reads if root.exists())
     if runtime.is_python:
+        compile_sdk()
         interpreter, argv = python(), python_argv("clio_coder.extension_host.sdk.bootstrap")
     else:
         interpreter = await find_node(bus, place, needs_types=runtime.needs_types)
@@ -93,10 +100,11 @@ def _refuse_linked_roots(runtime: Runtime, workspace: Path) -> None:
 
 def _node_flags(node: Interpreter, runtime: Runtime, reach: Reach, copy: Path) -> list[str]:
     is_stable = node.version >= (23, 5) or (22, 13) <= node.version < (23, 0)
+    readable = dict.fromkeys((copy, *reach.reads, *reach.writes))
     return [
         "--permission" if is_stable else "--experimental-permission",
         "--no-warnings",
-        *(f"--allow-fs-read={root}" for root in (copy, *reach.reads, *reach.writes)),
+        *(f"--allow-fs-read={root}" for root in readable),
         *(f"--allow-fs-write={root}" for root in reach.writes),
         *(["--allow-child-process"] if runtime.permissions.exec else []),
         *(["--allow-net"] if reach.network and node.version >= (25, 0) else []),

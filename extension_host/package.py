@@ -104,7 +104,7 @@ def _drop_ignorable(document: Document) -> tuple[str, ...]:
 
 def _inert(runtime: Runtime, at: Document) -> tuple[str, ...]:
     """Warn of the keys that the format has and that do nothing here."""
-    parts = [at.at("services", "embedding")] * runtime.services.embedding
+    parts = [at.at("services", "embedding")] if runtime.services.embedding else []
     for index, workspace in enumerate(runtime.workspaces):
         given = (key for key in ("skin", "board") if getattr(workspace, key))
         parts += [at.at("workspaces", index, key) for key in given]

@@ -1,7 +1,6 @@
 """An extension's running code in one session: each call to it, and what comes of the answer."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import trio
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 
 from clio_coder.extension_host.channel import Late, UseTable
 from clio_coder.extension_host.frames import Kind
-from clio_coder.extension_host.interviews import conduct
+from clio_coder.extension_host.interviews import Outcome, conduct
 from clio_coder.extension_host.results import Result
 from clio_coder.extension_host.screen import Screen
 from clio_coder.extension_host.supervisor import Down, Supervisor
@@ -90,10 +89,13 @@ class Presence:
         result = await self._call(session, "tool", tool.name, arguments, tool.timeout_ms / 1000)
         assert isinstance(result, ToolOutput)
         self.screen.show(Display(card=result.card))
+        text = result.text
         if result.interview:
-            self.screen.show(await self._interview(session, result.interview))
+            outcome = await self._interview(session, result.interview)
+            self.screen.show(outcome.output)
+            text = "\n".join(filter(None, (text, outcome.summary(), outcome.output.text)))
         details = {} if result.data is None else {"data": result.data}
-        return ToolResult(result.text, result.is_error, details=details)
+        return ToolResult(text, result.is_error, details=details)
 
     async def respond(self, kind: Kind, name: str, given: object, seconds: float) -> Response:
         """Run a command or an action of the user's."""
@@ -104,7 +106,7 @@ class Presence:
         if output.interview:
             # Yolo answers questions for the user, but not one that they have just asked for.
             asking = replace(self._session, autonomy="default")
-            output = await self._interview(asking, output.interview)
+            output = (await self._interview(asking, output.interview)).output
             texts.append(output.text)
             await self._follow(output)
         view = self.screen.panel(output.panel) if output.panel else None
@@ -126,17 +128,16 @@ class Presence:
                     await self.observe("workspace_enter", {"workspace": workspace.id})
         self.screen.show(output)
 
-    async def _interview(self, session: Session, interview: Interview) -> Output:
+    async def _interview(self, session: Session, interview: Interview) -> Outcome:
         async def ask(question: Question) -> Answer:
-            is_attended = self._session.attended
-            return (
-                await self._bus.request(AskUser(session, question))
-                if is_attended
-                else Answer("nobody")
-            )
+            if not self._session.attended:
+                return Answer("nobody")
+            return await self._bus.request(AskUser(session, question))
 
-        tell: Callable[..., Any] = partial(self._call, session, "interview", interview.id)
-        return await conduct(interview, self._id, ask, partial(tell, seconds=ACTION_SECONDS))
+        async def tell(given: dict[str, Any]) -> Result:
+            return await self._call(session, "interview", interview.id, given, ACTION_SECONDS)
+
+        return await conduct(interview, self._id, ask, tell)
 
     async def _changed(self, paths: list[str]) -> None:
         await self.observe("fs_changed", {"paths": paths})

@@ -78,7 +78,9 @@ class RequestContinuation(Effect, tag="request_continuation"):
 
 
 class PinContext(Effect, tag="pin_context"):
-    text: Annotated[str, Meta(min_length=1, max_length=8192)]
+    """Tell the model now, and again after each compaction. Empty text takes the pin away."""
+
+    text: Annotated[str, Meta(max_length=8192)]
 
 
 AnyEffect = (
@@ -146,6 +148,7 @@ class Query(Closed):
     options: Annotated[tuple[Option, ...], Meta(max_length=12)] = ()
     help: str = ""
     initial: str | tuple[str, ...] = ()
+    checkpoint: str = ""
 
 
 class InterviewStep(Closed):
@@ -183,7 +186,7 @@ class Display(Closed, kw_only=True):
 
 
 class Output(Display):
-    """The answer to a command, an action or an observation. The model never sees it."""
+    """The answer to a command, an action or an observation. The model doesn't see it."""
 
     text: Annotated[str, Meta(max_length=32_768)]
     workspace: Move | None = None

@@ -44,7 +44,7 @@ def manifest() -> Manifest:
         ),
         sends_if_served=(ListPackages,),
         handles=(
-            *(sessions.PrepareSession, views.RunSlashCommand),
+            *(sessions.PrepareSession, views.RunSlashCommand, views.Act),
             *(Diagnose, extensions.ReviewExtensions),
         ),
         listens=(sessions.SessionDeleted,),
@@ -81,6 +81,8 @@ def commands() -> list[Command]:
 @hookimpl
 def slash_commands() -> list[views.SlashCommand]:
     return [
-        views.SlashCommand("extensions", "Show extensions and hooks", "[reload|mute ID|unmute ID]"),
+        views.SlashCommand(
+            "extensions", "Show extensions and hooks", "[reload|dev [FOLDER]|mute ID|unmute ID]"
+        ),
         views.SlashCommand("reload extensions", "Load extensions and hooks again"),
     ]

@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 import clio_coder
 from clio_coder.builtin_plugins.common.console import remark, say, say_json
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.extensions import options
-from clio_coder.builtin_plugins.extensions.installing import read_checked
+from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER
+from clio_coder.builtin_plugins.extensions.checking import read_checked
 from clio_coder.builtin_plugins.extensions.review import confinement_line, review
 from clio_coder.builtin_plugins.extensions.shelf import record_of
 from clio_coder.extension_host.author_tests import run_author_tests
@@ -46,7 +46,7 @@ async def init(
             f"{name!r} can't be an id. Use 2 to 80 lower-case letters, digits, dots, dashes and "
             "underscores, with a letter or digit at each end."
         )
-    folder = folder or Path(PROJECT_FOLDER, "dev/extensions", name)
+    folder = folder or DRAFTS_FOLDER / name
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"Wrote nothing: {folder} is not empty. Choose another --dir.")
     nodes = _template(template, language, name)

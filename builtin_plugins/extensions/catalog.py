@@ -19,8 +19,10 @@ from clio_coder.schemas.library import ListPackages
 from clio_coder.schemas.plugins import Seal
 from clio_coder.schemas.settings import CheckTrust, Settings, Trust
 
-Scope = Literal["user", "project"]
+Scope = Literal["user", "project", "session"]
+DRAFTS_FOLDER = Path(PROJECT_FOLDER, "dev/extensions")
 TRUST_COMMAND = "clio-coder config trust extensions"
+UNTRUSTED = f"The project is not trusted with it. To review: {TRUST_COMMAND}"
 
 
 class Entry(Data):
@@ -80,15 +82,19 @@ async def read_catalog(
             if is_trusted and damage and entry.package:
                 entry = replace(entry, problem=damage, guards=guards_of(entry.package))
             if not is_trusted and name in state.installed:
-                problem = f"The project is not trusted with it. To review: {TRUST_COMMAND}"
-                entry = replace(entry, state="untrusted", problem=problem)
+                entry = replace(entry, state="untrusted", problem=UNTRUSTED)
             entries.append(entry)
+    return Catalog(_with_shadows(entries), tuple(problems), shelves, trust)
+
+
+def _with_shadows(entries: list[Entry]) -> tuple[Entry, ...]:
+    """Return them by id, with each of the user's marked if the project has one in its place."""
     hiding = {e.id for e in entries if e.scope == "project" and e.state in ("eligible", "disabled")}
-    entries = [
+    marked = (
         replace(e, state="shadowed:project") if e.scope == "user" and e.id in hiding else e
         for e in entries
-    ]
-    return Catalog(tuple(sorted(entries, key=lambda e: e.id)), tuple(problems), shelves, trust)
+    )
+    return tuple(sorted(marked, key=lambda entry: entry.id))
 
 
 def examine(entry: Entry, shelf: Shelf, record: Record | None) -> Entry:

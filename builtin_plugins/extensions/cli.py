@@ -1,6 +1,5 @@
 """The commands that list, switch, remove and run installed extensions."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,8 @@ from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.common.view_text import node_text
 from clio_coder.builtin_plugins.extensions import options
 from clio_coder.builtin_plugins.extensions.catalog import Entry, Scope, served_plugin
-from clio_coder.builtin_plugins.extensions.installing import read_checked
+from clio_coder.builtin_plugins.extensions.checking import read_checked
+from clio_coder.builtin_plugins.extensions.options import Json, Name, Project, User
 from clio_coder.builtin_plugins.extensions.review import confinement_line
 from clio_coder.builtin_plugins.extensions.stored_tables import StoredTables
 from clio_coder.extension_host.interviews import conduct
@@ -30,10 +30,10 @@ from clio_coder.schemas.views import Answer, Question
 
 async def list_installed(
     bus: Bus,
-    user: options.User = False,
-    project: options.Project = False,
+    user: User = False,
+    project: Project = False,
     everything: Annotated[bool, Option("--all", help="Show hidden copies too.")] = False,
-    json: options.Json = False,
+    json: Json = False,
 ) -> None:
     """List the installed extensions, and whether each may load."""
     scope, here = options.chosen_scope(user, project), await options.look_around(bus)
@@ -49,16 +49,18 @@ async def list_installed(
     if json:
         say_json({"extensions": [_facts(here, e) for e in entries], "confinement": confinement})
     elif confinement:
-        keys = ("id", "version", "scope", "state")
-        rows = [[*(_facts(here, e)[key] or "?" for key in keys), _remark(e)] for e in entries]
-        say_table([[*map(str.upper, keys), ""], *rows])
+        say_table([("ID", "VERSION", "SCOPE", "STATE", ""), *map(_row, entries)])
         say(confinement)
     else:
         say("No extension is installed. To write one: clio-coder extensions init <id>")
 
 
-def _remark(entry: Entry) -> str:
-    return entry.problem or (entry.package.manifest.description if entry.package else "")
+def _row(entry: Entry) -> tuple[str, ...]:
+    if entry.package is None:
+        return entry.id, "?", entry.scope, entry.state, entry.problem
+    manifest = entry.package.manifest
+    about = entry.problem or manifest.description
+    return entry.id, manifest.version, entry.scope, entry.state, about
 
 
 def _facts(here: options.Here, entry: Entry) -> dict[str, Any]:
@@ -77,7 +79,7 @@ def _facts(here: options.Here, entry: Entry) -> dict[str, Any]:
     }
 
 
-async def discover(bus: Bus, path: Path, json: options.Json = False) -> None:
+async def discover(bus: Bus, path: Path, json: Json = False) -> None:
     """List the packages in a folder or just below it, and whether each is valid."""
     found = []
     for folder in [path, *sorted(path.iterdir())]:
@@ -95,23 +97,25 @@ async def discover(bus: Bus, path: Path, json: options.Json = False) -> None:
         say(f"There is no package in {path}.")
 
 
-def _command_that(change: str, summary: str) -> Callable[..., Awaitable[None]]:
-    async def command(
-        bus: Bus,
-        name: options.Name,
-        user: options.User = False,
-        project: options.Project = False,
-        json: options.Json = False,
-    ) -> None:
-        await _change(bus, change, name, options.chosen_scope(user, project), json)
-
-    command.__doc__ = f"{summary}: the project's copy if there is one, else yours."
-    return command
+async def enable(
+    bus: Bus, name: Name, user: User = False, project: Project = False, json: Json = False
+) -> None:
+    """Let an extension load again: the project's copy if there is one, else yours."""
+    await _change(bus, "enabled", name, options.chosen_scope(user, project), json)
 
 
-enable = _command_that("enabled", "Let an extension load again")
-disable = _command_that("disabled", "Keep an extension from loading")
-remove = _command_that("removed", "Remove an extension, but not its data")
+async def disable(
+    bus: Bus, name: Name, user: User = False, project: Project = False, json: Json = False
+) -> None:
+    """Keep an extension from loading: the project's copy if there is one, else yours."""
+    await _change(bus, "disabled", name, options.chosen_scope(user, project), json)
+
+
+async def remove(
+    bus: Bus, name: Name, user: User = False, project: Project = False, json: Json = False
+) -> None:
+    """Remove an extension, but not its data: the project's copy if there is one, else yours."""
+    await _change(bus, "removed", name, options.chosen_scope(user, project), json)
 
 
 async def _change(bus: Bus, change: str, name: str, scope: Scope | None, json: bool) -> None:
@@ -139,10 +143,10 @@ def _copies(here: options.Here, name: str, scope: Scope | None) -> list[Entry]:
 
 async def run(
     bus: Bus,
-    name: options.Name,
+    name: Name,
     command: str,
     arguments: Annotated[list[str] | None, Argument(help="Passed on as one text.")] = None,
-    json: options.Json = False,
+    json: Json = False,
 ) -> None:
     """Run one command of an extension in its sandbox, with no session."""
     here, text = await options.look_around(bus), encodable(" ".join(arguments or ()))
@@ -173,7 +177,9 @@ async def run(
         say_json({**about, "provenance": _facts(here, entry), "output": output})
     else:
         views = filter(None, (output.card, output.panel.view if output.panel else None))
-        say("\n".join(filter(None, (output.text, *map(node_text, views)))))
+        # A card often repeats the text, which is there for those who can't show one.
+        parts = dict.fromkeys((output.text, *map(node_text, views)))
+        say("\n".join(filter(None, parts)))
 
 
 async def _answer(
@@ -188,4 +194,6 @@ async def _answer(
     async def tell(given: dict[str, Any]) -> Result:
         return await supervisor.call(caller, "interview", given["id"], given, ACTION_SECONDS)
 
-    return await conduct(output.interview, "", ask_nobody, tell) if output.interview else output
+    if output.interview:
+        return (await conduct(output.interview, "", ask_nobody, tell)).output
+    return output

@@ -26,7 +26,7 @@ from clio_coder.schemas.extension_outputs import (
 from clio_coder.schemas.extensions import HookFailed, RunHook
 from clio_coder.schemas.hooks_file import AnyHook, CommandHook, EffectHook, PromptHook
 from clio_coder.schemas.reader import Document, FileError, load_bytes, read_bytes
-from clio_coder.schemas.sandbox import RunToEnd, Spawn, confinement_of
+from clio_coder.schemas.sandbox import Completed, RunToEnd, Spawn, confinement_of
 from clio_coder.schemas.settings import CheckTrust, Settings
 
 FILE_NAME = "hooks.yaml"
@@ -118,12 +118,13 @@ async def read_hook_files(
 
 def _entries(document: Document) -> list[Document]:
     if isinstance(document.value, dict):
-        for key in document.value.keys() - {"hooks"}:
-            raise document.at(key).error(document.at(key).describe_unknown(("hooks",)))
+        if unknown := [document.at(key) for key in document.value if key != "hooks"]:
+            raise unknown[0].error(unknown[0].describe_unknown(("hooks",)))
         document = document.at("hooks")
-    if not isinstance(document.value or [], list) or len(document.value or ()) > MAX_HOOKS:
+    listed = [] if document.value is None else document.value
+    if not isinstance(listed, list) or len(listed) > MAX_HOOKS:
         raise document.error(f"expected a list of at most {MAX_HOOKS} hooks")
-    return [document.at(index) for index in range(len(document.value or ()))]
+    return [document.at(index) for index in range(len(listed))]
 
 
 def _hook(at: Document, access: tuple[str, ...] | None) -> AnyHook:
@@ -172,7 +173,8 @@ async def _run(bus: Bus, found: FileHook, request: RunHook) -> HookAnswer:
     if isinstance(hook, EffectHook):
         return (hook.effect,)
     if isinstance(hook, PromptHook):
-        return ((BlockTool if can_refuse(hook) else InjectReminder)(hook.message[:MAX_MESSAGE]),)
+        message = hook.message[:MAX_MESSAGE]
+        return (BlockTool(message) if can_refuse(hook) else InjectReminder(message),)
     try:
         return await _run_command(bus, hook, request, is_told=found.is_own)
     except (UserError, OSError) as error:
@@ -189,6 +191,10 @@ async def _run_command(
     given = msgspec.json.encode(request.event()) if is_told else b""
     spawn = Spawn(confinement_of(request.session), hook.argv, cwd, with_input=True)
     done = await bus.request(RunToEnd(spawn, hook.timeout_ms / 1000, input=given))
+    return _effects_of(hook, done)
+
+
+def _effects_of(hook: CommandHook, done: Completed) -> HookAnswer:
     output = (done.stdout + done.stderr).decode(errors="replace").strip()[:MAX_OUTPUT]
     if done.exit_code is None and not (done.overflowed and hook.role != "guard"):
         raise UserError(f"It printed too much, or did not end in {hook.timeout_ms / 1000:g} s.")
@@ -200,4 +206,4 @@ async def _run_command(
         return (BlockTool(output),) if done.exit_code else ()
     if not output:
         return ()
-    return ((AnnotateToolResult if hook.role == "annotate" else InjectReminder)(output),)
+    return (AnnotateToolResult(output) if hook.role == "annotate" else InjectReminder(output),)

@@ -1,13 +1,12 @@
 """Consults the hooks at each gate, and carries out their effects. They can only tighten."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.paths import is_under, resolved, spelled
-from clio_coder.builtin_plugins.extensions.sources import Source
+from clio_coder.builtin_plugins.extensions.sources import HookAnswer, Source
 from clio_coder.extension_host.targets import file_target
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_outputs as effects
@@ -32,6 +31,8 @@ class Hooks:
         self._rewriters: dict[str, set[str]] = {}
         """For each call on its way, who has rewritten it. Nobody does so twice."""
         self._told: dict[str, str] = {}
+        self._pins: dict[tuple[str, str], str] = {}
+        """The pinned text of each session and source."""
 
     async def guard(self, gate: AdmitCall | ReviewResult | SubmitPrompt | FinishTurn) -> Verdict:
         match gate:
@@ -49,9 +50,15 @@ class Hooks:
     def forget_call(self, call_id: str) -> None:
         self._rewriters.pop(call_id, None)
 
+    async def pin_again(self, session_id: str) -> None:
+        """Give the model the pinned texts that a compaction has just summarised away."""
+        for (pinned_in, name), text in list(self._pins.items()):
+            if pinned_in == session_id and text:
+                await self._bus.request(Tell(session_id, f"{name}: {text}"))
+
     async def end_turn(self, request: points.OnTurnEnd) -> Verdict:
         reasons = []
-        for source in self._at(request):
+        for source in self._at("turn_end"):
             answer = await self._consult(source, request)
             for note in _notes(source, answer):
                 await self._bus.request(Tell(request.session.id, note))
@@ -60,8 +67,8 @@ class Hooks:
                 self._notify(source, "continuation", effect.note or effect.message)
         return Refuse("hook", "\n".join(reasons), hard=False) if reasons else None
 
-    def _at(self, request: RunHook) -> list[Source]:
-        return [source for source in self.sources if request.point in source.points]
+    def _at(self, point: points.Point) -> list[Source]:
+        return [source for source in self.sources if point in source.points]
 
     def _lock(self, gate: AdmitCall) -> Refuse | None:
         turn_id, locker = self._locks.get(gate.session.id, (None, ""))
@@ -80,11 +87,8 @@ class Hooks:
 
     async def _before_tool(self, gate: AdmitCall, rewriters: set[str]) -> Verdict:
         call, notes = gate.call, gate.notes
-        request = points.OnBeforeTool(
-            gate.session, gate.turn_id, call.name, call.arguments, _target(gate)
-        )
-        for source in self._at(request):
-            answer = await self._consult(source, request)
+        for source in self._at("before_tool"):
+            answer = await self._consult(source, points.OnBeforeTool(*_about_call(gate)))
             if isinstance(answer, HookFailed):
                 return _guard_failed(source, answer)
             for block in _of(answer, effects.BlockTool):
@@ -103,13 +107,9 @@ class Hooks:
 
     async def _after_tool(self, gate: ReviewResult) -> Verdict:
         result, notes = gate.result, []
-        request = points.OnAfterTool(
-            *(gate.session, gate.turn_id, gate.call.name, gate.call.arguments, _target(gate)),
-            outcome="error" if result.is_error else "ok",
-            duration_ms=round(gate.seconds * 1000),
-            result=result.text,
-        )
-        for source in self._at(request):
+        outcome, took = "error" if result.is_error else "ok", round(gate.seconds * 1000)
+        for source in self._at("after_tool"):
+            request = points.OnAfterTool(*_about_call(gate), outcome, took, result.text)
             answer = await self._consult(source, request)
             if isinstance(answer, HookFailed):
                 notes.append(f"{source.name} could not check this result. {answer.reason}")
@@ -119,9 +119,8 @@ class Hooks:
 
     async def _submit(self, gate: SubmitPrompt) -> Verdict:
         text, notes = gate.text, list(gate.notes)
-        submitted = points.OnPromptSubmit(gate.session, text)
-        for source in self._at(submitted) if gate.from_user else ():
-            answer = await self._consult(source, replace(submitted, text=text))
+        for source in self._at("prompt_submit") if gate.from_user else ():
+            answer = await self._consult(source, points.OnPromptSubmit(gate.session, text))
             if isinstance(answer, HookFailed):
                 return _guard_failed(source, answer)
             for block in _of(answer, effects.BlockPrompt):
@@ -131,13 +130,13 @@ class Hooks:
                 self._notify(source, gate.turn_id, f"Your message was changed: {rewrite.reason}")
             notes += _notes(source, answer)
         started = points.OnTurnStart(gate.session, gate.turn_id, text)
-        for source in self._at(started) if gate.starts_turn else ():
+        for source in self._at("turn_start") if gate.starts_turn else ():
             notes += _notes(source, await self._consult(source, started))
         gate = replace(gate, text=text, notes=tuple(notes))
         self._prompt_sent(gate)
         return Revise(gate)
 
-    async def _consult(self, source: Source, request: RunHook) -> tuple[Effect, ...] | HookFailed:
+    async def _consult(self, source: Source, request: RunHook) -> HookAnswer:
         """Run one hook and its lasting effects. A failure comes back only if it blocks."""
         answer = await source.run(request)
         if isinstance(answer, HookFailed):
@@ -151,6 +150,8 @@ class Hooks:
                     self._notify(source, f"key {effect.key}", effect.message)
                 case effects.RequireTool():
                     await self._bus.request(RequireTool(request.session.id, effect.tool_name))
+                case effects.PinContext():
+                    self._pins[request.session.id, source.name] = effect.text
                 case effects.LockTools():
                     self._locks[request.session.id] = getattr(request, "turn_id", ""), source.name
                 case effects.ProtectPath() if len(self._protected) < MAX_PROTECTED:
@@ -166,11 +167,11 @@ class Hooks:
             self._bus.publish(Notice(self._top.id, f"{source.name}: {text}", "warning"))
 
 
-def _of(answer: tuple[Effect, ...] | HookFailed, kind: type[Kind]) -> list[Kind]:
+def _of(answer: HookAnswer, kind: type[Kind]) -> list[Kind]:
     return [] if isinstance(answer, HookFailed) else [e for e in answer if isinstance(e, kind)]
 
 
-def _notes(source: Source, answer: tuple[Effect, ...] | HookFailed) -> list[str]:
+def _notes(source: Source, answer: HookAnswer) -> list[str]:
     """Return what the model is to be told, each with who says so."""
     texts = [
         *(effect.message for effect in _of(answer, effects.AnnotateToolResult)),
@@ -179,7 +180,7 @@ def _notes(source: Source, answer: tuple[Effect, ...] | HookFailed) -> list[str]
         # A server can be made to call only a tool that is in the request, and some not even that.
         *(f"Call the tool {effect.tool_name} next." for effect in _of(answer, effects.RequireTool)),
     ]
-    return [f"{source.name}: {text}" for text in texts]
+    return [f"{source.name}: {text}" for text in texts if text]
 
 
 def _guard_failed(source: Source, failure: HookFailed) -> Refuse:
@@ -190,9 +191,12 @@ def _guard_failed(source: Source, failure: HookFailed) -> Refuse:
     )
 
 
-def _target(gate: AdmitCall | ReviewResult) -> dict[str, Any] | None:
-    footprint = gate.footprint
-    paths: tuple[Path, ...] = footprint.writes + footprint.reads
-    if paths and "path" in gate.call.arguments and not footprint.approved:
-        return file_target(paths[0], gate.session.workspace)
-    return None
+def _about_call(
+    gate: AdmitCall | ReviewResult,
+) -> tuple[Session, str, str, Mapping[str, Any], dict[str, Any] | None]:
+    """Return the fields that both tool points begin with."""
+    call, footprint, target = gate.call, gate.footprint, None
+    paths = footprint.writes + footprint.reads
+    if paths and "path" in call.arguments and not footprint.approved:
+        target = file_target(paths[0], gate.session.workspace)
+    return gate.session, gate.turn_id, call.name, call.arguments, target

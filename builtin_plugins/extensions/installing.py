@@ -1,21 +1,18 @@
 """`extensions install`: shows what a package asks for, and records the user's approval."""
 
-from pathlib import Path
 from typing import Annotated
 
-from msgspec.structs import replace
 from typer import Option
 
 from clio_coder.builtin_plugins.common.console import confirm, is_interactive, remark, say, say_json
 from clio_coder.builtin_plugins.extensions import options
-from clio_coder.builtin_plugins.extensions.catalog import TRUST_COMMAND, incompatibility
-from clio_coder.builtin_plugins.extensions.hook_files import HookFiles
+from clio_coder.builtin_plugins.extensions.catalog import TRUST_COMMAND
+from clio_coder.builtin_plugins.extensions.checking import read_checked
 from clio_coder.builtin_plugins.extensions.review import confinement_line, powers, review
 from clio_coder.builtin_plugins.extensions.shelf import record_of
 from clio_coder.extension_host.package import Package, read_source
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import CommandTool, ToolEntry
 
 
 async def install(
@@ -68,34 +65,12 @@ async def install(
         show(f"It loads once you trust it: {TRUST_COMMAND}")
 
 
-def read_checked(path: Path) -> Package:
-    """Read a package's source, with the checks that are too slow to repeat at every start."""
-    package = read_source(path.absolute())
-    manifest, hooks = package.manifest, HookFiles()
-    if problem := incompatibility(manifest):
-        raise UserError(f"{manifest.id} can't run here. {problem}")
-    for tool in manifest.all_tools:
-        _check_schema(tool)
-    hooks.add_package(package)
-    return replace(package, warnings=(*package.warnings, *hooks.problems))
-
-
-def _check_schema(tool: ToolEntry | CommandTool) -> None:
-    from jsonschema import Draft202012Validator, SchemaError
-
-    try:
-        Draft202012Validator.check_schema(tool.input_schema)
-    except SchemaError as error:
-        where = f"The inputSchema of {tool.name} is wrong at {error.json_path}"
-        raise UserError(f"{where}: {error.message[:300]}.") from None
-
-
 def _check_unchanged(reviewed: Package) -> None:
     now = read_source(reviewed.folder)
     if now.nodes != reviewed.nodes:
         more = [line for line in powers(now) if line not in powers(reviewed)]
+        asks = f"It now also asks to {'; '.join(more)}. " if more else ""
         raise UserError(
-            f"Did not install {reviewed.manifest.id}: it changed after you reviewed it. "
-            + (f"It now also asks to {'; '.join(more)}. " if more else "")
-            + f"To review it again: clio-coder extensions install {reviewed.folder}"
+            f"Did not install {reviewed.manifest.id}: it changed after you reviewed it. {asks}"
+            f"To review it again: clio-coder extensions install {reviewed.folder}"
         )

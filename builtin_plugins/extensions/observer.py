@@ -65,14 +65,16 @@ class Observer:
                 self._tool_ended(message)
             case TurnEnded():
                 await self._turn_ended(event)
-            case Compacting(state="done" | "failed"):
-                self._publish("compaction_end", outcome="ok" if event.state == "done" else "failed")
+            case Compacting(state="done"):
+                self._publish("compaction_end", outcome="ok")
+                with suppress(UserError):  # The session may have closed meanwhile.
+                    await self._hooks.pin_again(event.session_id)
+            case Compacting(state="failed"):
+                self._publish("compaction_end", outcome="failed")
             case QuestionAsked() if event.question.kind == "approval":
                 tool = self._tools.get(event.question.call_id or "", "")
-                self._approvals[event.question_id] = (
-                    tool,
-                    event.question.fields[0].options[-1].value,
-                )
+                denial = event.question.fields[0].options[-1].value
+                self._approvals[event.question_id] = tool, denial
                 self._publish("permission_requested", tool=tool)
             case QuestionSettled() if event.question_id in self._approvals:
                 tool, denial = self._approvals.pop(event.question_id)
@@ -87,8 +89,10 @@ class Observer:
         if message.status == "blocked":
             outcome = "blocked"
             self._publish("safety_blocked", tool=message.name)
-        about = {"tool": message.name, "durationMs": round(message.seconds * 1000)}
-        self._publish("tool_end", None, None, turnId=self._turn_id, outcome=outcome, **about)
+        took = round(message.seconds * 1000)
+        self._publish(
+            "tool_end", turnId=self._turn_id, tool=message.name, outcome=outcome, durationMs=took
+        )
 
     async def _turn_ended(self, event: TurnEnded) -> None:
         self._warm()

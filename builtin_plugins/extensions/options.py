@@ -26,7 +26,7 @@ class Here(NamedTuple):
 
     def shelf_to_change(self, scope: Scope) -> Shelf:
         shelf, root = self.catalog.shelves[scope], resolved(self.settings.project_root)
-        paths = (shelf.folder, shelf.state_file, shelf.folder / ".lock")
+        paths = (shelf.folder, shelf.state_file, shelf.folder / ".state.json.lock")
         if scope == "project" and not all(is_under(resolved(path), [root]) for path in paths):
             raise UserError(f"Changed nothing: a link in {shelf.folder} leads out of the project.")
         return shelf

@@ -1,7 +1,8 @@
 """`/extensions` and `/reload extensions`."""
 
 from clio_coder.builtin_plugins.common.text import counted
-from clio_coder.builtin_plugins.extensions.catalog import Entry, read_catalog
+from clio_coder.builtin_plugins.extensions.catalog import Entry
+from clio_coder.builtin_plugins.extensions.drafts import offer
 from clio_coder.builtin_plugins.extensions.hook_files import summary
 from clio_coder.builtin_plugins.extensions.review import confinement_line, powers
 from clio_coder.builtin_plugins.extensions.suite import Loaded, Suite
@@ -13,7 +14,8 @@ LOG_LINES = 5
 
 
 async def answer(bus: Bus, suite: Suite, request: RunSlashCommand) -> Response:
-    match ["reload"] if request.name == "reload extensions" else request.arguments.split():
+    words = ["reload"] if request.name == "reload extensions" else request.arguments.split()
+    match words:
         case []:
             return Response(view=await _overview(bus, suite))
         case ["reload"]:
@@ -27,13 +29,13 @@ async def answer(bus: Bus, suite: Suite, request: RunSlashCommand) -> Response:
             suite.loaded[name].proxy.mute(is_muted=verb == "mute")
             return Response(f"{name} is {verb}d. Its hooks and tools work as before.")
         case ["dev", *_]:
-            raise UsageError("Only installed code runs here. Install it, then /reload extensions.")
-    raise UsageError("Usage: /extensions [reload | mute ID | unmute ID]")
+            return await offer(bus, suite, request.arguments.strip().removeprefix("dev").strip())
+    raise UsageError("Usage: /extensions [reload | dev [FOLDER] | mute ID | unmute ID]")
 
 
 async def _overview(bus: Bus, suite: Suite) -> View:
     session = suite.session
-    catalog = await read_catalog(bus, session.settings, session.workspace)
+    catalog = await suite.catalog()
     parts: list[Node] = [_running(loaded) for _, loaded in sorted(suite.loaded.items())]
     running = {(one.entry.id, one.entry.scope): one.entry.record for one in suite.loaded.values()}
     parts += [

@@ -11,7 +11,7 @@ from clio_coder.builtin_plugins.extensions.shelf import Shelf, record_of
 from clio_coder.extension_host.package import Package
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import ExtensionManifest, HookEntry, Runtime
+from clio_coder.schemas.extension_manifest import ExtensionManifest, HookEntry, Permissions, Runtime
 from clio_coder.schemas.sandbox import Confinement, DescribeSandbox
 from clio_coder.schemas.settings import Settings
 
@@ -21,7 +21,7 @@ CONTENT = {
     "tool-results": "the results of tool calls",
     "assistant-text": "the model's answers",
 }
-ROOTS = {"workspace": "the workspace", "home": "your home folder", "store": "its own folder"}
+READ_ROOTS = {"workspace": "the workspace", ".": "the workspace", "home": "your home folder"}
 HOOK_POWERS = {
     "before_tool": "refuse or annotate",
     "after_tool": "annotate the results of",
@@ -48,36 +48,46 @@ def powers(package: Package) -> list[str]:
 
 
 def _runtime_powers(manifest: ExtensionManifest, runtime: Runtime) -> Iterator[str]:
-    permissions = runtime.permissions
     yield from (f"see {CONTENT[label]}" for label in runtime.access)
-    for root in permissions.fs.read:
-        yield f"read {root if root == 'store' else ROOTS.get(root, root)}"
-    for root in permissions.fs.write:
-        yield f"write {ROOTS[root] if root == 'store' else f'{root}/ in the workspace'}"
-    yield from ["start programs"] * permissions.exec
-    yield from ["go online"] * permissions.net
+    yield from _permitted(runtime.permissions)
     yield from (_hook_power(hook, runtime) for hook in runtime.hooks)
     yield from (f"offer the model the tool {t.name} ({t.action_class})" for t in runtime.tools)
     yield from (f"put the tool {name} in every request" for name in runtime.promote)
     for command in runtime.commands:
         yield f"add /ext:{manifest.id}:{command.name}"
-        yield from [f"take over /{manifest.plugin}:{command.name}"] * bool(command.replaces)
+        if command.replaces:
+            yield f"take over /{manifest.plugin}:{command.name}"
     yield from (f"hear of {name}" for name in runtime.event_names if name != "tick")
     yield from (f"watch {pattern}" for pattern in runtime.watch)
-    yield from [f"run every {(runtime.tick_ms or 0) / 1000:g} s"] * bool(runtime.tick_ms)
+    if runtime.tick_ms:
+        yield f"run every {runtime.tick_ms / 1000:g} s"
     yield from (f"use the {slot} slot" for slot in runtime.ui)
     yield from (f"open the workspace {w.id} ({', '.join(w.regions)})" for w in runtime.workspaces)
-    yield from ["keep state for a session"] * runtime.state.session
-    yield from ["keep state between sessions"] * runtime.state.store
-    yield from ["ask for embeddings"] * runtime.services.embedding
+    if runtime.state.session:
+        yield "keep state for a session"
+    if runtime.state.store:
+        yield "keep state between sessions"
+    if runtime.services.embedding:
+        yield "ask for embeddings"
+
+
+def _permitted(permissions: Permissions) -> Iterator[str]:
+    for root in permissions.fs.read:
+        yield f"read {READ_ROOTS.get(root, root)}"
+    for root in permissions.fs.write:
+        yield "write its own folder" if root == "store" else f"write {root}/ in the workspace"
+    if permissions.exec:
+        yield "start programs"
+    if permissions.net:
+        yield "go online"
 
 
 def _hook_power(hook: HookEntry, runtime: Runtime) -> str:
     text = HOOK_POWERS[hook.on]
-    if {"before_tool": "tool-args", "prompt_submit": "prompt"}.get(hook.on) in runtime.access:
-        text = text.replace(
-            "refuse", "rewrite, refuse" if hook.on == "before_tool" else "rewrite or refuse"
-        )
+    if hook.on == "before_tool" and "tool-args" in runtime.access:
+        text = f"rewrite, {text}"
+    if hook.on == "prompt_submit" and "prompt" in runtime.access:
+        text = f"rewrite or {text}"
     if hook.on.endswith("_tool"):
         text += f" calls to {', '.join(hook.tools)}" if hook.tools else " all tool calls"
     if hook.on in ("before_tool", "prompt_submit"):

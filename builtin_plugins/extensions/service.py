@@ -19,7 +19,7 @@ from clio_coder.schemas.sessions import (
 )
 from clio_coder.schemas.settings import CheckTrust, FindDirectories, LoadSettings, Surface
 from clio_coder.schemas.tools import AdmitCall, ReviewResult
-from clio_coder.schemas.views import Response, RunSlashCommand
+from clio_coder.schemas.views import Act, Response, RunSlashCommand
 
 if TYPE_CHECKING:
     from clio_coder.builtin_plugins.extensions.suite import Suite
@@ -40,6 +40,7 @@ class Service:
         bus = self._bus
         bus.handle(PrepareSession, self._prepare)
         bus.handle(RunSlashCommand, self._run_command)
+        bus.handle(Act, self._act)
         bus.handle(Diagnose, self._diagnose)
         bus.handle(ReviewExtensions, self._review)
         bus.listen(SessionDeleted, self._forget)
@@ -113,6 +114,11 @@ class Service:
         from clio_coder.builtin_plugins.extensions.panel import answer
 
         return await answer(self._bus, self._suite(request.session.id), request)
+
+    async def _act(self, request: Act) -> Response:
+        from clio_coder.builtin_plugins.extensions.drafts import decide
+
+        return await decide(self._suite(request.session.id), request)
 
     async def _diagnose(self, request: Diagnose) -> list[Finding]:
         from clio_coder.builtin_plugins.extensions.health import diagnose

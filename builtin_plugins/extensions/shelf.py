@@ -5,15 +5,13 @@ name, and they count from there until they have been moved into place.
 """
 
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from clio_coder.builtin_plugins.common.atomic import write_atomically
+from clio_coder.builtin_plugins.common.installed import VERSION, changing_state
+from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.builtin_plugins.common.stored import read_stored
 from clio_coder.builtin_plugins.common.text import encodable, timestamp
 from clio_coder.builtin_plugins.extensions.hook_files import HookFiles, can_refuse
@@ -24,12 +22,9 @@ from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import ID_PATTERN, Id
 from clio_coder.schemas.plugins import TreeNode
-from clio_coder.schemas.reader import load_bytes, read_bytes
 from clio_coder.schemas.reader.tree import read_tree, write_tree
 
-VERSION = 1
 PENDING = ".pending-"
-LOCK_SECONDS = 60
 
 
 class Record(Data, rename="camel"):
@@ -88,42 +83,30 @@ class Shelf:
 
     def install(self, package: Package) -> None:
         extension_id = package.manifest.id
-        with self._changing() as state:
+        with self._changing(extension_id) as installed:
             write_tree(package.nodes, self.folder / f"{PENDING}{extension_id}", sync=True)
-            state["installed"][extension_id] = record_of(package)
-            state["disabled"] = [name for name in state["disabled"] if name != extension_id]
+            installed[extension_id] = record_of(package)
 
     def set_enabled(self, extension_id: str, *, enabled: bool) -> None:
-        with self._changing() as state:
-            others = [name for name in state["disabled"] if name != extension_id]
-            state["disabled"] = others if enabled else [*others, extension_id]
+        with self._changing(extension_id, disabled=not enabled):
+            pass
 
     def remove(self, extension_id: str) -> None:
-        with self._changing() as state:
-            state["installed"].pop(extension_id, None)
-            state["disabled"] = [name for name in state["disabled"] if name != extension_id]
-        self._discard(self.folder / extension_id)
+        with self._changing(extension_id) as installed:
+            installed.pop(extension_id, None)
+        remove_tree(self.folder / extension_id)
 
     @contextmanager
-    def _changing(self) -> Iterator[dict[str, Any]]:
-        """Yield the record as plain values, so that keys which we don't know are kept."""
-        from filelock import FileLock, Timeout
+    def _changing(self, extension_id: str, *, disabled: bool = False) -> Iterator[dict[str, Any]]:
+        from clio_coder.builtin_plugins.common.locking import locked
 
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(self.folder / ".lock", timeout=LOCK_SECONDS):
+        with locked(self.state_file):
+            self._settle()
+            try:
+                with changing_state(self.state_file, extension_id, disabled=disabled) as installed:
+                    yield installed
+            finally:
                 self._settle()
-                state = {"version": VERSION, "disabled": [], "installed": {}}
-                if self.state_file.exists():
-                    state |= read_bytes(load_bytes(self.state_file), self.state_file).value
-                try:
-                    yield state
-                    text = msgspec.json.format(msgspec.json.encode(state))
-                    write_atomically(self.state_file, text + b"\n")
-                finally:
-                    self._settle()
-        except Timeout:
-            raise UserError(f"Another process is changing {self.folder}. Try again.") from None
 
     def _settle(self) -> None:
         """Move in the pending copies that the record names, and clear away the others."""
@@ -132,19 +115,13 @@ class Shelf:
             extension_id = pending.name.removeprefix(PENDING)
             record = installed.get(extension_id)
             if record and self._committed(extension_id, record):
-                self._discard(self.folder / extension_id)
+                remove_tree(self.folder / extension_id)
                 pending.rename(self.folder / extension_id)
             else:
-                self._discard(pending)
+                remove_tree(pending)
 
     def _committed(self, extension_id: str, record: Record) -> tuple[TreeNode, ...] | None:
         with suppress(UserError, OSError):
             nodes = read_tree(self.folder / f"{PENDING}{extension_id}")
             return nodes if tree_digest(nodes) == record.content_digest else None
         return None
-
-    def _discard(self, path: Path) -> None:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.extensions.catalog import (
     TRUST_COMMAND,
@@ -15,6 +16,7 @@ from clio_coder.builtin_plugins.extensions.catalog import (
 from clio_coder.builtin_plugins.extensions.hook_files import FileHook, read_hook_files, source_of
 from clio_coder.builtin_plugins.extensions.hooks import Hooks
 from clio_coder.builtin_plugins.extensions.observer import Observer
+from clio_coder.builtin_plugins.extensions.shelf import record_of
 from clio_coder.builtin_plugins.extensions.sources import (
     HookAnswer,
     Source,
@@ -51,6 +53,9 @@ class Suite:
         self.observer: Observer = Observer(bus, family, self.hooks, self._warm)
         self.loaded: dict[str, Loaded] = {}
         self.file_hooks: list[FileHook] = []
+        self.reviewed: Package | None = None
+        """What `/extensions dev` last showed the user."""
+        self._drafts: dict[str, Entry] = {}
         self._generation = 0
         self._loading = trio.Lock()
 
@@ -69,6 +74,18 @@ class Suite:
         problems = await self._refresh(is_reload=True)
         self._warm()
         return problems
+
+    async def try_out(self, package: Package) -> list[str]:
+        """Load a package that the user approved for this session, in place of any with its id."""
+        name = package.manifest.id
+        self._drafts[name] = Entry(name, "session", "eligible", "", package, record_of(package))
+        return await self.reload()
+
+    async def catalog(self, *, reads_untrusted: bool = True) -> Catalog:
+        settings, workspace = self.session.settings, self.session.workspace
+        found = await read_catalog(self._bus, settings, workspace, reads_untrusted=reads_untrusted)
+        installed = (entry for entry in found.entries if entry.id not in self._drafts)
+        return replace(found, entries=(*installed, *self._drafts.values()))
 
     def release_unused(self) -> None:
         places = [confinement_of(session) for session in self._family.values()]
@@ -92,7 +109,7 @@ class Suite:
         async with self._loading:
             self._generation += 1
             settings, workspace = self.session.settings, self.session.workspace
-            catalog = await read_catalog(self._bus, settings, workspace, reads_untrusted=False)
+            catalog = await self.catalog(reads_untrusted=False)
             problems = _problems(catalog)
             ready: dict[str, Supervisor] = {}
             try:
@@ -105,9 +122,8 @@ class Suite:
                     if name not in ready and _outlasts(loaded.entry, catalog)
                 }
                 fresh = [entry for entry in catalog.eligible if entry.id in ready]
-                packages = [
-                    e.package for e in (*(k.entry for k in kept.values()), *fresh) if e.package
-                ]
+                packages = [loaded.package for loaded in kept.values()]
+                packages += [entry.package for entry in fresh if entry.package]
                 files = await read_hook_files(self._bus, settings, workspace, packages)
             except BaseException:
                 for supervisor in ready.values():
@@ -145,7 +161,8 @@ class Suite:
     def _attach(self, entry: Entry, supervisor: Supervisor, reason: str) -> None:
         assert entry.package
         session, name = self.session, f"ext:{entry.id}"
-        name += f"@{session.id}" if name in self._bus.manifests else ""
+        if name in self._bus.manifests:  # Another session of this process has it too.
+            name += f"@{session.id}"
         tables = StoredTables(session.settings.directories, entry.package.manifest, session.id)
         proxy = Proxy(self._bus, supervisor, session, self._family, tables.use, reason)
         self._bus.attach(name, proxy, entry.seal)

@@ -61,7 +61,7 @@ class Peer:
             return []
         found: dict[str, RemoteTool] = {}
         cursor: str | None = None
-        followed = set()
+        followed: set[str | None] = set()
         # An empty cursor is a cursor too. One that comes round again leads to nothing new.
         while cursor not in followed and len(followed) < MOST_PAGES and len(found) <= MOST_TOOLS:
             followed.add(cursor)

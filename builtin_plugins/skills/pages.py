@@ -45,7 +45,8 @@ def read_page(path: Path, name: str, place: Place, directories: Directories) -> 
     """`name` is the one that the file's place gives it. A skill may state another."""
     if place.fence:
         _check_stays_inside(path, place.fence, directories)
-    head, body = _split(decoded(load_bytes(resolved(path))), path)
+    text = decoded(load_bytes(resolved(path))).replace("\r", "\n")
+    head, body = _split(text, path)
     front = head.convert(FrontMatter) if head.value is not None else FrontMatter()
     if place.kind == "skill" and not (front.description or "").strip():
         raise head.at("description").error("is needed, to say when the skill applies")

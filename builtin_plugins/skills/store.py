@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
+from clio_coder.builtin_plugins.common.installed import VERSION, changing_state
 from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.builtin_plugins.common.stored import read_stored
 from clio_coder.builtin_plugins.common.text import encodable
@@ -17,10 +16,8 @@ from clio_coder.builtin_plugins.skills.plugin_json import Name
 from clio_coder.kernel.digest import tree_digest
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.plugins import TreeNode
-from clio_coder.schemas.reader import load_bytes, read_bytes
 from clio_coder.schemas.reader.tree import write_tree
 
-VERSION = 1
 PENDING = ".pending"
 
 
@@ -70,13 +67,7 @@ class Store:
         with locked(self.state_file):
             record = self.state().installed.get(name)
             old = self.folder_of(name, record) if record else None
-            # As plain values, so that keys which we don't know are kept.
-            state: dict[str, Any] = {"version": VERSION, "disabled": [], "installed": {}}
-            if self.state_file.exists():
-                state |= read_bytes(load_bytes(self.state_file), self.state_file).value
-            yield state["installed"], old
-            state["disabled"] = [other for other in state["disabled"] if other != name]
-            text = msgspec.json.format(msgspec.json.encode(state))
-            write_atomically(self.state_file, text + b"\n")
+            with changing_state(self.state_file, name) as installed:
+                yield installed, old
             if old:
                 remove_tree(old)

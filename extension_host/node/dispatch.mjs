@@ -47,7 +47,7 @@ export async function load({ root, entrypoint, api: apiVersion, options }, query
       const handler = handlers[kind].get(name);
       if (!handler) throw new Error(`No ${kind} ${name} is registered.`);
       const answer = await handler(input, {
-        snapshot,
+        snapshot: { ...snapshot, plugin: withFullNames(snapshot.plugin) },
         requestId: String(id),
         signal,
         options,
@@ -59,6 +59,10 @@ export async function load({ root, entrypoint, api: apiVersion, options }, query
     },
   };
 }
+
+// In JavaScript a prompt has the name of its slash command.
+const withFullNames = (plugin) =>
+  plugin && { ...plugin, prompts: plugin.prompts.map((name) => `${plugin.id}:${name}`) };
 
 export function table(name, call, useTable) {
   const use = (op, key = "", more = {}) =>

@@ -50,8 +50,8 @@ export async function createExtensionTestHost(packageRoot, settings = {}) {
   const { ask, stop } = startReferee();
   const start = await ask("start", root, workspace);
   const options = { ...start.options, ...settings.options };
-  let now = RealDate.now();
-  let nextTick = now + (start.tickMs ?? Infinity);
+  let now = 0;
+  let nextTick = start.tickMs ?? Infinity;
   let activeWorkspace = null;
   let calls = 0;
   globalThis.Date = fakeDate(() => now);

@@ -48,7 +48,8 @@ class Referee:
             return None
         path = (given.get("args") or {}).get("path")
         if given.get("tool") in FILE_TOOLS and isinstance(path, str):
-            given = {"target": file_target(self.workspace / path, self.workspace), **given}
+            target = file_target(self.workspace / path, self.workspace.resolve())
+            given = {"target": target, **given}
         labels = HOOK_REQUESTS[name].content if name in HOOK_REQUESTS else {}
         hidden = {key for key, label in labels.items() if label not in self.runtime.access}
         return {key: value for key, value in given.items() if key not in hidden}

@@ -84,6 +84,15 @@ def test_a_failing_test_fails_the_command_and_init_overwrites_nothing(clio):
     assert "1 == 2" in test.read_text()
 
 
+async def test_the_readmes_first_extension_works_as_written(clio, live):
+    for line in re.findall(
+        r"^clio-coder extensions .*", (REPOSITORY / "README.md").read_text(), re.M
+    ):
+        clio(*shlex.split(line, comments=True)[1:])
+    await live.command("/ext:guard:protect raw")
+    assert (await live.call("write", path="raw/a", content="x")).rule == "extension:guard"
+
+
 async def test_the_tutorial_works_as_written(clio, live):
     page = (REPOSITORY / "docs/extensions.md").read_text().partition("\n## Share it")[0]
     await live.open()

@@ -103,7 +103,7 @@ def test_a_package_that_changes_while_it_is_reviewed_is_refused(clio):
 KILLED_INSTALLS = """
 import itertools, os, shutil, sys
 from pathlib import Path
-import filelock
+import clio_coder.builtin_plugins.common.locking
 from clio_coder.builtin_plugins.extensions.shelf import Shelf
 from clio_coder.extension_host.package import read_source
 shelf, package = Path(sys.argv[1]), read_source(Path(sys.argv[2]))
@@ -178,6 +178,28 @@ async def test_reload_swaps_in_what_starts_and_keeps_the_old_for_what_does_not(c
     Shelf(clio.config / "extensions").set_enabled("lab", enabled=False)
     await live.command("/reload extensions")
     assert "ext:lab" not in live.bus.manifests
+
+
+async def test_a_draft_loads_for_one_session_and_only_as_it_was_reviewed(clio, live):
+    async def offer(word):
+        write_package(clio, says(word), **HI)
+        view = (await live.command(f"/extensions dev {clio.root}/sources/lab")).view
+        return view, view.body.children[-1].items[-1].id
+
+    install(clio, says("installed"), **HI)
+    stale, (view, load) = await offer("one"), await offer("two")
+    assert "takes the place of the installed lab" in view.body.children[1].text
+    assert (await live.command("/ext:lab:hi")).text == "installed"
+    write_package(clio, says("unreviewed"), **HI)
+    assert (await live.act(view, load)).text == "Loaded lab for this session."
+    await offer("three")
+    with pytest.raises(UserError, match="out of date"):
+        await live.act(*stale)
+    await live.command("/reload extensions")
+    assert (await live.command("/ext:lab:hi")).text == "two"
+    assert "lab 1.0.0 · session · running" in response_text(await live.command("/extensions"))
+    await live.open()
+    assert (await live.command("/ext:lab:hi")).text == "installed"
 
 
 async def test_a_call_in_flight_finishes_on_the_old_version(clio, live):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import trio
+import trio.testing
 
 from clio_coder.builtin_plugins.common.slash import run_slash_command
 from clio_coder.schemas import views
@@ -255,6 +256,11 @@ async def test_a_command_takes_over_the_prompt_of_its_plugin(clio, live):
     install(clio, code, commands=taking, top={"plugin": "kit"})
     await live.command("/reload extensions")
     assert json.loads((await plan()).text) == {"id": "kit", "prompts": ["plan"]}
+    need_node()
+    code = "export default a => a.handle('plan', (_, c) => ({text: c.snapshot.plugin.prompts[0]}))"
+    install(clio, code, entrypoint="main.mjs", commands=taking, top={"plugin": "kit"})
+    await live.command("/reload extensions")
+    assert (await plan()).text == "kit:plan"
 
 
 async def test_a_command_tool_runs_contained_with_its_input_in_argv(clio, live):
@@ -318,6 +324,40 @@ async def test_an_interview_that_the_user_opens_is_asked_under_yolo_too(clio, li
     async with trio.open_nursery() as nursery:
         nursery.start_soon(answer)
         assert (await live.command("/ext:lab:ask")).text == "Argon"
+
+
+async def test_the_answers_to_a_tools_interview_reach_the_model(clio, live):
+    code = """
+    step = InterviewStep("gas", (Query("name", "Name?", "text", checkpoint="gas"),))
+    extension.tool("ask")(lambda *_: ToolOutput("Asking.", interview=Interview("form", "F", step)))
+    extension.interview("form")(lambda *_: "Saved.")
+    """
+    tools = [{"name": "ask", "description": "d", "inputSchema": NO_INPUT}]
+    install(clio, code, tools=tools, ui=["interview"])
+    await live.open(attended=True)
+
+    async def answer():
+        asked = await live.until(views.QuestionAsked)
+        await live.request(views.AnswerQuestion(asked.question_id, {"name": ("Argon",)}))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(answer)
+        result = (await live.call("extension_lab__ask")).result
+    assert result.text == 'Asking.\nThe user answered: {"gas":{"name":"Argon"}}\nSaved.'
+
+
+@pytest.mark.parametrize(("later", "is_kept"), [("None", True), ("PinContext('')", False)])
+async def test_a_pinned_text_outlasts_compaction_until_cleared(clio, live, model, later, is_kept):
+    code = f"extension.turn_start(lambda t, _: PinContext('4 K') if t.text == 'Go.' else {later})"
+    install(clio, code, hooks=hooks("turn_start"), access=["prompt"])
+    model.script(say("One."), say("Two."), say("A summary."), say("Three."))
+    await live.ask("Go.")
+    await live.ask("More.")
+    await live.command("/compact")
+    await trio.testing.wait_all_tasks_blocked()
+    await live.ask("Last.")
+    assert "A summary." in model.requests[-1].text
+    assert model.requests[-1].text.count("extension:lab: 4 K") == is_kept
 
 
 async def test_muting_clears_an_extensions_views_and_keeps_them_away(clio, live):

@@ -60,6 +60,8 @@ test("a sample is kept", async () => {
   const host = await createExtensionTestHost(new URL("..", import.meta.url).pathname);
   await host.tool("log_sample", { name: "a1" });
   assert.deepEqual(await host.state.get("names"), { value: ["a1"], version: 1 });
+  await host.advance(5000);
+  assert.equal(Date.now(), 5000);
   await host.dispose();
 });
 """

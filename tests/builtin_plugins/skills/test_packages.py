@@ -76,7 +76,7 @@ async def test_an_upgrade_that_fails_at_its_last_step_leaves_the_old_copy(live, 
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(store, "write_atomically", full)
+    monkeypatch.setattr("clio_coder.builtin_plugins.common.installed.write_atomically", full)
     with pytest.raises(OSError, match="No space"):
         shelf.install("kit", read_tree(kit(clio, "2.0.0")), clio.home)
     assert (await fit(live)).endswith("Version 1.0.0.")
