@@ -62,10 +62,13 @@ def _join_pair(found: re.Match[bytes]) -> bytes:
 
 def _syntax_error(error: yaml.MarkedYAMLError, source: str, first_line: int) -> FileError:
     # The text of the line stays out of the message, for it may hold a key.
-    problem = f"not valid YAML: {error.problem}"
+    is_json = source.lower().endswith(".json")
+    problem = f"not valid {'JSON' if is_json else 'YAML'}: {error.problem}"
     if error.context and error.context_mark:
         problem += f" ({error.context}, from line {error.context_mark.line + first_line})"
-    if "cannot start any token" in problem:
+    if is_json:
+        problem += ". Check the quotes, commas and brackets"
+    elif "cannot start any token" in problem:
         problem += ". Indent with spaces, not tabs, and quote a value that starts with @, ` or %"
     elif "mapping values" in problem:
         problem += ". Check the indentation, and quote a value that holds ': '"

@@ -29,6 +29,7 @@ _BOUNDS = {
     "maxProperties": "of length at most {}",
 }
 MISSING = "this key is required. Add it"
+UNQUOTE = " Write it without quotes."
 
 
 def suggestion(word: str, choices: Iterable[object], likeness: float = 0.6) -> str:
@@ -60,7 +61,11 @@ def expected(schema: Mapping[str, Any]) -> str:
 def mismatch(schema: Mapping[str, Any], value: object) -> str:
     choices = [c for option in (schema, *schema.get("anyOf", ())) for c in _choices(option)]
     if choices and isinstance(value, str):
-        return f"expected {expected(schema)}, found {value[:40]!r}.{suggestion(value, choices)}"
+        is_quoted = any(_spelled(choice) == value for choice in choices)
+        hint = UNQUOTE if is_quoted else suggestion(value, choices)
+        return f"expected {expected(schema)}, found {value[:40]!r}.{hint}"
+    if isinstance(value, str) and not re.search(schema.get("pattern", ""), value):
+        return f"expected {expected(schema)}, and this doesn't match."
     return f"expected {expected(schema)}, found {_found(value)}.{_on_quotes(schema, value)}"
 
 
@@ -70,7 +75,7 @@ def _on_quotes(schema: Mapping[str, Any], value: object) -> str:
         return " Put it in quotes." if isinstance(value, int | float) else ""
     is_quoted = isinstance(value, str) and re.fullmatch(r"-?[0-9.]+|true|false", value)
     wants_bare = any(name in types for name in ("integer", "number", "boolean"))
-    return " Write it without quotes." if is_quoted and wants_bare else ""
+    return UNQUOTE if is_quoted and wants_bare else ""
 
 
 def _choices(schema: Mapping[str, Any]) -> list[object]:
