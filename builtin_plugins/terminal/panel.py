@@ -21,7 +21,6 @@ class Panel:
         self.is_waiting = False
         """Whether a choice is being acted on."""
         self._filter, self._width = "", width
-        self._top = 0
         self._room = self._detail_rows = 1
         self._start(start_at)
 
@@ -31,7 +30,7 @@ class Panel:
         wanted = [n for n, choice in enumerate(choices) if key and choice.key == key]
         preferred = [n for n, choice in enumerate(choices) if choice.is_preferred]
         self._cursor = [*wanted, *preferred, 0][0]
-        self._follows_cursor = True
+        self._top, self._follows_cursor = 0, True
 
     def _filtered(self) -> Node:
         body, wanted = self.view.body, self._filter.lower().split()
