@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.paths import is_under, resolved, spelled
+from clio_coder.builtin_plugins.common.stored import read_stored
 from clio_coder.builtin_plugins.mcp.formats import ActionClass
 from clio_coder.builtin_plugins.mcp.launching import expanded
 from clio_coder.builtin_plugins.mcp.servers import Server
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.errors import NewerFormat, UserError
-from clio_coder.schemas.reader import load_bytes
+from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.reader import FileError
 from clio_coder.schemas.settings import Settings
 
 VERSION = 1
@@ -26,11 +27,8 @@ class Approval(Data, rename="camel"):
     network: bool | None = None
 
 
-class Versioned(Data):
-    version: int
-
-
-class Record(Versioned):
+class Record(Data):
+    version: int = VERSION
     approvals: dict[str, Approval] = {}
 
 
@@ -89,13 +87,10 @@ class Approvals:
 
     def _read(self) -> Record:
         try:
-            data = load_bytes(self._path)
-            if msgspec.json.decode(data, type=Versioned).version > VERSION:
-                raise NewerFormat(self._path)
-            return msgspec.json.decode(data, type=Record)
-        except (FileNotFoundError, ValueError):
+            return read_stored(self._path, Record, VERSION)
+        except FileError:
             # A damaged record approves nothing, and the next approval replaces it.
-            return Record(VERSION)
+            return Record()
 
 
 def _key(server: Server) -> str:

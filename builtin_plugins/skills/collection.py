@@ -8,13 +8,14 @@ from pathlib import Path
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.skills.pages import Page, read_page
 from clio_coder.builtin_plugins.skills.places import Place
+from clio_coder.schemas import reader
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import Directories
 
 MOST_IN_A_FOLDER = 1000
 MOST_FOLDERS = 5000
 MOST_DEPTH = 4
-MOST_CHARACTERS = 32 << 20
+MOST_BYTES = 32 << 20
 
 
 class Collection:
@@ -25,20 +26,21 @@ class Collection:
         """Playbooks too, which are used in the same way."""
         self.prompts: dict[str, Page] = {}
         self.problems: list[str] = []
-        self._size = 0
+        size = 0
         for place in places:
             found = list(islice(files_in(place), MOST_IN_A_FOLDER + 1))
             if found[MOST_IN_A_FOLDER:]:
                 self.problems.append(f"{place.path}: read only the first {MOST_IN_A_FOLDER:,}.")
             for path, name in found[:MOST_IN_A_FOLDER]:
-                if self._size > MOST_CHARACTERS:
-                    self.problems.append(f"Stopped at {path}: over {MOST_CHARACTERS >> 20} MiB.")
+                if size > MOST_BYTES:
+                    self.problems.append(f"Stopped at {path}: over {MOST_BYTES >> 20} MiB.")
                     return
                 try:
+                    size += min(path.stat().st_size, reader.MAX_BYTES)
                     self._add(read_page(path, name, place, directories))
                 except FileNotFoundError:
                     self.problems.append(f"{path} is a link that leads nowhere.")
-                except UserError as error:
+                except (UserError, OSError) as error:
                     self.problems.append(str(error))
 
     @property
@@ -46,7 +48,6 @@ class Collection:
         return [*self.skills.values(), *self.prompts.values()]
 
     def _add(self, page: Page) -> None:
-        self._size += len(page.body)
         first = (self.prompts if page.kind == "prompt" else self.skills).setdefault(page.name, page)
         if first is not page and first.origin != "--skill" and first.body != page.body:
             self.problems.append(f"{page.path} is not used: {first.path} has the same name.")

@@ -15,10 +15,11 @@ from clio_coder.schemas.reader import Document, FileError, load_bytes, read_byte
 from clio_coder.schemas.settings import Directories
 
 LONGEST_NAME = 64
+LONGEST_FRONT_MATTER = 32_000
 _NAME = re.compile(r"\w[\w:.-]*")
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
-_BARE_TEXT = re.compile(r"""^(description|argument-hint):[ \t]+([^\s"'|>].*?)[ \t]*$""", re.M)
+_BARE_TEXT = re.compile(r"""^(description|argument-hint):[ \t]+([^\s"'|>].*)""", re.M)
 
 
 class FrontMatter(Data, rename="kebab"):
@@ -54,8 +55,7 @@ def read_page(path: Path, name: str, place: Place, directories: Directories) -> 
     if not _NAME.fullmatch(name) or len(name) > LONGEST_NAME:
         rule = f"up to {LONGEST_NAME} letters, digits, - . and _"
         raise FileError(str(path), f"its name {one_line(name, 80)!r} must be {rule}")
-    denied, hint = front.disallowed_tools or "", front.argument_hint or ""
-    denied_text = denied if isinstance(denied, str) else " ".join(denied)
+    hint = front.argument_hint or ""
     return Page(
         place.kind,
         f"{place.package}:{name}" if place.package and place.kind == "prompt" else name,
@@ -64,9 +64,15 @@ def read_page(path: Path, name: str, place: Place, directories: Directories) -> 
         path,
         place.origin,
         one_line(f"[{', '.join(map(str, hint))}]" if isinstance(hint, list) else str(hint), 80),
-        frozenset(re.findall(r"[\w*.-]+", re.sub(r"\([^)]*\)", "", denied_text).lower())),
+        _tool_patterns(front.disallowed_tools or ""),
         not front.disable_model_invocation,
     )
+
+
+def _tool_patterns(given: str | list[str]) -> frozenset[str]:
+    """Read `Bash(git:*), Write` as the whole tools: ruling out too much is the safe mistake."""
+    text = given if isinstance(given, str) else " ".join(given)
+    return frozenset(re.findall(r"[\w*.-]+", re.sub(r"\([^()]*\)", "", text).lower()))
 
 
 def _check_stays_inside(path: Path, fence: Path, directories: Directories) -> None:
@@ -83,6 +89,8 @@ def _split(text: str, path: Path) -> tuple[Document, str]:
     if not (closing := _CLOSING.search(text, opening.end())):
         raise FileError(str(path), "its front matter has no closing --- line")
     head, first_line = text[opening.end() : closing.start()], opening[0].count("\n") + 1
+    if len(head) > LONGEST_FRONT_MATTER:
+        raise FileError(str(path), f"its front matter is over {LONGEST_FRONT_MATTER:,} characters")
     try:
         document = read_bytes(head, path, first_line=first_line)
     except FileError:
@@ -92,4 +100,4 @@ def _split(text: str, path: Path) -> tuple[Document, str]:
 
 
 def _quoted(line: re.Match[str]) -> str:
-    return "{}: '{}'".format(line[1], line[2].replace("'", "''"))
+    return "{}: '{}'".format(line[1], line[2].rstrip().replace("'", "''"))

@@ -128,3 +128,10 @@ async def test_a_protected_path_is_safe_from_commands_that_name_it(clio, live):
         assert (await live.call("bash", command=command)).rule == "hook:hooks.yaml:1", command
     assert (list(data.parent.iterdir()), data.read_text()) == ([data], "1")
     assert (await live.call("bash", command="cp raw/a.csv . && ls raw > list")).status == "done"
+
+
+async def test_a_file_of_too_many_hooks_is_refused_whole(clio, live):
+    (clio.config / "hooks.yaml").write_text(f"{NOTE % 'x'}\n" * 65)
+    said = (await live.command("/reload extensions")).text
+    assert "0 hooks" in said
+    assert "at most 64 hooks" in said

@@ -386,3 +386,11 @@ async def test_an_observer_hears_of_a_card_and_its_answer(clio, live, model):
         await live.request(views.AnswerQuestion(asked.question_id, denial))
     await live.until(ViewShown, lambda shown: shown.view.body.text == "write denied")
     assert live.seen(ViewShown)[0].view.body.text == "write None"
+
+
+async def test_a_commands_text_and_its_answer_have_limits(clio, live):
+    code = "extension.command('hi')(lambda *_: {'text': '', 'more': 'x' * 300_000})"
+    install(clio, code, commands=commands("hi"))
+    for text, said in (("x" * 16_385, "at most 16,384 bytes"), ("x", "limit of 262,144 bytes")):
+        with pytest.raises(UserError, match=said):
+            await live.command(f"/ext:lab:hi {text}")

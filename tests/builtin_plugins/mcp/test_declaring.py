@@ -113,6 +113,7 @@ def test_a_bad_entry_is_named_and_the_others_stand(tmp_path, entry, problem):
         ("mcp.yaml", "version: 2", "Upgrade it"),
         ("mcp.yaml", "- x", "must be a mapping"),
         ("mcp.json", '{"servers": {}}', "no key mcpServers"),
+        ("mcp.yaml", f"servers: {[0] * 33}", "more than 32 servers"),
         ("mcp.json", '{"mcpServers": {"a": {"type": "sse", "url": "x"}}}', "sse is not supported"),
     ],
 )

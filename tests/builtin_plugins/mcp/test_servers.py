@@ -115,8 +115,10 @@ async def test_a_server_that_dies_in_a_call_says_why_and_starts_again(live, clio
 
 
 async def test_a_call_that_hangs_times_out_or_is_stopped_and_the_server_goes_on(live, clio):
-    reader(clio, timeoutMs=3000)
-    assert "no answer in 3 s" in (await live.call("mcp_lab__hang")).result.text
+    reader(clio)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("clio_coder.builtin_plugins.mcp.link.CALL_SECONDS", 0.2)
+        assert "no answer in 0.2 s" in (await live.call("mcp_lab__hang")).result.text
     with trio.move_on_after(0.2):
         await live.call("mcp_lab__hang")
     assert (await live.call("mcp_lab__echo", text="hi")).result.text == "echo got hi"

@@ -153,6 +153,7 @@ def test_the_agent_can_read_and_run_the_files_beside_a_skill(clio, model):
         ("SKILL.md", b"\xef\xbb\xbf---\r\ndescription: Use when: plotting\r\n---\r\nDraw.\r\n"),
         ("skill.md", b"\n--- \ndescription: >\n  Use when:\n  plotting\nother: 1\n---\nDraw."),
         ("SKILL.md", "---\ndescription: 'Use when: plotting'\n---\nDraw.".encode("utf-16")),
+        ("SKILL.md", b"---\rdescription: Use when: plotting\r---\rDraw.\r"),
     ],
 )
 async def test_a_skill_reads_the_same_however_it_was_saved(live, clio, name, data):
@@ -177,3 +178,20 @@ async def test_a_bad_skill_is_named_and_the_others_load(live, clio):
         *("no closing ---", "larger than the limit", "not a regular file"),
     ):
         assert problem in shown
+
+
+@pytest.mark.parametrize(
+    ("limit", "said"),
+    [
+        ("collection.MOST_IN_A_FOLDER", "read only the first 2"),
+        ("collection.MOST_BYTES", "Stopped at"),
+        ("pages.LONGEST_FRONT_MATTER", "front matter is over 2 characters"),
+    ],
+)
+async def test_content_past_a_limit_is_left_out_and_named(live, clio, monkeypatch, limit, said):
+    monkeypatch.setattr(f"clio_coder.builtin_plugins.skills.{limit}", 2)
+    for name in ("alpha", "beta", "gamma"):
+        skill(clio.config, name)
+    assert said in response_text(await typed(live, "/skills"))
+    with pytest.raises(UsageError, match="no skill 'gamma'"):
+        await typed(live, "/skill gamma")
