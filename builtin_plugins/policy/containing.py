@@ -7,8 +7,8 @@ from clio_coder.builtin_plugins.policy.changes import changes_of
 from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
 from clio_coder.builtin_plugins.policy.mentions import RULE
 from clio_coder.builtin_plugins.policy.scene import Scene
-from clio_coder.builtin_plugins.policy.shell import Parsed, TooComplex, parse
-from clio_coder.builtin_plugins.policy.steps import Step
+from clio_coder.builtin_plugins.policy.shell import TooComplex, parse
+from clio_coder.builtin_plugins.policy.steps import Parsed, Step
 from clio_coder.builtin_plugins.policy.words import Glob
 from clio_coder.schemas.tools import Footprint
 

@@ -10,8 +10,7 @@ from clio_coder.builtin_plugins.policy.damage import weigh_changes
 from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
 from clio_coder.builtin_plugins.policy.mentions import check_mentions
 from clio_coder.builtin_plugins.policy.scene import Scene
-from clio_coder.builtin_plugins.policy.shell import Parsed
-from clio_coder.builtin_plugins.policy.steps import Step
+from clio_coder.builtin_plugins.policy.steps import Parsed, Step
 from clio_coder.builtin_plugins.policy.wrappers import script_file
 from clio_coder.schemas.policy import PROJECT_CONFIRM
 

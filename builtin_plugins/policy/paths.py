@@ -155,5 +155,7 @@ def _check_lists(found: Iterable[str], scene: Scene, who: str, names: Iterable[s
         for name, listed in lists.items():
             # What doesn't exist yet may become a folder.
             if is_on_list(path, listed, is_folder=not os.path.isfile(path)):
-                reason = f"{who} touches {path}, which {rules.file} lists under {name}."
+                reason = (
+                    f"{who} touches {scene.shown(path)}, which {rules.file} lists under {name}."
+                )
                 raise Blocked(f"path-policy:{name}", reason)

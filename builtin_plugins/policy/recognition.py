@@ -14,8 +14,7 @@ from clio_coder.builtin_plugins.policy.catalog.rule import Rules
 from clio_coder.builtin_plugins.policy.declared import AllowSettings
 from clio_coder.builtin_plugins.policy.places import within
 from clio_coder.builtin_plugins.policy.scene import Scene
-from clio_coder.builtin_plugins.policy.shell import Parsed
-from clio_coder.builtin_plugins.policy.steps import Step, join
+from clio_coder.builtin_plugins.policy.steps import Parsed, Step, join
 from clio_coder.builtin_plugins.policy.words import UNKNOWN, Glob
 
 MOST_STEPS = 16

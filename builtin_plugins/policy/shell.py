@@ -1,17 +1,15 @@
 """Reads shell text with the bash grammar, and lists the steps that it would run."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from clio_coder.builtin_plugins.policy import wrappers
-from clio_coder.builtin_plugins.policy.options import operands
-from clio_coder.builtin_plugins.policy.steps import Redirect, Step, join
+from clio_coder.builtin_plugins.policy.shell_state import ShellState
+from clio_coder.builtin_plugins.policy.steps import Parsed, Redirect, Step, join
 from clio_coder.builtin_plugins.policy.syntax import (
     MOST_BYTES,
     add_word,
@@ -20,7 +18,6 @@ from clio_coder.builtin_plugins.policy.syntax import (
 )
 from clio_coder.builtin_plugins.policy.words import (
     UNKNOWN,
-    Glob,
     fields,
     loop_value,
     text_of,
@@ -32,7 +29,6 @@ MOST_WORDS = 2000
 MOST_DEPTH = 120
 MOST_SCRIPT_LEVELS = 3
 MOST_ROUNDS = 8
-LONGEST_VALUE = 4096
 
 _BASH = Language(tree_sitter_bash.language())
 # Bash takes these for parts of a word, where the grammar sees white space or the end of the text.
@@ -47,20 +43,8 @@ class TooComplex(Exception):
     """The text is past a limit of size, steps, words or nesting."""
 
 
-@dataclass
-class Parsed:
-    steps: list[Step] = field(default_factory=list)
-    is_understood: bool = True
-    """False if the grammar failed on some part, so that steps may be missing."""
-    is_plain: bool = True
-    """Whether it is only lists and pipes of spelled-out words: nothing computed, no loop."""
-    is_single: bool = False
-    """Whether it is one command, with no operator or redirection."""
-    fork_bomb: str = ""
-
-
 def parse(text: str, cwd: str, variables: Mapping[str, str]) -> Parsed:
-    reader = _Reader(cwd, {**variables, "PWD": cwd})
+    reader = _Reader(ShellState(cwd, {**variables, "PWD": cwd}))
     root = reader.read(text)
     only = root.children[0] if root.child_count == 1 else root
     reader.parsed.is_single = only.type == "command" and not only.child_by_field_name("redirect")
@@ -73,11 +57,10 @@ def _check_count(words: Sized) -> None:
 
 
 class _Reader:
-    def __init__(self, cwd: str, variables: dict[str, str]) -> None:
+    def __init__(self, shell: ShellState) -> None:
         self.parsed = Parsed()
         self._steps = self.parsed.steps
-        self._cwd: str | None = cwd
-        self._variables = variables
+        self._shell = shell
         self._upstream: Sequence[Step] = ()
         self._wrapper: Step | None = None
         self._scripts: list[str] = []
@@ -144,9 +127,12 @@ class _Reader:
         if kind not in _PLAIN and not self._scripts and text_of(node) not in ("$HOME", "${HOME}"):
             self.parsed.is_plain = False
         if kind == "variable_assignment":
-            self._assign(node)
+            if given := node.child_by_field_name("value"):
+                self._visit(given)
+            self._shell.assign(node)
         elif kind == "unset_command":
-            self._unset(node)
+            self._children(node)
+            self._shell.unset(node)
         elif kind == "for_statement":
             self._loop(node)
         elif kind == "ERROR":
@@ -155,7 +141,7 @@ class _Reader:
             self._command(node, [node])
         elif kind == "test_command":
             self._children(node)
-            self._run(Step(["test", *text_of(node).split()[1:-1]], text_of(node), self._cwd))
+            self._run(Step(["test", *text_of(node).split()[1:-1]], text_of(node), self._shell.cwd))
         elif kind in _SUBSHELLS:
             with self._subshell():
                 self._children(node)
@@ -168,38 +154,22 @@ class _Reader:
         for child in node.named_children:
             self._visit(child)
 
-    def _assign(self, node: Node) -> None:
-        name, given = node.children[0], node.child_by_field_name("value")
-        text = value(given, self._variables) if given else ""
-        if given:
-            self._visit(given)
-        is_scalar = node.children[1].type == "=" and not text.startswith("(")
-        is_known = is_scalar and len(text) < LONGEST_VALUE
-        self._variables[text_of(name)] = text if is_known else UNKNOWN
-
-    def _unset(self, node: Node) -> None:
-        self._children(node)
-        # With no HOME, bash still finds the home for `~`. With -f, the names are of functions.
-        names = set(map(text_of, node.named_children)) - {"HOME"}
-        if "-f" not in names:
-            self._variables |= dict.fromkeys(names, "")
-
     def _loop(self, node: Node) -> None:
         given = node.children_by_field_name("value")
         for word in given:
             self._visit(word)
-        items = [item for word in given for item in fields([word], self._variables)]
+        items = [item for word in given for item in fields([word], self._shell.variables)]
         # A body is read once for each item, unless loops within it could multiply that.
         body = node.named_children[-1]
         is_few = 0 < len(items) <= MOST_ROUNDS and b"for " not in (body.text or b"")
         for item in items if is_few else [UNKNOWN]:
-            self._variables[text_of(node.named_children[0])] = loop_value(item)
+            self._shell.variables[text_of(node.named_children[0])] = loop_value(item)
             self._visit(body)
 
     def _command(self, node: Node, parts: Sequence[Node]) -> None:
         _check_count(parts)
         start = len(self._steps)
-        step = Step([], text_of(node), self._cwd)
+        step = Step([], text_of(node), self._shell.cwd)
         words: list[list[Node]] = []
         sequels: list[Node] = []
         for part in parts:
@@ -212,7 +182,7 @@ class _Reader:
             else:
                 self._visit(part)
                 add_word(words, part, node)
-        step.words = [word for pieces in words for word in fields(pieces, self._variables)]
+        step.words = [word for pieces in words for word in fields(pieces, self._shell.variables)]
         _check_count(step.words)
         step.upstream = [*self._upstream, *self._steps[start:]]
         if parts and parts[-1].end_byte > node.end_byte and node.type == "command":
@@ -242,11 +212,10 @@ class _Reader:
                 if has_target:
                     add_word(words, child, node)
                 elif operator == "<<<":
-                    step.input = value(child, self._variables)
+                    step.input = value(child, self._shell.variables)
                 else:
-                    step.redirects += [
-                        Redirect(operator, w) for w in fields([child], self._variables)
-                    ]
+                    targets = fields([child], self._shell.variables)
+                    step.redirects += [Redirect(operator, target) for target in targets]
                 has_target = True
 
     def _here_document(self, redirect: Node, body: Node) -> str:
@@ -269,11 +238,8 @@ class _Reader:
         step.wrapper = self._wrapper
         step.script = self._scripts[-1] if self._scripts else ""
         self._steps.append(step)
-        if step.program in ("cd", "pushd", "popd"):
-            self._change_folder(step)
-        elif step.program == "read":
-            self._variables |= dict.fromkeys(operands(step.arguments), UNKNOWN)
-        elif (text := wrappers.shell_text(step)) is not None:
+        self._shell.follow(step)
+        if (text := wrappers.shell_text(step)) is not None:
             step.wrapped = [[text, *step.arguments] if step.program == "eval" else [text]]
             with self._inside(step):
                 self.read(text)
@@ -281,23 +247,14 @@ class _Reader:
             step.wrapped = commands
             with self._inside(step):
                 for words in commands:
-                    inner = Step([*words], step.source, self._cwd)
+                    inner = Step([*words], step.source, self._shell.cwd)
                     inner.input, inner.upstream = step.input, step.upstream
                     self._run(inner)
         elif name := wrappers.script_file(step):
             self._script(step, name)
 
-    def _change_folder(self, step: Step) -> None:
-        default = self._variables.get("HOME", UNKNOWN) if step.program == "cd" else "-"
-        name = next(iter(operands(step.arguments)), default)
-        name = self._variables.get("OLDPWD", UNKNOWN) if name == "-" else name
-        folder = None if isinstance(name, Glob) else join(self._cwd, name)
-        self._variables["OLDPWD"] = self._cwd or UNKNOWN
-        self._cwd = folder and os.path.normpath(folder)
-        self._variables["PWD"] = self._cwd or UNKNOWN
-
     def _script(self, step: Step, name: str) -> None:
-        path = join(self._cwd, name)
+        path = join(self._shell.cwd, name)
         if path is None or len(self._scripts) >= MOST_SCRIPT_LEVELS or name in self._scripts:
             return
         if text := read_script(path, needs_shebang=name == step.words[0]):
@@ -324,11 +281,11 @@ class _Reader:
 
     @contextmanager
     def _subshell(self) -> Iterator[None]:
-        saved = self._cwd, dict(self._variables), self._wrapper, self._upstream
+        saved = self._shell.copy(), self._wrapper, self._upstream
         try:
             yield
         finally:
-            self._cwd, self._variables, self._wrapper, self._upstream = saved
+            self._shell, self._wrapper, self._upstream = saved
 
     @contextmanager
     def _inside(self, wrapper: Step) -> Iterator[None]:
@@ -336,6 +293,6 @@ class _Reader:
         outer = self._wrapper
         with self._deeper(), nullcontext() if is_same_shell else self._subshell():
             self._wrapper, self._upstream = wrapper, wrapper.upstream
-            self._cwd = wrappers.folder_inside(wrapper)
+            self._shell.cwd = wrappers.folder_inside(wrapper)
             yield
         self._wrapper = outer

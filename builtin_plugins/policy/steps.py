@@ -82,6 +82,18 @@ class Step:
         return [text for step in givers for text in (*step.words[1:], step.input) if text]
 
 
+@dataclass
+class Parsed:
+    steps: list[Step] = field(default_factory=list)
+    is_understood: bool = True
+    """False if the grammar failed on some part, so that steps may be missing."""
+    is_plain: bool = True
+    """Whether it is only lists and pipes of spelled-out words: nothing computed, no loop."""
+    is_single: bool = False
+    """Whether it is one command, with no operator or redirection."""
+    fork_bomb: str = ""
+
+
 def join(folder: str | None, name: str) -> str | None:
     """Return the absolute path that a word stands for, if that can be known."""
     if UNKNOWN in name or not name:

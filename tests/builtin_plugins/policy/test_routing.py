@@ -57,6 +57,7 @@ CONTAINED = {
         "grep A .env", "grep -e .env .env", "run --env-file=.env", "curl -d @.env u", "[ -f .env ]",
         "for f in a .env; do cat $f; done", "sudo cat .env", 'echo "$(<.env)"', "source .env",
         "jq -R . .env", "yq e .a .env", "perl -ne print .env",
+        "cat shop-firebase-adminsdk-1a2b.json", "cat .ENV.dev.local", "cat my-serviceAccount.json",
         'for f in src/*.key; do cat "$f"; done',
     ],
     "block delete-git-directory": [

@@ -1,0 +1,53 @@
+"""What a shell remembers from one step to the next, as far as its text tells."""
+
+import os
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from clio_coder.builtin_plugins.policy.options import operands
+from clio_coder.builtin_plugins.policy.steps import Step, join
+from clio_coder.builtin_plugins.policy.words import UNKNOWN, Glob, text_of, value
+
+LONGEST_VALUE = 4096
+
+
+@dataclass
+class ShellState:
+    cwd: str | None
+    """None after a `cd` that we can't follow."""
+    variables: dict[str, str]
+
+    def copy(self) -> "ShellState":
+        return ShellState(self.cwd, dict(self.variables))
+
+    def assign(self, assignment: Node) -> None:
+        name, operator = assignment.children[:2]
+        given = assignment.child_by_field_name("value")
+        text = value(given, self.variables) if given else ""
+        is_scalar = operator.type == "=" and not text.startswith("(")
+        is_known = is_scalar and len(text) < LONGEST_VALUE
+        self.variables[text_of(name)] = text if is_known else UNKNOWN
+
+    def unset(self, command: Node) -> None:
+        # With no HOME, bash still finds the home for `~`. With -f, the names are of functions.
+        names = set(map(text_of, command.named_children)) - {"HOME"}
+        if "-f" not in names:
+            self.variables |= dict.fromkeys(names, "")
+
+    def follow(self, step: Step) -> None:
+        """Take in what a step does to the shell that runs it."""
+        if step.program in ("cd", "pushd", "popd"):
+            self._change_folder(step)
+        elif step.program == "read":
+            self.variables |= dict.fromkeys(operands(step.arguments), UNKNOWN)
+
+    def _change_folder(self, step: Step) -> None:
+        default = self.variables.get("HOME", UNKNOWN) if step.program == "cd" else "-"
+        name = next(iter(operands(step.arguments)), default)
+        if name == "-":
+            name = self.variables.get("OLDPWD", UNKNOWN)
+        folder = None if isinstance(name, Glob) else join(self.cwd, name)
+        self.variables["OLDPWD"] = self.cwd or UNKNOWN
+        self.cwd = folder and os.path.normpath(folder)
+        self.variables["PWD"] = self.cwd or UNKNOWN
