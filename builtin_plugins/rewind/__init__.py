@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from clio_coder.schemas.agent import RewindConversation, SubmitPrompt, Tell, TurnEnded
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.hooks import hookimpl
-from clio_coder.schemas.models import RequestSent
+from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.rewind import SnapshotLimits, SnapshotSettings
 from clio_coder.schemas.sessions import (
@@ -36,7 +36,7 @@ def manifest() -> Manifest:
         Envelope(
             sends=(GetSession, TallySession, Notice, RewindConversation, Tell, *SETTINGS),
             handles=(RunSlashCommand, Act, FetchDetail, Diagnose),
-            listens=(RequestSent, SessionDeleted),
+            listens=(FirstRequestSent, SessionDeleted),
             overhears=(TurnEnded, SessionClosed),
             guards=((SubmitPrompt, "hooks"), (AdmitCall, "snapshot")),
         ),
@@ -104,7 +104,7 @@ def connect(bus: "Bus") -> None:
     bus.listen(TurnEnded, watches.end_turn)
     # It keeps its own deadline, so that being late asks the judge instead of refusing outright.
     bus.guard(AdmitCall, "snapshot", lambda gate: guard().admit(gate), seconds=float("inf"))
-    bus.listen(RequestSent, lambda event: guard().warm(event))
+    bus.listen(FirstRequestSent, lambda event: guard().warm(event))
     bus.listen(SessionClosed, lambda event: guard().forget(event))
     bus.listen(SessionDeleted, lambda event: guard().erase(event))
     bus.handle(RunSlashCommand, command)

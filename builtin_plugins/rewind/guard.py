@@ -19,7 +19,7 @@ from clio_coder.builtin_plugins.rewind.watches import Watch, Watches
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Ask
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import RequestSent
+from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.rewind import SnapshotLimits, SnapshotSettings
 from clio_coder.schemas.sessions import Notice, Session, SessionClosed, SessionDeleted
 from clio_coder.schemas.settings import FindDirectories, LoadSettings
@@ -38,7 +38,7 @@ class Guard:
     def __init__(self, bus: Bus, watches: Watches) -> None:
         self._bus, self._watches = bus, watches
 
-    async def warm(self, event: RequestSent) -> None:
+    async def warm(self, event: FirstRequestSent) -> None:
         """Walk the workspace while the model answers its first request."""
         watch = self._watches.by_id.get(event.session_id)
         if watch and watch.owner is watch and not watch.is_warm:

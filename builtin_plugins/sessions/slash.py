@@ -40,8 +40,11 @@ class SlashCommands:
 
     async def _list(self, session: Session) -> Response:
         stored = await self._bus.request(sessions.ListSessions(session.workspace, MOST_LISTED))
+        # The end of the id tells a fork from its original, and `/resume` takes it.
         items = [
-            Item(s.id, s.title, local_time(s.updated_at)) for s in stored if s.id != session.id
+            Item(s.id, s.title, f"{local_time(s.updated_at)}  {s.id[-6:]}")
+            for s in stored
+            if s.id != session.id
         ]
         if not items:
             return Response("There is no earlier conversation in this folder.")

@@ -4,7 +4,7 @@ from clio_coder.builtin_plugins.tasks.tools import SetTasks
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import FinishTurn
 from clio_coder.schemas.hooks import hookimpl
-from clio_coder.schemas.models import RequestSent
+from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.sessions import ReadJournal, RecordFact, Session, SessionClosed
 from clio_coder.schemas.tools import Tool
@@ -16,7 +16,7 @@ def manifest() -> Manifest:
     envelope = Envelope(
         sends=(ReadJournal, RecordFact, ViewShown, ViewCleared),
         handles=(SetTasks, RunSlashCommand),
-        listens=(RequestSent,),
+        listens=(FirstRequestSent,),
         overhears=(SessionClosed,),
         guards=((FinishTurn, "unfinished"),),
     )
@@ -41,5 +41,5 @@ def connect(bus: Bus) -> None:
     bus.handle(SetTasks, checklists.replace)
     bus.handle(RunSlashCommand, checklists.show)
     bus.guard(FinishTurn, "unfinished", checklists.check_finished)
-    bus.listen(RequestSent, checklists.restore)
+    bus.listen(FirstRequestSent, checklists.restore)
     bus.listen(SessionClosed, checklists.forget)

@@ -11,7 +11,7 @@ from clio_coder.schemas.agent import FinishTurn
 from clio_coder.schemas.bus import Refuse
 from clio_coder.schemas.conversation import Fact, ToolResult
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import RequestSent
+from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.sessions import ReadJournal, RecordFact, SessionClosed
 from clio_coder.schemas.views import (
     Response,
@@ -74,7 +74,7 @@ class Checklists:
         reason = f"Still open on your checklist: {labels}. Finish them, or update it with `tasks`."
         return Refuse("tasks-open", reason, hard=False)
 
-    async def restore(self, event: RequestSent) -> None:
+    async def restore(self, event: FirstRequestSent) -> None:
         """Bring back a resumed session's list, once start-up no longer waits for us."""
         # The session may have closed before its event got here.
         with suppress(UserError):

@@ -179,6 +179,7 @@ async def test_the_slash_commands_resume_fork_export_and_count(live, clio, model
     await live.open()
     panel = (await live.command("/resume")).view
     assert {item.key for item in panel.body.items} == {first, copy}
+    assert len({item.detail for item in panel.body.items}) == 2
     assert (await live.act(panel, "resume", first)).switch_to == first
 
 
