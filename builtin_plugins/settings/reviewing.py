@@ -18,7 +18,8 @@ CONSEQUENCES = {
     "settings": "They may choose the model and the server that your prompts and code go to. "
     "They can't loosen safety, redirect your keys or replace the judge.",
     "hooks": "They may run commands in the sandbox and add text to the conversation.",
-    "safety": "They may protect paths, lift default path rules and let commands run unasked.",
+    "safety": "They may protect paths, ask for confirmation, and let commands run unasked where "
+    "there is no sandbox.",
     "extensions": "Their code will run, and each hides your own extension of the same id.",
     "plugins": "They may add skills and prompts that the model follows.",
 }
