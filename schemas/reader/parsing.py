@@ -19,6 +19,7 @@ MAX_CHARACTERS = 16 * 1024 * 1024
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ESCAPES = rb"\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)"
+_STAR = "Put text that starts with * in quotes"
 _CORE_TAG = "tag:yaml.org,2002:"
 _WORDS = {
     spelling: value
@@ -70,6 +71,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: str, first_line: int) -> 
         problem += ". Check the quotes, commas and brackets"
     elif "cannot start any token" in problem:
         problem += ". Indent with spaces, not tabs, and quote a value that starts with @, ` or %"
+    elif "scanning an alias" in problem:
+        problem += f". {_STAR}"
     elif "mapping values" in problem:
         problem += ". Check the indentation, and quote a value that holds ': '"
     mark = error.problem_mark
@@ -148,7 +151,8 @@ class _Builder:
     def _follow(self, event: Any, key: KeyPath) -> object:
         if not self._allows_aliases or event.anchor not in self._anchors:
             cause = "names no earlier anchor" if self._allows_aliases else "isn't allowed here"
-            raise self._error(event, key, f"the alias *{event.anchor} {cause}. Write the value out")
+            problem = f"the alias *{event.anchor} {cause}. Write the value out. {_STAR}"
+            raise self._error(event, key, problem)
         return self._copy(self._anchors[event.anchor], event, key)
 
     def _copy(self, value: object, event: Any, key: KeyPath) -> object:

@@ -195,3 +195,9 @@ def test_a_damaged_file_gives_a_value_or_a_message_and_nothing_else():
 def test_a_message_names_the_mistake_that_was_made(text, schema, problem):
     with pytest.raises(FileError, match=problem):
         read_bytes(text, "plugin.json").validate(schema)
+
+
+@pytest.mark.parametrize("item", ["*.example.org", "*log"])
+def test_a_bare_wildcard_is_told_to_take_quotes(item):
+    with pytest.raises(FileError, match=r"Put text that starts with \* in quotes"):
+        read_bytes(f"hosts:\n  - {item}\n", "settings.yaml")
