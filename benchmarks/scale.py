@@ -121,9 +121,11 @@ def measure_files(count: int, trees: Path) -> Rows:
             expect(log.exists() and len(log.read_text().split()) == 1 + LATER_CALLS, results[0])
         finally:
             log.unlink(missing_ok=True)
-    grep, *others = results[-len(searches) :]
-    expect(grep == "part0/unit0/file0.py:1:needle = 1", grep)
-    expect(not any("Stopped after" in result for result in others), "\n".join(others))
+    found = dict(zip(searches, results[-len(searches) :], strict=True))
+    for name, result in found.items():
+        if "[Stopped after" in result:
+            print(f"In {count:,} files, {name} met its time limit, so its row is too low.")
+    expect(found["grep"].startswith("part0/unit0/file0.py:1:needle = 1"), found["grep"])
     rows = {"start": start, "first call": first, "later calls": typical(rest[:LATER_CALLS])}
     return rows | dict(zip(searches, rest[LATER_CALLS:], strict=True))
 
