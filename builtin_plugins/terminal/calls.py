@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from clio_coder.builtin_plugins.common.text import counted
+from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.terminal import ink
 from clio_coder.builtin_plugins.terminal.code import diff_lines
 from clio_coder.builtin_plugins.terminal.ink import BAD, MUTED, Hanging, line, words
@@ -13,6 +13,9 @@ from clio_coder.schemas.conversation import ToolCall, ToolMessage
 from clio_coder.schemas.tools import Footprint
 
 FOLDED_LINES, FOLDED_DIFF_LINES, MOST_SUMMARY = 4, 14, 240
+MOST_WHOLE, MOST_WHOLE_ERROR = 240, 1000
+"""A few lines of no more characters than this are wrapped. Others are cut at the screen's edge."""
+MOST_IN_A_ROW = 500
 QUIET_TOOLS = {"read", "web_fetch", "gateway", "tasks"}
 """What these return is for the model. The row says how much, and `/view` has it."""
 ENDINGS = {"stopped": "stopped", "not_run": "not run", "unknown": "outcome unknown"}
@@ -28,15 +31,14 @@ def summary_of(call: ToolCall, footprint: Footprint | None = None) -> str:
 def finished_call(message: ToolMessage, summary: str, number: int, *, folds: bool) -> Group:
     result = message.result
     is_bad = result.is_error or message.status != "done"
-    short = " ".join(summary.split())
-    short = short[:MOST_SUMMARY] + "…" if len(short) > MOST_SUMMARY else short
+    short = one_line(summary, MOST_SUMMARY)
     head = words(message.name, "bold") + words(f" {short}".rstrip())
     head += words(f"  {_facts(message)}".rstrip(), BAD if is_bad else MUTED)
     mark = words("✗ ", BAD) if is_bad else words("● ", ink.GOOD)
-    return Group(Hanging(mark, head), *map(beneath, _output(message, number, folds)))
+    return Group(Hanging(mark, head), *map(_beneath, _output(message, number, folds)))
 
 
-def beneath(body: RenderableType) -> RenderableType:
+def _beneath(body: RenderableType) -> RenderableType:
     margin = words("  │ ", MUTED)
     return Hanging(margin, body, margin)
 
@@ -69,12 +71,13 @@ def _output(message: ToolMessage, number: int, folds: bool) -> Sequence[Text]:
     ):
         return []
     texts = result.text.rstrip().split("\n")
-    if not folds or (result.is_error and len(texts) == 1 and len(result.text) < 1000):
+    most = MOST_WHOLE_ERROR if result.is_error else MOST_WHOLE
+    if not folds or (len(texts) <= FOLDED_LINES and len(result.text) <= most):
         return [words(text, MUTED) for text in texts]
     # A command says how it went at its end.
     from_end = "exit_code" in result.details
     kept = texts[-FOLDED_LINES - 1 :] if from_end else texts[: FOLDED_LINES + 1]
-    lines = [words(text[:500], MUTED) for text in kept]
+    lines = [words(text[:MOST_IN_A_ROW], MUTED) for text in kept]
     return _folded(lines, len(texts), FOLDED_LINES, number, from_end=from_end)
 
 

@@ -156,7 +156,7 @@ class Card:
         mark = "" if self._is_approval else f"{number + 1}. "
         if self._field.kind == "multi":
             mark += "[x] " if option.value in self._ticked else "[ ] "
-        pointer, style = ("❯ ", f"bold {ACCENT}") if number == self._cursor else ("  ", "")
+        pointer, style = (ink.POINTER, ink.CHOSEN) if number == self._cursor else ("  ", "")
         style = style if has_keys else MUTED
         label = ink.words(option.label, style) + ink.words(f"  {option.detail}".rstrip(), MUTED)
         return ink.Hanging(ink.words(pointer + mark, style), label)

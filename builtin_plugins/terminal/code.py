@@ -1,10 +1,11 @@
 """Highlighted code and diffs."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from pygments.token import Token, is_token_subtype
+from pygments.token import _TokenType as Kind
 from rich.text import Text
 
 from clio_coder.builtin_plugins.common.text import harmless
@@ -28,6 +29,7 @@ STYLES = (
     (Token.Generic.Inserted, GOOD),
     (Token.Generic.Deleted, BAD),
 )
+SPANNING = (Token.String, Token.Comment.Multiline)
 MOST_HIGHLIGHTED = 50_000
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
@@ -43,21 +45,46 @@ def _lexer(language: str) -> "Lexer | None":
         return None
 
 
+class Highlighter:
+    """Takes code a line at a time, as it streams."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+        self._opener = ""
+        """The line that began the string or comment that we are in, if we are in one."""
+
+    def line(self, text: str) -> Text:
+        tokens = _tokens(self._opener + text, self._language)
+        is_inside = any(is_token_subtype(tokens[-1][0], family) for family in SPANNING)
+        self._opener = (self._opener or f"{text}\n") if is_inside else ""
+        return _lines(tokens)[-1]
+
+
 def highlighted(code: str, language: str) -> list[Text]:
     """Return one Text for each line."""
-    code = harmless(code)
+    return _lines(_tokens(code, language))
+
+
+def _tokens(code: str, language: str) -> list[tuple[Kind, str]]:
+    code = f"{harmless(code)}\n"
     lexer = _lexer(language.lower()) if language and len(code) <= MOST_HIGHLIGHTED else None
-    tokens = list(lexer.get_tokens(f"{code}\n")) if lexer else []
+    tokens = list(lexer.get_tokens(code)) if lexer else []
     # A card must show the exact command, and a lexer may drop what it doesn't expect.
-    if "".join(text for _, text in tokens) != f"{code}\n":
-        return [Verbatim(text) for text in code.split("\n")]
+    return tokens if "".join(text for _, text in tokens) == code else [(Token.Text, code)]
+
+
+def _lines(tokens: list[tuple[Kind, str]]) -> list[Text]:
     lines: list[Text] = [Verbatim()]
-    for token, text in tokens:
-        style = next((style for kind, style in STYLES if is_token_subtype(token, kind)), None)
-        for number, piece in enumerate(text.split("\n")):
-            lines += [Verbatim()] if number else []
-            lines[-1].append(piece, style)
+    for kind, text in tokens:
+        first, *rest = text.split("\n")
+        lines[-1].append(first, _style(kind))
+        lines += [Verbatim().append(piece, _style(kind)) for piece in rest]
     return lines[:-1]
+
+
+@cache
+def _style(kind: Kind) -> str | None:
+    return next((style for family, style in STYLES if is_token_subtype(kind, family)), None)
 
 
 def diff_lines(diff: str, *, names_files: bool = True) -> list[Text]:

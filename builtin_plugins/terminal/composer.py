@@ -6,11 +6,12 @@ from rich.cells import cell_len
 
 from clio_coder.builtin_plugins.terminal.editor import Editor
 from clio_coder.builtin_plugins.terminal.history import History
-from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, draw, line
+from clio_coder.builtin_plugins.terminal.ink import CHOSEN, MUTED, POINTER, draw, line
 from clio_coder.builtin_plugins.terminal.keys import Key
+from clio_coder.builtin_plugins.terminal.listing import label_room, one_row
 from clio_coder.builtin_plugins.terminal.suggestions import Suggestion
 
-MOST_SHOWN = 8
+MOST_SHOWN, MOST_LABEL = 8, 32
 
 
 class Composer:
@@ -83,11 +84,10 @@ class Composer:
     def menu(self, width: int, height: int) -> list[str]:
         found, height = self.suggestions, min(height, MOST_SHOWN)
         top = max(min(self._chosen - height // 2, len(found) - height), 0)
-        column = min(max((cell_len(one.label) for one in found), default=0), width // 3) + 2
+        column = label_room(((len(POINTER) + cell_len(s.label), s.detail) for s in found), width)
         rows = []
         for number, one in enumerate(found[top : top + height], top):
-            mark, style = ("❯ ", f"bold {ACCENT}") if number == self._chosen else ("  ", "")
-            gap = " " * max(column - cell_len(one.label), 2)
-            detail = gap + one.detail if one.detail else ""
-            rows += draw(line((mark + one.label, style), (detail, MUTED)), width)
+            is_chosen = number == self._chosen
+            label = line((POINTER + one.label, CHOSEN) if is_chosen else f"  {one.label}")
+            rows += draw(one_row(label, line((one.detail, MUTED)), min(column, MOST_LABEL)), width)
         return rows

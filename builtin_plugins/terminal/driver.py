@@ -36,11 +36,11 @@ class Driver:
     def __init__(
         self, bus: Bus, display: Display, nursery: trio.Nursery, opening: OpenSession
     ) -> None:
-        self._follower = Follower(bus, display)
         self.opened: Session | None = None
+        self.turns = Turns(bus, display, nursery)
+        self._follower = Follower(bus, display)
         self._bus, self._display, self._nursery, self._opening = bus, display, nursery, opening
         self._inbox, self._asked = trio.open_memory_channel[Work](math.inf)
-        self.turns = Turns(bus, display, nursery)
         self._errand = trio.CancelScope()
         self._is_free = False
 
@@ -194,5 +194,3 @@ class Driver:
     async def _open(self, opening: OpenSession) -> None:
         self.opened = await self._bus.request(opening)
         await self._bus.caught_up()
-        self._display.composer.history.load(self.opened)
-        self._display.composer.suggest_again()

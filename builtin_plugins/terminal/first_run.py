@@ -52,6 +52,7 @@ async def _set_up(bus: Bus, display: Display, session: Session) -> None:
             values = {f"targets.{name}": offers[name].target, "chat.target": name}
             await bus.request(SaveSettings(values))
         else:
+            display.transcript.add()
             wizard = [sys.executable, "-I", "-c", OURSELVES, "configure", "--manual"]
             await hand_over(display, wizard)
 

@@ -81,15 +81,15 @@ class Follower:
         display.session, display.footer = session, Footer(branch=branch_at(session.workspace))
         self._measured_at = None
         display.slots, display.offer = Slots(), None
+        display.composer.history.load(session)
+        display.composer.suggest_again()
         self._activity.workers.clear()
         await self._name_model(session)
         use = await self._bus.request(agent.MeasureContext(session.id, passive=True))
         self._transcript.add(display.footer.header(session, use.instructions))
         if ignored := [key.key for key in session.settings.ignored]:
             names = one_line(", ".join(ignored), 120)
-            self._display.notify(
-                f"Ignored settings: {names}. See: clio-coder config inspect", "info"
-            )
+            display.notify(f"Ignored settings: {names}. See: clio-coder config inspect", "info")
         self._transcript.replay(await self._bus.request(sessions.ReadJournal(session.id)))
         await offer_review(self._bus, display, session)
 
@@ -108,9 +108,8 @@ class Follower:
         if card and event.answer.by == "timeout":
             is_approval = card.question.kind == "approval"
             outcome = "denied" if is_approval else "the recommended option was taken"
-            self._display.notify(
-                f"{card.question.title} No answer in time, so {outcome}.", "warning"
-            )
+            text = f"{card.question.title} No answer in time, so {outcome}."
+            self._display.notify(text, "warning")
 
     def _on_view(self, event: SessionEvent) -> None:
         if isinstance(event, views.ViewShown):

@@ -31,7 +31,7 @@ TONES: dict[str | None, str] = {
     "brand": "magenta",
     "info": "blue",
 }
-DOT = " · "
+DOT, POINTER, CHOSEN = " · ", "❯ ", f"bold {ACCENT}"
 MOST_HINT_ROWS = 3
 Row = list[Segment]
 _CONSOLE = Console(file=io.StringIO(), markup=False, emoji=False, highlight=False, tab_size=4)

@@ -3,14 +3,14 @@
 import re
 from functools import cache
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from clio_coder.builtin_plugins.terminal.code import highlighted
+from clio_coder.builtin_plugins.terminal.code import Highlighter
 from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, Hanging, Verbatim, words
 
 if TYPE_CHECKING:
@@ -23,24 +23,26 @@ _QUOTE = re.compile(r" *> ?(.*)")
 _BREAK = re.compile(r" *([-*_])( *\1){2,} *")
 _DIVIDER = re.compile(r"[ |:-]+")
 SPANS = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
-CONTEXT_LINES = 20
-"""How far back the highlighter looks, to know that a line is inside a string or a comment."""
 MOST_PARSED, MOST_LIVE, MOST_LIVE_ROWS = 10_000, 3000, 30
+
+
+class Fence(NamedTuple):
+    indent: str
+    marks: str
+    highlighter: Highlighter
 
 
 class Stream:
     def __init__(self) -> None:
         self._open = ""
-        self._fence: re.Match[str] | None = None
-        self._code: list[str] = []
-        self._fresh_code = 0
+        """The line that is not yet whole."""
+        self._fence: Fence | None = None
         self._table: list[str] = []
 
     def feed(self, text: str) -> list[RenderableType]:
         """Return what this text finishes."""
         *whole, self._open = (self._open + text).split("\n")
-        done = [part for text in whole for part in self._take(text.removesuffix("\r"))]
-        return done + self._take_code()
+        return [part for text in whole for part in self._take(text.removesuffix("\r"))]
 
     def close(self) -> list[RenderableType]:
         return (self.feed("\n") if self._open else []) + self._take_table()
@@ -54,36 +56,20 @@ class Stream:
 
     def _take(self, text: str) -> list[RenderableType]:
         if self._fence:
-            return self._take_fenced(text, self._fence)
+            return [self._take_fenced(text, self._fence)]
         if text.lstrip().startswith("|"):
             self._table.append(text)
             return []
-        self._fence, self._code = _FENCE.match(text), []
-        return [*self._take_table(), words(text.strip(), MUTED) if self._fence else _prose(text)]
+        if found := _FENCE.match(text):
+            self._fence = Fence(found[1], found[2], Highlighter(found[3]))
+        return [*self._take_table(), words(text.strip(), MUTED) if found else _prose(text)]
 
-    def _take_fenced(self, text: str, fence: re.Match[str]) -> list[RenderableType]:
-        indent, marks, _ = fence.groups()
-        if text.strip().startswith(marks) and not text.strip().strip(marks[0]):
-            done = [*self._take_code(), words(marks, MUTED)]
+    def _take_fenced(self, text: str, fence: Fence) -> RenderableType:
+        bare = text.strip()
+        if bare.startswith(fence.marks) and not bare.strip(fence.marks[0]):
             self._fence = None
-            return done
-        self._code.append(text.removeprefix(indent))
-        self._fresh_code += 1
-        return []
-
-    def _take_code(self) -> list[RenderableType]:
-        if not (self._fence and self._fresh_code):
-            return []
-        lines = highlighted("\n".join(self._code), self._fence[3])[-self._fresh_code :]
-        self._fresh_code = 0
-        if len(self._code) > CONTEXT_LINES:
-            # A line that starts at the margin after a blank one is seldom inside anything.
-            starts = [n for n, text in enumerate(self._code[1:], 1) if self._is_start(n, text)]
-            self._code = self._code[max(starts, default=0) :][-3 * CONTEXT_LINES :]
-        return list(lines)
-
-    def _is_start(self, number: int, text: str) -> bool:
-        return not self._code[number - 1] and text[:1].isalpha()
+            return words(fence.marks, MUTED)
+        return fence.highlighter.line(text.removeprefix(fence.indent))
 
     def _take_table(self) -> list[RenderableType]:
         rows, self._table = self._table, []

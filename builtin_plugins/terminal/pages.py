@@ -6,13 +6,10 @@ from rich.segment import Segment
 from rich.style import Style
 
 from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, Row, indented, line
+from clio_coder.builtin_plugins.terminal.ink import CHOSEN, MUTED, POINTER, Row, indented, line
 from clio_coder.builtin_plugins.terminal.listing import item_label, label_room, mark_room, one_row
 from clio_coder.builtin_plugins.terminal.nodes import Choice, Drawing, item_choice
 from clio_coder.schemas.views import Box, Buttons, Items, Node
-
-POINTER = "❯ "
-CHOSEN, CHOSEN_BUTTON = Style.parse(f"bold {ACCENT}"), Style.parse(f"reverse bold {ACCENT}")
 
 
 class Page:
@@ -79,7 +76,7 @@ def _choice_at(part: Segment) -> int:
 def _as_chosen(part: Segment, choice: Choice) -> Segment:
     assert part.style
     text = POINTER[: len(part.text)] if part.style.meta.get("pointer") else part.text
-    return Segment(text, part.style + (CHOSEN_BUTTON if choice.button else CHOSEN))
+    return Segment(text, part.style + Style.parse(f"reverse {CHOSEN}" if choice.button else CHOSEN))
 
 
 def _without_buttons(body: Node) -> tuple[Node, Buttons | None]:

@@ -14,7 +14,7 @@ from rich.console import Group
 from clio_coder.builtin_plugins.terminal import ink
 from clio_coder.builtin_plugins.terminal.activity import Activity, Errand, Running
 from clio_coder.builtin_plugins.terminal.card import Card
-from clio_coder.builtin_plugins.terminal.code import diff_lines
+from clio_coder.builtin_plugins.terminal.code import Highlighter, diff_lines, highlighted
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.builtin_plugins.terminal.editor import Editor
 from clio_coder.builtin_plugins.terminal.footer import branch_at
@@ -222,6 +222,14 @@ def test_a_diff_hides_no_line_that_looks_like_a_header():
 
 def scrollback(parts):
     return [row for part in parts for row in ink.draw_for_scrollback(part, 60)]
+
+
+def test_streamed_code_is_coloured_as_it_would_be_whole():
+    lines = ['x = """start', *["if in a string"] * 99, 'end"""', "if x:  # it's", "    y = 1"]
+    highlighter = Highlighter("python")
+    streamed = scrollback(map(highlighter.line, lines))
+    assert streamed == scrollback(highlighted("\n".join(lines), "python"))
+    assert plain(streamed) == lines != streamed
 
 
 def test_markdown_reads_the_same_however_it_was_cut():

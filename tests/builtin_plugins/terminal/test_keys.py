@@ -1,10 +1,12 @@
 """From the bytes that a terminal sends to the text of the draft."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from clio_coder.builtin_plugins.terminal.editor import CUTS, DELETES, MOVES, Editor
+from clio_coder.builtin_plugins.terminal.history import READ_BYTES, History
 from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED, Decoder, Key
 from harness.terminal import DOWN, UP, alt, ctrl, pasted
 
@@ -73,6 +75,20 @@ def test_the_draft_has_the_usual_editing_keys(sent, text):
     for key in decoded(sent):
         editor.press(key)
     assert editor.text == text
+
+
+def test_a_huge_message_pushes_no_other_out_of_the_history(tmp_path):
+    settings = SimpleNamespace(directories=SimpleNamespace(state=tmp_path))
+    session, before, after = (
+        SimpleNamespace(workspace=tmp_path, settings=settings),
+        History(),
+        History(),
+    )
+    before.load(session)
+    for text in ("first", "x" * READ_BYTES, "last"):
+        before.store(text)
+    after.load(session)
+    assert after.lines == ["first", "last"]
 
 
 def test_no_move_changes_the_draft_and_every_cut_can_be_undone():
