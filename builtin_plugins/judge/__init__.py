@@ -8,7 +8,7 @@ from clio_coder.schemas import sessions
 from clio_coder.schemas.agent import Interrupt, Tell
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
-from clio_coder.schemas.models import Generate, Progress, RequestSent, ResolveRoute
+from clio_coder.schemas.models import FirstRequestSent, Generate, Progress, ResolveRoute
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.sandbox import DescribeSandbox, Redact
 from clio_coder.schemas.settings import LoadSettings, Section
@@ -29,7 +29,7 @@ def manifest() -> Manifest:
         ),
         handles=(Act, Diagnose),
         listens=(sessions.SessionOpened,),
-        overhears=(RequestSent, sessions.SessionClosed, Progress),
+        overhears=(FirstRequestSent, sessions.SessionClosed, Progress),
         guards=((AdmitCall, "judge"),),
     )
     return Manifest("A model that reviews what leaves the sandbox", envelope)
@@ -51,7 +51,7 @@ def connect(bus: Bus) -> None:
 
     readiness = Readiness(bus)
     bus.listen(sessions.SessionOpened, readiness.on_opened)
-    bus.listen(RequestSent, readiness.on_request)
+    bus.listen(FirstRequestSent, readiness.on_request)
     bus.listen(sessions.SessionClosed, readiness.on_closed)
     bus.handle(Diagnose, readiness.diagnose)
     # The judge keeps its own time: a late guard would be a hard block, and no card would open.

@@ -6,7 +6,13 @@ from clio_coder.builtin_plugins.judge.declared import JudgeSettings
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import BUILT_IN_RUNTIME, NoModel, RequestSent, ResolveRoute, Route
+from clio_coder.schemas.models import (
+    BUILT_IN_RUNTIME,
+    FirstRequestSent,
+    NoModel,
+    ResolveRoute,
+    Route,
+)
 from clio_coder.schemas.sessions import (
     GetSession,
     ModelChoice,
@@ -58,7 +64,7 @@ class Readiness:
         else:
             self._unchecked.add(session.id)
 
-    async def on_request(self, event: RequestSent) -> None:
+    async def on_request(self, event: FirstRequestSent) -> None:
         if event.session_id in self._unchecked:
             self._unchecked.remove(event.session_id)
             with suppress(UserError):  # The session has closed meanwhile.

@@ -6,7 +6,7 @@ from clio_coder.builtin_plugins.policy.declared import AllowSettings, ReviewSett
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
-from clio_coder.schemas.models import RequestSent
+from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.policy import FindClosedPaths
 from clio_coder.schemas.sandbox import DescribeSandbox
@@ -25,7 +25,7 @@ def manifest() -> Manifest:
         Envelope(
             sends=(DescribeSandbox, CheckTrust, LoadSettings, Notice),
             handles=(PrepareSession, FindClosedPaths, Diagnose),
-            overhears=(RequestSent, SessionClosed),
+            overhears=(FirstRequestSent, SessionClosed),
             guards=((AdmitCall, "rules"), (AdmitCall, "snapshot")),
         ),
     )
@@ -54,7 +54,7 @@ def connect(bus: Bus) -> None:
     rulebook, guard_module = Rulebook(bus), f"{__name__}.guard"
 
     # The parser and the rules load while the model answers its first request.
-    async def warm_up(_: RequestSent) -> None:
+    async def warm_up(_: FirstRequestSent) -> None:
         if guard_module not in sys.modules:
             await trio.to_thread.run_sync(import_module, guard_module)
 
@@ -69,7 +69,7 @@ def connect(bus: Bus) -> None:
     bus.handle(PrepareSession, rulebook.prepare)
     bus.handle(FindClosedPaths, rulebook.closed_paths)
     bus.handle(Diagnose, rulebook.diagnose)
-    bus.listen(RequestSent, warm_up)
+    bus.listen(FirstRequestSent, warm_up)
     bus.listen(SessionClosed, rulebook.forget)
     bus.guard(AdmitCall, "rules", lambda gate: guard().admit(gate))
     bus.guard(AdmitCall, "snapshot", lambda gate: guard().note_consent(gate))
