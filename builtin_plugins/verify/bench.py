@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -27,8 +27,10 @@ CACHES = (
     *("XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"),
     *("CUDA_CACHE_PATH", "CCACHE_DIR", "GOCACHE", "CARGO_TARGET_DIR"),
 )
+ABANDONED_SECONDS = 24 * 3600
 ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_DEAF_PYTHON = re.compile(r"(^|[/ ])(python|pypy)[\d.]* (-\w+ )*?-[bBdiOqsuv]*[IES]")
+# Python with an option that makes it pass PYTHONPATH or sitecustomize by.
+_ISOLATED_PYTHON = re.compile(r"(^|[/ ])(python|pypy)[\d.]* (-\w+ )*?-[bBdiOqsuv]*[IES]")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Bench:
         }
 
     def _for_copy(self, argv: tuple[str, ...], check: Check) -> tuple[str, ...]:
-        if _DEAF_PYTHON.search(" ".join(argv)):
+        if _ISOLATED_PYTHON.search(" ".join(argv)):
             raise UserError(
                 "with -I, -E or -S, Python could import the project's code in place of this "
                 "copy's. Take that option out of the command"
@@ -99,6 +101,7 @@ class Bench:
         return tuple(words)
 
     def _moved(self, word: str) -> str:
+        """Point an absolute path into the project at the copy, also after `--flag=`."""
         if word.startswith("PYTHONPATH="):
             return word.replace("=", f"={RESIDENT}{os.pathsep}", 1)
         flag, equals, path = word.rpartition("=")
@@ -123,7 +126,7 @@ def _is_ignored(project: Path, path: Path) -> bool:
     try:
         repository = pygit2.Repository(str(project))
         name = path.relative_to(resolved(Path(repository.workdir)))
-        return repository.path_is_ignored(f"{name}{'/' * path.is_dir()}")
+        return repository.path_is_ignored(f"{name}/" if path.is_dir() else str(name))
     except (pygit2.GitError, ValueError):
         return False
 
@@ -142,7 +145,15 @@ async def scratch_folder(settings: Settings) -> AsyncIterator[Path]:
         yield folder
     finally:
         with trio.CancelScope(shield=True), suppress(OSError):
-            await trio.to_thread.run_sync(partial(remove_tree, folder))
+            await trio.to_thread.run_sync(remove_tree, folder)
+            await trio.to_thread.run_sync(_remove_abandoned, parent)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """A kill leaves its scratch folder behind, which may hold a copy of the project."""
+    for folder in parent.iterdir():
+        if time.time() - folder.lstat().st_mtime > ABANDONED_SECONDS:
+            remove_tree(folder)
 
 
 def _fresh_variables(scratch: Path) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Reads `verifiers.yaml`, with the rules that its JSON Schema can't put clearly."""
 
 import json
+import math
 import os
 from importlib.resources import files
 from pathlib import Path
@@ -120,14 +121,15 @@ def _check_tolerance(part: Document, check: Check) -> None:
     for place, bounds in places:
         if (bounds.relative, bounds.absolute, bounds.ulp) == (None, None, None):
             raise place.error("needs at least one of relative, absolute and ulp")
-        if any(bound != bound for bound in (bounds.relative, bounds.absolute)):
+        if math.isnan(bounds.relative or 0) or math.isnan(bounds.absolute or 0):
             raise place.error("can't be NaN")
 
 
 def _check_paths(part: Document, check: Check, folder: Path, top: Path) -> None:
     named = [("cwd", check.cwd), ("runs", check.runs), ("baseline", check.baseline)]
-    named += [("compare" if check.compare else "reference", reference_of(check))]
-    for key, path in [*named, *(("inputs", path) for path in inputs_of(check))]:
+    named.append(("compare" if check.compare else "reference", reference_of(check)))
+    named += [("inputs", path) for path in inputs_of(check)]
+    for key, path in named:
         if path is None:
             continue
         if "\0" in path or os.path.isabs(path):

@@ -31,7 +31,8 @@ async def clean_room(bench: Bench, check: Check) -> AsyncIterator[Bench]:
         return
     name = f"check-{os.urandom(4).hex()}"
     try:
-        tree = await bench.bus.request(CreateWorktree(settings, bench.top, name, "HEAD", True))
+        creation = CreateWorktree(settings, bench.top, name, with_uncommitted=True)
+        tree = await bench.bus.request(creation)
         yield _moved_in(bench, check, tree.path)
     finally:
         await bench.bus.request(RemoveWorktree(settings, name, recorded=True))
@@ -60,22 +61,23 @@ def link_inputs(source: Bench, room: Bench, check: Check) -> None:
             link.symlink_to(input_path(source, name))
 
 
+def _is_copied(path: Path) -> bool:
+    if path.name in (".git", PROJECT_FOLDER, "__pycache__") or is_secret_name(path.name):
+        return False
+    return not is_environment(path) and (path.is_file() or path.is_dir() or path.is_symlink())
+
+
 def _copy(source: Path, target: Path) -> None:
-    room = MOST_COPIED
+    bytes_left = MOST_COPIED
 
     def left_out(folder: str, names: list[str]) -> list[str]:
-        ours = (".git", PROJECT_FOLDER, "__pycache__")
-        paths = [Path(folder, name) for name in names]
-        return [
-            path.name
-            for path in paths
-            if path.name in ours or is_secret_name(path.name) or is_environment(path)
-            or path == target or not (path.is_file() or path.is_dir() or path.is_symlink())
-        ]  # fmt: skip
+        paths = (Path(folder, name) for name in names)
+        return [path.name for path in paths if path == target or not _is_copied(path)]
 
     def copy_file(old: str, new: str) -> None:
-        nonlocal room
-        if (room := room - os.lstat(old).st_size) < 0:
+        nonlocal bytes_left
+        bytes_left -= os.lstat(old).st_size
+        if bytes_left < 0:
             raise UserError(
                 f"it would copy over {MOST_COPIED >> 30} GiB. Use environment: worktree"
             )

@@ -22,15 +22,14 @@ PYTEST_SECTIONS = {
 # A discovered check runs unasked, so a script that may ship, rewrite or never end is not one.
 _CHECKS = re.compile(r"(tests?|lint|check|typecheck|build|bench|ci)([:._-][a-z0-9._:-]{1,40})?")
 _ACTS = re.compile("deploy|publish|release|push|upload|install|fix|write|update|watch|serve")
-_TARGETS = re.compile(r"(?m)^([\w. -]+?) *::?(?![:=])")
+_TARGETS = re.compile(r"(?m)^([\w. -]+)::?(?![:=])")
+Found = Iterator[tuple[str, str, tuple[str, ...]]]
+"""Each check's id, description and command."""
 
 
 def discover(folder: Path) -> list[Check]:
     found = (*_package_scripts(folder), *_pytest(folder), *_make(folder), *_others(folder))
     return [Check(id_, description, argv, ".", TIMEOUT_MS) for id_, description, argv in found]
-
-
-Found = Iterator[tuple[str, str, tuple[str, ...]]]
 
 
 def _text(path: Path) -> str:

@@ -43,7 +43,8 @@ async def author(
     new = [check for check in project.discovered if check.id not in (exclude or ())]
     if not new:
         raise UserError("No undeclared check was found. See: clio-coder verifiers add --help")
-    _save(project, lambda checks: checks.extend(msgspec.json.decode(msgspec.json.encode(new))), yes)
+    entries = msgspec.json.decode(msgspec.json.encode(new))  # With lists in place of tuples.
+    _save(project, lambda checks: checks.extend(entries), yes)
 
 
 async def add(
@@ -84,9 +85,8 @@ async def edit(
     fields = _fields(words, command, description, cwd, timeout_ms, kind, tags, more)
     if not fields:
         raise UsageError("Name something to change. See: clio-coder verifiers edit --help")
-    _save(
-        await open_project(bus), lambda checks: _merged(checks[_place(checks, name)], fields), yes
-    )
+    project = await open_project(bus)
+    _save(project, lambda checks: _merged(checks[_place(checks, name)], fields), yes)
 
 
 async def rename(bus: Bus, name: Id, new_id: str, yes: Yes = False) -> None:

@@ -10,6 +10,8 @@ from clio_coder.schemas.checks import Payload
 MOST_KEYS = 4096
 MOST_ELEMENTS = 1_000_000
 MOST_BYTES = 32 << 20
+MOST_LEVELS = 16
+MOST_DIMENSIONS = 8
 
 
 class PayloadError(ValueError):
@@ -55,10 +57,10 @@ def metrics_of(value: Any, *, nested: bool) -> Metrics:
         raise PayloadError(f"is {_kind(value)}, not a JSON object")
     values: dict[str, float | tuple[float, ...]] = {}
     metrics, elements = Metrics(values, {}, {}), 0
-    for key, leaf, units in _leaves(value, "", 16 if nested else 0):
+    for key, leaf, units in _leaves(value, "", MOST_LEVELS if nested else 0):
         if key in values:
             raise PayloadError(f"has the key {one_line(key, 80)} twice")
-        numbers, metrics.shapes[key] = _flatten(key, leaf, 8 if nested else 1)
+        numbers, metrics.shapes[key] = _flatten(key, leaf, MOST_DIMENSIONS if nested else 1)
         values[key] = tuple(numbers) if isinstance(leaf, list) else leaf
         if units is not None:
             metrics.units[key] = units

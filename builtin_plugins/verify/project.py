@@ -23,6 +23,7 @@ from clio_coder.schemas.reader import FileError, load_bytes
 from clio_coder.schemas.settings import Settings
 
 MOST_RUNS = 256
+MOST_FROZEN_BYTES = 128 << 20
 
 
 def top_of(settings: Settings, workspace: Path, is_worktree: bool) -> Path:
@@ -90,9 +91,9 @@ class Project:
         names = sorted(name for name in os.listdir(self.home / sweep.runs) if name[0] != ".")
         if not 0 < len(names) <= MOST_RUNS:
             raise UserError(f"{sweep.runs} must hold 1 to {MOST_RUNS} runs, but has {len(names)}.")
-        return [self._run(sweep, os.path.join(sweep.runs, name)) for name in names]
+        return [self._one_run(sweep, os.path.join(sweep.runs, name)) for name in names]
 
-    def _run(self, sweep: Check, path: str) -> Check:
+    def _one_run(self, sweep: Check, path: str) -> Check:
         reference = sweep.reference
         if reference and os.path.isfile(self.home / path / reference):
             reference = os.path.normpath(os.path.join(path, reference))
@@ -106,19 +107,25 @@ class Project:
         files: dict[str, bytes] = {}
         for one in runs or (check,):
             if (name := catalog.reference_of(one) or one.baseline) and name not in files:
-                files[name] = self._read(one, name)
+                files[name] = self._read_checked(one, name)
+            if sum(map(len, files.values())) > MOST_FROZEN_BYTES:
+                limit = f"{MOST_FROZEN_BYTES >> 20} MiB"
+                raise UserError(f"The references of {check.id} pass {limit}. Split the sweep.")
         protected = protected_paths((check, *runs), self.home, self.origin)
         folder = str(self.home.relative_to(self.origin))
         frozen = FrozenCheck(check, files, protected, "", folder, runs)
         return replace(frozen, digest=digest_of(frozen))
 
-    def _read(self, check: Check, name: str) -> bytes:
+    def _read_checked(self, check: Check, name: str) -> bytes:
         path = self.home / name
         if is_secret(path, self.settings.directories):
             raise FileError(str(path), "is a secret file, which no check may read")
         try:
             data = load_bytes(path, payload.MOST_BYTES)
-            read_baseline(data) if check.baseline else read_reference(data, check)
+            if check.baseline:
+                read_baseline(data)
+            else:
+                read_reference(data, check)
         except FileNotFoundError:
             remedy = f"Write it, or record it with: clio-coder verifiers baseline {check.id} --yes"
             raise FileError(str(path), f"does not exist. {remedy}") from None

@@ -2,7 +2,6 @@
 
 import hashlib
 from contextlib import nullcontext
-from itertools import islice
 from typing import Any
 
 import trio
@@ -26,6 +25,10 @@ async def run_frozen(bench: Bench, frozen: FrozenCheck) -> CheckResult:
     if not frozen.runs:
         return await Trial(bench, frozen, frozen.check).judge()
     results = [await Trial(bench, frozen, run).judge() for run in frozen.runs]
+    return _of_sweep(frozen.check, results)
+
+
+def _of_sweep(sweep: Check, results: list[CheckResult]) -> CheckResult:
     failed = [result for result in results if not result.passed]
     problems = [f"{one.id}: {one.problem}" for one in failed[:MOST_DIFFERENCES]]
     unread = next((one for one in results if one.payload is None), None)
@@ -34,17 +37,17 @@ async def run_frozen(bench: Bench, frozen: FrozenCheck) -> CheckResult:
         for one in results
         for key, value in (one.payload or {}).items()
     }
-    telling = (failed or results)[0]
+    problem = f"{len(failed)} of {len(results)} runs failed. {'; '.join(problems)}"
     return CheckResult(
-        frozen.check.id,
-        not failed,
-        f"{len(failed)} of {len(results)} runs failed. {'; '.join(problems)}" if failed else "",
-        next((one.exit_code for one in results if one.exit_code != 0), 0),
-        sum(one.seconds for one in results),
-        telling.output,
-        None if unread else payload,
-        f"{unread.id}: {unread.payload_problem}" if unread else "",
-        {"runs": {one.id: one.passed for one in results}},
+        id=sweep.id,
+        passed=not failed,
+        problem=problem if failed else "",
+        exit_code=next((one.exit_code for one in results if one.exit_code != 0), 0),
+        seconds=sum(one.seconds for one in results),
+        output=(failed or results)[0].output,
+        payload=None if unread else payload,
+        payload_problem=f"{unread.id}: {unread.payload_problem}" if unread else "",
+        details={"runs": {one.id: one.passed for one in results}},
     )
 
 
@@ -74,11 +77,15 @@ class Trial:
             payload = {"wall_ms": last.seconds * 1000, **(payload or {})}
         streams = (data.decode(errors="replace").rstrip() for data in (last.stdout, last.stderr))
         return CheckResult(
-            *(check.id, not problem, problem, last.exit_code, last.seconds),
-            head_and_tail("\n".join(filter(None, streams)), OUTPUT_BYTES),
-            payload,
-            (self._unread or problem) if payload is None else "",
-            self._details,
+            id=check.id,
+            passed=not problem,
+            problem=problem,
+            exit_code=last.exit_code,
+            seconds=last.seconds,
+            output=head_and_tail("\n".join(filter(None, streams)), OUTPUT_BYTES),
+            payload=payload,
+            payload_problem=(self._unread or problem) if payload is None else "",
+            details=self._details,
         )
 
     async def _run(self, bench: Bench) -> None:
@@ -104,7 +111,8 @@ class Trial:
             bound, slack = check.budget.wall_time_ms, check.budget.tolerance
         else:
             bound, slack = read_baseline(self._files[check.baseline or ""]), check.tolerance
-        limit, took = bound * (1 + ((slack and slack.relative) or 0)), self._last.seconds * 1000
+        limit = bound * (1 + slack.relative) if slack and slack.relative else bound
+        took = self._last.seconds * 1000
         self._details |= {"wallTimeMs": took, "limitMs": limit}
         if not took <= limit:
             raise UserError(f"it took {took:,.0f} ms, over its limit of {limit:,.0f} ms")
@@ -143,10 +151,13 @@ class Trial:
             *comparing.departures(actual, check),
             *comparing.differences(actual, expected, check.tolerance or Tolerance()),
         ]
-        if found:
-            shown = "; ".join(map(one_line, islice(found, MOST_DIFFERENCES)))
-            more = f"; and {len(found) - MOST_DIFFERENCES} more" * (len(found) > MOST_DIFFERENCES)
-            raise UserError(f"in run {number + 1}, " * bool(number) + shown + more)
+        if not found:
+            return
+        shown = [one_line(line) for line in found[:MOST_DIFFERENCES]]
+        if left_out := len(found) - len(shown):
+            shown.append(f"and {left_out} more")
+        where = f"in run {number + 1}, " if number else ""
+        raise UserError(where + "; ".join(shown))
 
     def _hash_inputs(self, bench: Bench) -> dict[str, str]:
         hashes = {}

@@ -44,7 +44,8 @@ class Checks:
             raise UserError(f"The saved check {frozen.check.id} was altered, so it did not run.")
         top = top_of(request.settings, request.workspace, request.is_worktree)
         confinement = Confinement(request.settings, top, is_worktree=request.is_worktree)
-        return await run_frozen(Bench(self._bus, confinement, top, frozen.folder, True), frozen)
+        bench = Bench(self._bus, confinement, top, frozen.folder, is_fresh=True)
+        return await run_frozen(bench, frozen)
 
     async def verify(self, request: Verify) -> ToolResult:
         project = _project_of(request)

@@ -1,11 +1,13 @@
 import hashlib
 import json
+import os
 import subprocess
 import sys
 
 import msgspec
 import pytest
 
+from clio_coder.builtin_plugins.verify import project
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.checks import FreezeCheck, FrozenCheck, ListChecks, RunCheck
 from clio_coder.schemas.errors import UserError
@@ -241,3 +243,30 @@ for number, path in enumerate(sys.argv[1:]):
         *("3 True True", "4 False True", "5 False True"),
         *("6 False False", "7 False True"),
     ]
+
+
+async def test_a_sweep_past_its_limits_is_refused(clio, live, monkeypatch):
+    monkeypatch.setattr(project, "MOST_FROZEN_BYTES", 20)
+    declare(clio, "", runs="cases", **NUMERIC)
+    for number in range(3):
+        clio.write(f"cases/{number}/ref.json", '{"x": 1}')
+    assert "Split the sweep" in (await live.call("verify", check="it")).result.text
+    for number in range(254):
+        clio.write(f"cases/more{number}", "")
+    assert "1 to 256 runs" in (await live.call("verify", check="it")).result.text
+
+
+async def test_a_scratch_folder_that_a_kill_left_goes_after_a_day(clio, live):
+    old, recent = clio.cache / "checks/old", clio.cache / "checks/recent"
+    for folder in (old, recent):
+        folder.mkdir(parents=True)
+    os.utime(old, (0, 0))
+    declare(clio, "")
+    assert (await (await Side().set_up(clio, live)).run()).passed
+    assert list(old.parent.iterdir()) == [recent]
+
+
+async def test_a_makefile_with_a_very_long_line_is_no_delay(clio, live):
+    clio.write("Makefile", f"a{' ' * 500_000}b\ntest lint : all\ncheck := 1\n")
+    listing = (await live.call("verify")).result.text
+    assert [line.partition(":")[0] for line in listing.splitlines()] == ["make-test", "make-lint"]
