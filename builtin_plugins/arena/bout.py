@@ -1,5 +1,6 @@
 """One match, from its worktrees to its saved diffs."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,22 +56,23 @@ class Bout:
         self._finished = 0
 
     async def run(self) -> MatchFile:
-        try:
-            for seat in self._seats:
-                await self._prepare(seat)
-        except BaseException:
-            await self._clear_away()
-            raise
-        with self._store.running(self._match.id):
+        with ExitStack() as held:
+            try:
+                for seat in self._seats:
+                    await self._prepare(seat)
+                held.enter_context(self._store.running(self._match.id))
+                self._save()
+            except BaseException:
+                await self._clear_away()
+                raise
             is_whole = False
             try:
-                self._save()
                 async with trio.open_nursery() as nursery:
                     for seat in self._seats:
                         nursery.start_soon(self._contend, seat)
                 # One at a time, and with no contender at work, so that none is timed under load.
                 for seat in self._seats:
-                    await self._judge(seat)
+                    await self._run_check(seat)
                 is_whole = True
             finally:
                 await self._clear_away()
@@ -98,6 +100,7 @@ class Bout:
             listed=False,
         )
         seat.session = await self._bus.request(opening)
+        seat.note(session_id=seat.session.id)
 
     async def _contend(self, seat: Seat) -> None:
         assert seat.session
@@ -113,7 +116,7 @@ class Bout:
             ending = "failed", describe(error)
         finally:
             seat.end(*ending)
-            seat.note(seconds=trio.current_time() - started, session_id=seat.session.id)
+            seat.note(seconds=trio.current_time() - started)
             with trio.CancelScope(shield=True):
                 await self._collect(seat, seat.session.id)
 
@@ -150,7 +153,7 @@ class Bout:
             removed=sum(file.removed for file in patch.files),
         )
 
-    async def _judge(self, seat: Seat) -> None:
+    async def _run_check(self, seat: Seat) -> None:
         check, tree, change = self._check, seat.tree, seat.change
         if not (check and tree and change):
             return
@@ -184,12 +187,17 @@ class Bout:
         self._match = replace(
             self._match, status="complete" if is_whole and has_entry else "failed"
         )
-        self._save()
+        try:
+            self._save()
+        except OSError as error:
+            # The answers and check results are nowhere else, so the caller must still get them.
+            note = f"The result could not be saved, so keep this output. {describe(error)}"
+            self._match = replace(self._match, status="failed", notes=(*self._notes, note))
 
     def _save(self) -> None:
         contenders = sorted((seat.contender for seat in self._seats), key=lambda one: one.index)
         match = replace(self._match, contenders=tuple(contenders), notes=tuple(self._notes))
-        self._store.save(match)
         self._match = match
+        self._store.save(match)
         counts = self._finished, len(contenders)
         self._bus.publish(MatchProgress(self._request.workspace, match.id, match.status, *counts))

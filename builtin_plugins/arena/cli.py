@@ -8,7 +8,7 @@ from typer import Argument, Option
 from clio_coder.builtin_plugins.arena import wording
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.paths import resolved
-from clio_coder.builtin_plugins.common.text import counted, local_time, one_line
+from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import arena
 
@@ -90,17 +90,11 @@ async def list_matches(
     bus.listen(arena.MatchLeftOut, _warn)
     matches = await bus.request(arena.ListMatches(resolved(cwd), suite))
     await bus.caught_up()
-    rows = [
-        (
-            *(one.id, local_time(one.created_at), one.status, one.suite or ""),
-            *(wording.vote_text(one.vote) if one.vote else "none", one_line(one.prompt, 60)),
-        )
-        for one in matches
-    ]
     if as_json:
         say_json(matches)
-    elif rows:
-        say_table([("MATCH", "BEGUN", "STATUS", "SUITE", "VOTE", "PROMPT"), *rows])
+    elif matches:
+        head = ("MATCH", "BEGUN", "STATUS", "SUITE", "VOTE", "PROMPT")
+        say_table([head, *map(wording.match_row, matches)])
     else:
         say("There are no matches yet. See: clio-coder arena run --help")
 

@@ -1,7 +1,7 @@
 """Standings from votes."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 from statistics import quantiles
@@ -51,19 +51,29 @@ def intervals(results: Sequence[Result]) -> dict[str, tuple[float, float]]:
     return found
 
 
+def _outcome(choice: int | str, place: int) -> str:
+    if isinstance(choice, str):
+        return choice
+    return "win" if choice == place else "loss"
+
+
 def standings(results: Sequence[Result]) -> tuple[Standing, ...]:
-    counts: dict[str, Counter[str]] = {}
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     for names, choice in results:
         for place, name in enumerate(names):
-            outcome = choice if isinstance(choice, str) else "win" if choice == place else "loss"
-            counts.setdefault(name, Counter())[outcome] += 1
+            counts[name][_outcome(choice, place)] += 1
     is_rated = len(results) >= LEAST_VOTES
     ratings, spans = (elo(results), intervals(results)) if is_rated else ({}, {})
     rows = [
         Standing(
-            *(name, count.total(), count["win"], count["loss"], count["tie"], count["both-bad"]),
-            round(ratings[name], 1) if is_rated else None,
-            spans.get(name),
+            contender=name,
+            matches=count.total(),
+            wins=count["win"],
+            losses=count["loss"],
+            ties=count["tie"],
+            both_bad=count["both-bad"],
+            elo=round(ratings[name], 1) if is_rated else None,
+            interval=spans.get(name),
         )
         for name, count in counts.items()
     ]

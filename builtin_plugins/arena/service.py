@@ -8,7 +8,14 @@ from clio_coder.builtin_plugins.arena import rating
 from clio_coder.builtin_plugins.arena.bout import Bout
 from clio_coder.builtin_plugins.arena.setting_up import plan
 from clio_coder.builtin_plugins.arena.showing import mask_for, shown, summary_of
-from clio_coder.builtin_plugins.arena.store import LABELS, VERSION, MatchFile, Store, VoteFile
+from clio_coder.builtin_plugins.arena.store import (
+    DRAWS,
+    LABELS,
+    VERSION,
+    MatchFile,
+    Store,
+    VoteFile,
+)
 from clio_coder.builtin_plugins.common.text import encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import arena
@@ -16,8 +23,6 @@ from clio_coder.schemas.checks import FreezeCheck
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.settings import LoadSettings, Settings
 from clio_coder.schemas.worktrees import ApplyPatch
-
-DRAWS = ("tie", "both-bad")
 
 
 class Arena:
@@ -41,7 +46,8 @@ class Arena:
 
     async def run(self, request: arena.RunMatch) -> arena.Match:
         settings, store = await self._open(request.workspace)
-        match, check = await plan(self._bus, settings, request), None
+        match = await plan(self._bus, settings, request)
+        check = None
         if request.check:
             check = await self._bus.request(FreezeCheck(settings, request.workspace, request.check))
         match = await Bout(self._bus, settings, request, match, check).run()

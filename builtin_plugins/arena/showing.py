@@ -33,7 +33,8 @@ def shown(store: Store, match: MatchFile) -> Match:
     for label, contender in match.labelled.items():
         if match.status == "running":
             # Who finishes first is a clue.
-            contender = Contender("", "", -1)
+            entries.append(_entry(label, Contender("", "", 0), b"", mask))
+            continue
         entry = _entry(label, contender, store.diff(match, contender), mask)
         facts = contender.facts
         if vote:
@@ -53,6 +54,16 @@ def _entry(label: str, contender: Contender, patch: bytes, mask: Callable[[str],
     if check := facts.check:
         touched = tuple(map(mask, check.touched))
         check = replace(check, problem=mask(check.problem), touched=touched)
-    answer, diff = mask(facts.answer), mask(head_and_tail(diff, SHOWN_DIFF_BYTES))
-    counts = facts.files, facts.added, facts.removed, facts.calls
-    return Entry(label, contender.status, answer, mask(facts.error), diff, *counts, check, None)
+    return Entry(
+        label=label,
+        status=contender.status,
+        answer=mask(facts.answer),
+        error=mask(facts.error),
+        diff=mask(head_and_tail(diff, SHOWN_DIFF_BYTES)),
+        files=facts.files,
+        added=facts.added,
+        removed=facts.removed,
+        calls=facts.calls,
+        check=check,
+        identity=None,
+    )

@@ -1,28 +1,28 @@
 """Matches and votes as they lie in `.clio-coder/arena`."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
-from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.journal import append_line
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.records import unseen_folder
+from clio_coder.builtin_plugins.common.run_lock import holding, is_held
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.arena import CheckSummary, MatchStatus, Shown
 from clio_coder.schemas.conversation import Usage
-from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.errors import NewerFormat, UserError
 from clio_coder.schemas.reader import FileError, load_bytes
 
 VERSION = 1
 LABELS = "ABCD"
+DRAWS = ("tie", "both-bad")
 MOST_BYTES = 1 << 30
 FOREIGN = "The TypeScript Clio Coder ran this match, so answers and figures may be missing here."
 
@@ -102,13 +102,13 @@ class Store:
         self._root = project_root
         self._folder = project_root / PROJECT_FOLDER / "arena"
 
-    def ids(self) -> list[str]:
+    def _ids(self) -> list[str]:
         return [path.parent.name for path in self._folder.glob("*/match.json")]
 
     def all(self) -> tuple[list[tuple[MatchFile, VoteFile | None]], list[str]]:
         """Return the matches with their votes, the oldest first, and why any others are missing."""
         found, problems = [], []
-        for id_ in sorted(self.ids()):
+        for id_ in sorted(self._ids()):
             try:
                 found.append((match := self._load(id_), self.vote(match)))
             except (UserError, OSError) as error:
@@ -116,7 +116,7 @@ class Store:
         return sorted(found, key=lambda pair: pair[0].created_at), problems
 
     def find(self, name: str) -> MatchFile:
-        ids = self.ids()
+        ids = self._ids()
         found = [name] if name in ids else [id_ for id_ in ids if name and id_.startswith(name)]
         if len(found) != 1:
             problem = "More than one match begins with" if found else "There is no match"
@@ -126,7 +126,7 @@ class Store:
     def _load(self, id_: str) -> MatchFile:
         path = self._folder / id_ / "match.json"
         match = replace(_read(path, MatchFile), id=id_)
-        if match.status != "running" or self._is_running(id_):
+        if match.status != "running" or is_held(path.with_name("run.lock")):
             return match
         # It may have ended between the two looks.
         match = replace(_read(path, MatchFile), id=id_)
@@ -136,7 +136,7 @@ class Store:
             replace(one, status="interrupted") if one.status == "running" else one
             for one in match.contenders
         )
-        note = "The match was killed. For work that it left, see: clio-coder worktrees"
+        note = "The match was cut short. For work that it left, see: clio-coder worktrees"
         return replace(match, status="failed", contenders=contenders, notes=(*match.notes, note))
 
     def save(self, match: MatchFile) -> None:
@@ -156,7 +156,7 @@ class Store:
         if not path.exists():
             return None
         vote = _read(path, VoteFile)
-        if vote.choice not in (*match.labelled, "tie", "both-bad"):
+        if vote.choice not in (*match.labelled, *DRAWS):
             raise FileError(str(path), "names no contender of its match. Delete it to vote again")
         return vote
 
@@ -164,18 +164,8 @@ class Store:
         self._write(vote.match_id, "vote.json", _encoded(vote))
         append_line(self._place("votes.jsonl"), vote)
 
-    @contextmanager
-    def running(self, id_: str) -> Iterator[None]:
-        """Hold the lock by which a reader tells a running match from one that was killed."""
-        with FileLock(self._place(id_, "run.lock")):
-            yield
-
-    def _is_running(self, id_: str) -> bool:
-        try:
-            with FileLock(self._place(id_, "run.lock"), blocking=False):
-                return False
-        except Timeout:
-            return True
+    def running(self, id_: str) -> AbstractContextManager[None]:
+        return holding(self._place(id_, "run.lock"))
 
     def _write(self, id_: str, name: str, data: bytes) -> None:
         write_atomically(self._place(id_, name), data)
@@ -196,7 +186,7 @@ def _read(path: Path, kind: type[Stored]) -> Stored:
     data = load_bytes(path, MOST_BYTES)
     try:
         if msgspec.json.decode(data, type=Versioned).schema_version > VERSION:
-            raise FileError(str(path), "is from a newer clio-coder. Upgrade to read it")
+            raise NewerFormat(path)
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         problem = f"is damaged, or in a form that only the TypeScript Clio Coder reads ({error})"

@@ -5,8 +5,8 @@ from textwrap import indent
 
 from clio_coder.builtin_plugins.arena.rating import LEAST_VOTES
 from clio_coder.builtin_plugins.common.conversation import dollars
-from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.schemas.arena import Entry, Match, Standing, Standings, Vote
+from clio_coder.builtin_plugins.common.text import counted, local_time, one_line
+from clio_coder.schemas.arena import Entry, Match, MatchSummary, Standing, Standings, Vote
 
 
 def match_text(match: Match) -> str:
@@ -54,6 +54,11 @@ def _next_step(match: Match) -> str:
         return ""
     choices = "|".join([*(entry.label for entry in match.entries), "tie", "both-bad"])
     return f"To vote, and learn who is who: clio-coder arena vote {match.id} {choices}"
+
+
+def match_row(match: MatchSummary) -> tuple[str, ...]:
+    begun, vote = local_time(match.created_at), vote_text(match.vote) if match.vote else "none"
+    return match.id, begun, match.status, match.suite or "", vote, one_line(match.prompt, 60)
 
 
 def standing_row(row: Standing) -> tuple[object, ...]:

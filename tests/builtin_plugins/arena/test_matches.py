@@ -1,5 +1,6 @@
 import json
 import re
+import resource
 import signal
 import threading
 
@@ -241,6 +242,20 @@ def test_the_projects_rules_hold_for_contenders_even_in_yolo(clio, pair):
     assert sorted(entry["files"] for entry in match["entries"]) == [0, 1]
     assert "raw" not in "".join(entry["diff"] for entry in match["entries"])
     assert (clio.workspace / "value.py").read_text() == "x = 1\n"
+
+
+def test_a_match_that_cannot_be_saved_still_shows_its_answers(clio, pair):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    # Each session's journal fits, but not the file that holds both answers.
+    for model in pair:
+        model.script(say("Long. " * 5000))
+    done = clio(*RUN, "--read-only", "--json", "Go.", code=1, preexec_fn=little_room)
+    match = json.loads(done.stdout)
+    assert [entry["answer"].count("Long.") for entry in match["entries"]] == [5000, 5000]
+    assert "could not be saved" in match["notes"][-1]
+    assert "failed" in clio("arena", "list").stdout
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
