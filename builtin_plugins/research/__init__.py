@@ -62,7 +62,7 @@ def commands() -> list[Command]:
         Command("research stop", "cli:stop", "Stop a running campaign"),
         Command("research status", "cli:status", "Show where a campaign stands"),
         Command("research report", "cli:report", "Check every verdict against its samples"),
-        Command("research job", "slurm:job", "Do one step in a Slurm job", hidden=True),
+        Command("research job", "job:run", "Do one step in a Slurm job", hidden=True),
     ]
 
 

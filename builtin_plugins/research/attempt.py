@@ -88,10 +88,10 @@ async def recover(site: Site, iteration: int, worktree: str, why: str) -> Attemp
 async def _close(site: Site, session_id: str, *, is_cut_short: bool) -> Cost:
     tally = await site.bus.request(TallySession(session_id))
     await site.bus.request(CloseSession(session_id))
-    return cost_of(tally, is_cut_short=is_cut_short)
+    return _cost_of(tally, is_cut_short=is_cut_short)
 
 
-def cost_of(tally: Tally, *, is_cut_short: bool) -> Cost:
+def _cost_of(tally: Tally, *, is_cut_short: bool) -> Cost:
     usage = tally.with_children
     if usage.api_calls and usage.cost_usd is None:
         return Cost("unknown", tally.known_cost_usd or None)

@@ -2,23 +2,20 @@
 
 from clio_coder.builtin_plugins.research import grading, wording
 from clio_coder.builtin_plugins.research.journal import Calibrated, Measured
-from clio_coder.builtin_plugins.research.judging import grades_of
 from clio_coder.builtin_plugins.research.store import Store
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.research import Grade, Iteration, Report
 
 
 def audit(store: Store, branch_tip: str | None) -> Report:
-    campaign, ledger, notes = store.campaign, store.ledger, []
-    problems, tip = [], campaign.base
+    campaign, ledger = store.campaign, store.ledger
+    problems, notes = [], []
     if aa := ledger.calibration:
-        problems += [f"A/A: {p}" for p in _regrade(store, aa, 0, (tip, tip), (aa.grade, None))]
+        found = _regrade(store, aa, 0, (campaign.base, campaign.base), (aa.grade, None))
+        problems += [f"A/A: {problem}" for problem in found]
     for one in ledger.iterations.values():
         problems += [f"Attempt {one.iteration}: {problem}" for problem in _examine(store, one)]
-    successors = {one.parent: one.commit for one in ledger.having("kept")}
-    while following := successors.pop(tip, None):
-        tip = following
-    if successors or tip != ledger.best:
+    if not _leads_to_best(store):
         problems.append("The kept changes don't lead from the base to the best commit.")
     if branch_tip is None:
         notes.append(f"The branch {wording.branch(campaign)} is gone.")
@@ -30,6 +27,14 @@ def audit(store: Store, branch_tip: str | None) -> Report:
     if lines := store.damaged_lines:
         notes.append(f"The journal is damaged at line {', '.join(map(str, lines[:10]))}.")
     return Report(store.status(), tuple(problems), tuple(notes))
+
+
+def _leads_to_best(store: Store) -> bool:
+    tip = store.campaign.base
+    successors = {one.parent: one.commit for one in store.ledger.having("kept")}
+    while following := successors.pop(tip, None):
+        tip = following
+    return not successors and tip == store.ledger.best
 
 
 def _examine(store: Store, one: Iteration) -> list[str]:
@@ -60,7 +65,8 @@ def _regrade(
         return problems
     if (samples.base_commit, samples.candidate_commit) != commits or not samples.pairs:
         return [*problems, "it has no samples of its own commits."]
-    for then, now in zip(recorded, grades_of(samples, store.campaign, number), strict=True):
+    recomputed = grading.grades_of(samples, store.campaign, number)
+    for then, now in zip(recorded, recomputed, strict=True):
         if then != now:
             problems.append(f"the journal has {_told(then)}, and the samples give {_told(now)}.")
     return problems

@@ -23,11 +23,11 @@ def task_for(status: Status, iteration: int, peers: list[int]) -> str:
     lines = [
         f"This is attempt {iteration} of a research campaign. {verb} `{objective.metric}` in the "
         f"JSON that the check {_check(campaign, objective.check)} prints.",
-        campaign.agent.goal and f"The goal: {campaign.agent.goal}",
+        f"The goal: {campaign.agent.goal}" if campaign.agent.goal else "",
         f"It is now {wording.number(wording.best_value(status))}. Your change is kept only if "
         f"repeated trials show a gain of at least {objective.min_improvement:.1%}.",
         *(f"The gate {_check(campaign, gate)} must pass." for gate in campaign.gates),
-        campaign.scope and f"Change only files that match: {', '.join(campaign.scope)}",
+        f"Change only files that match: {', '.join(campaign.scope)}" if campaign.scope else "",
         f"A change to any of these is dropped unmeasured: {', '.join(campaign.protected)}",
         "Try one idea, by editing the files here. Improve the work itself, not how it is measured. "
         "Every file that you leave counts as part of the change, unless git ignores it, so remove "
@@ -36,7 +36,7 @@ def task_for(status: Status, iteration: int, peers: list[int]) -> str:
     if len(peers) > 1:
         angle = ANGLES[(iteration - 1) % len(ANGLES)]
         lines.append(f"{len(peers)} attempts run at once. So that yours differs, look at {angle}.")
-    return "\n".join(str(line) for line in [*lines, *_history(status)] if line)
+    return "\n".join(filter(None, [*lines, *_history(status)]))
 
 
 def _check(campaign: Campaign, id_: str) -> str:

@@ -7,12 +7,19 @@ import trio
 
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research import budget, grading, journal, wording
-from clio_coder.builtin_plugins.research.attempt import FAILED, AttemptOrder, AttemptResult, recover
+from clio_coder.builtin_plugins.research.attempt import (
+    FAILED,
+    INTERRUPTED,
+    AttemptOrder,
+    AttemptResult,
+    recover,
+)
 from clio_coder.builtin_plugins.research.briefing import task_for
 from clio_coder.builtin_plugins.research.executor import Executor, StepLost
-from clio_coder.builtin_plugins.research.judging import Judging, grades_of
+from clio_coder.builtin_plugins.research.judging import Judging
 from clio_coder.builtin_plugins.research.measuring import SIDES, MeasureOrder
-from clio_coder.builtin_plugins.research.site import Site, attempt_step
+from clio_coder.builtin_plugins.research.room import require_room, require_snapshot_reserve
+from clio_coder.builtin_plugins.research.site import REBASE_STEP, Site, attempt_step
 from clio_coder.builtin_plugins.research.slurm import SlurmExecutor
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.errors import UserError
@@ -28,7 +35,8 @@ class Run:
 
     def __init__(self, site: Site) -> None:
         self._site, self._campaign, self._ledger = site, site.campaign, site.store.ledger
-        self._executor = (SlurmExecutor if site.campaign.executor == "slurm" else Executor)(site)
+        is_on_slurm = site.campaign.executor == "slurm"
+        self._executor = SlurmExecutor(site) if is_on_slurm else Executor(site)
         self._judging = Judging(site, self._executor)
         self._work = trio.CancelScope()
         self._stop = Stop("stopped", "It was asked to stop.")
@@ -49,9 +57,10 @@ class Run:
                 for step in (self._end_attempts, self._close_the_books, self._tidy):
                     with self._noting_errors():
                         await step()
-            stop = self._stop
-            self._site.store.record(journal.Stopped(stop.reason, stop.detail, self._ledger.best))
-            self._site.tell(f"Stopped ({stop.reason}). {stop.detail}")
+            with self._noting_errors():
+                stopped = journal.Stopped(self._stop.reason, self._stop.detail, self._ledger.best)
+                self._site.store.record(stopped)
+            self._site.tell(f"Stopped ({self._stop.reason}). {self._stop.detail}")
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -95,9 +104,10 @@ class Run:
             await site.move_ref(campaign.ref, base, None)
         result = await self._executor.measure(MeasureOrder(0, base, base))
         if result.failure:
+            await require_room(site)
             raise UserError(f"The base can't be measured. {result.detail}")
         samples = Samples("aa", campaign.objective.metric, base, base, result.pairs)
-        grade, _ = grades_of(samples, campaign, 0)
+        grade, _ = grading.grades_of(samples, campaign, 0)
         saved, is_noisy = site.store.save_samples(samples), grading.is_noisy(grade)
         site.store.record(journal.Calibrated(*saved, grade, is_noisy, campaign.allow_noisy))
         value = f"{campaign.objective.metric} is {wording.number(grade.base_median)}"
@@ -118,11 +128,15 @@ class Run:
         self._site.store.record(journal.Started(number, parent, str(tree.path)))
 
     async def _attempt_all(self, numbers: list[int]) -> None:
+        if not numbers:
+            return
+        await require_room(self._site)
+        require_snapshot_reserve(self._site)
         status = self._site.store.status(with_samples=False)
+        money = budget.share_of_money(self._campaign.budget, status.spend, len(numbers))
         async with trio.open_nursery() as nursery:
             for number in numbers:
                 one = self._ledger.iterations[number]
-                money = budget.share_of_money(self._campaign.budget, status.spend, len(numbers))
                 order = AttemptOrder(number, one.worktree, task_for(status, number, numbers), money)
                 nursery.start_soon(self._attempt, one, order)
 
@@ -161,12 +175,15 @@ class Run:
         for one in self._ledger.unfinished:
             if self._stop.reason == "max-wall-minutes":
                 await self._judging.abandon(one, "The campaign's time ran out.")
-            elif self._ledger.exit_codes.get(one.iteration, 0) > FAILED:
+            elif self._ledger.exit_codes.get(one.iteration) == INTERRUPTED:
                 await self._judging.abandon(one, one.summary)
 
     async def _tidy(self) -> None:
         """Remove the worktrees that a kill left, where their work is in a commit or is none."""
         iterations = self._ledger.iterations
-        saved = [] if self._campaign.keep else [n for n, one in iterations.items() if one.commit]
-        for step in (*SIDES, "rebase", *map(attempt_step, (*saved, len(iterations) + 1))):
+        never_started = len(iterations) + 1
+        steps = [*SIDES, REBASE_STEP, attempt_step(never_started)]
+        if not self._campaign.keep:
+            steps += [attempt_step(number) for number, one in iterations.items() if one.commit]
+        for step in steps:
             await self._site.discard_worktree(step)

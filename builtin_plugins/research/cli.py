@@ -1,6 +1,5 @@
 """The `research` commands."""
 
-import contextlib
 import signal
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,11 +11,18 @@ from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.builtin_plugins.research import views, wording
-from clio_coder.builtin_plugins.research.page import HOLDS, page
+from clio_coder.builtin_plugins.research.page import page
 from clio_coder.builtin_plugins.research.plot import text_plot
+from clio_coder.builtin_plugins.research.store import NONE_YET
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import research
 
+EXIT_CODES = {
+    "max-iterations": 0,
+    "max-wall-minutes": 0,
+    "max-cost-usd": 0,
+    "stopped": 128 + signal.SIGINT,
+}
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Latest = Annotated[str | None, Argument(metavar="[ID]", help="By default the latest campaign.")]
 
@@ -52,12 +58,13 @@ async def start(
     plan = research.Plan(
         research.Objective(check, encodable(metric), direction, min_improvement, trials),
         research.Budget(max_iterations, max_wall_minutes, max_cost_usd, allow_unpriced),
-        *(tuple(gate or ()), tuple(map(encodable, scope or ()))),
-        research.AgentChoice(encodable(goal), target, model, autonomy),
-        allow_noisy,
-        keep,
-        parallel,
-        executor,
+        gates=tuple(gate or ()),
+        scope=tuple(map(encodable, scope or ())),
+        agent=research.AgentChoice(encodable(goal), target, model, autonomy),
+        allow_noisy=allow_noisy,
+        keep=keep,
+        parallel=parallel,
+        executor=executor,
     )
     return await _follow(bus, research.StartCampaign(Path.cwd(), plan), as_json)
 
@@ -79,17 +86,17 @@ async def _follow(
             if found.state == "running":
                 found = await bus.request(research.StopCampaign(request.workspace, found.id))
             await bus.caught_up()
-        # After SIGHUP there is no terminal to write to.
-        with contextlib.suppress(*([OSError] if bus.stop_signal else [])):
+        try:
             _show(found, as_json)
-    reason = found.stop.reason if found.stop else "error"
-    return 128 + signal.SIGINT if reason == "stopped" else int(not reason.startswith("max-"))
+        except OSError:
+            # After SIGHUP there is no terminal to write to.
+            if not bus.stop_signal:
+                raise
+    return EXIT_CODES.get(found.stop.reason, 1) if found.stop else 1
 
 
 async def _show_progress(event: research.CampaignProgress) -> None:
-    # A reader that went away is no reason to end the night's work.
-    with contextlib.suppress(OSError):
-        remark(f"[{event.iteration}] {event.text}" if event.iteration else event.text)
+    remark(f"[{event.iteration}] {event.text}" if event.iteration else event.text)
 
 
 async def stop(bus: Bus, id: Latest = None, as_json: Json = False) -> None:
@@ -119,9 +126,9 @@ async def report(
     else:
         _show(found.status, as_json=False)
         say()
-        for line in (*found.notes, *([f"MISMATCH  {p}" for p in found.problems] or [HOLDS])):
-            say(line)
-    return int(bool(found.problems))
+        findings = [f"MISMATCH  {problem}" for problem in found.problems] or [wording.HOLDS]
+        say("\n".join([*found.notes, *findings]))
+    return 1 if found.problems else 0
 
 
 async def list_campaigns(bus: Bus, as_json: Json = False) -> None:
@@ -134,7 +141,7 @@ async def list_campaigns(bus: Bus, as_json: Json = False) -> None:
     elif found:
         say_table(map(views.list_row, found))
     else:
-        say(views.NONE_YET)
+        say(NONE_YET)
 
 
 def _show(found: research.Status, as_json: bool) -> None:

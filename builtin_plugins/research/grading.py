@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from clio_coder.schemas.research import Classification, Grade, Interval, Objective, Pair
+from clio_coder.schemas.research import (
+    Campaign,
+    Classification,
+    Grade,
+    Interval,
+    Objective,
+    Pair,
+    Samples,
+)
 
 RESAMPLES = 2000
 _WORD = 0xFFFFFFFF
@@ -78,11 +86,27 @@ def grade(pairs: Sequence[Pair], objective: Objective, seed: int, kind: Round) -
     if changes := resampled_changes(pairs, seed):
         interval = Interval(percentile(changes, kind.tail), percentile(changes, 1 - kind.tail))
     classification = classify(change, objective)
-    is_clear = bool(change and interval and min(interval.low * change, interval.high * change) > 0)
+    is_clear = _lies_on_its_side(interval, change)
     is_enough = len(pairs) >= kind.fewest_noisy_pairs or len(set(pairs)) == 1
     stands = classification == "unchanged" or (is_clear and is_enough)
     verdict = classification if stands else "inconclusive"
     return Grade(verdict, classification, base, candidate, change, interval, seed, RESAMPLES)
+
+
+def _lies_on_its_side(interval: Interval | None, change: float | None) -> bool:
+    """Whether the whole interval is on the same side of zero as the change."""
+    if not (interval and change):
+        return False
+    return interval.low > 0 if change > 0 else interval.high < 0
+
+
+def grades_of(samples: Samples, campaign: Campaign, number: int) -> tuple[Grade, Grade | None]:
+    """Grade the first round of attempt `number`, and its fresh round if it had one."""
+    objective, seed = campaign.objective, campaign.seed + number
+    kind = SCREENING if number else CALIBRATION
+    fresh = samples.confirmation
+    confirmation = grade(fresh, objective, seed, CONFIRMATION) if fresh else None
+    return grade(samples.pairs, objective, seed, kind), confirmation
 
 
 def is_promising(found: Grade, objective: Objective) -> bool:

@@ -6,21 +6,14 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research import grading, journal, wording
 from clio_coder.builtin_plugins.research.attempt import INTERRUPTED
 from clio_coder.builtin_plugins.research.executor import Executor, StepLost
-from clio_coder.builtin_plugins.research.measuring import MeasureOrder
-from clio_coder.builtin_plugins.research.site import Site, attempt_ref, attempt_step
+from clio_coder.builtin_plugins.research.measuring import MeasureOrder, MeasureResult
+from clio_coder.builtin_plugins.research.room import require_room
+from clio_coder.builtin_plugins.research.site import REBASE_STEP, Site, attempt_ref, attempt_step
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.research import ArchiveReason, Campaign, Grade, Iteration, Samples
+from clio_coder.schemas.research import ArchiveReason, Iteration, Samples
 
 Objection = tuple[ArchiveReason, str]
-
-
-def grades_of(samples: Samples, campaign: Campaign, number: int) -> tuple[Grade, Grade | None]:
-    objective, seed = campaign.objective, campaign.seed + number
-    kind = grading.SCREENING if number else grading.CALIBRATION
-    fresh = samples.confirmation
-    confirmation = grading.grade(fresh, objective, seed, grading.CONFIRMATION) if fresh else None
-    return grading.grade(samples.pairs, objective, seed, kind), confirmation
 
 
 class Judging:
@@ -44,21 +37,22 @@ class Judging:
         elif one.commit is None:
             await self._collect(one)
         elif objection := self._objection(one):
-            self.archive(one, *objection)
+            self._archive(one, *objection)
         elif number not in self._ledger.measured:
             await self._measure(one, MeasureOrder(number, one.parent, one.commit))
         elif one.grade is None:
             samples = self._site.store.samples(self._ledger.measured[number])
-            grades = grades_of(samples, self._campaign, number)
+            grades = grading.grades_of(samples, self._campaign, number)
             self._record(journal.Graded(number, *grades, self._campaign.gates))
         else:
-            self.archive(one, "not-improved", wording.evidence(one))
+            self._archive(one, "not-improved", wording.evidence(one))
 
     async def _collect(self, one: Iteration) -> None:
         step = attempt_step(one.iteration)
         try:
             change = await self._commit(one, step)
         except UserError as error:
+            await require_room(self._site)
             # A resume would fail here too, so one attempt would end the campaign for good.
             await self.abandon(one, f"Its work could not be committed: {error}")
             return
@@ -102,16 +96,18 @@ class Judging:
         try:
             result = await self._executor.measure(order)
         except StepLost as lost:
-            self.archive(one, "measure-failed", str(lost))
-            return
-        if result.failure == "base-failed":
-            raise UserError(f"The base can no longer be measured. {result.detail}")
+            result = MeasureResult(failure="measure-failed", detail=str(lost))
         if result.failure:
-            self.archive(one, result.failure, result.detail)
+            await require_room(self._site)
+            if result.failure == "base-failed":
+                raise UserError(f"The base can no longer be measured. {result.detail}")
+            self._archive(one, result.failure, result.detail)
             return
-        what = (one.iteration, self._campaign.objective.metric, order.base, order.candidate)
-        saved = self._site.store.save_samples(Samples(*what, result.pairs, result.confirmation))
-        self._record(journal.Measured(one.iteration, *saved))
+        number, metric = one.iteration, self._campaign.objective.metric
+        samples = Samples(
+            number, metric, order.base, order.candidate, result.pairs, result.confirmation
+        )
+        self._record(journal.Measured(number, *self._site.store.save_samples(samples)))
 
     async def keep_best_winner(self) -> bool:
         """Move the branch to a change that won against its tip, and say if there was one."""
@@ -129,11 +125,12 @@ class Judging:
             return True
         branch = wording.branch(self._campaign)
         if await site.read_ref(ref) == best:
+            await require_room(site)
             raise UserError(
                 f"Attempt {one.iteration} won, but {branch} is checked out and so can't move. "
                 "Switch to another branch, then resume."
             )
-        self.archive(one, "ratchet-lost", f"It won, but something else moved {branch}.")
+        self._archive(one, "ratchet-lost", f"It won, but something else moved {branch}.")
         raise UserError(f"Something else moved {branch}, so the campaign left it alone.")
 
     async def _rebase(self, one: Iteration) -> None:
@@ -142,26 +139,27 @@ class Judging:
         assert one.commit
         difference = worktrees.DiffCommits(site.settings, site.top, one.parent, one.commit)
         patch = await site.bus.request(difference)
-        tree = await site.fresh_worktree("rebase", best)
+        tree = await site.fresh_worktree(REBASE_STEP, best)
         try:
             await site.bus.request(worktrees.ApplyPatch(site.settings, tree.path, patch.data))
         except UserError:
-            self.archive(one, "ratchet-lost", "It won, but conflicts with a larger gain.")
+            await require_room(site)
+            self._archive(one, "ratchet-lost", "It won, but conflicts with a larger gain.")
         else:
-            new = await self._commit(one, "rebase")
+            new = await self._commit(one, REBASE_STEP)
             self._record(journal.Rebased(one.iteration, new.commit, new.tree, new.changed, best))
             site.tell("Rebased on the round's winner, to be measured again.", one.iteration)
         finally:
-            await site.discard_worktree("rebase")
+            await site.discard_worktree(REBASE_STEP)
 
     async def abandon(self, one: Iteration, why: str) -> None:
         """Archive an attempt that was cut short. Its worktree stays if it holds any work."""
         name = self._site.name(attempt_step(one.iteration))
         removal = worktrees.RemoveWorktree(self._site.settings, name)
         kept = "" if self._campaign.keep else await self._site.bus.request(removal)
-        self.archive(one, "interrupted", f"{why} {kept}".strip())
+        self._archive(one, "interrupted", f"{why} {kept}".strip())
 
-    def archive(self, one: Iteration, reason: ArchiveReason, detail: str) -> None:
+    def _archive(self, one: Iteration, reason: ArchiveReason, detail: str) -> None:
         self._record(journal.Archived(one.iteration, reason, detail))
         self._announce(one)
 

@@ -38,6 +38,8 @@ class MeasureResult(Data):
 
 
 class Failed(Exception):
+    """Ends a measurement early."""
+
     def __init__(self, reason: Failure, detail: str) -> None:
         self.result = MeasureResult(failure=reason, detail=one_line(detail, 600))
 
@@ -46,8 +48,8 @@ async def measure(site: Site, order: MeasureOrder) -> MeasureResult:
     try:
         base = await site.fresh_worktree(SIDES[0], order.base)
         candidate = await site.fresh_worktree(SIDES[1], order.candidate)
-        bench = Bench(site, order, base, candidate)
-        return await (bench.compare() if order.iteration else bench.calibrate())
+        trials = Trials(site, order, base, candidate)
+        return await (trials.compare() if order.iteration else trials.calibrate())
     except Failed as failed:
         return failed.result
     finally:
@@ -55,8 +57,10 @@ async def measure(site: Site, order: MeasureOrder) -> MeasureResult:
             await site.discard_worktree(side)
 
 
-class Bench:
-    def __init__(self, site: Site, order: MeasureOrder, base: Worktree, candidate: Worktree):
+class Trials:
+    def __init__(
+        self, site: Site, order: MeasureOrder, base: Worktree, candidate: Worktree
+    ) -> None:
         self._site, self._order, self._base, self._candidate = site, order, base, candidate
         self._objective, self._checks = site.campaign.objective, site.store.checks()
         self._seed = site.campaign.seed + order.iteration
@@ -64,21 +68,17 @@ class Bench:
 
     async def calibrate(self) -> MeasureResult:
         pairs = await self._round(grading.CALIBRATION, "Measuring the base against itself")
-        failures = [await self._try_gate(gate) for gate in self._gates]
+        failures = [await self._try_gate(gate) for gate in self._site.campaign.gates]
         return MeasureResult(pairs, detail=one_line(" ".join(failures), 600))
 
     async def compare(self) -> MeasureResult:
-        for gate in self._gates:
+        for gate in self._site.campaign.gates:
             if failure := await self._try_gate(gate):
                 raise Failed("gate-failed", failure)
         pairs = await self._round(grading.SCREENING, "Measuring")
         if not grading.is_win(grading.grade(pairs, self._objective, self._seed, grading.SCREENING)):
             return MeasureResult(pairs)
         return MeasureResult(pairs, await self._round(grading.CONFIRMATION, "Confirming afresh"))
-
-    @property
-    def _gates(self) -> tuple[str, ...]:
-        return self._site.campaign.gates
 
     async def _try_gate(self, gate: str) -> str:
         result = await self._run(gate, self._candidate)
@@ -88,10 +88,12 @@ class Bench:
         pairs: list[Pair] = []
         while wanted := grading.pairs_wanted(pairs, self._objective, self._seed, kind):
             more = f"{wanted} more pairs, to be sure" if pairs else counted(wanted, "pair")
-            self._site.tell(f"{doing}: {more}.", self._order.iteration or None)
+            self._site.tell(f"{doing}: {more}.", self._order.iteration)
             for _ in range(wanted):
                 # Whatever favours the first or the second run of a pair favours each side in turn.
-                sides = (self._base, self._candidate)[:: -1 if len(pairs) % 2 else 1]
+                sides = [self._base, self._candidate]
+                if len(pairs) % 2:
+                    sides.reverse()
                 values = {tree: await self._trial(tree) for tree in sides}
                 pairs.append(Pair(values[self._base], values[self._candidate]))
         return tuple(pairs)

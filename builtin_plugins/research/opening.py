@@ -11,12 +11,12 @@ from msgspec.structs import asdict, replace
 from clio_coder import __version__
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.records import unseen_folder
-from clio_coder.builtin_plugins.common.scope import is_in_scope
+from clio_coder.builtin_plugins.common.scope import is_well_formed
 from clio_coder.builtin_plugins.common.text import counted, one_line, timestamp
 from clio_coder.builtin_plugins.research.budget import reason_to_stop
+from clio_coder.builtin_plugins.research.cluster import require_slurm
 from clio_coder.builtin_plugins.research.grading import RESAMPLES, is_win
 from clio_coder.builtin_plugins.research.site import Site
-from clio_coder.builtin_plugins.research.slurm import require_slurm
 from clio_coder.builtin_plugins.research.store import VERSION, Store, save
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import Check, FreezeCheck, FrozenCheck
@@ -33,34 +33,34 @@ MOST_TRIALS, MOST_PARALLEL = 1000, 64
 
 def check_plan(plan: Plan) -> None:
     objective, budget = plan.objective, plan.budget
-    ceiling = 1 if objective.direction == "min" else math.inf
+    if not objective.metric:
+        raise UsageError("--metric needs the name of a key.")
+    if budget.max_iterations < 1:
+        raise UsageError("--max-iterations must be 1 or more.")
+    if not 2 <= objective.trials <= MOST_TRIALS:
+        raise UsageError(f"--trials must be from 2 to {MOST_TRIALS}.")
+    if not 1 <= plan.parallel <= MOST_PARALLEL:
+        raise UsageError(f"--parallel must be from 1 to {MOST_PARALLEL}.")
+    if not 0 < objective.min_improvement < (1 if objective.direction == "min" else math.inf):
+        raise UsageError(
+            "--min-improvement is a fraction above 0, and below 1 with --direction min; 0.05 is 5%."
+        )
     caps = {"--max-wall-minutes": budget.max_wall_minutes, "--max-cost-usd": budget.max_cost_usd}
-    rules = {
-        "--metric needs the name of a key": bool(objective.metric),
-        "--max-iterations must be 1 or more": budget.max_iterations >= 1,
-        f"--trials must be from 2 to {MOST_TRIALS}": 2 <= objective.trials <= MOST_TRIALS,
-        f"--parallel must be from 1 to {MOST_PARALLEL}": 1 <= plan.parallel <= MOST_PARALLEL,
-        "--min-improvement is a fraction above 0, and below 1 with --direction min; 0.05 is 5%": (
-            0 < objective.min_improvement < ceiling
-        ),
-        **{f"{k} must be above 0": v is None or 0 < v < math.inf for k, v in caps.items()},
-        **{
-            f"--scope {one_line(glob)!r} must be a glob from the top of the repository, such as "
-            "src/**, with no braces": _is_glob(glob)
-            for glob in plan.scope
-        },
-    }
-    for rule, holds in rules.items():
-        if not holds:
-            raise UsageError(f"{rule}.")
+    for flag, cap in caps.items():
+        if cap is not None and not 0 < cap < math.inf:
+            raise UsageError(f"{flag} must be above 0.")
+    for glob in plan.scope:
+        if not _is_glob(glob):
+            raise UsageError(
+                f"--scope {one_line(glob)!r} must be a glob from the top of the repository, such "
+                "as src/**, with no braces."
+            )
 
 
 def _is_glob(glob: str) -> bool:
-    try:
-        is_in_scope("a", [[glob]])
-    except ValueError:
-        return False
-    return bool(glob.strip()) and not re.search(r"^[/!]|(^|/)\.\.(/|$)|\{.*,.*\}", glob)
+    # Well formed, but they would match nothing: absolute, negated, upwards or with braces.
+    matches_nothing = re.search(r"^[/!]|(^|/)\.\.(/|$)|\{.*,.*\}", glob)
+    return bool(glob.strip()) and is_well_formed(glob) and not matches_nothing
 
 
 async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> Site:
@@ -94,7 +94,7 @@ async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> S
         clio_version=__version__,
     )
     save(folder / "campaign.json", campaign)
-    site = Site(bus, settings, Store(folder), {})
+    site = Site(bus, settings, Store(folder))
     await _warn(site, repository.uncommitted)
     return site
 
@@ -136,11 +136,12 @@ async def check_resumable(site: Site) -> None:
     repository = await site.bus.request(FindRepository(site.settings, site.settings.project_root))
     if repository and repository.top != site.top:
         raise UserError(f"{refusal}: it belongs to {site.top}. Move the project back there.")
-    site.store.checks()
+    site.store.checks()  # Raises if they were altered.
     # A kill can come between moving the branch and writing that down.
     winners = [one.commit for one in ledger.unfinished if is_win(one.grade, one.confirmation)]
-    unborn = [] if ledger.calibration else [None]
-    if await site.read_ref(campaign.ref) not in (ledger.best, *winners, *unborn):
+    tip = await site.read_ref(campaign.ref)
+    is_unborn = tip is None and ledger.calibration is None
+    if not is_unborn and tip not in (ledger.best, *winners):
         raise UserError(
             f"{refusal}: its branch has moved. To put it back: "
             f"git update-ref {campaign.ref} {ledger.best}"

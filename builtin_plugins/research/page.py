@@ -10,13 +10,12 @@ from clio_coder.schemas.research import Campaign, Grade, Iteration, Pair, Report
 
 LEFT, RIGHT, TOP, BOTTOM = 80, 840, 16, 236
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-HOLDS = "Every verdict follows from the saved samples."
 
 
 def page(report: Report) -> str:
     status, style = report.status, files(__package__).joinpath("report.css").read_text()
     facts = (f"<dt>{label}</dt><dd>{escape(value)}</dd>" for label, value in wording.facts(status))
-    findings = [("bad", text) for text in report.problems] or [("good", HOLDS)]
+    findings = [("bad", text) for text in report.problems] or [("good", wording.HOLDS)]
     findings += [("note", text) for text in report.notes]
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',

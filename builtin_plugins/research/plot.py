@@ -21,11 +21,12 @@ def course(status: Status) -> list[Point]:
     best = wording.base_value(status)
     if best is None or not any(one.grade for one in status.iterations):
         return []
-    points, pick = [Point(0, best, True, best)], {"min": min, "max": max}
+    points = [Point(0, best, True, best)]
+    better = min if status.campaign.objective.direction == "min" else max
     for one in status.iterations:
         grade = one.confirmation or one.grade
         if grade and one.state == "kept":
-            best = pick[status.campaign.objective.direction](best, grade.candidate_median)
+            best = better(best, grade.candidate_median)
         value = grade.candidate_median if grade else None
         points.append(Point(one.iteration, value, one.state == "kept", best))
     return points
@@ -41,6 +42,7 @@ def span(points: list[Point]) -> tuple[float, float]:
 
 
 def height_of(value: float, low: float, high: float) -> float:
+    # In halves, so that the distance between two huge numbers doesn't overflow.
     return min(max((value / 2 - low / 2) / (high / 2 - low / 2), 0), 1)
 
 

@@ -6,11 +6,13 @@ from pathlib import Path
 import trio
 
 from clio_coder.builtin_plugins.common.paths import resolved
-from clio_coder.builtin_plugins.research import journal, opening, slurm, views, wording
+from clio_coder.builtin_plugins.common.run_lock import holding
+from clio_coder.builtin_plugins.research import cluster, journal, opening, views, wording
 from clio_coder.builtin_plugins.research.audit import audit
 from clio_coder.builtin_plugins.research.campaign import Run
 from clio_coder.builtin_plugins.research.site import Site
-from clio_coder.builtin_plugins.research.store import Store, campaign_folders, find_folder
+from clio_coder.builtin_plugins.research.slurm import SlurmExecutor
+from clio_coder.builtin_plugins.research.store import NONE_YET, Store, campaign_folders, find_folder
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import research
 from clio_coder.schemas.doctor import Diagnose
@@ -23,27 +25,27 @@ POLL_SECONDS = 0.2
 
 
 def serve(bus: Bus) -> None:
-    lab = Lab(bus)
-    bus.handle(research.ListCampaigns, lab.all)
-    bus.handle(research.GetCampaign, lab.get)
-    bus.handle(research.ReportCampaign, lab.report)
-    bus.handle(research.StartCampaign, lab.start)
-    bus.handle(research.ResumeCampaign, lab.resume)
-    bus.handle(research.WaitForCampaign, lab.wait)
-    bus.handle(research.StopCampaign, lab.stop)
-    bus.handle(RunSlashCommand, lab.slash)
-    bus.handle(Diagnose, slurm.diagnose)
-    bus.on_close(lab.close)
+    campaigns = Campaigns(bus)
+    bus.handle(research.ListCampaigns, campaigns.all)
+    bus.handle(research.GetCampaign, campaigns.get)
+    bus.handle(research.ReportCampaign, campaigns.report)
+    bus.handle(research.StartCampaign, campaigns.start)
+    bus.handle(research.ResumeCampaign, campaigns.resume)
+    bus.handle(research.WaitForCampaign, campaigns.wait)
+    bus.handle(research.StopCampaign, campaigns.stop)
+    bus.handle(RunSlashCommand, campaigns.slash)
+    bus.handle(Diagnose, cluster.diagnose)
+    bus.on_close(campaigns.close)
 
 
-class Lab:
+class Campaigns:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._runs: dict[Path, tuple[Run, trio.Event]] = {}
 
     async def _find(self, workspace: Path, id_: str | None) -> Site:
         settings = await self._bus.request(LoadSettings(workspace))
-        return Site(self._bus, settings, Store(find_folder(settings.project_root, id_)), {})
+        return Site(self._bus, settings, Store(find_folder(settings.project_root, id_)))
 
     async def all(self, request: research.ListCampaigns) -> list[Status]:
         settings, found = await self._bus.request(LoadSettings(request.workspace)), []
@@ -74,13 +76,12 @@ class Lab:
     async def resume(self, request: research.ResumeCampaign) -> Status:
         site = await self._find(request.workspace, request.id)
         with await _lock(site.store) as held:
-            site.store.read()
+            site.store.take_over()
             await opening.check_resumable(site)
             return self._launch(site, journal.Resumed(), held)
 
     def _launch(self, site: Site, entry: journal.Entry, held: ExitStack) -> Status:
         store = site.store
-        store.stop_request.unlink(missing_ok=True)
         store.record(entry)
         run, ended = self._runs[store.folder] = Run(site), trio.Event()
         lock = held.pop_all()
@@ -101,15 +102,15 @@ class Lab:
         return await self._ended((await self._find(request.workspace, request.id)).store)
 
     async def stop(self, request: research.StopCampaign) -> Status:
-        store = (await self._find(request.workspace, request.id)).store
+        site = await self._find(request.workspace, request.id)
+        store = site.store
         if store.folder in self._runs:
             self._runs[store.folder][0].stop()
         elif store.is_running():
             # A file reaches a campaign on another host too, where a signal would not.
             store.stop_request.touch()
         elif store.campaign.executor == "slurm" and not store.ledger.stop:
-            site = await self._find(request.workspace, store.folder.name)
-            await slurm.SlurmExecutor(site).cancel()
+            await SlurmExecutor(site).cancel()
         return await self._ended(store)
 
     async def _ended(self, store: Store) -> Status:
@@ -129,6 +130,8 @@ class Lab:
 
     async def slash(self, request: RunSlashCommand) -> Response:
         workspace = request.session.workspace
+        if not campaign_folders(request.session.settings.project_root):
+            return Response(NONE_YET)
         match request.arguments.split():
             case ["list"]:
                 found = await self.all(research.ListCampaigns(workspace))
@@ -147,7 +150,7 @@ async def _lock(store: Store) -> ExitStack:
     # Whoever asks for the status holds the lock for a moment too.
     for _ in range(5):
         with suppress(BlockingIOError):
-            held.enter_context(store.locked())
+            held.enter_context(holding(store.lock))
             return held
         await trio.sleep(POLL_SECONDS)
     id_ = store.campaign.id

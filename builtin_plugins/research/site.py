@@ -1,6 +1,6 @@
 """What every step of a campaign works with, whether in our own process or in a job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from clio_coder.builtin_plugins.research.store import Store
@@ -9,13 +9,15 @@ from clio_coder.schemas import worktrees
 from clio_coder.schemas.research import Campaign, CampaignProgress
 from clio_coder.schemas.settings import Settings
 
+REBASE_STEP = "rebase"
+
 
 @dataclass(frozen=True)
 class Site:
     bus: Bus
     settings: Settings
     store: Store
-    overrides: dict[str, object]
+    overrides: dict[str, object] = field(default_factory=dict)
     """What `settings` was loaded with, which an attempt's session must have too."""
 
     @property
@@ -26,8 +28,8 @@ class Site:
     def top(self) -> Path:
         return Path(self.campaign.project)
 
-    def tell(self, text: str, iteration: int | None = None) -> None:
-        self.bus.publish(CampaignProgress(self.campaign.id, text, iteration))
+    def tell(self, text: str, iteration: int = 0) -> None:
+        self.bus.publish(CampaignProgress(self.campaign.id, text, iteration or None))
 
     def name(self, step: str) -> str:
         """Name a worktree or a job."""

@@ -1,10 +1,8 @@
 """A campaign's folder: its plan, frozen checks, journal, samples and lock."""
 
 import contextlib
-import fcntl
 import hashlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,8 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.journal import append_line, read_lines
+from clio_coder.builtin_plugins.common.journal import append_line, drop_torn_end, read_lines
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
+from clio_coder.builtin_plugins.common.run_lock import is_held
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research.journal import Calibrated, Entry, Ledger, Measured
 from clio_coder.schemas.bus import Data
@@ -23,6 +22,7 @@ from clio_coder.schemas.research import Campaign, Samples, Status
 
 VERSION = 1
 ID = re.compile(r"r\d{8}-\d{6}-[0-9a-f]+")
+NONE_YET = "No campaigns yet. See: clio-coder research start --help"
 Value = TypeVar("Value")
 
 
@@ -71,7 +71,7 @@ def find_folder(project_root: Path, wanted: str | None) -> Path:
         if wanted in (None, folder.name):
             return folder
     if wanted is None:
-        raise UserError("This project has no campaign yet. See: clio-coder research start --help")
+        raise UserError(NONE_YET)
     raise UserError(f"There is no campaign {one_line(wanted)}. See: clio-coder research list")
 
 
@@ -79,7 +79,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.stop_request = folder / "stop"
-        self._journal, self._lock = folder / "journal.jsonl", folder / "run.lock"
+        self._journal, self.lock = folder / "journal.jsonl", folder / "run.lock"
         header = load(folder / "campaign.json", Header)
         if header.version > VERSION:
             raise NewerFormat(folder.name)
@@ -105,6 +105,13 @@ class Store:
         except (KeyError, ValueError, TypeError):
             raise UserError(f"{self._journal} was edited, and no longer adds up.") from None
 
+    def take_over(self) -> None:
+        """For whoever has just taken the lock: clear what the last holder left, and read on."""
+        self.stop_request.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            drop_torn_end(self._journal)
+        self.read()
+
     def record(self, entry: Entry) -> None:
         append_line(self._journal, entry, sync=True)
         self.ledger.add(entry)
@@ -122,41 +129,32 @@ class Store:
         path = self.folder / "samples" / Path(entry.samples).name
         return load(path, Samples, entry.digest if checked else None)
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Raise BlockingIOError if it is held. The lock ends with its process, however that is."""
-        with self._lock.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            yield
-
     def is_running(self) -> bool:
-        try:
-            with self._lock.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_held(self.lock)
 
     def status(self, *, with_samples: bool = True) -> Status:
         ledger = self.ledger
-
-        def samples(entry: Measured | Calibrated | None) -> Samples | None:
-            # `report` is what tells of a damaged file.
-            with contextlib.suppress(UserError):
-                return self.samples(entry, checked=False) if entry and with_samples else None
-            return None
-
-        iterations = [
-            replace(one, samples=samples(ledger.measured.get(number)))
-            for number, one in ledger.iterations.items()
-        ]
+        aa, iterations = ledger.aa, list(ledger.iterations.values())
+        if with_samples:
+            aa = aa and replace(aa, samples=self._readable_samples(ledger.calibration))
+            iterations = [
+                replace(one, samples=self._readable_samples(ledger.measured.get(one.iteration)))
+                for one in iterations
+            ]
         return Status(
-            self.folder.name,
-            "stopped" if ledger.stop else "running" if self.is_running() else "interrupted",
-            *(ledger.stop, ledger.best, len(ledger.having("kept")), ledger.spend),
-            replace(ledger.aa, samples=samples(ledger.calibration)) if ledger.aa else None,
-            tuple(iterations),
-            self.campaign,
+            id=self.folder.name,
+            state="stopped" if ledger.stop else "running" if self.is_running() else "interrupted",
+            stop=ledger.stop,
+            best=ledger.best,
+            ratchets=len(ledger.having("kept")),
+            spend=ledger.spend,
+            aa=aa,
+            iterations=tuple(iterations),
+            campaign=self.campaign,
         )
+
+    def _readable_samples(self, entry: Measured | Calibrated | None) -> Samples | None:
+        try:
+            return self.samples(entry, checked=False) if entry else None
+        except UserError:
+            return None  # `report` is what tells of a damaged file.

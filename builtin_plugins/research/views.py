@@ -4,9 +4,7 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research import wording
 from clio_coder.builtin_plugins.research.plot import text_plot
 from clio_coder.schemas.research import Iteration, Status
-from clio_coder.schemas.views import Art, Box, Cell, Label, Node, Pair, Pairs, Table
-
-NONE_YET = "No campaigns yet. See: clio-coder research start --help"
+from clio_coder.schemas.views import Art, Box, Cell, Node, Pair, Pairs, Table
 
 
 def list_row(status: Status) -> tuple[str, ...]:
@@ -14,8 +12,7 @@ def list_row(status: Status) -> tuple[str, ...]:
 
 
 def listing(found: list[Status]) -> Node:
-    rows = tuple(map(list_row, found))
-    return Table(("Campaign", "State", "Result"), rows) if rows else Label(NONE_YET)
+    return Table(("Campaign", "State", "Result"), tuple(map(list_row, found)))
 
 
 def overview(status: Status) -> Node:

@@ -3,6 +3,8 @@
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.schemas.research import Campaign, Grade, Iteration, Spend, Status
 
+HOLDS = "Every verdict follows from the saved samples."
+
 
 def branch(campaign: Campaign) -> str:
     return campaign.ref.removeprefix("refs/heads/")

@@ -33,7 +33,7 @@ SlurmdParameters=config_overrides
 MessageTimeout=60
 NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000
 PartitionName=debug Nodes=ALL Default=YES
-PartitionName=night Nodes=ALL
+PartitionName=night Nodes=ALL MaxTime=60
 """
 
 

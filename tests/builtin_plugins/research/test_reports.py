@@ -97,7 +97,7 @@ async def test_a_campaign_that_cannot_be_read_is_named_and_the_others_are_listed
 
 
 async def test_a_front_end_follows_shows_and_stops_a_campaign(project, live):
-    assert "No campaigns yet" in response_text(await live.command("/research list"))
+    assert "No campaigns yet" in response_text(await live.command("/research"))
     project.attempts(writes(one=costs(10)), hangs_after(writes(two=costs(1))))
     status = await live.request(research.StartCampaign(live.workspace, PLAN))
     await live.until(research.CampaignProgress, lambda event: event.iteration == 2)

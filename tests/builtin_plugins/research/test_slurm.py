@@ -29,6 +29,9 @@ def slurm(running_cluster, project):
 def test_a_campaign_runs_as_sandboxed_jobs_and_outlives_a_kill(project, slurm):
     options = {"partition": "night", "account": "lab", "timeMinutes": 7, "cpus": 2}
     project.clio.set(research={"slurm": options})
+    # As a site's profile or an enclosing job would set them.
+    project.clio.env |= {"SBATCH_JOB_NAME": "mine", "SBATCH_PARTITION": "debug"}
+    project.clio.env |= {"SBATCH_EXPORT": "NONE", "SBATCH_WAIT": "1", "SLURM_NTASKS": "2"}
     escape, may_end = f"touch {project.top}/escaped 2>/dev/null", threading.Event()
 
     def attempt(seen):
@@ -101,6 +104,12 @@ def test_doctor_and_start_name_what_the_cluster_refuses(project, slurm):
 
     project.clio.set(research={"slurm": {"partition": "", "gpus": 1}})
     assert "gres" in project.resume(code=1)["stop"]["detail"]
+
+    project.clio.set(research={"slurm": {"partition": "night", "gpus": 0, "timeMinutes": 61}})
+    process = project.clio.start("research", "resume", project.id)
+    assert any("waits: PartitionTimeLimit" in line for line in process.stderr)
+    process.terminate()
+    assert (process.wait(), slurm.queue()) == (143, [])
 
 
 def test_a_slurm_command_inside_the_project_is_never_run(project, slurm):

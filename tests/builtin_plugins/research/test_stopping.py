@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 import signal
 import sys
@@ -264,6 +265,33 @@ def test_a_base_that_breaks_in_the_night_costs_no_change(project):
         assert verdicts(project.resume()) == ["kept"]
 
 
+def test_a_full_disk_is_not_held_against_a_change(project):
+    def fill_the_disk(seen):
+        if not seen.results:
+            return writes(one=costs(10))
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        return say("Done.")
+
+    project.clio.write("gate.sh", "#!/bin/sh\nhead -c 2000000 /dev/zero > build\n")
+    project.clio.commit()
+    project.attempts(fill_the_disk)
+    process = project.clio.start(*project.arguments(1, "--gate", "gate"))
+
+    status = json.loads(process.communicate()[0])
+    assert (process.returncode, verdicts(status)) == (1, ["measuring"])
+    assert "Free some space, then resume" in status["stop"]["detail"]
+    with (project.folder / "journal.jsonl").open("a") as journal:
+        journal.write('{"type": "meas')
+    assert verdicts(project.resume()) == ["kept"]
+    assert "damaged" not in project.clio("research", "report").stdout
+
+
+def test_no_attempt_is_paid_for_while_snapshots_have_no_room(project):
+    project.clio.set(safety={"snapshotLimits": {"reserveMb": 1 << 40}})
+    assert "reserveMb" in project.run(1, code=1)["stop"]["detail"]
+    assert project.model.requests == []
+
+
 def test_the_start_warns_of_no_sandbox_and_of_a_gate_that_the_base_fails(project):
     project.clio.set(safety={"sandbox": "off"})
     project.clio.write("src/notes.txt", "wrong")
@@ -285,6 +313,8 @@ def test_a_base_that_cannot_be_measured_costs_nothing(project):
     [
         (("--direction", "down"), 2, "--direction"),
         (("--min-improvement", 5), 2, "0.05 is 5%"),
+        (("--trials", 1001), 2, "from 2 to 1000"),
+        (("--scope", "[z-a]"), 2, "must be a glob"),
         (("--check", "nope"), 1, "nope"),
         (("--check", "again"), 1, "only be a --gate"),
         (("--autonomy", "yolo"), 2, "never runs unconfined"),
