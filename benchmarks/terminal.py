@@ -41,6 +41,7 @@ from harness import Clio, ScriptedModel, say
 PARAGRAPH = "Some **streamed** text with `code` in it, which goes on for a while. " * 3 + "\n"
 KEYS = "αβγδεζηθικλμνξοπρστυ"
 IDLE_SECONDS = 3
+CLEAR = "\x15"
 FLOOD = "!yes 'a line of a long log' | head -c 1000000000"
 
 
@@ -110,12 +111,12 @@ def sitting(clio, arguments, samples):
     before = cpu_seconds(process.pid)
     linger(process, IDLE_SECONDS)
     samples["idle CPU, %"].append((cpu_seconds(process.pid) - before) / IDLE_SECONDS * 100)
-    process.send(FLOOD + "\r")
+    process.send(f"{CLEAR}{FLOOD}\r")
     process.expect_exact("│ a line of a long log")
     for key in KEYS[:5]:
         samples["key echo during 1 GB of output, ms"].append(timed(process, key, key))
     process.expect_exact("exit 0", timeout=300)
-    samples["/view to its list, ms"].append(timed(process, "\x15/view\r", "type to filter"))
+    samples["/view to its list, ms"].append(timed(process, f"{CLEAR}/view\r", "type to filter"))
     samples["a key of its filter, ms"].append(timed(process, "e", "Filter: e"))
     process.close(force=True)
 

@@ -1,4 +1,8 @@
-"""Turns what the terminal sends into keys, as xterm's control sequences define them."""
+"""Turns what the terminal sends into keys, as xterm's control sequences define them.
+
+prompt_toolkit has such a parser, but importing it took most of the composer's time to load, and
+it puts no bound on a paste.
+"""
 
 import re
 from typing import NamedTuple

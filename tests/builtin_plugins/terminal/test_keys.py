@@ -44,6 +44,28 @@ def test_keys_and_pastes_are_the_same_wherever_a_read_ends():
     assert all(decoded(sent[:cut], sent[cut:]) == whole for cut in range(len(sent)))
 
 
+def cut_at_random(text, chance):
+    cuts = sorted(chance.choices(range(len(text) + 1), k=chance.randrange(8)))
+    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+def test_any_run_of_keys_reads_the_same_however_it_was_cut():
+    chance = random.Random(5)
+    keys = ["a", "[", "漢", "\r", UP, alt("m"), "\x1bOH", "\x1b[13;2u", pasted("x\r\n\x1b[2")]
+    for _ in range(500):
+        sent = chance.choices(keys, k=8)
+        one_by_one = [key for data in sent for key in decoded(data)]
+        assert decoded(*cut_at_random("".join(sent), chance)) == one_by_one
+
+
+def test_no_noise_raises_or_types_a_control_character():
+    chance = random.Random(6)
+    pieces = [*"\x1b\x1b[[O];~u09\a\x00\x03漢", "200~", "201~", "27;", "999"]
+    for _ in range(3000):
+        for key in decoded(*cut_at_random("".join(chance.choices(pieces, k=12)), chance)):
+            assert key.name == "paste" or key.text >= " " or not key.text
+
+
 def test_a_pause_inside_a_paste_or_its_marks_sends_nothing():
     decoder, keys = Decoder(), []
     for data in ("\x1b[2", "00~one\r", "two\x1b", "[201~"):
