@@ -11,8 +11,9 @@ import trio
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.extras import INSTALLER_VARIABLE, require_extra
 from clio_coder.builtin_plugins.common.paths import is_under, resolved, shown, spelled
-from clio_coder.builtin_plugins.common.text import head_and_tail
+from clio_coder.builtin_plugins.common.stored import read_stored
 from clio_coder.builtin_plugins.marimo.declared import UseNotebook, choice_file
+from clio_coder.builtin_plugins.marimo.output import Output
 from clio_coder.builtin_plugins.marimo.scripts import scripts_for
 from clio_coder.builtin_plugins.marimo.server import Server
 from clio_coder.kernel.bus import Bus
@@ -25,7 +26,6 @@ from clio_coder.schemas.sessions import Session, SessionClosed
 from clio_coder.schemas.views import Response, RunSlashCommand
 
 VERSION = 1
-MOST_OUTPUT_BYTES = 16_000
 
 
 class Choice(Data):
@@ -59,12 +59,11 @@ class Notebooks:
 
     async def use(self, request: UseNotebook) -> ToolResult:
         session, scripts = request.call.session, scripts_for(request)
-        output, succeeded = "", False
+        printed, succeeded = Output(), False
 
         def keep(text: str) -> None:
-            nonlocal output
-            output = head_and_tail(output + text, MOST_OUTPUT_BYTES)
-            request.call.keep_partial(output)
+            printed.add(text)
+            request.call.keep_partial(printed.text)
 
         server = await self._running(session, _chosen(session))
         page_id, kernel = await server.show()
@@ -72,6 +71,7 @@ class Notebooks:
             for script in scripts:
                 if not (succeeded := await server.execute(kernel, script, keep)):
                     break
+        output = printed.text
         if clock.cancelled_caught:
             output, succeeded = f"{output}\n[Interrupted after {request.timeout_s:g} s.]", False
         review = ReviewAftermath(confinement_of(session), 0 if succeeded else 1, output)
@@ -138,16 +138,7 @@ def _problem(session: Session) -> str:
 
 
 def _chosen(session: Session) -> Path:
-    path = choice_file(session)
-    try:
-        choice = msgspec.json.decode(path.read_bytes(), type=Choice)
-    except FileNotFoundError:
-        choice = Choice()
-    except msgspec.DecodeError:
-        raise UserError(f"{path} is damaged. Name the notebook again: /marimo FILE") from None
-    if choice.version > VERSION:
-        raise UserError(f"A newer clio-coder wrote {path}. Upgrade this one.")
-    return _checked(session, choice.notebook)
+    return _checked(session, read_stored(choice_file(session), Choice, VERSION).notebook)
 
 
 def _checked(session: Session, name: str) -> Path:

@@ -43,5 +43,6 @@ def scripts_for(request: UseNotebook) -> list[str]:
     change = f"{_OPENING}    {_CHANGES[action].format(code=request.code, cell=request.cell)}"
     if action == "delete":
         return [change]
-    cells = f"[_book.cells[{-1 if action == 'add' else request.cell!r}]]"
+    changed = -1 if action == "add" else request.cell
+    cells = f"[_book.cells[{changed!r}]]"
     return [change, _OPENING + _DESCRIBE.format(cells=cells, with_code=False)]

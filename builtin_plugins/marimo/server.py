@@ -1,21 +1,26 @@
 """One contained marimo server, and running code in its kernel."""
 
 import json
+import os
 import secrets
 import socket
+import subprocess
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.http import Client, HttpError, Response
+from clio_coder.builtin_plugins.common.http import Client, HttpError
 from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.marimo.output import read_events
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.browser import SERVER_HOST, HideServer, ShowServer
 from clio_coder.schemas.errors import UserError
@@ -25,6 +30,7 @@ from clio_coder.schemas.sessions import Session
 START_SECONDS = 120
 KEPT_BYTES = 2000
 KEPT_CHUNKS = 100
+USED_MODULES = "marimo._cli.cli, marimo._server.start, marimo._code_mode"
 
 
 class Server:
@@ -49,6 +55,7 @@ class Server:
             *("--token-password-file", "-", "--skip-update-check", "--no-sandbox"),
         )
         state = _fresh_state(self._session)
+        await _compile_marimo(state)
         confinement = replace(confinement_of(self._session), also_writable=(state,))
         variables = {"XDG_STATE_HOME": str(state)}
         spawn = Spawn(
@@ -60,7 +67,7 @@ class Server:
             with_input=True,
         )
         process = self._process = await self._bus.request(spawn)
-        self._bus.spawn(self._listen)
+        self._bus.spawn(partial(self._listen, process))
         # On the command line, any user of this computer could read it.
         await process.send(self._token.encode())
         await process.close_input()
@@ -89,20 +96,19 @@ class Server:
                 said = one_line((await response.read(KEPT_BYTES)).decode(errors="replace"))
                 raise UserError(f"marimo refused the code (HTTP {response.status}): {said}")
             succeeded = False
-            async for event in _events(response):
-                succeeded = event.get("success", succeeded)
-                on_output(str(event.get("output", event).get("data", "")))
+            async for event in read_events(response):
+                succeeded = event.success is True
+                on_output(event.text)
         return succeeded
 
-    async def _listen(self) -> None:
-        assert self._process
+    async def _listen(self, process: Process) -> None:
         with suppress(trio.ClosedResourceError):
-            while chunk := await self._process.receive():
+            while chunk := await process.receive():
                 self._printed.append(chunk)
         self.has_ended = True
 
     async def _kernels(self) -> Any:
-        with suppress(HttpError):
+        with suppress(HttpError, ValueError):
             async with self._client.request("GET", f"{self._url}/api/sessions", self._login) as got:
                 return json.loads(await got.read(1 << 20)) if got.status == 200 else None
         return None
@@ -130,11 +136,17 @@ def _fresh_state(session: Session) -> Path:
     return state
 
 
-async def _events(response: Response) -> AsyncIterator[dict[str, Any]]:
-    """marimo sends each event as one line of JSON."""
-    rest = b""
-    async for chunk in response:
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                yield json.loads(line[5:])
+async def _compile_marimo(scratch: Path) -> None:
+    """uv installs no bytecode and the sandbox can save none, which would double every start."""
+    spec = find_spec("marimo")
+    if not (spec and spec.origin and spec.cached) or os.path.exists(spec.cached):
+        return
+    if os.access(Path(spec.origin).parent, os.W_OK):
+        await trio.run_process(
+            [sys.executable, "-I", "-c", f"import {USED_MODULES}"],
+            cwd=scratch,
+            env={"HOME": str(scratch)},  # Importing it starts a log.
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            check=False,
+        )

@@ -1,10 +1,13 @@
+import os
 import shutil
+from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 import pytest
 import trio
 
 from clio_coder.builtin_plugins.common.http import Client
+from clio_coder.builtin_plugins.marimo.output import Output, read_events
 from clio_coder.builtin_plugins.sandbox import backends
 from clio_coder.schemas.addons import DescribeAddon, SwitchAddon
 from clio_coder.schemas.browser import NextFrame, PageClosed
@@ -40,6 +43,7 @@ async def test_the_agent_works_in_a_contained_notebook_that_the_user_sees(clio, 
     assert "There is no tool 'marimo'" in await marimo("cells", fails=True)
 
     assert (await live.request(SwitchAddon(session, True), "marimo")).is_on
+    assert os.path.exists(find_spec("marimo").cached)
     model.script(call("marimo", action="add", code="kelvin = 293\nkelvin * 1001"), say("Added."))
     await live.ask("Add a cell.")
     assert "293293" in model.results[-1]
@@ -106,3 +110,21 @@ async def test_a_notebook_that_cannot_start_says_why_and_stays_off(clio, live, n
         await live.command(f"/marimo {name}")
     assert not (await live.request(DescribeAddon(live.session), "marimo")).is_on
     assert script.read_text() == "print('An ordinary script')\n"
+
+
+async def chunks(*pieces):
+    for piece in pieces:
+        yield piece
+
+
+async def test_long_output_keeps_both_ends_and_an_endless_line_is_refused():
+    output = Output()
+    stream = b"".join(b'event: stdout\ndata: {"data": "%04d\\n"}\n\n' % n for n in range(5000))
+    async for event in read_events(chunks(stream[:25], stream[25:])):
+        output.add(event.text)
+    assert output.text.startswith("0000\n")
+    assert "1599\n\n[… 9,000 bytes cut …]\n3400\n" in output.text
+    assert output.text.endswith("4999\n")
+
+    with pytest.raises(UserError, match="over 32 MB"):
+        await anext(read_events(chunks(*[b"x" * 2**20] * 33)))
