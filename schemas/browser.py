@@ -3,6 +3,9 @@
 Titles, addresses and dialog texts come from the web, and a front end shows them as text.
 """
 
+# Every start loads this module, and annotations kept as text cost it less.
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -102,7 +105,7 @@ class PageChanged(SessionEvent):
 
     page: Page
 
-    def merge(self, later: Event) -> "PageChanged | None":
+    def merge(self, later: Event) -> PageChanged | None:
         return later if isinstance(later, PageChanged) and later.page.id == self.page.id else None
 
 

@@ -21,6 +21,7 @@ _CAUSES = {
     "ERR_CONNECTION_REFUSED": "nothing listens there",
     "ERR_NAME_NOT_RESOLVED": "the name was not found",
     "ERR_CONNECTION_TIMED_OUT": "there was no answer",
+    "ERR_FAILED": "it didn't load",
     "ERR_UNSAFE_PORT": "browsers refuse that port",
     "ERR_HTTP_RESPONSE_CODE_FAILURE": "it answered with an error and no page",
 }
@@ -78,10 +79,9 @@ def _is_this_computer(url: Url) -> bool:
 
 def is_granted(url: Url, patterns: Sequence[str]) -> bool:
     """A pattern without a port holds for every port."""
-    with_ports = (
-        p if re.search(r":\d+/?$", p) else f"{p.rstrip('/')}:{url.port}" for p in patterns
-    )
-    return is_listed(url.host, url.port, list(with_ports))
+    sites = (pattern.strip().rstrip("/") for pattern in patterns)
+    with_ports = [site if re.search(r":\d+$", site) else f"{site}:{url.port}" for site in sites]
+    return is_listed(url.host, url.port, with_ports)
 
 
 def is_restricted(session: Session) -> bool:
@@ -106,7 +106,7 @@ def check_loadable(url: Url, sessions: Iterable[Session], app_ports: Collection[
 def unreachable(url: Url, error: str) -> str:
     """Say which computer tried, since the panel may be on another one."""
     code, computer = error.removeprefix("net::"), socket.gethostname()
-    cause = _CAUSES.get(code, code or "it didn't load")
+    cause = _CAUSES.get(code, code)
     text = f"The computer {computer} could not load {url.authority}: {cause}."
     if is_local(url):
         text += f" That is a local address, so it was looked up on {computer} and its network."

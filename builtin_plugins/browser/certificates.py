@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from clio_coder.builtin_plugins.common.network import Url, proxy_for, tls_context
-from clio_coder.schemas.browser import Certificate
+from clio_coder.schemas.browser import Certificate, Problem
 
 CONNECT_SECONDS = 15
 
@@ -27,6 +27,17 @@ class Untrusted(NamedTuple):
 async def find_untrusted(url: Url) -> Untrusted | None:
     """Return the site's certificate unless the system trusts it. OSError if there's no telling."""
     return await trio.to_thread.run_sync(_inspect, url, abandon_on_cancel=True)
+
+
+def certificate_problem(address: str, found: Untrusted, *, can_trust: bool) -> Problem:
+    certificate = found.certificate
+    text = (
+        f"The certificate of {certificate.site} is not trusted. "
+        f"Its SHA-256 fingerprint is {certificate.fingerprint}."
+    )
+    if can_trust:
+        return Problem("certificate", address, text, certificate)
+    return Problem("certificate", address, f"{text} Decide on it in your own browser.")
 
 
 def _inspect(url: Url) -> Untrusted | None:

@@ -1,5 +1,7 @@
 """The tool as the model sees it."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Annotated, Any, Literal
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Set
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import trio
 from playwright.async_api import BrowserContext, CDPSession, Error, Playwright, async_playwright
@@ -29,9 +30,9 @@ UNWANTED_FEATURES = (
     "SuppressFullscreenFromUnfocusedView,TcpPortRandomizationWin,ThirdPartyStoragePartitioning,"
     "msEdgeUpdateLaunchServicesPreferredVersion,msForceBrowserSignIn"
 )
-# Playwright's own switches already turn off background networking and updates.
+# Playwright's own switches already turn off background networking, sync and updates.
 SWITCHES = (
-    *("--disable-sync", "--disable-quic", "--disable-auto-reload", "--no-pings"),
+    *("--disable-quic", "--disable-auto-reload", "--no-pings"),
     f"--disable-features={UNWANTED_FEATURES}",
 )
 
@@ -98,9 +99,10 @@ async def start_engine(bus: Bus, settings: BrowserSettings, launch: Launch | Non
         stack.push_async_callback(lambda: run(playwright.stop()))
         if launch:
             context = await _launch(run, playwright, settings, launch)
-            stack.push_async_callback(_close, run, context, launch.profile)
+            stack.push_async_callback(lambda: run(context.close()))
             with suppress(Error):
                 await run(context.add_cookies(launch.profile.take_session_cookies()))
+            stack.push_async_callback(_keep_cookies, run, context, launch.profile)
         else:
             context = await _attach(run, playwright, settings.cdp_url)
         assert context.browser
@@ -116,9 +118,8 @@ async def _unwind(stack: AsyncExitStack) -> None:
         await stack.aclose()
 
 
-async def _close(run: Bridge, context: BrowserContext, profile: Profile) -> None:
+async def _keep_cookies(run: Bridge, context: BrowserContext, profile: Profile) -> None:
     profile.keep_session_cookies(await run(context.cookies()))
-    await run(context.close())
 
 
 async def _launch(
@@ -162,14 +163,22 @@ def _launch_failure(error: Error, launch: Launch) -> UserError:
 
 
 async def _attach(run: Bridge, playwright: Playwright, address: str) -> BrowserContext:
-    is_complete = address in ("chrome", "msedge") or "://" in address
-    connecting = playwright.chromium.connect_over_cdp(
-        address if is_complete else f"http://{address}",
-        no_defaults=True,
-        timeout=START_MILLISECONDS,
-    )
-    try:
+    async def connect(endpoint: str) -> BrowserContext:
+        connecting = playwright.chromium.connect_over_cdp(
+            endpoint, no_defaults=True, timeout=START_MILLISECONDS
+        )
         return (await run(connecting)).contexts[0]
+
+    is_complete = address in ("chrome", "msedge") or "://" in address
+    endpoint = address if is_complete else f"http://{address}"
+    try:
+        try:
+            return await connect(endpoint)
+        except Error as error:
+            if not (endpoint.startswith("http://") and "status 404" in error.message):
+                raise
+            # At the address that chrome://inspect shows there is a socket, but no page to name it.
+            return await connect(f"ws://{urlsplit(endpoint).netloc}/devtools/browser")
     except Error as error:
         raise UserError(
             f"Could not attach to {address} ({cause_of(error)}). It must be running, version 144 "

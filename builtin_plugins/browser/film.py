@@ -57,8 +57,14 @@ class Film:
 
     def _start(self) -> None:
         self._is_rolling = True
-        quality, width = self._settings.frame_quality, self._settings.frame_width
-        self._post("Page.startScreencast", format="jpeg", quality=quality, maxWidth=width)
+        self._post(
+            "Page.startScreencast",
+            format="jpeg",
+            quality=self._settings.frame_quality,
+            maxWidth=self._settings.frame_width,
+            # Else a frame that comes while we lag is dropped, though it may be the page's last.
+            sendLastFrame=True,
+        )
 
     def _wake(self) -> None:
         self._changed.set()

@@ -1,49 +1,27 @@
 """Ties a tab to a page of the browser, and keeps it up to date with what happens there."""
 
-import re
 from functools import partial
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 import playwright.async_api as pw
 import trio
 
 from clio_coder.builtin_plugins.browser.addresses import unreachable, web_url
-from clio_coder.builtin_plugins.browser.certificates import Untrusted, find_untrusted
-from clio_coder.builtin_plugins.browser.engine import cause_of
+from clio_coder.builtin_plugins.browser.certificates import certificate_problem, find_untrusted
+from clio_coder.builtin_plugins.browser.saving import save_download
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.common.network import Url
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.browser import Problem
 
-
-def certificate_problem(address: str, found: Untrusted, *, can_trust: bool) -> Problem:
-    certificate = found.certificate
-    text = (
-        f"The certificate of {certificate.site} is not trusted. "
-        f"Its SHA-256 fingerprint is {certificate.fingerprint}."
-    )
-    if can_trust:
-        return Problem("certificate", address, text, certificate)
-    return Problem("certificate", address, f"{text} Decide on it in your own browser.")
-
-
-def free_path(tab: Tab, kind: str, name: str) -> Path:
-    """Return an unused path in the conversation's folder, for a name that a site chose."""
-    folder = tab.conversation.folder / "browser" / kind
-    folder.mkdir(parents=True, exist_ok=True)
-    plain = Path(re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip(".") or "file")
-    paths = (folder / (plain.with_stem(f"{plain.stem}-{n}") if n > 1 else plain) for n in count(1))
-    path = next(path for path in paths if not path.exists())
-    path.touch()
-    return path
+CAUSE_SECONDS = 10
+UNKNOWN_FAILURE = "net::ERR_FAILED"
 
 
 async def follow(tab: Tab) -> None:
     run, page = tab.engine.run, tab.page
     run.on(page, "requestfailed", partial(_note_failure, tab))
-    run.on(page, "download", lambda download: tab.start_chore(partial(_save, tab, download)))
+    run.on(page, "download", lambda started: tab.start_chore(partial(save_download, tab, started)))
     run.on(page, "crash", lambda _: _crashed(tab))
     cdp = await run(tab.engine.context.new_cdp_session(page))
     tab.target_id = (await run(cdp.send("Target.getTargetInfo")))["targetInfo"]["targetId"]
@@ -72,7 +50,10 @@ async def follow(tab: Tab) -> None:
 async def catch_up(tab: Tab) -> None:
     """Learn what a popup loaded before we followed it."""
     await tab.refresh()
-    _navigated(tab, (await tab.send("Page.getFrameTree"))["frameTree"])
+    tree = (await tab.send("Page.getFrameTree"))["frameTree"]
+    if failed := web_url(tree["frame"].get("unreachableUrl", "")):
+        tab.failures.setdefault(failed.origin, UNKNOWN_FAILURE)  # We weren't listening yet.
+    _navigated(tab, tree)
     await tab.engine.run(tab.page.wait_for_load_state("domcontentloaded"))
 
 
@@ -119,20 +100,21 @@ def _navigated(tab: Tab, event: dict[str, Any]) -> None:
 
 def _note_failure(tab: Tab, request: pw.Request) -> None:
     # A load is aborted by the next one, whose own failure is the one to explain.
-    if request.is_navigation_request() and request.failure != "net::ERR_ABORTED":
-        tab.failure = request.failure or ""
+    is_failed_load = request.is_navigation_request() and request.failure != "net::ERR_ABORTED"
+    if is_failed_load and (url := web_url(request.url)):
+        tab.failures[url.origin] = request.failure or UNKNOWN_FAILURE
+        tab.update()
 
 
 async def _explain(tab: Tab, address: str, url: Url) -> None:
     # Playwright's word on the failure comes by another channel than Chromium's on the load and
     # the error page, so before or after either.
     await tab.refresh()
-    for _ in range(20):
-        if not tab.failure:
-            await trio.sleep(0.05)
-    failure, tab.failure = tab.failure, ""
+    with trio.move_on_after(CAUSE_SECONDS):
+        await tab.until(lambda: url.origin in tab.failures or tab.error_page_for != address)
+    failure = tab.failures.pop(url.origin, UNKNOWN_FAILURE)
     problem = Problem("unreachable", address, unreachable(url, failure))
-    if url.is_secure and (not failure or "CERT" in failure):
+    if url.is_secure and (failure == UNKNOWN_FAILURE or "CERT" in failure):
         try:
             if found := await find_untrusted(url):
                 problem = certificate_problem(address, found, can_trust=bool(tab.engine.launch))
@@ -146,19 +128,3 @@ def _crashed(tab: Tab) -> None:
     tab.is_navigating = False
     problem = Problem("unreachable", tab.state.url, "The page crashed. Close it, and open it anew.")
     tab.update(loading=False, problem=problem)
-
-
-async def _save(tab: Tab, download: pw.Download) -> None:
-    # A redirect may have led to another site, and the agent can read what is saved.
-    if tab.driver and (url := web_url(download.url)) and not await tab.driver.may_use(url):
-        await tab.engine.run(download.cancel())
-        return
-    path = free_path(tab, "downloads", download.suggested_filename)
-    try:
-        await tab.engine.run(download.save_as(path))
-    except (pw.Error, trio.Cancelled) as error:
-        path.unlink()
-        tab.tell(f"The download of {path.name} failed: {cause_of(error)}")
-        raise
-    tab.downloads.append(path)
-    tab.tell(f"Downloaded {path} ({path.stat().st_size:,} bytes).")

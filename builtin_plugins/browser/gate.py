@@ -11,9 +11,8 @@ from typing import Any
 from playwright.async_api import Error
 
 from clio_coder.builtin_plugins.browser import addresses
-from clio_coder.builtin_plugins.browser.certificates import find_untrusted
+from clio_coder.builtin_plugins.browser.certificates import certificate_problem, find_untrusted
 from clio_coder.builtin_plugins.browser.engine import Engine
-from clio_coder.builtin_plugins.browser.following import certificate_problem
 from clio_coder.builtin_plugins.browser.permits import Permits
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.common.network import Url
@@ -36,7 +35,7 @@ class Gate:
         permits: Permits,
         app_ports: Collection[int],
     ) -> None:
-        self._bus, self._engine, self._tabs = bus, engine, tabs
+        self._bus, self.engine, self._tabs = bus, engine, tabs
         self._permits, self._app_ports = permits, app_ports
         engine.run.on(engine.cdp, "Fetch.requestPaused", self._paused)
 
@@ -44,17 +43,16 @@ class Gate:
         """Call this for each new tab. Holding every request is slow, so that waits for a need."""
         is_needed = any(addresses.is_restricted(tab.session) for tab in self._tabs())
         patterns = [*DOCUMENTS, *([{"urlPattern": "*"}] if is_needed else [])]
-        await self._engine.send("Fetch.enable", patterns=patterns)
+        await self.engine.send("Fetch.enable", patterns=patterns)
 
     def _paused(self, event: dict[str, Any]) -> None:
-        self._bus.spawn(self._engine.bound(partial(self._decide, event)))
+        self._bus.spawn(self.engine.bound(partial(self._decide, event)))
 
     async def _decide(self, event: dict[str, Any]) -> None:
         frame_id, address = event.get("frameId", ""), event["request"]["url"]
         tab, is_popup = await self._find(frame_id)
-        is_top = event["resourceType"] == "Document" and bool(
-            is_popup or (tab and tab.target_id == frame_id)
-        )
+        is_top_frame = is_popup or (tab is not None and tab.target_id == frame_id)
+        is_top = is_top_frame and event["resourceType"] == "Document"
         try:
             problem = await self._check(event, tab, is_top=is_top)
         except UserError as error:
@@ -67,18 +65,18 @@ class Gate:
             tab.refused_popups += is_popup
             tab.update(problem=problem)
         # Aborted, unlike any other reason, leaves the page that was there.
-        await self._engine.send(
+        await self.engine.send(
             "Fetch.failRequest", requestId=event["requestId"], errorReason="Aborted"
         )
         if is_popup:
-            await self._engine.send("Target.closeTarget", targetId=frame_id)
+            await self.engine.send("Target.closeTarget", targetId=frame_id)
 
     async def _find(self, frame_id: str) -> tuple[Tab | None, bool]:
         """Return the tab that a frame is in, or the one whose popup it is, and which of the two."""
         if tab := next((tab for tab in self._tabs() if frame_id in tab.frame_ids), None):
             return tab, False
         with suppress(Error):
-            reply = await self._engine.send("Target.getTargetInfo", targetId=frame_id)
+            reply = await self.engine.send("Target.getTargetInfo", targetId=frame_id)
             info = reply["targetInfo"]
             if above := info.get("parentFrameId") or info.get("openerId"):
                 opener, _ = await self._find(above)
@@ -86,7 +84,7 @@ class Gate:
         return None, False
 
     async def _check(self, event: dict[str, Any], tab: Tab | None, is_top: bool) -> Problem | None:
-        if tab is None and self._engine.launch is None:
+        if tab is None and self.engine.launch is None:
             return None  # One of the user's own tabs.
         address = event["request"]["url"]
         if _is_response(event):
@@ -102,7 +100,7 @@ class Gate:
         is_first_hop = is_top and "redirectedRequestId" not in event
         if is_first_hop and tab and tab.driver and not await tab.driver.may_load(url):
             raise UserError(f"The agent may not open {url.authority}.")
-        if self._engine.pins and url.is_secure and event["resourceType"] == "Document":
+        if self.engine.pins and url.is_secure and event["resourceType"] == "Document":
             return await self._check_certificate(address, url, tab)
         return None
 
@@ -119,14 +117,13 @@ class Gate:
 
     async def _let_pass(self, event: dict[str, Any], tab: Tab | None) -> None:
         changes = {}
-        origin, headers = (tab and tab.server) or ("", {})
-        request = event["request"]
+        request, server = event["request"], tab and tab.server
         # Another site's form, shown in this tab, must not post with the server's token.
-        is_visit = request["method"] == "GET" and request["url"].startswith(f"{origin}/")
-        if headers and is_visit and not _is_response(event):
-            merged = request["headers"] | headers
+        is_visit = request["method"] == "GET" and not _is_response(event)
+        if server and is_visit and request["url"].startswith(f"{server.origin}/"):
+            merged = request["headers"] | server.headers
             changes["headers"] = [{"name": name, "value": value} for name, value in merged.items()]
-        await self._engine.send("Fetch.continueRequest", requestId=event["requestId"], **changes)
+        await self.engine.send("Fetch.continueRequest", requestId=event["requestId"], **changes)
 
 
 def _is_response(event: dict[str, Any]) -> bool:

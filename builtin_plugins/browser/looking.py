@@ -6,9 +6,9 @@ import playwright.async_api as pw
 import trio
 
 from clio_coder.builtin_plugins.browser.declared import Browse
-from clio_coder.builtin_plugins.browser.following import free_path
 from clio_coder.builtin_plugins.browser.outline import excerpt, frame_refs, lines_of
 from clio_coder.builtin_plugins.browser.passwords import SHORTEST_IN_TEXT, Field, filled_fields
+from clio_coder.builtin_plugins.browser.saving import free_path
 from clio_coder.builtin_plugins.browser.visit import FRAME_HOLDERS, Visit, frame_url
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.schemas.conversation import Image, ToolResult

@@ -1,6 +1,7 @@
 """The browser's settings, from config.yaml, settings.yaml and variables. The later wins."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def read_setup(config: Path) -> BrowserSetup:
     ignored = []
     for source, name, part in (*_in_files(config), *_in_variables()):
         if name not in FIELDS:
-            ignored.append(f"Ignored in {source}: {part.describe_unknown(tuple(FIELDS))}")
+            ignored.append(f"Ignored {part.error(part.describe_unknown(tuple(FIELDS)))}")
         elif part.value is not None:
             values[name], sources[name] = part.convert(FIELDS[name].type), source
     settings = BrowserSettings(**values)
@@ -38,9 +39,13 @@ def is_unsandboxed(settings: BrowserSettings) -> bool:
 def _in_files(config: Path) -> Iterator[tuple[str, str, Document]]:
     for source in ("config.yaml", "settings.yaml"):
         try:
-            section = read_file(config / source).at("browser")
+            document = read_file(config / source)
         except FileNotFoundError:
             continue
+        for key in document.convert(dict[str, Any] | None) or ():
+            if key != "browser" and key.lower() == "browser":
+                raise document.at(key).error("must be written browser, in small letters")
+        section = document.at("browser")
         for name in section.convert(dict[str, Any] | None) or ():
             yield source, name, section.at(name)
 
@@ -71,3 +76,6 @@ def _warnings(settings: BrowserSettings) -> Iterator[str]:
     elif is_unsandboxed(settings):
         why = "allow_unsandboxed is on" if settings.allow_unsandboxed else "you are root"
         yield f"The browser runs without its own sandbox, because {why}."
+    for pattern in settings.granted_hosts:
+        if "*" in re.sub(r"^(\w+://)?\*\.", "", pattern.strip()):
+            yield f"{pattern!r} in granted_hosts allows nothing: a * may only begin *.example.org."

@@ -13,6 +13,7 @@ FIELDS = "input:is([type=password i], [autocomplete*=-password], [data-clio-secr
 HIDDEN = "[password]"
 SHORTEST_IN_TEXT = 4
 """A shorter one is hidden only where it is a whole value, or it would riddle every page."""
+LONGEST = 1024
 MOST_A_SITE = 50
 _VALUES = "(all, secret) => all.map((field) => [field.value, field.matches(secret)])"
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
+from clio_coder.builtin_plugins.common.locking import locked
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.schemas.browser import Certificate, Permit, Scope
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.errors import NewerFormat, UserError
 from clio_coder.schemas.sessions import Session
 
 VERSION = 1
@@ -72,7 +72,7 @@ class Permits:
     def _rewrite(
         self, is_gone: Callable[[Permit], bool], new: Permit | None = None, pin: str = ""
     ) -> None:
-        with FileLock(self._path.with_suffix(".lock")):
+        with locked(self._path):
             stored = self._read()
             permits = [p for p in stored.permits if not is_gone(p)] + ([new] if new else [])
             pins = {p.id: stored.pins.get(p.id, pin) for p in permits if p.certificate}
@@ -84,7 +84,7 @@ class Permits:
         try:
             data = self._path.read_bytes()
             if msgspec.json.decode(data, type=Versioned).version > VERSION:
-                raise UserError(f"A newer clio-coder wrote {self._path}. Upgrade this one.")
+                raise NewerFormat(self._path)
             return msgspec.json.decode(data, type=Stored)
         except FileNotFoundError:
             return Stored(VERSION)

@@ -13,12 +13,14 @@ from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.schemas.browser import BrowserSettings
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.errors import NewerFormat, UserError
+
+VERSION = 1
 
 
 class SessionCookies(Data):
     version: int
-    cookies: list[Any]
+    cookies: list[Any] = []
 
 
 class Profile:
@@ -56,7 +58,8 @@ class Profile:
     def keep_session_cookies(self, cookies: list[Any]) -> None:
         """Chromium drops undated cookies as it ends, and many sign-ins are just that."""
         undated = [cookie for cookie in cookies if cookie["expires"] < 0]
-        write_atomically(self._cookies, msgspec.json.encode(SessionCookies(1, undated)), 0o600)
+        stored = msgspec.json.encode(SessionCookies(VERSION, undated))
+        write_atomically(self._cookies, stored, 0o600)
 
     def take_session_cookies(self) -> list[Any]:
         """They are good once, so that a crash can't bring back a sign-in that was ended."""
@@ -64,5 +67,7 @@ class Profile:
             stored = msgspec.json.decode(self._cookies.read_bytes(), type=SessionCookies)
         except (OSError, msgspec.DecodeError):
             return []
+        if stored.version > VERSION:
+            raise NewerFormat(self._cookies)
         self._cookies.unlink()
-        return stored.cookies if stored.version == 1 else []
+        return stored.cookies

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -28,8 +29,19 @@ _FOLDER = "browsers"
 
 
 def find_browser(channel: str, workspace: Path, cache: Path) -> str | None:
-    found = next(filter(None, (find_program(name, workspace) for name in _PLACES[channel])), None)
-    return found or (_downloaded(cache) if channel == "chromium" else None)
+    for name in _PLACES[channel]:
+        if (program := find_program(name, workspace)) and not _is_snap(Path(program)):
+            return program
+    return _downloaded(cache) if channel == "chromium" else None
+
+
+def _is_snap(program: Path) -> bool:
+    """Ubuntu's Chromium is a snap, which may not open the hidden folder that holds our profile."""
+    with suppress(OSError), program.open("rb") as file:
+        start = file.read(8192)
+        is_wrapper = start.startswith(b"#!") and b"/snap/bin/" in start
+        return is_wrapper or program.resolve().name == "snap"
+    return False
 
 
 def not_installed(channel: str) -> str:

@@ -1,6 +1,6 @@
 """Answers the other plugins. Playwright is loaded only when a page is to open."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,7 +56,9 @@ class Service:
 
     async def show_server(self, request: browser.ShowServer) -> browser.Page:
         tabs, url = await self._ready(), addresses.under_own_name(request.url)
-        server = (url.origin, dict(request.headers))
+        from clio_coder.builtin_plugins.browser.tab import Server
+
+        server = Server(url.origin, dict(request.headers))
         tab = next((tab for tab in tabs.of(request.session.id) if tab.server == server), None)
         with _browser_errors():
             tab = tab or await tabs.open(request.session, "plugin")
@@ -69,19 +71,17 @@ class Service:
         return tab.state
 
     async def hide_server(self, request: browser.HideServer) -> None:
-        if self._tabs:
-            tabs, origin = self._open_tabs(), addresses.under_own_name(request.origin).origin
-            await self._tabs.close(tab for tab in tabs if tab.server and tab.server[0] == origin)
+        origin = addresses.under_own_name(request.origin).origin
+        await self._close(lambda tab: tab.server is not None and tab.server.origin == origin)
 
     async def list_pages(self, request: browser.ListPages) -> list[browser.Page]:
-        pages = (tab.state for tab in self._open_tabs())
+        pages = [tab.state for tab in self._tabs.by_id.values()] if self._tabs else []
         return [
             page for page in pages if request.session_id in (page.session_id, page.conversation_id)
         ]
 
     async def close_page(self, request: browser.ClosePage) -> None:
-        if self._tabs:
-            await self._tabs.close(tab for tab in self._open_tabs() if tab.id == request.page_id)
+        await self._close(lambda tab: tab.id == request.page_id)
 
     async def next_frame(self, request: browser.NextFrame) -> browser.Frame | None:
         tab = self._tabs and self._tabs.by_id.get(request.page_id)
@@ -144,9 +144,9 @@ class Service:
         return [found]
 
     async def close_pages_of(self, event: SessionClosed | SessionDeleted) -> None:
-        if self._tabs and self._tool:
+        if self._tool:
             self._tool.forget(event.session_id)
-            await self._tabs.close(self._tabs.of(event.session_id))
+        await self._close(lambda tab: tab.session.id == event.session_id)
 
     async def forget(self, event: SessionDeleted) -> None:
         await self.close_pages_of(event)
@@ -175,8 +175,9 @@ class Service:
         self._tool = self._tool or BrowserTool(self._tabs)
         return self._tabs
 
-    def _open_tabs(self) -> list["Tab"]:
-        return list(self._tabs.by_id.values()) if self._tabs else []
+    async def _close(self, is_meant: Callable[["Tab"], bool]) -> None:
+        if self._tabs:
+            await self._tabs.close(filter(is_meant, self._tabs.by_id.values()))
 
     def _find(self, page_id: str) -> tuple["Tabs", "Tab"]:
         if self._tabs is None or page_id not in self._tabs.by_id:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import playwright.async_api as pw
 import trio
@@ -19,6 +19,13 @@ from clio_coder.schemas.browser import BrowserSettings, Dialog, Page, PageChange
 from clio_coder.schemas.sessions import Session
 
 MOST_NEWS = 10
+
+
+class Server(NamedTuple):
+    """A plugin's own server, and the headers that sign in to it."""
+
+    origin: str
+    headers: dict[str, str]
 
 
 class Driver(Protocol):
@@ -66,10 +73,9 @@ class Tab:
         self.driver: Driver | None = None
         self.allowed_once = ""
         """The site that the agent may use for as long as this tab stays on it."""
-        self.server: tuple[str, dict[str, str]] | None = None
-        """The origin of the plugin's server that it shows, and the headers for that."""
-        self.failure = ""
-        """Chromium's code for the last load that failed."""
+        self.server: Server | None = None
+        self.failures: dict[str, str] = {}
+        """Chromium's code for each origin whose load failed, until that has been explained."""
         self.error_page_for = ""
         """The address in whose place Chromium shows a page of its own."""
         self.is_navigating = self.is_closed = False
@@ -157,18 +163,23 @@ class Tab:
 
     async def move(self, to: str) -> bool:
         """Start going back or forward, or loading again. False if there is nowhere to go."""
+        problem = self.state.problem
+        if problem and problem.kind == "refused":
+            # The page from before is still there, and the refused address must stay unloaded.
+            self.update(problem=None)
         if to == "reload":
-            if problem := self.state.problem:
-                self.go(problem.url)
+            if self.state.problem:
+                self.go(self.state.problem.url)
             else:
                 self.post("Page.reload")
             return True
         history = await self.send("Page.getNavigationHistory")
+        entries = history["entries"]
         index = history["currentIndex"] + (1 if to == "forward" else -1)
-        entries = [e for e in history["entries"][max(index, 0) : index + 1] if e["url"] != BLANK]
-        for entry in entries:
-            self.post("Page.navigateToHistoryEntry", entryId=entry["id"])
-        return bool(entries)
+        if not 0 <= index < len(entries) or entries[index]["url"] == BLANK:
+            return False
+        self.post("Page.navigateToHistoryEntry", entryId=entries[index]["id"])
+        return True
 
     def go(self, address: str) -> None:
         async def navigate() -> None:
@@ -178,7 +189,9 @@ class Tab:
         self.start_chore(navigate)
 
     def show_dialog(self, dialog: pw.Dialog | None) -> None:
-        self.dialog, self.dialog_from = dialog, self.dialog_from if dialog else ""
+        self.dialog = dialog
+        if dialog is None:
+            self.dialog_from = ""
         self.update(dialog=dialog and Dialog(dialog.type, dialog.message, dialog.default_value))
 
     def answer_dialog(self, accept: bool, text: str) -> None:

@@ -15,7 +15,7 @@ from clio_coder.builtin_plugins.browser.addresses import BLANK, web_url
 from clio_coder.builtin_plugins.browser.engine import Engine, Launch, height_for, start_engine
 from clio_coder.builtin_plugins.browser.following import catch_up, follow
 from clio_coder.builtin_plugins.browser.gate import Gate
-from clio_coder.builtin_plugins.browser.passwords import Passwords
+from clio_coder.builtin_plugins.browser.passwords import LONGEST, Passwords
 from clio_coder.builtin_plugins.browser.permits import Permits
 from clio_coder.builtin_plugins.browser.profile import Profile
 from clio_coder.builtin_plugins.browser.programs import obtain_browser
@@ -45,7 +45,8 @@ class Tabs:
         self.permits, self.app_ports = permits, app_ports
         self.passwords = Passwords()
         self.by_id: dict[str, Tab] = {}
-        self._running: tuple[Engine, Gate] | None = None
+        self._gate: Gate | None = None
+        """Set for as long as a browser runs, which is its `engine`."""
         self._lock = trio.Lock()
         self._numbers = count(1)
         self._emptied_at = 0.0
@@ -58,11 +59,11 @@ class Tabs:
         conversation = await root_of(self.bus, session)
         async with self._lock:
             self.check_room()
-            engine, gate = await self._start(session)
+            gate = await self._start(session)
             # Cancelled half-way, a page would be left open that no tab stands for.
             with trio.CancelScope(shield=True):
-                page = await self._new_page(engine)
-                tab = self._add(engine, page, session, conversation, opened_by)
+                page = await self._new_page(gate.engine)
+                tab = self._add(gate.engine, page, session, conversation, opened_by)
                 await follow(tab)
                 await gate.arm()
         return tab
@@ -85,7 +86,7 @@ class Tabs:
 
     async def shut_down(self) -> None:
         async with self._lock:
-            if self._running and self._running[0].launch is None:
+            if self._gate and self._gate.engine.launch is None:
                 await self.close(self.by_id.values())
             for tab in list(self.by_id.values()):
                 self._drop(tab)
@@ -94,17 +95,17 @@ class Tabs:
     async def load_pins(self, session: Session) -> None:
         """Restart the browser if it lacks a trusted key. Its tabs stay, and load again."""
         async with self._lock:
-            if self._running is None or self.permits.pins() <= self._running[0].pins:
+            if self._gate is None or self.permits.pins() <= self._gate.engine.pins:
                 return
             tabs = list(self.by_id.values())
             for tab in tabs:
                 tab.cdp = None
             await self._stop()
             try:
-                engine, gate = await self._start(session)
+                gate = await self._start(session)
                 await gate.arm()
                 for tab in tabs:
-                    await self._reopen(engine, tab)
+                    await self._reopen(gate.engine, tab)
             finally:
                 await self.close(tab for tab in tabs if tab.cdp is None)
 
@@ -120,16 +121,16 @@ class Tabs:
         with suppress(UserError):  # The session may have closed.
             await self.bus.request(note)
 
-    async def _start(self, session: Session) -> tuple[Engine, Gate]:
-        if self._running:
-            return self._running
+    async def _start(self, session: Session) -> Gate:
+        if self._gate:
+            return self._gate
         launch = None
         if self.settings.backend == "managed":
             program = await obtain_browser(self.settings.channel, session)
             launch = Launch(program, Profile(self._home, self.settings), self.permits.pins())
         engine = await start_engine(self.bus, self.settings, launch)
         gate = Gate(self.bus, engine, self.by_id.values, self.permits, self.app_ports)
-        self._running, self._emptied_at = (engine, gate), trio.current_time()
+        self._gate, self._emptied_at = gate, trio.current_time()
         # With no listener, Playwright would dismiss dialogs, even in the user's own tabs.
         engine.run.on(engine.context, "dialog", self._dialog_opened)
         engine.run.on(engine.context, "close", lambda _: self._lost(engine))
@@ -137,15 +138,18 @@ class Tabs:
         if launch:
             with trio.CancelScope(shield=True):
                 await self._watch(engine, engine.context)
-        return engine, gate
+        return gate
 
     async def _stop(self) -> None:
-        running, self._running = self._running, None
-        if running:
-            await running[0].stop()
+        gate, self._gate = self._gate, None
+        if gate:
+            await gate.engine.stop()
+
+    def _is_running(self, engine: Engine) -> bool:
+        return self._gate is not None and self._gate.engine is engine
 
     def _lost(self, engine: Engine) -> None:
-        if self._running and self._running[0] is engine:
+        if self._is_running(engine):
             self.bus.spawn(self.shut_down)
 
     async def _watch(self, engine: Engine, where: pw.BrowserContext | pw.Page) -> None:
@@ -216,7 +220,7 @@ class Tabs:
         opener.start_chore(settle_in)
 
     def _page_closed(self, engine: Engine, tab: Tab) -> None:
-        if self._running and self._running[0] is engine:
+        if self._is_running(engine):
             self._drop(tab)
 
     def _drop(self, tab: Tab) -> None:
@@ -236,7 +240,7 @@ class Tabs:
         """Any page can call this, with anything."""
         tab, url = self._tab_of(source["page"]), web_url(source["frame"].url)
         match news:
-            case ("password", str(key), str(value)) if len(value) <= 1024:
+            case ("password", str(key), str(value)) if max(len(key), len(value)) <= LONGEST:
                 self.passwords.remember(url.authority if url else "", key, value)
             case ("touch",) if tab and not tab.driver and tab.engine.launch is None:
                 self.note_user(tab)
@@ -246,8 +250,7 @@ class Tabs:
         while True:
             await trio.sleep(min(seconds / 4, 30))
             long_ago = trio.current_time() - seconds
-            await self.close(
-                t for t in self.by_id.values() if t.used_at < long_ago and not t.driver
-            )
+            tabs = self.by_id.values()
+            await self.close(tab for tab in tabs if tab.used_at < long_ago and not tab.driver)
             if not self.by_id and self._emptied_at < long_ago and not self._lock.locked():
                 await self.shut_down()

@@ -1,6 +1,6 @@
 """Takes a call of the `browser` tool to its tab and its action, and words the result."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -17,16 +17,16 @@ from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 
 Action = Callable[[Visit, Browse], Awaitable[ToolResult]]
-_LOOKS: Mapping[str, Action] = {
+_LOOKS: dict[str, Action] = {
     "read": looking.read,
     "screenshot": looking.screenshot,
     "wait": looking.wait,
 }
-_MOVES: Mapping[str, Action] = {
+_MOVES: dict[str, Action] = {
     "open": acting.load,
     **dict.fromkeys(("back", "forward", "reload"), acting.move),
 }
-_ACTS: Mapping[str, Action] = {
+_ACTS: dict[str, Action] = {
     "click": acting.click,
     "type": acting.type_text,
     "press": acting.press,
@@ -62,10 +62,11 @@ class BrowserTool:
             visits = [Visit(self._tabs, tab, consent) for tab in self._tabs.of(session.id)]
             return ToolResult("\n".join(map(_heading, visits)) or "No page is open.")
         if request.action == "close":
-            await self._tabs.close([tab := self._find(request)])
+            tab = self._find(request)
+            await self._tabs.close([tab])
             return ToolResult(f"Closed {tab.id}.")
-        if request.action == "open" or (request.action == "download" and request.url):
-            tab, request = await self._tab_to_load(request, consent), replace(request, ref="")
+        if _loads_address(request):
+            tab = await self._tab_to_load(request, consent)
         else:
             tab = self._find(request)
         self._last_used[session.id] = tab
@@ -110,9 +111,12 @@ class BrowserTool:
         raise UserError(f"{gone} {choice} `open`.")
 
 
+def _loads_address(request: Browse) -> bool:
+    return request.action == "open" or (request.action == "download" and bool(request.url))
+
+
 async def _act(visit: Visit, request: Browse) -> ToolResult:
     tab, verb = visit.tab, request.action
-    is_load = verb in _MOVES or (verb == "download" and bool(request.url))
     if verb == "read":
         tab.user_acted = False  # Even if there is nothing to read, the agent now knows that.
     if tab.dialog and (opener := tab.dialog_url):
@@ -126,10 +130,10 @@ async def _act(visit: Visit, request: Browse) -> ToolResult:
         return await _LOOKS[verb](visit, request)
     if tab.user_acted:
         raise UserError("The user has acted on this page since you read it. Read it again first.")
-    if not is_load:
+    if not (verb in _MOVES or _loads_address(request)):
         await visit.require_page()
         tab.update(problem=None)
-    return await {**_MOVES, **_ACTS}[verb](visit, request)
+    return await (_MOVES | _ACTS)[verb](visit, request)
 
 
 def _heading(visit: Visit) -> str:

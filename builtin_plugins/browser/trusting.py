@@ -3,8 +3,7 @@
 from functools import partial
 
 from clio_coder.builtin_plugins.browser.addresses import BLANK, require_web, unreachable
-from clio_coder.builtin_plugins.browser.certificates import find_untrusted
-from clio_coder.builtin_plugins.browser.following import certificate_problem
+from clio_coder.builtin_plugins.browser.certificates import certificate_problem, find_untrusted
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.browser.tabs import Tabs
 from clio_coder.schemas.browser import Certificate, Scope

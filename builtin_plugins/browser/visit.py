@@ -44,6 +44,7 @@ class Visit:
         self.may_ask_to_load = True
         """Only the load that the action itself causes asks. Those after it are the page's."""
         self._clock = trio.CancelScope()
+        self._nursery: trio.Nursery
         self._is_asking = False
         self._result: ToolResult | UserError | None = None
 
@@ -122,11 +123,13 @@ class Visit:
 
     async def may_use(self, url: Url) -> bool:
         """Another task's question, asked in the call's own so that it ends with the call."""
+        is_allowed = False
 
         async def ask() -> None:
+            nonlocal is_allowed
             try:
                 await self.require(url)
-                answers.append(True)
+                is_allowed = True
             except UserError as error:
                 self._finish(error)
             finally:
@@ -135,12 +138,11 @@ class Visit:
 
         await self.tab.until(lambda: not self._is_asking)
         if self._nursery.cancel_scope.cancel_called:
-            return True
-        answers: list[bool] = []
+            return True  # The call has ended, so this is the page's own doing.
         self._is_asking = True
         self._nursery.start_soon(ask)
         await self.tab.until(lambda: not self._is_asking)
-        return bool(answers)
+        return is_allowed
 
     async def element(self, ref: str) -> pw.Locator:
         if not re.fullmatch(r"(f\d+)?e\d+", ref):

@@ -2,6 +2,7 @@ import re
 
 import pytest
 import trio
+from trio.testing import MockClock
 
 from clio_coder.schemas import browser
 from clio_coder.schemas.sessions import Authority, CloseSession, DeleteSession, OpenSession
@@ -94,18 +95,22 @@ async def test_a_second_site_is_neither_opened_by_the_agent_nor_read_unasked(
     assert granted.result.images != masked
 
 
-async def test_the_clock_stops_while_the_user_decides(clio, live, browsing, site, new_site):
+@pytest.fixture
+def clock():
+    return MockClock(rate=1)
+
+
+async def test_the_clock_stops_while_the_user_decides(clock, granted, site, new_site):
     async def slowly():
-        await trio.sleep(8.5)
+        clock.jump(200)  # More than an action may take.
+        await trio.sleep(0.05)
         return "once"
 
     other = new_site({"/": "<title>Second</title>"})
     site.pages["/"] = f"<a href={other.url}>Link</a>"
-    clio.set(browser={"granted_hosts": [site.name], "action_timeout_s": 8})
-    await live.open(attended=True)
-    page = await browsing.agent("open", url=site.url)
+    page = await granted.agent("open", url=site.url)
 
-    assert "Second" in await browsing.agent("click", ref=ref(page, "Link"), answers=[slowly])
+    assert "Second" in await granted.agent("click", ref=ref(page, "Link"), answers=[slowly])
 
 
 async def test_with_nobody_to_ask_the_refusal_says_how_to_grant(browsing, site):
@@ -143,6 +148,10 @@ async def test_only_web_addresses_open_and_never_our_own_app(clio, live, granted
         assert why in page.problem.text
     assert app.hits == []
     assert "Home" in await granted.agent("read")
+
+    await granted.user(browser.GoTo("chrome://version"))
+    assert "Home" in await granted.agent("read")
+    assert f"({site.url}/)" in await granted.agent("reload")
 
 
 async def test_a_plugins_server_shares_its_token_and_cookie_with_no_other(

@@ -155,7 +155,8 @@ async def test_chromium_is_downloaded_to_the_cache_if_there_is_none(
     mirror = new_site()
     mirror.otherwise = Answer(archive.getvalue())
     monkeypatch.setenv("PLAYWRIGHT_DOWNLOAD_HOST", mirror.url)
-    only_programs()
+    # Ubuntu's, which could not open our profile.
+    only_programs(chromium_browser='exec /snap/bin/chromium "$@"')
     clio.set(browser={"granted_hosts": [site.name]})
 
     assert "Sign in" in await browsing.agent("open", url=f"{site.url}/account")
@@ -199,3 +200,15 @@ async def test_attaching_to_nothing_says_what_to_turn_on(clio, browsing, site):
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         clio.set(browser={"granted_hosts": [site.name], "backend": "cdp", "cdp_url": address})
         assert "chrome://inspect" in await browsing.agent("open", url=site.url, fails=True)
+
+
+async def test_the_address_that_chrome_shows_for_debugging_is_asked_for_its_socket(
+    clio, browsing, site, new_site
+):
+    chrome = new_site()  # Like one that was allowed at chrome://inspect, it has no /json pages.
+    clio.set(browser={"granted_hosts": [site.name], "backend": "cdp", "cdp_url": chrome.name})
+    assert "its prompt accepted" in await browsing.agent("open", url=site.url, fails=True)
+    assert (chrome.paths[-1], chrome.hits[-1].headers["upgrade"]) == (
+        "/devtools/browser",
+        "websocket",
+    )

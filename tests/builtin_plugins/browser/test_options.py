@@ -11,7 +11,7 @@ async def test_settings_come_from_two_files_and_variables_and_the_later_wins(
     lines = ["browser:", "  max_pages: 3", "  frame_width: 900", "  profile: lab", "  max_page: 4"]
     (clio.config / "config.yaml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     clio.set(browser={"frame_width": 1000, "profile": "home"})
-    variables = {"PROFILE": "2", "GRANTED_HOSTS": "*.a.org, b.org", "ALLOW_UNSANDBOXED": "1"}
+    variables = {"PROFILE": "2", "GRANTED_HOSTS": "*.a.org, b.org *", "ALLOW_UNSANDBOXED": "1"}
     for name, value in variables.items():
         monkeypatch.setenv(f"CLIO_BROWSER_{name}", value)
 
@@ -21,7 +21,7 @@ async def test_settings_come_from_two_files_and_variables_and_the_later_wins(
         max_pages=3,
         frame_width=1000,
         profile="2",
-        granted_hosts=("*.a.org", "b.org"),
+        granted_hosts=("*.a.org", "b.org", "*"),
         allow_unsandboxed=True,
     )
     assert [setup.sources[name] for name in ("max_pages", "frame_width", "profile")] == [
@@ -30,7 +30,10 @@ async def test_settings_come_from_two_files_and_variables_and_the_later_wins(
         "CLIO_BROWSER_PROFILE",
     ]
     assert "allow_unsandboxed is on" in setup.warnings[0]
-    assert "max_pages" in setup.warnings[1]
+    assert "'*' in granted_hosts allows nothing" in setup.warnings[1]
+    assert (
+        "config.yaml:5: browser.max_page: unknown key. Did you mean max_pages?" in setup.warnings[2]
+    )
 
     saved = await live.request(browser.SaveBrowserSettings({"max_pages": 5, "frame_width": None}))
     assert (saved.settings.max_pages, saved.settings.frame_width) == (5, 900)
@@ -38,6 +41,16 @@ async def test_settings_come_from_two_files_and_variables_and_the_later_wins(
         with pytest.raises(UserError, match=next(iter(bad))):
             await live.request(browser.SaveBrowserSettings(bad))
     assert await live.request(browser.ReadBrowserSetup()) == saved
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [("Browser:\n  max_pages: 3", ":1: Browser: must be written browser"), ("- a", "found a list")],
+)
+async def test_a_config_file_that_would_go_unheeded_is_named(clio, live, content, told):
+    (clio.config / "config.yaml").write_text(content)
+    with pytest.raises(UserError, match=f"config.yaml.*{told}"):
+        await live.request(browser.ReadBrowserSetup())
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from urllib.parse import quote_plus
 import trio
 
 from clio_coder.schemas import browser
-from harness import Live, call, say
+from harness import call, say, wait_until
 from harness.sites import (
     NAME_AT,
     PASSWORD,
@@ -12,40 +12,36 @@ from harness.sites import (
     SHOW_AT,
     SIGN_IN_FORM,
     SUBMIT_AT,
-    Browsing,
-    need_chromium,
     ref,
 )
 
+FLASH = """<script>onclick = async () => {
+  for (let step = 30; step >= 0; step--) {
+    document.body.style.background = step ? `hsl(${step * 10} 90% 50%)` : "";
+    await new Promise((done) => setTimeout(done, 40));
+  }
+  setTimeout(() => fetch("/ended"), 500);
+}</script><body>"""
 
-async def test_the_user_signs_in_and_the_agent_goes_on_even_after_a_restart(
-    clio, as_user, model, site
-):
-    need_chromium()
-    clio.set(browser={"granted_hosts": [site.name]})
-    async with Live(clio.workspace).running() as live:
-        await live.open(attended=True)
-        both = Browsing(live)
-        page = await both.agent("open", url=f"{site.url}/account")
-        field = ref(page, "Password")
-        assert "sign in" in await both.agent("type", ref=field, text="guess", fails=True)
-        assert "sign in" in await both.agent("press", ref=field, text="a", fails=True)
 
-        await both.click(NAME_AT)
-        await both.user(browser.InsertText("ada"))
-        await both.click(PASSWORD_AT)
-        await both.type(PASSWORD)
-        assert "Read it again" in await both.agent("click", ref=ref(page, "Sign in"), fails=True)
-        await both.user(browser.Key("down", "Enter", "Enter", 13))
-        await both.page(lambda page: page.title == "Account")
+async def test_the_user_signs_in_and_the_agent_goes_on(live, granted, model, site):
+    page = await granted.agent("open", url=f"{site.url}/account")
+    field = ref(page, "Password")
+    assert "sign in" in await granted.agent("type", ref=field, text="guess", fails=True)
+    assert "sign in" in await granted.agent("press", ref=field, text="a", fails=True)
 
-        model.script(call("browser", action="read"), say("Done."))
-        await live.ask("I have signed in.")
-        assert "The user acted on browser page p1" in model.requests[0].text
-        assert "Welcome, ada" in model.results[-1]
+    await granted.click(NAME_AT)
+    await granted.user(browser.InsertText("ada"))
+    await granted.click(PASSWORD_AT)
+    await granted.type(PASSWORD)
+    assert "Read it again" in await granted.agent("click", ref=ref(page, "Sign in"), fails=True)
+    await granted.user(browser.Key("down", "Enter", "Enter", 13))
+    await granted.page(lambda page: page.title == "Account")
 
-    async with Live(clio.workspace).running() as live:
-        assert "Welcome, ada" in await Browsing(live).agent("open", url=f"{site.url}/account")
+    model.script(call("browser", action="read"), say("Done."))
+    await live.ask("I have signed in.")
+    assert "The user acted on browser page p1" in model.requests[0].text
+    assert "Welcome, ada" in model.results[-1]
 
 
 async def test_a_password_reaches_no_result_or_file_even_when_it_is_shown(clio, granted, site):
@@ -86,7 +82,7 @@ async def test_a_password_reaches_no_result_or_file_even_when_it_is_shown(clio, 
     assert not any(b"c0rrect" in data for data in kept)
 
 
-async def test_a_list_opens_within_the_picture_and_takes_a_click(granted, site):
+async def test_the_picture_shows_an_open_list_and_where_a_quick_change_ended(live, granted, site):
     site.pages["/"] = """<title>Units</title><body style="margin: 0">
         <select style="width: 200px; height: 40px" onchange="location.hash = value">
         <option style="height: 100px">Celsius<option style="height: 100px">Kelvin</select>"""
@@ -95,6 +91,15 @@ async def test_a_list_opens_within_the_picture_and_takes_a_click(granted, site):
     await granted.agent("wait", text="Kelvin")
     await granted.click((100, 190))
     await granted.page(lambda page: page.url.endswith("#Kelvin"))
+
+    site.pages["/flash"] = FLASH
+    await granted.agent("open", url=f"{site.url}/flash")
+    first = frame = await live.request(browser.NextFrame("p2"))
+    await granted.click((100, 100))
+    wait_until(lambda: "/ended" in site.paths)  # This holds us up, as a busy computer would.
+    with trio.fail_after(60):
+        while frame is first or frame.jpeg != first.jpeg:
+            frame = await live.request(browser.NextFrame("p2", frame.number))
 
 
 async def test_the_panel_shows_the_newest_frame_and_drives_the_page(live, granted, site):

@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -45,6 +46,8 @@ async def test_the_agent_fills_in_a_form_and_moves_files_both_ways(clio, live, g
 
     readings = ref(page, "Readings")
     assert "secret_path" in await agent("upload", ref=readings, values=[".env"], fails=True)
+    os.truncate(clio.write("huge.bin", ""), 50_000_001)
+    assert "the limit" in await agent("upload", ref=readings, values=["huge.bin"], fails=True)
     await agent("upload", ref=readings, values=["readings.csv"])
     (clio.workspace / "readings.csv").write_text("Changed after it was admitted")
     await agent("upload", ref=ref(page, "More"), path="more.csv")
