@@ -17,7 +17,8 @@ from clio_coder.schemas.conversation import AssistantMessage, Image
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import Session, SessionEvent
 
-THINKING = "Working…"
+WORKING = "Working…"
+RETRY_SECONDS = 0.05
 
 
 def shown_question(event: views.QuestionAsked) -> dict[str, object]:
@@ -51,15 +52,19 @@ class Conversation:
                 self.transcript.expect(typed)
                 return
             # The turn is just beginning or just ending.
-            with trio.move_on_after(0.05):
+            with trio.move_on_after(RETRY_SECONDS):
                 await self._turn_over.wait()
         self._turn_over = trio.Event()
         self.transcript.expect(typed)
         self._bus.spawn(partial(self._run, agent.Prompt(self.session.id, typed, attached, images)))
 
     async def stop(self) -> None:
-        await self._bus.request(agent.Interrupt(self.session.id))
-        await self._turn_over.wait()
+        turn_over = self._turn_over
+        while not turn_over.is_set():
+            # A turn that has yet to begin doesn't hear it.
+            await self._bus.request(agent.Interrupt(self.session.id))
+            with trio.move_on_after(RETRY_SECONDS):
+                await turn_over.wait()
 
     async def _run(self, prompt: agent.Prompt) -> None:
         try:
@@ -98,7 +103,7 @@ class Conversation:
                 await self._show_setup()
             case agent.TurnStarted():
                 self.is_running = True
-                self._show_activity(THINKING)
+                self._show_activity(WORKING)
             case agent.TurnEnded():
                 await self._end_turn(event.outcome)
             case _:
@@ -109,16 +114,16 @@ class Conversation:
         match event:
             case models.Delta():
                 self.transcript.grow(event)
-                self._show_activity(THINKING)
+                self._show_activity(WORKING)
             case models.Retrying():
                 self.transcript.void_draft()
                 self._show_activity(f"{event.cause} Trying again in {event.delay_seconds:.0f} s…")
             case models.Waiting():
                 self._show_activity(f"The model has sent nothing for {event.seconds:.0f} s…")
             case models.RequestSent():
-                self._show_activity(THINKING)
+                self._show_activity(WORKING)
             case agent.Compacting():
-                self._show_activity("Summarising…" if event.state == "started" else THINKING)
+                self._show_activity("Summarising…" if event.state == "started" else WORKING)
             case tools.ToolStarted():
                 self.transcript.start_call(event)
             case tools.ToolOutput():

@@ -45,6 +45,7 @@ class ConversationRoutes:
             endpoint("PATCH", one, self._change),
             endpoint("DELETE", one, self._delete),
             endpoint("POST", f"{one}/messages", self._send),
+            endpoint("GET", f"{one}/items/{{before:int}}", self._earlier_items),
             endpoint("POST", f"{one}/stop", self._stop),
             endpoint("GET", f"{one}/commands", self._commands),
             endpoint("GET", f"{one}/context", self._context),
@@ -98,6 +99,9 @@ class ConversationRoutes:
         response = await run_slash_command(self._bus, conversation.session, text)
         return response if line.aside else await conversation.take(response, text, is_action=False)
 
+    async def _earlier_items(self, request: Request) -> object:
+        return list(self._find(request).transcript.latest(request.path_params["before"]).items())
+
     async def _stop(self, request: Request) -> None:
         await self._find(request).stop()
 
@@ -133,7 +137,7 @@ class ConversationRoutes:
 
     async def _follow(self, socket: WebSocket) -> None:
         if conversation := self._hub.conversations.get(socket.path_params["session_id"]):
-            await conversation.feed.serve(socket)
+            await conversation.feed.serve(socket, conversation.transcript.latest)
         else:
             await socket.accept()
             await socket.close(NOT_OPEN)

@@ -18,7 +18,7 @@ PAUSE_SECONDS = 0.03
 
 class _Follower:
     def __init__(self, values: dict[str, object]) -> None:
-        self.unsent = dict(values)
+        self.unsent = values
         self.has_news = trio.Event()
 
 
@@ -41,16 +41,18 @@ class Feed:
             follower.unsent[key] = value
             follower.has_news.set()
 
-    async def serve(self, socket: WebSocket) -> None:
+    async def serve(self, socket: WebSocket, more: Callable[[], dict[str, object]] = dict) -> None:
+        """`more` gives what a new window must also know, of keys that are only flashed."""
+
         async def wait_for_close() -> None:
             async for _ in socket.iter_text():
                 pass
 
         await socket.accept()
-        await until_one_ends(wait_for_close, lambda: self._follow(socket))
+        await until_one_ends(wait_for_close, lambda: self._follow(socket, more))
 
-    async def _follow(self, socket: WebSocket) -> None:
-        follower = _Follower(self._values)
+    async def _follow(self, socket: WebSocket, more: Callable[[], dict[str, object]]) -> None:
+        follower = _Follower(self._values | more())
         self._followers.add(follower)
         try:
             while True:

@@ -20,6 +20,7 @@ from clio_coder.schemas.models import Progress
 from clio_coder.schemas.research import CampaignProgress
 from clio_coder.schemas.sessions import SessionEvent
 
+CLOSE_SECONDS = 3
 LISTED_CHANGES = (agent.TurnStarted, agent.TurnEnded, views.QuestionAsked, views.QuestionSettled)
 
 
@@ -28,7 +29,7 @@ class Hub:
         self.workspace, self.feed = workspace, Feed()
         self.conversations: dict[str, Conversation] = {}
         self._bus = bus
-        self._workers: dict[str, tuple[Conversation, Worker]] = {}
+        self._workers: dict[str, Worker] = {}
         self._unopened: set[str] = set()
         """Sessions that asked something while they were being opened."""
         self._opening: defaultdict[str | None, trio.Lock] = defaultdict(trio.Lock)
@@ -71,7 +72,7 @@ class Hub:
         self.mark_stale("sessions")
 
     async def close(self) -> None:
-        with trio.move_on_after(3, shield=True):
+        with trio.move_on_after(CLOSE_SECONDS, shield=True):
             for session_id, conversation in list(self.conversations.items()):
                 await conversation.stop()
                 await self._bus.request(sessions.CloseSession(session_id))
@@ -92,7 +93,7 @@ class Hub:
                 del self.conversations[event.session_id]
                 conversation.feed.put("closed", True)
         elif event.session_id in self._workers:
-            self._workers[event.session_id][1].apply(event)
+            self._workers[event.session_id].apply(event)
             if isinstance(event, sessions.SessionClosed):
                 del self._workers[event.session_id]
         else:
@@ -100,10 +101,9 @@ class Hub:
 
     async def _adopt(self, session: sessions.Session) -> None:
         self._unopened.discard(session.id)
-        parent = session.parent_id or ""
-        root = self._workers[parent][0] if parent in self._workers else None
-        if root := root or self.conversations.get(parent):
-            self._workers[session.id] = root, Worker(root.feed, session.id)
+        parent_id = session.parent_id or ""
+        if parent := self._workers.get(parent_id) or self.conversations.get(parent_id):
+            self._workers[session.id] = Worker(parent.feed, session.id)
         elif session.origin == self._bus.name:
             conversation = Conversation(self._bus, session)
             with suppress(UserError):  # It is closed again if a plugin can't prepare for it.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import Image, ToolCall, ToolMessage
+from clio_coder.schemas.tools import ToolStarted
 from clio_coder.schemas.views import Markdown, View
 
 MOST_SHOWN_BYTES = 40_000
@@ -56,6 +57,11 @@ class Called(Item, tag="call"):
         arguments = json.dumps(dict(call.arguments), indent=2, ensure_ascii=False)
         summary = one_line(summary or _summary(call.arguments), 400)
         return cls(call.name, summary, head_and_tail(arguments, MOST_SHOWN_BYTES))
+
+    @classmethod
+    def started(cls, event: ToolStarted) -> "Called":
+        summary = event.footprint.summary if event.footprint else ""
+        return replace(cls.of(event.call, summary), status="running")
 
     def ended(self, message: ToolMessage) -> "Called":
         result = message.result

@@ -8,6 +8,8 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
+from clio_coder.builtin_plugins.app.highlight import highlighted
+
 Piece = str | dict[str, Any]
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
@@ -19,7 +21,7 @@ def markdown_tree(text: str) -> list[Piece]:
     tokens = _PARSER.parse(text)
     if _depth(tokens) >= _PARSER.options["maxNesting"] - 1:
         # The parser drops blocks from that depth on, and deep emphasis would overflow our stack.
-        return [{"tag": "pre", "children": [text]}]
+        return [_code(text)]
     return list(_pieces(SyntaxTreeNode(tokens).children, is_in_link=False))
 
 
@@ -37,7 +39,7 @@ def _pieces(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Pi
             case "code_inline":
                 yield {"tag": "code", "children": [node.content]}
             case "fence" | "code_block":
-                yield {"tag": "pre", "language": node.info.strip(), "children": [node.content]}
+                yield _code(node.content, node.info.strip().lower())
             case "link" | "image":
                 yield from _link(node)
             case _:
@@ -47,6 +49,14 @@ def _pieces(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Pi
                 else:
                     start = {"start": node.attrs["start"]} if "start" in node.attrs else {}
                     yield {"tag": node.tag, "children": list(children), **start}
+
+
+def _code(text: str, language: str = "") -> Piece:
+    children = [
+        {"tag": "span", "kind": kind, "children": [run]} if kind else run
+        for kind, run in highlighted(text.rstrip("\n") + "\n", language)
+    ]
+    return {"tag": "pre", "children": children}
 
 
 def _link(node: SyntaxTreeNode) -> list[Piece]:

@@ -1,4 +1,4 @@
-"""Folds journal entries, and the events between them, into the items of a feed."""
+"""Folds journal entries, and the events between them, into the items that a window shows."""
 
 import itertools
 
@@ -6,33 +6,47 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.app.feed import Feed
 from clio_coder.builtin_plugins.app.items import Answered, Called, Card, Item, Remark, Said
+from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas import conversation as entries
 from clio_coder.schemas.models import Delta
 from clio_coder.schemas.tools import ToolOutput, ToolStarted
 from clio_coder.schemas.views import Markdown, View
 
 MOST_LIVE_OUTPUT = 8000
+ITEMS_AT_A_TIME = 200
+NO_ITEM = -1
 
 
 class Transcript:
+    """Items are numbered as they come. A window gets the last ones, and asks for earlier ones."""
+
     def __init__(self, feed: Feed) -> None:
         self.length = 0
         """How many entries of the journal are folded in."""
         self._feed = feed
-        self._keys = (f"item:{number}" for number in itertools.count())
-        self._items: dict[str, Item] = {}
-        self._lengths: dict[str, int] = {}
+        self._numbers = itertools.count()
+        self._items: dict[int, Item] = {}
+        self._lengths: dict[int, int] = {}
         """The journal's length as each item came, which says what a rewind takes back."""
-        self._calls: dict[str, str] = {}
-        self._cards: dict[tuple[str, str], str] = {}
-        self._waiting: list[str] = []
-        self._draft = ""
+        self._unfinished_calls: dict[str, int] = {}
+        self._cards: dict[tuple[str, str], int] = {}
+        self._waiting: list[int] = []
+        self._draft = NO_ITEM
 
-    def add(self, item: Item) -> str:
-        key = next(self._keys)
-        self._lengths[key] = self.length
-        self._set(key, item)
-        return key
+    def latest(self, before: int | None = None) -> dict[str, object]:
+        """Return the feed's keys for the last items, and `earlier` if more come before them."""
+        numbers = [number for number in self._items if before is None or number < before]
+        shown = numbers[-ITEMS_AT_A_TIME:]
+        earlier = {"before": shown[0]} if len(numbers) > len(shown) else None
+        return {"earlier": earlier} | {f"item:{number}": self._items[number] for number in shown}
+
+    def add(self, item: Item) -> int:
+        number = next(self._numbers)
+        self._lengths[number] = self.length
+        self._set(number, item)
+        if isinstance(item, Said):
+            self._show_title()
+        return number
 
     def record(self, entry: entries.Entry) -> None:
         match entry:
@@ -43,13 +57,12 @@ class Transcript:
             case entries.AssistantMessage():
                 self._answer(entry)
             case entries.ToolMessage():
-                if isinstance(call := self._call(entry.call_id), Called):
-                    self._set(self._calls.pop(entry.call_id), call.ended(entry))
+                if call := self._call(entry.call_id):
+                    self._set(self._unfinished_calls.pop(entry.call_id), call.ended(entry))
             case entries.Compacted():
                 self.add(Remark("The conversation so far was summarised, to free context."))
             case entries.Rewound():
-                for key in [key for key, n in self._lengths.items() if n >= entry.length]:
-                    self._drop(key)
+                self._rewind(entry.length)
         self.length += 1
 
     def expect(self, text: str) -> None:
@@ -67,35 +80,35 @@ class Transcript:
 
     def void_draft(self) -> None:
         self._drop(self._draft)
-        self._draft = ""
+        self._draft = NO_ITEM
 
     def start_call(self, event: ToolStarted) -> None:
         if self._call(event.call.id):
-            call = Called.of(event.call, event.footprint.summary if event.footprint else "")
-            self._set(self._calls[event.call.id], replace(call, status="running"))
+            self._set(self._unfinished_calls[event.call.id], Called.started(event))
 
     def add_output(self, event: ToolOutput) -> None:
-        if isinstance(call := self._call(event.call_id), Called):
+        if call := self._call(event.call_id):
             output = (call.output + event.text)[-MOST_LIVE_OUTPUT:]
-            self._set(self._calls[event.call_id], replace(call, output=output))
+            self._set(self._unfinished_calls[event.call_id], replace(call, output=output))
 
     def show_card(self, view: View, *, in_place: bool) -> None:
-        if in_place and (key := self._cards.get((view.owner, view.id))) in self._items:
-            self._set(key, Card(view))
+        number = self._cards.get((view.owner, view.id), NO_ITEM)
+        if in_place and number in self._items:
+            self._set(number, Card(view))
         else:
             self._cards[view.owner, view.id] = self.add(Card(view))
 
     def clear_card(self, owner: str, view_id: str) -> None:
-        self._drop(self._cards.pop((owner, view_id), ""))
+        self._drop(self._cards.pop((owner, view_id), NO_ITEM))
 
     def settle(self) -> None:
         """No turn is running, so whatever still waits for one will not come."""
-        for key in [*self._waiting, *self._calls.values()]:
-            if isinstance(item := self._items.get(key), Said):
-                self._set(key, replace(item, state="unsent"))
+        for number in [*self._waiting, *self._unfinished_calls.values()]:
+            if isinstance(item := self._items.get(number), Said):
+                self._set(number, replace(item, state="unsent"))
             elif isinstance(item, Called):
-                self._set(key, replace(item, status="unknown"))
-        self._waiting, self._draft = [], ""
+                self._set(number, replace(item, status="unknown"))
+        self._waiting, self._draft = [], NO_ITEM
 
     def _answer(self, message: entries.AssistantMessage) -> None:
         thoughts = (block.text for block in message.blocks if isinstance(block, entries.Thinking))
@@ -106,18 +119,29 @@ class Transcript:
             self._set(self._draft, answer)
         else:
             self.add(answer)
-        self._draft = ""
+        self._draft = NO_ITEM
         for call in message.calls:
-            self._calls[call.id] = self.add(Called.of(call))
+            self._unfinished_calls[call.id] = self.add(Called.of(call))
 
-    def _call(self, call_id: str) -> Item | None:
-        return self._items.get(self._calls.get(call_id, ""))
+    def _rewind(self, length: int) -> None:
+        for number, length_then in list(self._lengths.items()):
+            if length_then >= length:
+                self._drop(number)
+        self._show_title()
 
-    def _set(self, key: str, item: Item) -> None:
-        self._items[key] = item
-        self._feed.put(key, item)
+    def _show_title(self) -> None:
+        first = next((item for item in self._items.values() if isinstance(item, Said)), None)
+        self._feed.put("title", first and one_line(first.text))
 
-    def _drop(self, key: str) -> None:
-        if self._items.pop(key, None):
-            del self._lengths[key]
-            self._feed.put(key, None)
+    def _call(self, call_id: str) -> Called | None:
+        item = self._items.get(self._unfinished_calls.get(call_id, NO_ITEM))
+        return item if isinstance(item, Called) else None
+
+    def _set(self, number: int, item: Item) -> None:
+        self._items[number] = item
+        self._feed.flash(f"item:{number}", item)
+
+    def _drop(self, number: int) -> None:
+        if self._items.pop(number, None):
+            del self._lengths[number]
+            self._feed.flash(f"item:{number}", None)

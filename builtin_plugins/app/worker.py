@@ -1,4 +1,4 @@
-"""What the Work summary shows of one worker."""
+"""What the Work summary shows of one worker: its state, its commands and its edits."""
 
 from msgspec.structs import replace
 
@@ -23,8 +23,8 @@ class Summary(Data):
 
 class Worker:
     def __init__(self, feed: Feed, session_id: str) -> None:
-        self._feed, self._summary = feed, Summary(session_id)
-        self._call: Called | None = None
+        self.feed, self._summary = feed, Summary(session_id)
+        self._running: dict[str, Called] = {}
 
     def apply(self, event: SessionEvent) -> None:
         summary = self._summary
@@ -32,16 +32,17 @@ class Worker:
             case Recorded(entry=UserMessage(text)) if not summary.task:
                 summary = replace(summary, task=one_line(text))
             case ToolStarted():
-                call = Called.of(event.call, event.footprint.summary if event.footprint else "")
-                doing, self._call = f"{call.name} {call.summary}", call
+                call = self._running[event.call.id] = Called.started(event)
+                doing = f"{call.name} {call.summary}"
                 summary = replace(summary, calls=summary.calls + 1, doing=doing)
-            case Recorded(entry=ToolMessage() as message) if self._call:
-                self._feed.put(f"delegated:{summary.id}/{event.index}", self._call.ended(message))
-                self._call = None
+            case Recorded(entry=ToolMessage() as message) if message.call_id in self._running:
+                call = self._running.pop(message.call_id).ended(message)
+                if call.name == "bash" or call.diff:
+                    self.feed.put(f"delegated:{summary.id}/{event.index}", call)
             case TurnEnded():
                 summary = replace(summary, state=event.outcome.ending, doing="")
             case SessionClosed() if summary.state == "running":
                 summary = replace(summary, state="interrupted", doing="")
         if summary != self._summary:
             self._summary = summary
-            self._feed.put(f"worker:{summary.id}", summary)
+            self.feed.put(f"worker:{summary.id}", summary)

@@ -12,15 +12,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+import msgspec
 from playwright.sync_api import expect, sync_playwright
 
-from clio_coder.builtin_plugins.browser.engine import UNWANTED_FEATURES
+from clio_coder.builtin_plugins.browser.engine import SWITCHES
+from clio_coder.schemas.conversation import (
+    AssistantMessage,
+    Text,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
 from harness.command import wait_until
 from harness.sites import need_chromium
 
 PATIENCE_MS = 120_000
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-QUIET += [f"--disable-features={UNWANTED_FEATURES}"]
+QUIET = list(SWITCHES)
 SCREENSHOTS = os.environ.get("CLIO_TEST_SCREENSHOTS")
 """A folder for pictures of each page that the tests pass, in each of `LOOKS`."""
 WIDE, NARROW = {"width": 1360, "height": 860}, {"width": 420, "height": 860}
@@ -40,6 +48,23 @@ def launched_chromium():
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         yield browser
         browser.close()
+
+
+def store_long_conversation(clio, calls, output="ok\n"):
+    """Write a journal with this many shell commands, each with a word from the model."""
+    folder = clio.state / "sessions/20260101-120000-0a0a0a"
+    entries = [UserMessage("Measure every probe")]
+    for n in range(calls):
+        command = ToolCall(f"c{n}", "bash", {"command": f"measure {n}"})
+        entries += [
+            AssistantMessage((Text(f"Now **probe {n}**."), command), "tool_calls", "lab/model"),
+            ToolMessage(command.id, "bash", ToolResult(output)),
+        ]
+    entries.append(AssistantMessage((Text("All are measured."),), model="lab/model"))
+    lines = [{"type": "session", "version": 1, "workspace": str(clio.workspace)}]
+    lines += [{"type": "entry", "n": n, "at": "", "entry": one} for n, one in enumerate(entries)]
+    folder.mkdir(parents=True)
+    (folder / "journal.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(lines))
 
 
 class App:

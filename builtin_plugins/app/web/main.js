@@ -4,7 +4,7 @@ import { conversationPage } from "./conversation/page.js";
 import { appFeed } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { mirror } from "./lib/mirror.js";
-import { savedTheme, useTheme } from "./lib/theme.js";
+import { savedTheme, useTheme } from "./lib/preferences.js";
 import { button, empty, iconButton, toast, toasts } from "./lib/widgets.js";
 import { arenaPage } from "./pages/arena.js";
 import { permissionsPage } from "./pages/permissions.js";
@@ -14,8 +14,11 @@ import { sidebar } from "./sidebar.js";
 import { questionCard } from "./views/question.js";
 
 const PAGES = {
-  conversation: conversationPage, research: researchPage, arena: arenaPage,
-  settings: settingsPage, permissions: permissionsPage,
+  conversation: conversationPage,
+  research: researchPage,
+  arena: arenaPage,
+  settings: settingsPage,
+  permissions: permissionsPage,
 };
 const PROGRESS_SECONDS = 4;
 const main = h("main");
@@ -23,19 +26,24 @@ let leaving;
 
 async function navigate() {
   leaving?.abort();
-  const { signal } = (leaving = new AbortController());
+  leaving = new AbortController();
+  const { signal } = leaving;
   const [, name, id = ""] = location.hash.split("/");
   const page = Object.hasOwn(PAGES, name) ? PAGES[name] : conversationPage;
   document.body.classList.remove("menu-open");
   fill(main);
   const content = await page(encodeURIComponent(id), signal).catch((error) =>
-    empty("warning", "This page can't be shown", error.message, button("Try again", navigate)));
+    empty("warning", "This page can't be shown", error.message, button("Try again", navigate)),
+  );
   if (!signal.aborted) fill(main, content);
 }
 
 function connectionBanner() {
-  const banner = h(".banner", { role: "alert", hidden: true },
-    "Not connected. Trying again… If clio-coder gui was restarted, open the address that it printed.");
+  const banner = h(
+    ".banner",
+    { role: "alert", hidden: true },
+    "Not connected. Trying again… If clio-coder gui was restarted, open the address that it printed.",
+  );
   appFeed.on("connection", ({ isUp }) => (banner.hidden = isUp));
   return banner;
 }
@@ -45,7 +53,12 @@ function progressBanner() {
   let timer;
   appFeed.on("progress", (step) => {
     if (!step) return;
-    fill(banner, step.label, h("progress", step.total ? { value: step.done, max: step.total } : {})).hidden = false;
+    fill(
+      banner,
+      step.label,
+      h("progress", step.total ? { value: step.done, max: step.total } : {}),
+    );
+    banner.hidden = false;
     clearTimeout(timer);
     timer = setTimeout(() => (banner.hidden = true), PROGRESS_SECONDS * 1000);
   });
@@ -62,5 +75,19 @@ addEventListener("hashchange", navigate);
 useTheme(savedTheme());
 const menu = iconButton("menu", "Menu", () => document.body.classList.toggle("menu-open"));
 menu.classList.add("menu");
-fill(document.body, sidebar(), h(".stage", {}, connectionBanner(), progressBanner(), early, main), menu, toasts);
+main.addEventListener("pointerdown", () => document.body.classList.remove("menu-open"));
+// Left to itself, the window would show a dropped file in place of the app.
+for (const type of ["dragover", "drop"]) {
+  addEventListener(
+    type,
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
+}
+fill(
+  document.body,
+  sidebar(),
+  h(".stage", {}, early, main, progressBanner(), connectionBanner()),
+  menu,
+  toasts,
+);
 navigate();

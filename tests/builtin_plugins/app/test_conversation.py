@@ -5,7 +5,7 @@ from base64 import b64encode
 from playwright.sync_api import expect
 
 from harness import call, fail, say, wait_until
-from harness.app import Tunnel
+from harness.app import NARROW, WIDE, Tunnel, store_long_conversation
 
 ANSWER = """The probe now reports **kelvin**. I changed `convert` in two ways:
 
@@ -20,6 +20,12 @@ convert(20)  # 293.1
 |---|---|
 | A | 293.1 |
 """
+DROPPED = """(bytes) => {
+  const files = new DataTransfer();
+  files.items.add(new File([new Uint8Array(bytes)], "dropped.png", { type: "image/png" }));
+  files.items.add(new File([new Uint8Array(5 * 2 ** 20 + 1)], "huge.png", { type: "image/png" }));
+  return files;
+}"""
 
 
 def test_a_conversation_streams_asks_with_a_card_and_rewinds(clio, model, open_window):
@@ -46,12 +52,17 @@ def test_a_conversation_streams_asks_with_a_card_and_rewinds(clio, model, open_w
     expect(card).to_contain_text("echo measured > ../outside.txt")
     expect(window.log.locator(".added")).to_have_text("+    return round(celsius + 273.15, 1)")
     assert not (clio.home / "outside.txt").exists()
+    expect(window.page).to_have_title("Waiting for you · project · clio-coder")
     window.shoot("card")
+    window.open_tab("Work")
+    window.page.set_viewport_size(NARROW)  # Here the panel would cover the card.
     window.press("Allow once")
+    expect(window.panel).to_be_visible()
+    window.page.set_viewport_size(WIDE)
     expect(window.log.get_by_role("cell", name="293.1")).to_be_visible()
     assert (clio.home / "outside.txt").read_text() == "measured\n"
+    expect(window.log.locator("pre [data-kind]")).to_have_text(["20", "# 293.1"])
 
-    window.open_tab("Work")
     expect(window.role("region", "Files changed")).to_contain_text("probe.py")
     expect(window.role("region", "Commands")).to_contain_text("echo measured")
     expect(window.role("region", "Usage")).to_contain_text("80 (40 in, 40 out")
@@ -150,6 +161,34 @@ def test_conversations_are_listed_resumed_and_deleted(clio, model, open_window):
     expect(window.role("heading", "This page can't be shown")).to_be_visible()
 
 
+def test_a_long_conversation_opens_at_its_end_and_earlier_messages_come_on_request(
+    clio, model, open_window
+):
+    store_long_conversation(clio, 249)
+    model.script(say("Nothing is left."))
+    window = open_window()
+    window.go("Measure every probe")
+    expect(window.log.locator("> :last-child")).to_have_text("All are measured.")
+    expect(window.log.locator("> :last-child")).to_be_in_viewport()
+    expect(window.role("heading", "Measure every probe")).to_be_visible()
+    calls = window.log.locator(".call code")
+    expect(calls).to_have_count(100)
+
+    window.press("Show earlier messages")
+    expect(calls).to_have_count(200)
+    expect(calls.nth(100)).to_be_in_viewport()
+    window.shoot("earlier")
+    window.open_tab("Work")
+    window.press("Show earlier commands")
+    commands = [f"measure {n}" for n in range(249)]
+    expect(calls).to_have_text(commands)
+    expect(window.panel.locator(".call code")).to_have_text(commands)
+    expect(window.page.locator(".earlier:visible")).to_have_count(0)
+
+    window.ask("What is left?", "Nothing is left.")
+    expect(window.log.locator("> :last-child")).to_be_in_viewport()
+
+
 def test_commands_models_and_questions_work_from_the_keyboard(clio, model, new_model, open_window):
     other = new_model("other")
     clio.set(targets=[clio.target(model), clio.target(other)])
@@ -230,8 +269,11 @@ def test_an_image_goes_with_a_message_and_a_failed_turn_says_why(clio, model, op
         window.press("Attach an image")
     chooser.value.set_files({"name": "plot.png", "mimeType": "image/png", "buffer": picture})
     expect(window.role("button", "Remove image")).to_be_visible()
+    dropped = window.page.evaluate_handle(DROPPED, list(picture))
+    window.page.dispatch_event("main", "drop", {"dataTransfer": dropped})
+    expect(window.page.get_by_text("huge.png was not attached")).to_be_visible()
+    window.role("button", "Remove image").nth(1).click()
     window.ask("What is this?", "The key has expired")
     assert b64encode(picture).decode() in model.requests[0].text
     expect(window.log.get_by_role("img", name="Attached image")).to_be_visible()
-    window.page.set_viewport_size({"width": 420, "height": 760})
-    window.shoot("narrow")
+    window.shoot("failed")

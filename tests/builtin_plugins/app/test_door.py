@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
+from clio_coder.builtin_plugins.app.window import opened_window
+from clio_coder.builtin_plugins.common.secrets import IN_HOME
 from clio_coder.schemas.browser import APP_HEADER
 from harness import call, say, wait_until
 
@@ -103,6 +105,21 @@ def test_the_window_gets_the_token_from_a_file_that_commands_cannot_read(
     assert "private to clio-coder" in model.results[0]
     app.stop()
     assert not forward.exists()
+
+
+def test_a_snap_browser_gets_that_file_in_the_one_folder_that_it_can_read(
+    clio, as_user, monkeypatch
+):
+    (folder := clio.home / "snap/chromium/common").mkdir(parents=True)
+    (program := clio.root / "chromium").write_text('#!/bin/sh\necho "$@" > "$0.argv"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(clio.root))
+    monkeypatch.setenv("DISPLAY", ":none")
+    argv = program.with_suffix(".argv")
+    with opened_window("http://127.0.0.1/", clio.state, clio.workspace):
+        [forward] = folder.iterdir()
+        wait_until(lambda: argv.exists() and argv.read_text() == f"--app={forward.as_uri()}\n")
+    assert str(folder.parent.relative_to(clio.home)) in IN_HOME
 
 
 def test_a_port_in_use_is_explained(clio):

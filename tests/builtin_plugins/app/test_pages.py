@@ -72,11 +72,12 @@ def test_a_match_is_blind_until_the_vote_and_then_counts_in_the_standings(
     window.shoot("standings")
 
 
-def test_settings_are_shown_checked_and_saved(clio, open_window):
+def test_settings_are_shown_checked_and_saved(clio, start_app, open_window):
     window = open_window()
     window.go("Settings")
     pages = window.role("spinbutton", "Most pages open")
     pages.fill("0")
+    expect(window.role("textbox", "Browser to attach to")).to_be_hidden()
     window.press("Save")
     expect(window.role("alert")).to_contain_text("max_pages")
     pages.fill("3")
@@ -86,14 +87,17 @@ def test_settings_are_shown_checked_and_saved(clio, open_window):
     expect(window.role("region", "Shared browser").locator(".notice")).to_contain_text("sandbox")
     window.shoot("settings")
 
+    twin = window.page.locator('[data-key="browser.max_pages"]')
+    expect(twin).to_be_attached()
+    expect(twin).to_be_hidden()
     window.role("searchbox", "Filter").fill("safety.snapshots")
-    window.role("region", "All settings").get_by_role("button").click()
+    window.role("region", "Other settings").get_by_role("button").click()
     window.role("dialog").get_by_role("button", name="off").click()
-    expect(window.role("region", "All settings").get_by_role("button")).to_contain_text("off")
+    expect(window.role("region", "Other settings").get_by_role("button")).to_contain_text("off")
     saved = YAML(typ="safe").load((clio.config / "settings.yaml").read_text())
     assert saved["browser"] == {"max_pages": 3, "allow_unsandboxed": True}
     assert saved["safety"]["snapshots"] == "off"
 
     window.role("combobox", "Theme").select_option("dark")
-    window.page.reload()
+    window.page.goto(start_app().address)  # A later start, and so another port.
     expect(window.page.locator("html")).to_have_css("color-scheme", "dark")

@@ -5,7 +5,7 @@ from hashlib import sha256
 import trustme
 from playwright.sync_api import expect
 
-from harness import call, say, wait_until
+from harness import call, say, together, wait_until
 from harness.app import PATIENCE_MS, QUIET
 from harness.sites import NAME_AT, PASSWORD, PASSWORD_AT, SUBMIT_AT, need_chromium, redirect, ref
 
@@ -194,7 +194,10 @@ def test_the_user_answers_a_pages_dialog_and_scrolls(new_site, open_window):
     window.press("OK")
     wait_until(lambda: "/answer/seven" in site.paths)
     expect(window.role("form", "The page says")).to_be_hidden()
-    window.panel.locator("canvas").hover()
+    window.press("Show at full size")
+    assert window.panel.locator("canvas").bounding_box()["width"] == 1280
+    window.shoot("full-size")
+    window.panel.locator(".screen").hover()
     window.page.mouse.wheel(0, 1000)
     window.sees_colour(GREEN)
 
@@ -219,7 +222,7 @@ def test_a_cell_that_the_agent_adds_to_a_notebook_appears_in_the_panel(model, op
 def test_the_work_summary_lists_workers_and_their_commands(model, open_window):
     model.script(
         call("dispatch", tasks=["Count the probes"], worktree=False),
-        call("bash", command="echo seven probes"),
+        together(call("bash", command="echo seven probes"), call("ls"), call("ls", path=".")),
         say("Seven."),
         say("The worker counted seven."),
     )

@@ -86,28 +86,13 @@ def elements(pieces):
 
 def test_any_markdown_gives_only_plain_tags_and_web_links():
     parts = [
-        *(
-            "[a](",
-            "![b](",
-            ")",
-            "<",
-            ">",
-            "*",
-            "`",
-            "```",
-            "\n",
-            "\n\n",
-            "|",
-            "-",
-            "# ",
-            "1. ",
-            " ",
-        ),
+        *("[a](", "![b](", ")", "<", ">", "*", "`", "```", "\n```html\n"),
+        *("\n", "\n\n", "|", "-", "# ", "1. ", " "),
         *("javascript:x", "data:text/html,x", "/api/x", "//x", "https://x.test/", "HTTP://y"),
         *("<script>", "<a href=x>", "&#106;", "mailto:a@x.test", "[a]: ", "[a]", "> " * 40),
     ]
     plain = re.compile(
-        "p|h[1-6r]|[ou]l|li|blockquote|br|em|strong|s|code|pre|a|t[rhd]|table|t(head|body)"
+        "p|h[1-6r]|[ou]l|li|blockquote|br|em|strong|s|code|pre|span|a|t[rhd]|table|t(head|body)"
     )
     chance, links = random.Random(1), []
     for _ in range(1500):
@@ -117,6 +102,21 @@ def test_any_markdown_gives_only_plain_tags_and_web_links():
             links += [element["href"]] if "href" in element else []
     assert len(links) > 100
     assert all(link.lower().startswith(("http://", "https://")) for link in links)
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "is_coloured"),
+    [
+        ("Python", "\n\nif x:\n\treturn '<b>'\n", True),
+        ("python", "x = 1\n" * 2000, False),
+        ("no-such-language", "if x: 1\n", False),
+    ],
+    ids=["known", "long", "unknown"],
+)
+def test_colouring_leaves_code_as_it_is(language, code, is_coloured):
+    [block] = markdown_tree(f"```{language}\n{code}```")
+    runs = [run if isinstance(run, str) else run["children"][0] for run in block["children"]]
+    assert ("".join(runs), len(runs) > 1) == (code, is_coloured)
 
 
 @pytest.mark.parametrize(

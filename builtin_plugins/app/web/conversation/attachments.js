@@ -1,4 +1,4 @@
-// Images that go with the next message: chosen, or pasted into the composer.
+// Images that go with the next message: chosen, pasted, or dropped on the window.
 
 import { fill, h } from "../lib/dom.js";
 import { iconButton, toast } from "../lib/widgets.js";
@@ -10,32 +10,50 @@ const MOST_MB = 5;
 function encoded(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onload = () => resolve({ type: "image", media_type: file.type, data: reader.result.split(",")[1] });
+    reader.onload = () =>
+      resolve({ type: "image", media_type: file.type, data: reader.result.split(",")[1] });
     reader.onerror = () => reject(reader.error);
     reader.readAsDataURL(file);
   });
 }
 
-export function attachments(input) {
+export function attachments(input, signal) {
   const element = h(".attachments");
   let images = [];
 
   function show(changed) {
     images = changed;
-    fill(element, images.map((image) =>
-      h("div", {}, picture(image), iconButton("close", "Remove image", () => show(images.filter((one) => one !== image))))));
+    fill(
+      element,
+      images.map((image) =>
+        h(
+          "div",
+          {},
+          picture(image),
+          iconButton("close", "Remove image", () => show(images.filter((one) => one !== image))),
+        ),
+      ),
+    );
   }
 
   async function add(files) {
     for (const file of [...files]) {
-      if (TYPES.includes(file.type) && file.size <= MOST_MB * 2 ** 20) show([...images, await encoded(file)]);
-      else toast(`${file.name} was not attached. Use a PNG, JPEG, GIF or WebP of up to ${MOST_MB} MB.`, "warning");
+      if (TYPES.includes(file.type) && file.size <= MOST_MB * 2 ** 20) {
+        const image = await encoded(file);
+        show([...images, image]);
+      } else {
+        toast(
+          `${file.name} was not attached. Use a PNG, JPEG, GIF or WebP of up to ${MOST_MB} MB.`,
+          "warning",
+        );
+      }
     }
   }
 
   const chooser = h("input", { type: "file", accept: TYPES.join(), multiple: true });
   chooser.addEventListener("change", () => add(chooser.files).then(() => (chooser.value = "")));
   input.addEventListener("paste", (event) => add(event.clipboardData.files));
+  addEventListener("drop", (event) => add(event.dataTransfer.files), { signal });
   const button = iconButton("image", "Attach an image", () => chooser.click());
   return { element, button, all: () => images, clear: () => show([]) };
 }

@@ -4,8 +4,15 @@ import { api } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 
 export function completion(input, path) {
-  const element = h("ul.completion", { id: "completion", role: "listbox", "aria-label": "Commands", hidden: true });
-  let [commands, matches, chosen] = [[], [], 0];
+  const element = h("ul.completion", {
+    id: "completion",
+    role: "listbox",
+    "aria-label": "Commands",
+    hidden: true,
+  });
+  let commands = null;
+  let matches = [];
+  let chosen = 0;
 
   function accept({ name }) {
     input.value = `/${name} `;
@@ -13,19 +20,42 @@ export function completion(input, path) {
   }
 
   function show(found, place = 0) {
-    [matches, chosen, element.hidden] = [found, place, !found.length];
-    fill(element, matches.map((command, place) => h("li", {
-      id: `command-${place}`, role: "option", "aria-selected": place === chosen,
-      onpointerdown: (event) => (event.preventDefault(), accept(command)),
-    }, h("code", {}, `/${command.name}`), h("code.muted", {}, command.hint), h("span.muted.truncate", {}, command.summary))));
+    matches = found;
+    chosen = place;
+    element.hidden = !found.length;
+    fill(
+      element,
+      matches.map((command, place) =>
+        h(
+          "li",
+          {
+            id: `command-${place}`,
+            role: "option",
+            "aria-selected": place === chosen,
+            onpointerdown: (event) => {
+              event.preventDefault();
+              accept(command);
+            },
+          },
+          h("code", {}, `/${command.name}`),
+          h("code.muted", {}, command.hint),
+          h("span.muted.truncate", {}, command.summary),
+        ),
+      ),
+    );
     input.setAttribute("aria-activedescendant", found.length ? `command-${chosen}` : "");
     element.children[chosen]?.scrollIntoView({ block: "nearest" });
   }
 
   async function update() {
-    // Asked anew for each command, as extensions come and go.
-    if (input.value === "/") commands = await api("GET", `${path}/commands`);
-    show(input.value ? commands.filter(({ name }) => `/${name}`.startsWith(input.value)) : []);
+    if (!input.value.startsWith("/")) {
+      // Asked anew for each command, as extensions come and go.
+      commands = null;
+      return show([]);
+    }
+    commands ??= api("GET", `${path}/commands`).catch(() => []);
+    const offered = await commands;
+    show(offered.filter(({ name }) => input.value && `/${name}`.startsWith(input.value)));
   }
 
   /** Return whether the list took the key. */

@@ -1,3 +1,5 @@
+// The message box and the controls below it.
+
 import { api } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
@@ -5,7 +7,12 @@ import { button, select } from "../lib/widgets.js";
 import { attachments } from "./attachments.js";
 import { completion } from "./completion.js";
 
-const LEVELS = [["default", "Asks when needed"], ["yolo", "Yolo: never asks"]];
+// As the server tells a command from a path.
+const COMMAND = /^\/[\w:.-]+(\s|$)/;
+const LEVELS = [
+  ["default", "Asks when needed"],
+  ["yolo", "Yolo: never asks"],
+];
 
 /** The buttons that say, and change, the conversation's model and autonomy. */
 function setupControls({ path, feed, run }) {
@@ -19,20 +26,36 @@ function setupControls({ path, feed, run }) {
   feed.on("setup", ({ model, autonomy }) => {
     const levels = autonomy === "unconfined" ? [LEVELS[0], ["yolo", "Yolo, unconfined"]] : LEVELS;
     const isYolo = autonomy !== "default";
-    fill(element,
-      button(h("span.truncate", {}, model || "Choose a model"), () => run("/model"), ".quiet.small", { title: "Change the model" }),
-      select({ "aria-label": "Autonomy", "data-tone": isYolo ? "warning" : null, onchange: change }, levels, isYolo ? "yolo" : "default"));
+    fill(
+      element,
+      button(
+        h("span.truncate", {}, model || "Choose a model"),
+        () => run("/model"),
+        ".quiet.small",
+        { title: "Change the model" },
+      ),
+      select(
+        { "aria-label": "Autonomy", "data-tone": isYolo ? "warning" : null, onchange: change },
+        levels,
+        isYolo ? "yolo" : "default",
+      ),
+    );
   });
   return element;
 }
 
 export function composer(conversation) {
-  const { path, feed, run } = conversation;
+  const { path, feed, run, signal } = conversation;
   const draftKey = `draft:${path}`;
-  const input = h("textarea", { rows: 1, "aria-label": "Message" }, sessionStorage.getItem(draftKey));
-  const [commands, images] = [completion(input, path), attachments(input)];
+  const input = h(
+    "textarea",
+    { rows: 1, "aria-label": "Message" },
+    sessionStorage.getItem(draftKey),
+  );
+  const commands = completion(input, path);
+  const images = attachments(input, signal);
   const stop = () => api("POST", `${path}/stop`);
-  const stopButton = button([icon("stop"), "Stop"], stop, ".small", { title: "Stop (Esc)" });
+  const stopButton = button([icon("stop"), "Stop"], stop, ".small.stop", { title: "Stop (Esc)" });
 
   function write(text) {
     input.value = text;
@@ -47,7 +70,7 @@ export function composer(conversation) {
     write("");
     try {
       await run(text, images.all());
-      if (!text.startsWith("/")) images.clear();
+      if (!COMMAND.test(text.trim())) images.clear();
     } catch (error) {
       write([text, input.value].filter(Boolean).join("\n"));
       throw error;
@@ -62,17 +85,30 @@ export function composer(conversation) {
   input.addEventListener("input", () => sessionStorage.setItem(draftKey, input.value));
   input.addEventListener("keydown", (event) => {
     if (event.isComposing) return;
-    const isSending = event.key === "Enter" && !event.shiftKey;
-    const isTaken = commands.takes(event);
-    if (isTaken || isSending) event.preventDefault();
-    if (!isTaken && isSending) send();
-    if (!isTaken && event.key === "Escape" && feed.get("activity")) stop();
+    if (commands.takes(event)) {
+      event.preventDefault();
+    } else if (event.key === "Enter" && !event.shiftKey) {
+      event.preventDefault();
+      send();
+    } else if (event.key === "Escape" && feed.get("activity")) {
+      stop();
+    }
   });
   feed.on("activity", showActivity);
   showActivity(null);
 
-  const sendButton = h("button.button.primary.square", { "aria-label": "Send", title: "Send (Enter)", onclick: send }, icon("send"));
-  const element = h(".composer", {}, commands.element, images.element, input,
-    h(".controls", {}, images.button, setupControls(conversation), stopButton, sendButton));
+  const sendButton = h(
+    "button.button.primary.square",
+    { "aria-label": "Send", title: "Send (Enter)", onclick: send },
+    icon("send"),
+  );
+  const element = h(
+    ".composer",
+    {},
+    commands.element,
+    images.element,
+    input,
+    h(".controls", {}, images.button, setupControls(conversation), stopButton, sendButton),
+  );
   return { element, write, focus: () => input.focus() };
 }

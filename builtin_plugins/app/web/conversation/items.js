@@ -9,10 +9,17 @@ import { markdown } from "../views/markdown.js";
 import { viewCard } from "../views/view.js";
 
 const STATES = { waiting: "Waiting to be read", unsent: "Not sent" };
-const TROUBLE = { failed: "error", blocked: "error", stopped: "warning", not_run: "warning", unknown: "warning" };
+const TROUBLE = {
+  failed: "error",
+  blocked: "error",
+  stopped: "warning",
+  not_run: "warning",
+  unknown: "warning",
+};
 const SHORT_DIFF_LINES = 40;
 
-export const picture = ({ media_type, data }) => h("img.picture", { src: `data:${media_type};base64,${data}`, alt: "Attached image" });
+export const picture = ({ media_type, data }) =>
+  h("img.picture", { src: `data:${media_type};base64,${data}`, alt: "Attached image" });
 
 /** Details that stay as the user left them when their item is drawn again. */
 function fold(kind, old, isOpenAtFirst, summary, body) {
@@ -22,13 +29,20 @@ function fold(kind, old, isOpenAtFirst, summary, body) {
   const onclick = () => (details.dataset.chosen = details.open ? "closed" : "open");
   // The body of a closed one is drawn only if it opens, which keeps long conversations light.
   const ontoggle = () => details.children.length === 1 && details.append(body());
-  const details = h(`details.${kind}`, { open, "data-chosen": chosen, ontoggle }, h("summary", { onclick }, summary), open && body());
+  const details = h(
+    `details.${kind}`,
+    { open, "data-chosen": chosen, ontoggle },
+    h("summary", { onclick }, summary),
+    open && body(),
+  );
   return details;
 }
 
 function statusMark(status) {
   if (status === "done") return icon("check");
-  return TROUBLE[status] ? icon("warning") : h("span.spinner", { role: "img", "aria-label": status });
+  return TROUBLE[status]
+    ? icon("warning")
+    : h("span.spinner", { role: "img", "aria-label": status });
 }
 
 export function drawCall(call, old, isQuiet = false) {
@@ -42,21 +56,41 @@ export function drawCall(call, old, isQuiet = false) {
     TROUBLE[call.status] && badge(words(call.status), TROUBLE[call.status]),
     call.seconds >= 1 && h("span.muted", {}, `${call.seconds.toFixed(1)} s`),
   ];
-  const body = () => h(".body", {},
-    call.diff ? diff(call.diff) : call.output && h("pre.output", { tabindex: 0 }, h("span", {}, call.output)),
-    call.images.map(picture),
-    h("details.arguments", {}, h("summary", {}, "Arguments"), h("pre", {}, call.arguments)));
-  return fold("call", old, !isQuiet && (isLive || hasShortDiff || call.status === "blocked"), summary, body);
+  const body = () =>
+    h(
+      ".body",
+      {},
+      call.diff
+        ? diff(call.diff)
+        : call.output && h("pre.output", { tabindex: 0 }, h("span", {}, call.output)),
+      call.images.map(picture),
+      h("details.arguments", {}, h("summary", {}, "Arguments"), h("pre", {}, call.arguments)),
+    );
+  return fold(
+    "call",
+    old,
+    !isQuiet && (isLive || hasShortDiff || call.status === "blocked"),
+    summary,
+    body,
+  );
 }
 
 export function drawItem(item, old, place) {
   switch (item.kind) {
     case "user":
-      return h("article.said", { "aria-label": "You", "data-state": item.state },
-        h(".bubble", {}, item.text, item.images.map(picture)), STATES[item.state] && h("small", {}, STATES[item.state]));
+      return h(
+        "article.said",
+        { "aria-label": "You", "data-state": item.state },
+        h(".bubble", {}, item.text, item.images.map(picture)),
+        STATES[item.state] && h("small", {}, STATES[item.state]),
+      );
     case "answer":
-      return h("article.answer", { "aria-label": "CLIO" },
-        item.thinking && fold("thinking", old, false, "Thinking", () => h("p", {}, item.thinking)), markdown(item.body.tree));
+      return h(
+        "article.answer",
+        { "aria-label": "CLIO" },
+        item.thinking && fold("thinking", old, false, "Thinking", () => h("p", {}, item.thinking)),
+        markdown(item.body.tree),
+      );
     case "call":
       return drawCall(item, old);
     case "card":

@@ -1,11 +1,17 @@
 // Talking to the server: requests, sockets that come back by themselves, and feeds.
 
 const token = new URLSearchParams(location.search).get("token");
+const FIRST_RETRY_MS = 200;
+const LONGEST_RETRY_MS = 3000;
 const UNREACHABLE = "clio-coder can't be reached. Is it still running, and your tunnel too?";
 
 export async function api(method, path, body) {
   const headers = { authorization: `Bearer ${token}` };
-  const response = await fetch(`/api${path}`, { method, headers, body: JSON.stringify(body) }).catch(() => {
+  const response = await fetch(`/api${path}`, {
+    method,
+    headers,
+    body: JSON.stringify(body),
+  }).catch(() => {
     throw new Error(UNREACHABLE);
   });
   const isJson = response.headers.get("content-type") === "application/json";
@@ -17,17 +23,29 @@ export async function api(method, path, body) {
 /** A socket that connects again whenever it is cut, until `signal` aborts. */
 export function keepSocket(path, signal, { onopen, onmessage, onclose }) {
   let socket;
-  let delay = 200;
+  let delay = FIRST_RETRY_MS;
   function connect() {
     if (signal.aborted) return;
     socket = new WebSocket(`ws://${location.host}/api${path}?token=${token}`);
     socket.binaryType = "arraybuffer";
     socket.addEventListener("open", () => onopen?.(), { signal });
-    socket.addEventListener("message", (event) => { delay = 200; onmessage(event.data); }, { signal });
-    socket.addEventListener("close", (event) => {
-      onclose?.(event);
-      setTimeout(connect, (delay = Math.min(delay * 1.5, 3000)));
-    }, { signal });
+    socket.addEventListener(
+      "message",
+      (event) => {
+        delay = FIRST_RETRY_MS;
+        onmessage(event.data);
+      },
+      { signal },
+    );
+    socket.addEventListener(
+      "close",
+      (event) => {
+        onclose?.(event);
+        delay = Math.min(delay * 1.5, LONGEST_RETRY_MS);
+        setTimeout(connect, delay);
+      },
+      { signal },
+    );
   }
   signal.addEventListener("abort", () => socket?.close());
   connect();
@@ -40,21 +58,27 @@ export class Feed {
   #events = new EventTarget();
 
   constructor(path, signal) {
-    let isWhole;
+    let isFirst;
     keepSocket(path, signal, {
-      onopen: () => (isWhole = true),
+      onopen: () => (isFirst = true),
       onclose: (event) => this.#tell("connection", { isUp: false, code: event.code }),
       onmessage: (text) => {
-        const changes = new Map(JSON.parse(text));
-        if (isWhole) for (const key of this.#values.keys()) if (!changes.has(key)) this.#set(key, null);
-        for (const [key, value] of changes) {
-          if (!isWhole || JSON.stringify(value) !== JSON.stringify(this.get(key))) this.#set(key, value);
-        }
-        if (isWhole) this.#tell("connection", { isUp: true });
-        this.#tell("settled");
-        isWhole = false;
+        const changes = JSON.parse(text);
+        this.apply(isFirst ? this.#changesTo(new Map(changes)) : changes);
+        if (isFirst) this.#tell("connection", { isUp: true });
+        isFirst = false;
       },
     });
+  }
+
+  /** Take pairs of a key and its new value. */
+  apply(changes) {
+    for (const [key, value] of changes) {
+      if (value === null) this.#values.delete(key);
+      else this.#values.set(key, value);
+      this.#tell(key.split(":")[0], value, key);
+    }
+    this.#tell("settled");
   }
 
   get(key) {
@@ -62,7 +86,9 @@ export class Feed {
   }
 
   all(topic) {
-    return [...this.#values].filter(([key]) => key.startsWith(`${topic}:`)).map(([, value]) => value);
+    return [...this.#values]
+      .filter(([key]) => key.startsWith(`${topic}:`))
+      .map(([, value]) => value);
   }
 
   /** Listen to a topic, to "connection", or to "settled", which follows each batch of changes. */
@@ -74,10 +100,14 @@ export class Feed {
   whenStale(list, refresh, signal) {
     let queue = Promise.resolve();
     let isQueued = false;
+    const run = async () => {
+      isQueued = false;
+      if (!signal?.aborted) await refresh();
+    };
     const again = () => {
       if (isQueued) return;
       isQueued = true;
-      queue = queue.then(() => ((isQueued = false), signal?.aborted || refresh())).catch(reportError);
+      queue = queue.then(run).catch(reportError);
     };
     this.on("stale", (_, key) => key === `stale:${list}` && again(), signal);
     this.on("connection", ({ isUp }) => isUp && again(), signal);
@@ -89,10 +119,13 @@ export class Feed {
     this.#tell("stale", true, `stale:${list}`);
   }
 
-  #set(key, value) {
-    if (value === null) this.#values.delete(key);
-    else this.#values.set(key, value);
-    this.#tell(key.split(":")[0], value, key);
+  /** A connection begins with the whole state, of which we may know most. */
+  #changesTo(whole) {
+    const gone = [...this.#values.keys()].filter((key) => !whole.has(key));
+    const changed = [...whole].filter(
+      ([key, value]) => JSON.stringify(value) !== JSON.stringify(this.get(key)),
+    );
+    return [...gone.map((key) => [key, null]), ...changed];
   }
 
   #tell(topic, ...detail) {

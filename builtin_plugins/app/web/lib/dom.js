@@ -4,7 +4,8 @@ function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
-    else if (typeof value === "boolean" && !name.startsWith("aria-")) element.toggleAttribute(name, value);
+    else if (typeof value === "boolean" && !name.startsWith("aria-"))
+      element.toggleAttribute(name, value);
     else if (value != null) element.setAttribute(name, value);
   }
   return fill(element, children);
@@ -34,14 +35,18 @@ export function refill(element, ...children) {
   const focused = element.contains(document.activeElement) && nameOf(document.activeElement);
   fill(element, ...children);
   if (!focused || element.contains(document.activeElement)) return;
-  [...element.querySelectorAll("a, button, summary")].find((one) => nameOf(one) === focused)?.focus();
+  [...element.querySelectorAll("a, button, summary")]
+    .find((one) => nameOf(one) === focused)
+    ?.focus();
 }
 
 /** A listener for keydown with which the arrow keys move among the elements that match. */
 export function arrowKeys(selector) {
   return (event) => {
     const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
-    const all = [...event.currentTarget.querySelectorAll(selector)].filter((one) => one.checkVisibility());
+    const all = [...event.currentTarget.querySelectorAll(selector)].filter((one) =>
+      one.checkVisibility(),
+    );
     const place = all.indexOf(event.target);
     if (!step || place < 0) return;
     event.preventDefault();

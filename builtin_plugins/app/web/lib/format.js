@@ -1,5 +1,11 @@
+// Numbers, times and names as the user reads them.
+
 const RELATIVE = new Intl.RelativeTimeFormat("en", { numeric: "auto", style: "short" });
-const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+];
 
 export function ago(stamp) {
   const seconds = (Date.now() - Date.parse(stamp)) / 1000;
@@ -7,9 +13,15 @@ export function ago(stamp) {
   return unit ? RELATIVE.format(-Math.floor(seconds / size), unit) : "just now";
 }
 
-export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const counted = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 export const figure = (number) => number.toLocaleString("en", { maximumSignificantDigits: 4 });
-export const dollars = (cost) => (cost == null ? "unknown" : `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`);
+export const dollars = (cost) =>
+  cost == null ? "unknown" : `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
 export const percent = (share) =>
-  share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1, signDisplay: "exceptZero" });
+  share.toLocaleString("en", {
+    style: "percent",
+    maximumFractionDigits: 1,
+    signDisplay: "exceptZero",
+  });
 export const words = (name) => name.replaceAll(/[-_]/g, " ");

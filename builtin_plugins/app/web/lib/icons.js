@@ -1,3 +1,5 @@
+// The icons, as paths on a grid of 24 by 24.
+
 import { svg } from "./dom.js";
 
 const PATHS = {
@@ -16,14 +18,20 @@ const PATHS = {
   research: "M9 3h6M10 3v6L4.5 19a1.3 1.3 0 0 0 1.2 2h12.6a1.3 1.3 0 0 0 1.2-2L14 9V3M7.5 15h9",
   rewind: "M4 12a8 8 0 1 0 2.5-5.8L4 9M4 4v5h5M12 8v4l3 2",
   send: "M12 19V5M6 11l6-6 6 6",
-  settings: "M4 7h9M17 7h3M4 17h3M11 17h9M13 7a2 2 0 1 0 4 0 2 2 0 1 0-4 0M7 17a2 2 0 1 0 4 0 2 2 0 1 0-4 0",
+  settings:
+    "M4 7h9M17 7h3M4 17h3M11 17h9M13 7a2 2 0 1 0 4 0 2 2 0 1 0-4 0M7 17a2 2 0 1 0 4 0 2 2 0 1 0-4 0",
   shield: "M12 3l8 3v6c0 4-3 7.5-8 9-5-1.5-8-5-8-9V6zM9 12l2 2 4-4",
   stop: "M7 7h10v10H7z",
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   widen: "M14 4h6v6M10 20H4v-6M20 4l-6 6M4 20l6-6",
   warning: "M12 4l9 16H3zM12 10v4M12 17h.01",
+  zoom: "M4 10.5a6.5 6.5 0 1 0 13 0 6.5 6.5 0 1 0-13 0M15.2 15.2L20 20M8 10.5h5M10.5 8v5",
 };
 
 export function icon(name) {
-  return svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": true }, svg("path", { d: PATHS[name] }));
+  return svg(
+    "svg",
+    { class: "icon", viewBox: "0 0 24 24", "aria-hidden": true },
+    svg("path", { d: PATHS[name] }),
+  );
 }

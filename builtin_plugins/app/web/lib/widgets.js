@@ -7,7 +7,12 @@ const TOAST_SECONDS = 8;
 export const toasts = h(".toasts", { popover: "manual", role: "status" });
 
 export function toast(content, tone = "info") {
-  const note = h(".toast", { "data-tone": tone }, h("div", {}, content), iconButton("close", "Dismiss", () => note.remove()));
+  const note = h(
+    ".toast",
+    { "data-tone": tone },
+    h("div", {}, content),
+    iconButton("close", "Dismiss", () => note.remove()),
+  );
   [...toasts.children].find((old) => old.textContent === note.textContent)?.remove();
   toasts.append(note);
   // Showing it anew puts it above a dialog that has opened since.
@@ -31,7 +36,11 @@ function oneAtATime(work) {
 }
 
 export function button(label, onclick, kind = "", attributes = {}) {
-  return h(`button.button${kind}`, { type: "button", onclick: oneAtATime(onclick), ...attributes }, label);
+  return h(
+    `button.button${kind}`,
+    { type: "button", onclick: oneAtATime(onclick), ...attributes },
+    label,
+  );
 }
 
 export function iconButton(name, label, onclick) {
@@ -49,8 +58,17 @@ export function form(name, submit, fields, buttons) {
       fill(problem, notice(error.message, "error"));
     }
   });
-  const onsubmit = (event) => (event.preventDefault(), send(event));
-  return h("form.form", { "aria-label": name, onsubmit }, fields, problem, h(".actions", {}, buttons));
+  function onsubmit(event) {
+    event.preventDefault();
+    send(event);
+  }
+  return h(
+    "form.form",
+    { "aria-label": name, onsubmit, oninput: () => fill(problem) },
+    fields,
+    problem,
+    h(".actions", {}, buttons),
+  );
 }
 
 export const submitButton = (label) => h("button.button.primary", {}, label);
@@ -68,7 +86,11 @@ export function checkbox(label, attributes, help) {
 /** `options` are values, or pairs of a value and its label. */
 export function select(attributes, options, chosen) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return h("select", attributes, pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 export const badge = (text, tone) => h("span.badge", { "data-tone": tone }, text);
@@ -82,19 +104,41 @@ export function empty(picture, title, text, ...more) {
 }
 
 export const pairs = (rows) =>
-  h("dl.pairs", {}, rows.map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]));
+  h(
+    "dl.pairs",
+    {},
+    rows.map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]),
+  );
 
 export function table(columns, rows) {
-  const head = h("tr", {}, columns.map((column) => h("th", { scope: "col" }, column)));
-  const body = rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))));
+  const head = h(
+    "tr",
+    {},
+    columns.map((column) => h("th", { scope: "col" }, column)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      {},
+      row.map((cell) => h("td", {}, cell)),
+    ),
+  );
   return h(".table", {}, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
 
 export function openDialog(title, meta, ...content) {
   const heading = h("div", {}, h("h2", {}, title), meta && h("p.muted", {}, meta));
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() },
-    h("header", {}, heading, iconButton("close", "Close", () => dialog.close())),
-    h(".content", {}, content));
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h(
+      "header",
+      {},
+      heading,
+      iconButton("close", "Close", () => dialog.close()),
+    ),
+    h(".content", {}, content),
+  );
   document.body.append(dialog);
   dialog.showModal();
   dialog.querySelector(".content :is(input, textarea, button)")?.focus();
@@ -103,8 +147,17 @@ export function openDialog(title, meta, ...content) {
 
 export function confirmed(title, text, verb) {
   return new Promise((resolve) => {
-    const dialog = openDialog(title, "", h("p", {}, text), h(".actions", {},
-      button("Cancel", () => dialog.close()), button(verb, () => dialog.close("yes"), ".primary")));
+    const dialog = openDialog(
+      title,
+      "",
+      h("p", {}, text),
+      h(
+        ".actions",
+        {},
+        button("Cancel", () => dialog.close()),
+        button(verb, () => dialog.close("yes"), ".primary"),
+      ),
+    );
     dialog.classList.add("narrow");
     dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"));
   });

@@ -1,9 +1,11 @@
+// A slash command's view as part of a page.
+
 import { api } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { notice, toast } from "../lib/widgets.js";
 import { openPanel, viewBody } from "../views/view.js";
 
-/** A slash command's view as part of a page. A step that it leads to opens as a dialog. */
+/** A step that the view leads to opens as a dialog. */
 export function commandView(path, command) {
   const element = h(".stack");
   const place = { path, isAside: true, respond };
@@ -14,7 +16,10 @@ export function commandView(path, command) {
     const filter = element.querySelector("[type=search]")?.value;
     shown = view;
     fill(element, text && notice(text), view && [viewBody(view, place), h("small", {}, view.meta)]);
-    if (filter) Object.assign(element.querySelector("[type=search]"), { value: filter }).dispatchEvent(new Event("input"));
+    const search = element.querySelector("[type=search]");
+    if (!(filter && search)) return;
+    search.value = filter;
+    search.dispatchEvent(new Event("input"));
   }
 
   function respond({ text, view }) {

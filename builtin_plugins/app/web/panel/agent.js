@@ -12,10 +12,21 @@ export function agentTab({ path, feed, run }) {
   function pluginRow({ plugin, title, summary, is_on, problem }) {
     const change = () => api("PUT", `${path}/addons/${plugin}`, { on: !is_on }).then(showPlugins);
     const verb = is_on ? "Remove" : "Add";
-    return h(".entry", {},
-      h(".spread", {}, h("strong", {}, title, " ", is_on && badge("on", "positive")),
-        button(verb, change, ".small", { "aria-label": `${verb} ${title}`, disabled: Boolean(problem) && !is_on })),
-      h("span.muted", {}, summary), problem && notice(problem, "warning"));
+    return h(
+      ".entry",
+      {},
+      h(
+        ".spread",
+        {},
+        h("strong", {}, title, " ", is_on && badge("on", "positive")),
+        button(verb, change, ".small", {
+          "aria-label": `${verb} ${title}`,
+          disabled: Boolean(problem) && !is_on,
+        }),
+      ),
+      h("span.muted", {}, summary),
+      problem && notice(problem, "warning"),
+    );
   }
 
   async function showPlugins() {
@@ -25,9 +36,19 @@ export function agentTab({ path, feed, run }) {
   async function showContext() {
     const { window, used, parts, instructions } = await api("GET", `${path}/context`);
     const tokens = (number) => number.toLocaleString("en");
-    fill(context,
-      h("label.cell", {}, h("progress", { value: used, max: window }), `${tokens(used)} of ${tokens(window)} tokens`),
-      pairs([...Object.entries(parts).map(([name, size]) => [name, tokens(size)]), ["Instructions", instructions ?? "none"]]));
+    fill(
+      context,
+      h(
+        "label.cell",
+        {},
+        h("progress", { value: used, max: window }),
+        `${tokens(used)} of ${tokens(window)} tokens`,
+      ),
+      pairs([
+        ...Object.entries(parts).map(([name, size]) => [name, tokens(size)]),
+        ["Instructions", instructions ?? "none"],
+      ]),
+    );
   }
 
   function refresh() {
@@ -37,12 +58,29 @@ export function agentTab({ path, feed, run }) {
   }
 
   feed.on("setup", (setup) => {
-    fill(model, h("code", {}, setup.model || "None chosen"), h(".actions", {},
-      button("Change model", () => run("/model"), ".small"), button("Thinking level", () => run("/thinking"), ".small")));
+    fill(
+      model,
+      h("code", {}, setup.model || "None chosen"),
+      h(
+        ".actions",
+        {},
+        button("Change model", () => run("/model"), ".small"),
+        button("Thinking level", () => run("/thinking"), ".small"),
+      ),
+    );
     refresh();
   });
   feed.on("activity", (activity) => activity || refresh());
-  const element = h(".parts", {},
-    section("Plugins", plugins, "This installation has no plugin to add."), section("Model", model), section("Context", context));
-  return { element, setShown: (isInView) => isInView !== isShown && ((isShown = isInView), refresh()) };
+  const element = h(
+    ".parts",
+    {},
+    section("Plugins", plugins, "This installation has no plugin to add."),
+    section("Model", model),
+    section("Context", context),
+  );
+  function setShown(isInView) {
+    isShown = isInView;
+    refresh();
+  }
+  return { element, setShown };
 }

@@ -5,48 +5,79 @@ import { fill, h, refill } from "../lib/dom.js";
 import { button, empty, iconButton, notice } from "../lib/widgets.js";
 import { pageView } from "./page.js";
 
-export const pageName = (page) => page.title || (page.url !== "about:blank" && page.url) || "New tab";
+export const pageName = (page) =>
+  page.title || (page.url !== "about:blank" && page.url) || "New tab";
 
 export function browserTab({ path, feed, signal }, reveal) {
   const [strip, warnings, body] = [h(".strip"), h(".stack.warnings"), h("div")];
   const known = new Set();
-  let [isShown, isLoaded, opening] = [false, false, 0];
+  let isShown = false;
+  let isLoaded = false;
+  let opening = 0;
   let chosen, view, leaving;
 
   async function open(address = "") {
     reveal();
     opening += 1;
-    chosen = (await api("POST", `${path}/pages`, { address }).finally(() => (opening -= 1))).id;
+    try {
+      choose(await api("POST", `${path}/pages`, { address }));
+    } finally {
+      opening -= 1;
+    }
+  }
+
+  function choose(page) {
+    chosen = page.id;
     draw();
   }
 
   function tab(page, isChosen) {
-    const choose = () => ((chosen = page.id), draw());
-    return h(".page-tab", { "aria-current": isChosen },
-      h("button.truncate", { title: page.url, onclick: choose }, pageName(page)),
-      iconButton("close", `Close ${pageName(page)}`, () => api("DELETE", `/pages/${page.id}`)));
+    return h(
+      ".page-tab",
+      { "aria-current": isChosen },
+      h("button.truncate", { title: page.url, onclick: () => choose(page) }, pageName(page)),
+      iconButton("close", `Close ${pageName(page)}`, () => api("DELETE", `/pages/${page.id}`)),
+    );
   }
 
   function draw() {
     const pages = feed.all("page");
-    const page = isShown && !document.hidden ? pages.find(({ id }) => id === chosen) ?? pages.at(-1) : undefined;
-    refill(strip, pages.map((one) => tab(one, one === page)), pages.length > 0 && iconButton("plus", "New tab", () => open()));
+    const page =
+      isShown && !document.hidden
+        ? (pages.find(({ id }) => id === chosen) ?? pages.at(-1))
+        : undefined;
+    refill(
+      strip,
+      pages.map((one) => tab(one, one === page)),
+      pages.length > 0 && iconButton("plus", "New tab", () => open()),
+    );
     if (page?.id !== view?.id || !body.firstChild) {
       // Only a page in view has a socket, and with it a claim to control.
       leaving?.abort();
       leaving = new AbortController();
       view = page && pageView(page.id, AbortSignal.any([signal, leaving.signal]));
-      fill(body, view?.element ?? empty("globe", "No pages are open",
-        "Pages that CLIO opens appear here, live. You can click, type and sign in on them.", button("Open a page", () => open())));
+      fill(
+        body,
+        view?.element ??
+          empty(
+            "globe",
+            "No pages are open",
+            "Pages that CLIO opens appear here, live. You can click, type and sign in on them.",
+            button("Open a page", () => open()),
+          ),
+      );
     }
     view?.update(page);
   }
 
   async function setShown(isInView) {
-    if (isShown === isInView) return;
     isShown = isInView;
     draw();
-    if (isShown) fill(warnings, (await api("GET", "/browser")).warnings.map((text) => notice(text, "warning")));
+    if (isShown)
+      fill(
+        warnings,
+        (await api("GET", "/browser")).warnings.map((text) => notice(text, "warning")),
+      );
   }
 
   feed.on("page", (page) => {

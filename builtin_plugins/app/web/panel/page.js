@@ -4,42 +4,91 @@ import { fill, h } from "../lib/dom.js";
 import { button, form, iconButton, notice, pairs, submitButton } from "../lib/widgets.js";
 import { screen } from "./screen.js";
 
-export const certificateDetails = ({ site, subject, issuer, expires, fingerprint }) => pairs([
-  ["Site", site], ["Subject", subject], ["Issuer", issuer], ["Expires", expires], ["Fingerprint", h("code", {}, fingerprint)],
-]);
+export const certificateDetails = ({ site, subject, issuer, expires, fingerprint }) =>
+  pairs([
+    ["Site", site],
+    ["Subject", subject],
+    ["Issuer", issuer],
+    ["Expires", expires],
+    ["Fingerprint", h("code", {}, fingerprint)],
+  ]);
 
 function problemCard({ text, certificate }, send) {
   if (!certificate) return notice(text, "error");
-  const trust = (scope) => () => send({ type: "trust", fingerprint: certificate.fingerprint, scope });
-  return h("section.card.question", { role: "group", "aria-label": "Untrusted certificate" },
+  const trust = (scope) => () =>
+    send({ type: "trust", fingerprint: certificate.fingerprint, scope });
+  return h(
+    "section.card.question",
+    { role: "group", "aria-label": "Untrusted certificate" },
     h("h3", {}, "This site's certificate isn't trusted"),
     certificateDetails(certificate),
-    h("p.muted", {}, "Trust it only if you know this fingerprint from the site's owner. Trust is for this certificate alone, and you can remove it."),
-    h(".actions", {}, button("Trust for this conversation", trust("conversation"), ".primary"), button("Trust for this workspace", trust("workspace"))));
+    h(
+      "p.muted",
+      {},
+      "Trust it only if you know this fingerprint from the site's owner. Trust is for this certificate alone, and you can remove it.",
+    ),
+    h(
+      ".actions",
+      {},
+      button("Trust for this conversation", trust("conversation"), ".primary"),
+      button("Trust for this workspace", trust("workspace")),
+    ),
+  );
 }
 
 function dialogCard(dialog, send) {
   const answer = (accept, text) => send({ type: "dialog", accept, text: text ?? "" });
-  const input = dialog.kind === "prompt" && h("input", { name: "text", value: dialog.default, "aria-label": "Your answer" });
-  return h("section.card.question", {}, h("h3", {}, "The page says"),
-    form("The page says", (data) => answer(true, data.get("text")), [h("p.text", {}, dialog.text || "Leave this page?"), input],
-      [submitButton("OK"), dialog.kind !== "alert" && button("Cancel", () => answer(false))]));
+  const input =
+    dialog.kind === "prompt" &&
+    h("input", { name: "text", value: dialog.default, "aria-label": "Your answer" });
+  return h(
+    "section.card.question",
+    {},
+    h("h3", {}, "The page says"),
+    form(
+      "The page says",
+      (data) => answer(true, data.get("text")),
+      [h("p.text", {}, dialog.text || "Leave this page?"), input],
+      [submitButton("OK"), dialog.kind !== "alert" && button("Cancel", () => answer(false))],
+    ),
+  );
 }
 
 export function pageView(pageId, signal) {
-  const address = h("input", { "aria-label": "Address", placeholder: "Enter an address", spellcheck: "false", onfocus: () => address.select() });
-  const [obstacle, watching] = [h(".stack"), notice("Watching. Another window controls this page.")];
+  const address = h("input", {
+    "aria-label": "Address",
+    placeholder: "Enter an address",
+    spellcheck: "false",
+    onfocus: () => address.select(),
+  });
+  const obstacle = h(".stack");
+  const watching = notice("Watching. Another window controls this page.");
   const live = screen(pageId, signal, { onControl, onLeave: () => address.focus() });
-  const move = (to) => iconButton(to, { back: "Back", forward: "Forward", reload: "Reload" }[to], () => live.send({ type: "history", to }));
+  const move = (to) =>
+    iconButton(to, { back: "Back", forward: "Forward", reload: "Reload" }[to], () =>
+      live.send({ type: "history", to }),
+    );
   const [back, forward] = [move("back"), move("forward")];
-  const controls = h("fieldset.page", { disabled: true },
-    h("form.address", { onsubmit }, back, forward, move("reload"), address), watching, obstacle, live.element);
-  let [shownAddress, wantsAddress, obstacles] = ["", false, ""];
+  const zoom = iconButton("zoom", "Show at full size", () => {
+    zoom.ariaPressed = live.element.classList.toggle("full-size");
+  });
+  const controls = h(
+    "fieldset.page",
+    { disabled: true },
+    h("form.address", { onsubmit }, back, forward, move("reload"), address, zoom),
+    watching,
+    obstacle,
+    live.element,
+  );
+  let shownAddress = "";
+  let wantsAddress = false;
+  let shownObstacles = "";
   watching.hidden = true;
   address.addEventListener("blur", () => (address.value = shownAddress));
 
   function onControl(isInControl) {
-    [controls.disabled, watching.hidden] = [!isInControl, isInControl];
+    controls.disabled = !isInControl;
+    watching.hidden = isInControl;
     if (isInControl && wantsAddress) address.focus();
   }
 
@@ -56,11 +105,19 @@ export function pageView(pageId, signal) {
     shownAddress = hasFailed ? problem.url : url.replace(/^about:blank$/, "");
     wantsAddress = opened_by === "user" && !shownAddress && !loading;
     if (!isBeingTyped) address.value = shownAddress;
-    [back.disabled, forward.disabled] = [!can_go_back, !can_go_forward];
+    back.disabled = !can_go_back;
+    forward.disabled = !can_go_forward;
     controls.classList.toggle("loading", loading);
     controls.classList.toggle("failed", hasFailed);
-    if (obstacles === (obstacles = JSON.stringify([problem, dialog]))) return;
-    fill(obstacle, problem && problemCard(problem, live.send), dialog && dialogCard(dialog, live.send));
+    // Drawing a dialog again would wipe an answer that is being typed.
+    const obstacles = JSON.stringify([problem, dialog]);
+    if (obstacles === shownObstacles) return;
+    shownObstacles = obstacles;
+    fill(
+      obstacle,
+      problem && problemCard(problem, live.send),
+      dialog && dialogCard(dialog, live.send),
+    );
   }
 
   return { id: pageId, element: controls, update, isInControl: () => !controls.disabled };

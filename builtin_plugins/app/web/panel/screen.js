@@ -6,15 +6,28 @@ import { toast } from "../lib/widgets.js";
 
 const BUTTONS = ["left", "middle", "right"];
 const LINE_PIXELS = 16;
-const modifiersOf = (event) => event.altKey + event.ctrlKey * 2 + event.metaKey * 4 + event.shiftKey * 8;
+const MOVE_MS = 40;
+// So many fit in one message of the socket, however they are spelled in JSON.
+const MOST_PASTED = 150_000;
+const modifiersOf = (event) =>
+  event.altKey + event.ctrlKey * 2 + event.metaKey * 4 + event.shiftKey * 8;
 
 function passPointer(canvas, size, send) {
   function at(event) {
     const box = canvas.getBoundingClientRect();
-    return { x: ((event.clientX - box.left) * size.width) / box.width, y: ((event.clientY - box.top) * size.height) / box.height };
+    return {
+      x: ((event.clientX - box.left) * size.width) / box.width,
+      y: ((event.clientY - box.top) * size.height) / box.height,
+    };
   }
-  const mouse = (action, event, button) =>
-    ({ type: "mouse", action, ...at(event), button, clicks: event.detail, modifiers: modifiersOf(event) });
+  const mouse = (action, event, button) => ({
+    type: "mouse",
+    action,
+    ...at(event),
+    button,
+    clicks: event.detail,
+    modifiers: modifiersOf(event),
+  });
   let move = null;
   function sendMove() {
     if (move) send(move);
@@ -30,14 +43,23 @@ function passPointer(canvas, size, send) {
     });
   }
   canvas.addEventListener("mousemove", (event) => {
-    if (!move) setTimeout(sendMove, 40);
+    if (!move) setTimeout(sendMove, MOVE_MS);
     move = mouse("move", event, event.buttons & 1 ? "left" : "none");
   });
-  canvas.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    const scale = event.deltaMode ? LINE_PIXELS : 1;
-    send({ type: "wheel", ...at(event), delta_x: event.deltaX * scale, delta_y: event.deltaY * scale });
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      event.preventDefault();
+      const scale = event.deltaMode ? LINE_PIXELS : 1;
+      send({
+        type: "wheel",
+        ...at(event),
+        delta_x: event.deltaX * scale,
+        delta_y: event.deltaY * scale,
+      });
+    },
+    { passive: false },
+  );
   canvas.addEventListener("contextmenu", (event) => event.preventDefault());
 }
 
@@ -48,7 +70,13 @@ function passKeys(box, send, leave) {
       const { key, code, keyCode } = event;
       const isPaste = (event.ctrlKey || event.metaKey) && key.toLowerCase() === "v";
       const isAltGraph = event.getModifierState("AltGraph") && key.length === 1;
-      if (event.isComposing || isPaste || isAltGraph || ["Dead", "Process", "Unidentified"].includes(key)) return;
+      if (
+        event.isComposing ||
+        isPaste ||
+        isAltGraph ||
+        ["Dead", "Process", "Unidentified"].includes(key)
+      )
+        return;
       event.preventDefault();
       if (key === "F6") return leave();
       send({ type: "key", action, key, code, key_code: keyCode, modifiers: modifiersOf(event) });
@@ -56,7 +84,12 @@ function passKeys(box, send, leave) {
   }
   const sendText = (event) => {
     if (event.isComposing || !box.value) return;
-    send({ type: "text", text: box.value });
+    if (box.value.length > MOST_PASTED)
+      toast(
+        `Nothing was pasted: the limit is ${MOST_PASTED.toLocaleString("en")} characters.`,
+        "warning",
+      );
+    else send({ type: "text", text: box.value });
     box.value = "";
   };
   box.addEventListener("input", sendText);
@@ -65,7 +98,11 @@ function passKeys(box, send, leave) {
 
 export function screen(pageId, signal, { onControl, onLeave }) {
   const canvas = h("canvas", { width: 1280, height: 800, role: "img", "aria-label": "Live page" });
-  const keys = h("textarea.keys", { "aria-label": "Keyboard input to the page. F6 leaves it.", autocomplete: "off", spellcheck: "false" });
+  const keys = h("textarea.keys", {
+    "aria-label": "Keyboard input to the page. F6 leaves it.",
+    autocomplete: "off",
+    spellcheck: "false",
+  });
   const size = { width: canvas.width, height: canvas.height };
   let isInControl = false;
 
@@ -82,14 +119,22 @@ export function screen(pageId, signal, { onControl, onLeave }) {
   function onmessage(data) {
     if (typeof data !== "string") return draw(data).finally(() => post({ type: "drawn" }));
     const news = JSON.parse(data);
-    if (news.error) toast(news.error, "error");
-    else onControl((isInControl = news.in_control));
+    if (news.error) return toast(news.error, "error");
+    isInControl = news.in_control;
+    onControl(isInControl);
   }
 
-  const post = keepSocket(`/pages/${pageId}/screen`, signal, { onmessage, onclose: () => (isInControl = false) });
+  const post = keepSocket(`/pages/${pageId}/screen`, signal, {
+    onmessage,
+    onclose: () => (isInControl = false),
+  });
   const send = (gesture) => isInControl && post(gesture);
   passPointer(canvas, size, send);
   passKeys(keys, send, onLeave);
   canvas.addEventListener("mousedown", () => keys.focus({ preventScroll: true }));
-  return { element: h(".screen", {}, keys, canvas), send, focus: () => keys.focus({ preventScroll: true }) };
+  return {
+    element: h(".screen", {}, keys, canvas),
+    send,
+    focus: () => keys.focus({ preventScroll: true }),
+  };
 }

@@ -1,6 +1,7 @@
 // The Work summary: what a conversation and its workers have done.
 
 import { drawCall } from "../conversation/items.js";
+import { earlierButton } from "../conversation/transcript.js";
 import { api } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { counted, words } from "../lib/format.js";
@@ -11,34 +12,47 @@ import { pageName } from "./browser.js";
 
 const WORKER_TONES = { running: "accent", done: "positive" };
 
-export function section(title, content, whenEmpty = "") {
+export function section(title, content, whenEmpty = "", above = null) {
   content.dataset.whenEmpty = whenEmpty;
-  return h("section.part", { "aria-label": title }, h("h3", {}, title), content);
+  return h("section.part", { "aria-label": title }, h("h3", {}, title), above, content);
 }
 
-const pageRow = (page) => h(".entry", {}, h("strong.truncate", {}, pageName(page)), h("small.truncate", {}, page.url));
+const pageRow = (page) =>
+  h(".entry", {}, h("strong.truncate", {}, pageName(page)), h("small.truncate", {}, page.url));
 
 function workerRow({ task, state, calls, doing }) {
-  return h(".entry", {}, h(".spread", {}, h("span", {}, task), badge(words(state), WORKER_TONES[state] ?? "warning")),
-    h("small.truncate", {}, [counted(calls, "call"), doing].filter(Boolean).join(" · ")));
+  return h(
+    ".entry",
+    {},
+    h(".spread", {}, h("span", {}, task), badge(words(state), WORKER_TONES[state] ?? "warning")),
+    h("small.truncate", {}, [counted(calls, "call"), doing].filter(Boolean).join(" · ")),
+  );
 }
 
 function usageRows({ tokens, total, cost }) {
   const count = (name) => (tokens[name] ?? 0).toLocaleString("en");
   return pairs([
-    ["Cost", cost], ["Requests", count("api_calls")],
-    ["Tokens", `${total.toLocaleString("en")} (${count("input")} in, ${count("output")} out, ${count("cache_read")} from cache)`],
+    ["Cost", cost],
+    ["Requests", count("api_calls")],
+    [
+      "Tokens",
+      `${total.toLocaleString("en")} (${count("input")} in, ${count("output")} out, ${count("cache_read")} from cache)`,
+    ],
   ]);
 }
 
 export function workTab(conversation) {
   const { path, feed } = conversation;
-  const [files, edits, commands, pages, workers, usage] = Array.from({ length: 6 }, () => h(".stack"));
+  const [files, edits, commands, pages, workers, usage] = Array.from({ length: 6 }, () =>
+    h(".stack"),
+  );
   let isShown = false;
+  let isStale = false;
 
   /** Snapshots know of changes that commands made too. Without them, the edits are all we have. */
   async function showFiles() {
     if (!isShown) return;
+    isStale = false;
     try {
       const { view } = await api("POST", `${path}/messages`, { text: "/diff", aside: true });
       fill(files, view ? viewBody(view, conversation) : edits);
@@ -47,18 +61,32 @@ export function workTab(conversation) {
     }
   }
 
-  const parentOf = (item) => item.kind === "call" && (item.name === "bash" ? commands : item.diff && edits);
-  for (const topic of ["item", "delegated"]) mirror(feed, topic, parentOf, (call, old) => drawCall(call, old, true));
+  const parentOf = (item) =>
+    item.kind === "call" && (item.name === "bash" ? commands : item.diff && edits);
+  for (const topic of ["item", "delegated"])
+    mirror(feed, topic, parentOf, (call, old) => drawCall(call, old, true));
   mirror(feed, "page", () => pages, pageRow);
   mirror(feed, "worker", () => workers, workerRow);
   feed.on("usage", (spent) => fill(usage, usageRows(spent)));
-  feed.on("activity", (activity) => activity || showFiles());
+  feed.on("activity", (activity) => (isStale ||= !activity));
   // A rewind tells of itself in a notice.
-  feed.on("item", (item) => item?.kind === "notice" && !feed.get("activity") && showFiles());
+  feed.on("item", (item) => (isStale ||= item?.kind === "notice" && !feed.get("activity")));
+  feed.on("settled", () => isStale && showFiles());
   edits.dataset.whenEmpty = "No file has changed.";
 
-  const element = h(".parts", {},
-    section("Files changed", files), section("Commands", commands, "No command has run."),
-    section("Pages", pages, "No page is open."), section("Workers", workers, "No worker has started."), section("Usage", usage));
-  return { element, setShown: (isInView) => isInView !== isShown && ((isShown = isInView), showFiles()) };
+  const earlier = earlierButton(conversation, "Show earlier commands", commands);
+  const element = h(
+    ".parts",
+    {},
+    section("Files changed", files),
+    section("Commands", commands, "No command has run.", earlier),
+    section("Pages", pages, "No page is open."),
+    section("Workers", workers, "No worker has started."),
+    section("Usage", usage),
+  );
+  function setShown(isInView) {
+    isShown = isInView;
+    showFiles();
+  }
+  return { element, setShown };
 }

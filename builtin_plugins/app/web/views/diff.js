@@ -1,3 +1,5 @@
+// Draws a unified diff.
+
 import { h } from "../lib/dom.js";
 
 const HUNK = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/;
@@ -5,11 +7,16 @@ const MOST_LINES = 3000;
 
 /** Sort a unified diff's lines. The counts in a hunk's header tell "--- x" from a removed line. */
 function* linesOf(text) {
-  let [before, after, left] = [0, 0, 0];
+  let before = 0;
+  let after = 0;
+  let left = 0;
   for (const line of text.replace(/\n$/, "").split("\n")) {
     const hunk = line.match(HUNK);
     if (hunk) {
-      [before, after, left] = [+hunk[1], +hunk[3], +(hunk[2] ?? 1) + +(hunk[4] ?? 1)];
+      const [, oldStart, oldCount = 1, newStart, newCount = 1] = hunk;
+      before = Number(oldStart);
+      after = Number(newStart);
+      left = Number(oldCount) + Number(newCount);
       yield { kind: "hunk", line };
     } else if (left <= 0 && /^(\+\+\+|---|diff|index|(new|deleted) file mode) /.test(line)) {
       yield { kind: "header", line };
@@ -20,7 +27,8 @@ function* linesOf(text) {
       left -= 1;
       yield { kind: "removed", line, number: before++ };
     } else if (line.startsWith(" ")) {
-      [left, before] = [left - 2, before + 1];
+      left -= 2;
+      before += 1;
       yield { kind: "same", line, number: after++ };
     } else {
       yield { kind: "hunk", line };
@@ -34,11 +42,14 @@ function withFileNames(lines) {
     if (one.kind !== "header") return [one];
     const next = lines[place + 1];
     if (one.line.startsWith("diff ")) {
-      const hasNames = lines.slice(place + 1, place + 6).some(({ line }) => line.startsWith("+++ "));
+      const hasNames = lines
+        .slice(place + 1, place + 6)
+        .some(({ line }) => line.startsWith("+++ "));
       return hasNames ? [] : [{ kind: "file", line: one.line }];
     }
     if (!one.line.startsWith("--- ")) return [];
-    const name = next?.line.startsWith("+++ ") && next.line !== "+++ /dev/null" ? next.line : one.line;
+    const name =
+      next?.line.startsWith("+++ ") && next.line !== "+++ /dev/null" ? next.line : one.line;
     return [{ kind: "file", line: name.slice(4).replace(/^[ab]\//, "") }];
   });
 }
@@ -46,16 +57,25 @@ function withFileNames(lines) {
 export function diff(text) {
   const lines = withFileNames([...linesOf(text)]);
   const draw = ({ kind, line, number }) => h(`.${kind}`, { "data-line": number || "" }, line);
-  const rest = lines.length > MOST_LINES && h("button.button.quiet", {
-    onclick: () => rest.replaceWith(h(".lines", {}, lines.slice(MOST_LINES).map(draw))),
-  }, `Show the other ${lines.length - MOST_LINES} lines`);
+  const rest =
+    lines.length > MOST_LINES &&
+    h(
+      "button.button.quiet",
+      {
+        onclick: () => rest.replaceWith(h(".lines", {}, lines.slice(MOST_LINES).map(draw))),
+      },
+      `Show the other ${lines.length - MOST_LINES} lines`,
+    );
   return h(".diff", { tabindex: 0 }, h(".lines", {}, lines.slice(0, MOST_LINES).map(draw)), rest);
 }
 
 export function diffCounts(text) {
   const kinds = [...linesOf(text)].map(({ kind }) => kind);
   const count = (wanted) => kinds.filter((kind) => kind === wanted).length;
-  return h("span.counts", {},
+  return h(
+    "span.counts",
+    {},
     h("span", { "data-tone": "positive" }, `+${count("added")}`),
-    h("span", { "data-tone": "error" }, `−${count("removed")}`));
+    h("span", { "data-tone": "error" }, `−${count("removed")}`),
+  );
 }

@@ -3,21 +3,35 @@
 import { h } from "../lib/dom.js";
 import { button, toast } from "../lib/widgets.js";
 
-const TAGS = new Set("p h1 h2 h3 h4 h5 h6 ul ol li blockquote hr br em strong s code table thead tbody tr th td".split(" "));
+const TAGS = new Set(
+  "p h1 h2 h3 h4 h5 h6 ul ol li blockquote hr br em strong s code table thead tbody tr th td".split(
+    " ",
+  ),
+);
 
-export function code(text, language = "") {
-  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."));
-  return h(".code", {}, h("pre", { tabindex: 0, "data-language": language }, text), button("Copy", copy, ".small.copy"));
+export function code(content) {
+  const block = h("pre", { tabindex: 0 }, content);
+  const copy = () =>
+    navigator.clipboard.writeText(block.textContent.trimEnd()).then(() => toast("Copied."));
+  return h(".code", {}, block, button("Copy", copy, ".small.copy"));
 }
 
 function draw(piece) {
   if (typeof piece === "string") return piece;
-  if (piece.tag === "pre") return code(piece.children[0].trimEnd(), piece.language);
   const children = piece.children.map(draw);
+  if (piece.tag === "pre") return code(children);
   if (piece.tag === "a") {
-    return h("a.web", { href: piece.href, title: piece.href, target: "_blank", rel: "noreferrer" }, children);
+    return h(
+      "a.web",
+      { href: piece.href, title: piece.href, target: "_blank", rel: "noreferrer" },
+      children,
+    );
   }
-  const element = h(TAGS.has(piece.tag) ? piece.tag : "span", { start: piece.start }, children);
+  const element = h(
+    TAGS.has(piece.tag) ? piece.tag : "span",
+    { start: piece.start, "data-kind": piece.kind },
+    children,
+  );
   return piece.tag === "table" ? h(".table", {}, element) : element;
 }
 

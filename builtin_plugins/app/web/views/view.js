@@ -20,18 +20,29 @@ export function viewBody(view, place) {
 }
 
 function pressHotkey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea"))
+    return;
   event.currentTarget.querySelector(`[data-hotkey="${CSS.escape(event.key)}"]`)?.click();
 }
 
 export function viewCard(view, place) {
-  const title = (view.title || view.meta) && h("header", {}, h("h3", {}, view.title), h("span.muted", {}, view.meta));
+  const title =
+    (view.title || view.meta) &&
+    h("header", {}, h("h3", {}, view.title), h("span.muted", {}, view.meta));
   return h("section.card", { "aria-label": view.title || view.id }, title, viewBody(view, place));
 }
 
 /** Show a panel until it is closed or one of its actions is answered. */
 export function openPanel(view, text, place) {
-  const respond = (response) => (dialog.close(), place.respond(response));
-  const dialog = openDialog(view.title, view.meta, text && notice(text), viewBody(view, { ...place, respond }));
+  function respond(response) {
+    dialog.close();
+    return place.respond(response);
+  }
+  const dialog = openDialog(
+    view.title,
+    view.meta,
+    text && notice(text),
+    viewBody(view, { ...place, respond }),
+  );
   return dialog;
 }
