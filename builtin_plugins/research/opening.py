@@ -6,12 +6,13 @@ import re
 import time
 from pathlib import Path
 
+import trio
 from msgspec.structs import asdict, replace
 
 from clio_coder import __version__
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.records import unseen_folder
-from clio_coder.builtin_plugins.common.scope import is_well_formed
+from clio_coder.builtin_plugins.common.scope import is_in_scope, is_well_formed
 from clio_coder.builtin_plugins.common.text import counted, one_line, timestamp
 from clio_coder.builtin_plugins.research.budget import reason_to_stop
 from clio_coder.builtin_plugins.research.cluster import require_slurm
@@ -104,15 +105,31 @@ def _from_the_top(frozen: FrozenCheck) -> Check:
     return replace(frozen.check, cwd=os.path.normpath(Path(frozen.folder, frozen.check.cwd)))
 
 
-async def _warn(site: Site, paths: tuple[str, ...]) -> None:
-    if paths:
+async def _warn(site: Site, uncommitted: tuple[str, ...]) -> None:
+    if uncommitted:
         site.tell(
             f"The campaign starts from your last commit, without your work on "
-            f"{counted(len(paths), 'file')}: {one_line(', '.join(paths))}"
+            f"{counted(len(uncommitted), 'file')}: {one_line(', '.join(uncommitted))}"
         )
+    if site.campaign.scope:
+        for glob in await trio.to_thread.run_sync(_unmatched, site.top, site.campaign.scope):
+            site.tell(
+                f"Warning: --scope {one_line(glob)} matches no tracked file. A glob starts at the "
+                "top of the repository."
+            )
     sandbox = await site.bus.request(DescribeSandbox(Confinement(site.settings, site.top)))
     if sandbox.backend is None and not sandbox.refuses:
         site.tell(f"Warning: checks run the attempts' code with no sandbox. {sandbox.problem}")
+
+
+def _unmatched(top: Path, globs: tuple[str, ...]) -> list[str]:
+    import pygit2
+
+    try:
+        paths = [entry.path for entry in pygit2.Repository(str(top)).index]
+    except (pygit2.GitError, OSError):
+        return []  # libgit2 can't read every kind of index, and this is only a warning.
+    return [glob for glob in globs if not any(is_in_scope(path, [[glob]]) for path in paths)]
 
 
 async def _with_model(bus: Bus, settings: Settings, plan: Plan) -> Plan:

@@ -46,7 +46,9 @@ def load_json(text: str) -> Any:
             text, parse_int=float, parse_constant=_refuse_constant, object_pairs_hook=_object
         )
     except json.JSONDecodeError as error:
-        raise PayloadError(f"is not valid JSON at line {error.lineno}: {error.msg}") from None
+        found = one_line(text[error.pos : error.pos + 30].partition("\n")[0])
+        place = f"line {error.lineno}, before `{found}`" if found else f"line {error.lineno}"
+        raise PayloadError(f"is not valid JSON at {place}: {error.msg}") from None
     except RecursionError:
         raise PayloadError("is nested too deeply") from None
 

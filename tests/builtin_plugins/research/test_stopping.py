@@ -1,4 +1,5 @@
 import json
+import re
 import resource
 import shutil
 import signal
@@ -292,12 +293,14 @@ def test_no_attempt_is_paid_for_while_snapshots_have_no_room(project):
     assert project.model.requests == []
 
 
-def test_the_start_warns_of_no_sandbox_and_of_a_gate_that_the_base_fails(project):
+def test_the_start_warns_of_no_sandbox_an_empty_scope_and_a_gate_that_the_base_fails(project):
     project.clio.set(safety={"sandbox": "off"})
     project.clio.write("src/notes.txt", "wrong")
     project.clio.commit()
     project.model.otherwise = say("Nothing to do.")
-    warnings = project.clio(*project.arguments(1, "--gate", "gate")).stderr
+    scopes = ("--scope", "src", "--scope", "scr/**")
+    warnings = project.clio(*project.arguments(1, "--gate", "gate", *scopes)).stderr
+    assert re.findall(r"--scope (\S+) matches no", warnings) == ["scr/**"]
     assert "code with no sandbox" in warnings
     assert "until an attempt mends this. The gate gate failed: exit code 1." in warnings
 

@@ -40,6 +40,7 @@ def test_a_payload_is_found_in_the_output(output, expected):
         ('{"ms": {"a": 1}}', "has an object under ms"),
         ('{"ms": 9, "ms": 1}', "the key ms twice"),
         ('{"ms": 1}\n{"ms": 9}', "not valid JSON at line 2"),
+        ('{"ms": 1, // Fast.\n}', "line 1, before `// Fast.`"),
         pytest.param('{"a":' * 100_000 + "1}", "nested too deeply", id="deep"),
         pytest.param(json.dumps(dict.fromkeys(range(4097), 1)), "over 4,096 keys", id="wide"),
         pytest.param(json.dumps({"v": [1] * 1_000_001}), "1,000,000 numbers", id="long"),
