@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
-from clio_coder.schemas.models import ListKeys, RequestSent
+from clio_coder.schemas.models import FirstRequestSent, ListKeys
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.sandbox import (
     DescribeSandbox,
@@ -31,7 +31,7 @@ def manifest() -> Manifest:
         Envelope(
             sends=(ListKeys, GetSession),
             handles=(DescribeSandbox, Spawn, RunToEnd, ReviewAftermath, Redact, Diagnose),
-            listens=(RequestSent,),
+            listens=(FirstRequestSent,),
             overhears=(SessionClosed,),
             guards=((ReviewResult, "redact"),),
         ),
@@ -63,5 +63,5 @@ def connect(bus: "Bus") -> None:
     bus.handle(RunToEnd, lambda request: sandbox().run_to_end(request))
     bus.handle(ReviewAftermath, lambda request: sandbox().review_aftermath(request))
     bus.handle(Diagnose, lambda request: sandbox().diagnose(request))
-    bus.listen(RequestSent, lambda event: sandbox().warm(event))
+    bus.listen(FirstRequestSent, lambda event: sandbox().warm(event))
     bus.listen(SessionClosed, lambda event: sandbox().forget(event))

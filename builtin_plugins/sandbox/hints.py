@@ -13,6 +13,8 @@ LAST_CHARACTERS = 1 << 15
 READ_ONLY = re.compile(
     r"Read-only file system|EROFS|Device or resource busy|could not write config"
 )
+PACKED_REFS = re.compile(r"packed-refs\.lock': Read-only file system")
+"""Newer git says so after a commit in our worktrees, which has worked all the same."""
 DENIED = re.compile(r"Permission denied|EACCES|Operation not permitted|EPERM")
 SOCKET = re.compile(r"(?i)socket|forkserver|\.sock\b|\bbus\b|ssh-agent|keyring")
 OFFLINE = re.compile(
@@ -36,6 +38,8 @@ def explain(site: Site, layout: Layout, output: str, failed: bool) -> str:
 
 
 def _causes(site: Site, layout: Layout, output: str, failed: bool) -> Iterator[str]:
+    if site.confinement.is_worktree and not failed:
+        output = PACKED_REFS.sub("", output)
     # A pipe hides the exit code, so the plainest signs count without one.
     denied = DENIED.search(output) is not None
     about_sockets = denied and SOCKET.search(output) is not None

@@ -21,7 +21,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Revise
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import RequestSent
+from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.sandbox import (
     Completed,
     Confinement,
@@ -104,7 +104,7 @@ class Sandbox:
             return None
         return Revise(replace(gate, result=replace(result, text=text, details=details)))
 
-    async def warm(self, event: RequestSent) -> None:
+    async def warm(self, event: FirstRequestSent) -> None:
         station = self._stations.get(self._of_sessions.get(event.session_id))
         if station is None or not station.is_warm:
             self._bus.spawn(partial(self._warm, event.session_id))

@@ -156,3 +156,9 @@ async def test_a_forkserver_pool_names_the_setting_that_makes_it_work(bwrap, cli
     clio.set(safety={"sandboxUnixSockets": "allow"})
     await bwrap.live.open()
     assert await bwrap.output(pool) == "[1]\n"
+
+
+async def test_a_commit_that_worked_in_our_worktree_is_not_blamed_on_the_sandbox(bwrap):
+    grumble = "echo \"error: Unable to create '.git/packed-refs.lock': Read-only file system\""
+    assert (await bwrap(grumble, is_worktree=True)).note == ""
+    assert "may have caused" in (await bwrap(f"{grumble}; exit 1", is_worktree=True)).note
