@@ -50,7 +50,7 @@ class Run:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._watch)
                     with self._work:
-                        self._stop = await self._climb()
+                        self._stop = await self._climb_while_there_is_room()
                     nursery.cancel_scope.cancel()
         finally:
             with trio.CancelScope(shield=True):
@@ -78,6 +78,14 @@ class Run:
             self._stop = budget.out_of_time(self._campaign.budget)
         self.stop()
 
+    async def _climb_while_there_is_room(self) -> Stop:
+        try:
+            return await self._climb()
+        except UserError:
+            # Git and the checks seldom say that a full disk is why they failed.
+            await require_room(self._site)
+            raise
+
     async def _climb(self) -> Stop:
         ledger, earlier = self._ledger, len(self._ledger.having("archived", "kept"))
         if ledger.calibration is None:
@@ -104,7 +112,6 @@ class Run:
             await site.move_ref(campaign.ref, base, None)
         result = await self._executor.measure(MeasureOrder(0, base, base))
         if result.failure:
-            await require_room(site)
             raise UserError(f"The base can't be measured. {result.detail}")
         samples = Samples("aa", campaign.objective.metric, base, base, result.pairs)
         grade, _ = grading.grades_of(samples, campaign, 0)

@@ -97,10 +97,10 @@ class Judging:
             result = await self._executor.measure(order)
         except StepLost as lost:
             result = MeasureResult(failure="measure-failed", detail=str(lost))
+        if result.failure == "base-failed":
+            raise UserError(f"The base can no longer be measured. {result.detail}")
         if result.failure:
             await require_room(self._site)
-            if result.failure == "base-failed":
-                raise UserError(f"The base can no longer be measured. {result.detail}")
             self._archive(one, result.failure, result.detail)
             return
         number, metric = one.iteration, self._campaign.objective.metric
@@ -125,7 +125,6 @@ class Judging:
             return True
         branch = wording.branch(self._campaign)
         if await site.read_ref(ref) == best:
-            await require_room(site)
             raise UserError(
                 f"Attempt {one.iteration} won, but {branch} is checked out and so can't move. "
                 "Switch to another branch, then resume."

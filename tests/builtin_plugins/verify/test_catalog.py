@@ -42,6 +42,7 @@ NUMERIC = "    kind: numeric-compare\n    reference: ref.json\n"
         (TEXT + NUMERIC + "    tolerance: {absolute: .inf}", "tolerance"),
         (TEXT + NUMERIC.replace("ref.", "../ref.") + "    tolerance: {ulp: 1}", "must lie inside"),
         (TEXT + "    kind: perf-budget", "either `budget` or `baseline`"),
+        (TEXT + TEXT.partition("checks:\n")[2] * 128, "at most 128"),
         (TEXT + "#" * (256 << 10), "larger than the limit"),
     ],
     ids=lambda value: value[-24:],

@@ -256,6 +256,11 @@ async def test_a_sweep_past_its_limits_is_refused(clio, live, monkeypatch):
     assert "1 to 256 runs" in (await live.call("verify", check="it")).result.text
 
 
+async def test_a_check_that_prints_without_end_is_stopped(clio, live):
+    declare(clio, "while True: print('x' * 100_000)")
+    assert await verdict(live) == "it failed: it printed over 32 MiB."
+
+
 async def test_a_scratch_folder_that_a_kill_left_goes_after_a_day(clio, live):
     old, recent = clio.cache / "checks/old", clio.cache / "checks/recent"
     for folder in (old, recent):

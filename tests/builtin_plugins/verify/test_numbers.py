@@ -51,6 +51,16 @@ def test_what_is_not_a_number_is_never_taken_for_one(output, cause):
         from_output(output.encode())
 
 
+@pytest.mark.parametrize(("opening", "closing", "most"), [('{"a":', "}", 16), ("[", "]", 8)])
+def test_nesting_is_read_up_to_its_limit(opening, closing, most):
+    def read(levels):
+        return from_output(f'{{"a": {opening * levels}1{closing * levels}}}'.encode(), nested=True)
+
+    assert len(read(most).values) == 1
+    with pytest.raises(PayloadError, match="not a number"):
+        read(most + 1)
+
+
 def test_any_output_gives_numbers_or_a_cause():
     chance, read = random.Random(1), 0
     pieces = ['{"a":', '"b":', "1", "[", "]", "}", ",", "[1,2]", '"\\ud800":', "{", "null", "\0"]
