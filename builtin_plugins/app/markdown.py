@@ -47,8 +47,14 @@ def _pieces(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Pi
                 if node.type == "inline" or node.hidden:
                     yield from children
                 else:
-                    start = {"start": node.attrs["start"]} if "start" in node.attrs else {}
-                    yield {"tag": node.tag, "children": list(children), **start}
+                    yield {"tag": node.tag, "children": list(children), **_layout(node)}
+
+
+def _layout(node: SyntaxTreeNode) -> dict[str, object]:
+    """Return the number that a list starts at, or the side that a table's column keeps to."""
+    if "style" in node.attrs:
+        return {"align": str(node.attrs["style"]).removeprefix("text-align:")}
+    return {"start": node.attrs["start"]} if "start" in node.attrs else {}
 
 
 def _code(text: str, language: str = "") -> Piece:

@@ -8,7 +8,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import trio
-from playwright.async_api import BrowserContext, CDPSession, Error, Playwright, async_playwright
+from playwright.async_api import (
+    BrowserContext,
+    CDPSession,
+    Error,
+    Playwright,
+    ViewportSize,
+    async_playwright,
+)
 
 from clio_coder.builtin_plugins.browser.bridge import Bridge
 from clio_coder.builtin_plugins.browser.options import is_unsandboxed
@@ -133,7 +140,7 @@ async def _launch(
         ignore_default_args=["--hide-scrollbars"],
         chromium_sandbox=not is_unsandboxed(settings),
         downloads_path=launch.profile.downloads,
-        viewport={"width": settings.frame_width, "height": height_for(settings.frame_width)},
+        viewport=viewport_for(settings),
         # A service worker would answer for its site without passing the navigation gate.
         service_workers="block",
         handle_sigint=False,
@@ -145,8 +152,8 @@ async def _launch(
         raise _launch_failure(error, launch) from None
 
 
-def height_for(width: int) -> int:
-    return max(width * 5 // 8, 600)
+def viewport_for(settings: BrowserSettings) -> ViewportSize:
+    return {"width": settings.frame_width, "height": max(settings.frame_width * 5 // 8, 600)}
 
 
 def _launch_failure(error: Error, launch: Launch) -> UserError:

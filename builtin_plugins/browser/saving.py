@@ -24,6 +24,7 @@ def free_path(tab: Tab, kind: str, name: str) -> Path:
 
 
 async def save_download(tab: Tab, download: pw.Download) -> None:
+    tab.expects_popup = False  # A link to a new tab opens none if it leads to a file.
     # A redirect may have led to another site, and the agent can read what is saved.
     if tab.driver and (url := web_url(download.url)) and not await tab.driver.may_use(url):
         await tab.engine.run(download.cancel())

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
-from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -12,9 +11,10 @@ import playwright.async_api as pw
 import trio
 
 from clio_coder.builtin_plugins.browser.addresses import BLANK, web_url
-from clio_coder.builtin_plugins.browser.engine import Engine, Launch, height_for, start_engine
+from clio_coder.builtin_plugins.browser.engine import Engine, Launch, start_engine
 from clio_coder.builtin_plugins.browser.following import catch_up, follow
 from clio_coder.builtin_plugins.browser.gate import Gate
+from clio_coder.builtin_plugins.browser.pages import Pages
 from clio_coder.builtin_plugins.browser.passwords import LONGEST, Passwords
 from clio_coder.builtin_plugins.browser.permits import Permits
 from clio_coder.builtin_plugins.browser.profile import Profile
@@ -29,7 +29,6 @@ from clio_coder.schemas.sessions import Session
 
 Opener = Literal["agent", "user", "plugin"]
 CLOSE_SECONDS = 3
-PAGE_SCRIPT = "".join(files(__package__).joinpath(n).read_text() for n in ("watch.js", "lists.js"))
 
 
 class Tabs:
@@ -58,14 +57,16 @@ class Tabs:
         """Open a blank tab."""
         conversation = await root_of(self.bus, session)
         async with self._lock:
+            await self._stop_if_dead()
             self.check_room()
             gate = await self._start(session)
             # Cancelled half-way, a page would be left open that no tab stands for.
             with trio.CancelScope(shield=True):
-                page = await self._new_page(gate.engine)
+                page = await self._pages(gate.engine).new()
                 tab = self._add(gate.engine, page, session, conversation, opened_by)
                 await follow(tab)
                 await gate.arm()
+        tab.touch()
         return tab
 
     def check_room(self) -> None:
@@ -88,9 +89,7 @@ class Tabs:
         async with self._lock:
             if self._gate and self._gate.engine.launch is None:
                 await self.close(self.by_id.values())
-            for tab in list(self.by_id.values()):
-                self._drop(tab)
-            await self._stop()
+            await self._drop_all()
 
     async def load_pins(self, session: Session) -> None:
         """Restart the browser if it lacks a trusted key. Its tabs stay, and load again."""
@@ -133,11 +132,12 @@ class Tabs:
         self._gate, self._emptied_at = gate, trio.current_time()
         # With no listener, Playwright would dismiss dialogs, even in the user's own tabs.
         engine.run.on(engine.context, "dialog", self._dialog_opened)
-        engine.run.on(engine.context, "close", lambda _: self._lost(engine))
+        engine.run.on(
+            engine.context, "close", lambda _: self.bus.spawn(partial(self._lost, engine))
+        )
         self.bus.spawn(engine.bound(self._close_when_idle))
-        if launch:
-            with trio.CancelScope(shield=True):
-                await self._watch(engine, engine.context)
+        with trio.CancelScope(shield=True):
+            await self._pages(engine).prepare_browser()
         return gate
 
     async def _stop(self) -> None:
@@ -145,28 +145,29 @@ class Tabs:
         if gate:
             await gate.engine.stop()
 
+    async def _drop_all(self) -> None:
+        for tab in list(self.by_id.values()):
+            self._drop(tab)
+        await self._stop()
+
+    async def _stop_if_dead(self) -> None:
+        """Ask the browser itself, as word of its end may come only after that of its pages."""
+        if self._gate:
+            try:
+                await self._gate.engine.send("Browser.getVersion")
+            except pw.Error:
+                await self._drop_all()
+
     def _is_running(self, engine: Engine) -> bool:
         return self._gate is not None and self._gate.engine is engine
 
-    def _lost(self, engine: Engine) -> None:
-        if self._is_running(engine):
-            self.bus.spawn(self.shut_down)
+    async def _lost(self, engine: Engine) -> None:
+        async with self._lock:
+            if self._is_running(engine):
+                await self._drop_all()
 
-    async def _watch(self, engine: Engine, where: pw.BrowserContext | pw.Page) -> None:
-        await engine.run(where.expose_binding("clioReport", engine.run.relay(self._reported)))
-        await engine.run(where.add_init_script(PAGE_SCRIPT))
-
-    async def _new_page(self, engine: Engine) -> pw.Page:
-        page = await engine.run(engine.context.new_page())
-        if engine.launch is None:
-            await self._fit_in(engine, page)
-        return page
-
-    async def _fit_in(self, engine: Engine, page: pw.Page) -> None:
-        """In the user's browser, do to our own page what we do to all of our own browser."""
-        width = self.settings.frame_width
-        await engine.run(page.set_viewport_size({"width": width, "height": height_for(width)}))
-        await self._watch(engine, page)
+    def _pages(self, engine: Engine) -> Pages:
+        return Pages(engine, self.settings, self._reported)
 
     def _add(
         self, engine: Engine, page: pw.Page, session: Session, root: Session, opened_by: Opener
@@ -183,7 +184,7 @@ class Tabs:
         engine.run.on(page, "close", lambda _: self._page_closed(engine, tab))
 
     async def _reopen(self, engine: Engine, tab: Tab) -> None:
-        page = await self._new_page(engine)
+        page = await self._pages(engine).new()
         self._bind(engine, tab, page)
         tab.show_dialog(None)
         await follow(tab)
@@ -197,9 +198,7 @@ class Tabs:
         async def settle_in() -> None:
             await follow(tab)
             tab.start_chore(partial(catch_up, tab))
-            if engine.launch is None:
-                await self._fit_in(engine, page)
-                await engine.run(page.evaluate(PAGE_SCRIPT))
+            await self._pages(engine).adopt(page)
 
         engine = opener.engine
         if opener.refused_popups and web_url(page.url) is None:
@@ -249,6 +248,8 @@ class Tabs:
         seconds = self.settings.idle_minutes * 60
         while True:
             await trio.sleep(min(seconds / 4, 30))
+            if self._lock.locked():
+                continue  # A tab is being opened.
             long_ago = trio.current_time() - seconds
             tabs = self.by_id.values()
             await self.close(tab for tab in tabs if tab.used_at < long_ago and not tab.driver)

@@ -20,7 +20,8 @@ from clio_coder.schemas.errors import UserError
 
 Result = TypeVar("Result")
 STRAGGLER_SECONDS = 3
-"""How long to wait for what may never come: a popup, or the last image of a page."""
+"""How long to wait for what may never come, such as the last image of a page."""
+POPUP_SECONDS = 10
 FRAME_HOLDERS = "iframe, frame, object, embed"
 _A_MOMENT = "new Promise((done) => setTimeout(done, 60))"
 
@@ -173,8 +174,10 @@ class Visit:
         with suppress(pw.Error):  # The document may be replaced meanwhile.
             await self(tab.page.evaluate(_A_MOMENT))
         await tab.until(self._is_calm)
+        with trio.move_on_after(POPUP_SECONDS):
+            await tab.until(lambda: not tab.expects_popup)
         with trio.move_on_after(STRAGGLER_SECONDS):
-            await tab.until(lambda: not (tab.state.loading or tab.expects_popup))
+            await tab.until(lambda: not tab.state.loading)
         await tab.until(self._is_calm)
         if not tab.is_closed:
             await tab.refresh()

@@ -17,7 +17,7 @@ convert(20)  # 293.1
 ```
 
 | probe | kelvin |
-|---|---|
+|---|--:|
 | A | 293.1 |
 """
 DROPPED = """(bytes) => {
@@ -59,7 +59,7 @@ def test_a_conversation_streams_asks_with_a_card_and_rewinds(clio, model, open_w
     window.press("Allow once")
     expect(window.panel).to_be_visible()
     window.page.set_viewport_size(WIDE)
-    expect(window.log.get_by_role("cell", name="293.1")).to_be_visible()
+    expect(window.log.get_by_role("cell", name="293.1")).to_have_css("text-align", "right")
     assert (clio.home / "outside.txt").read_text() == "measured\n"
     expect(window.log.locator("pre [data-kind]")).to_have_text(["20", "# 293.1"])
 

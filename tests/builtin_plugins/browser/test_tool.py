@@ -12,7 +12,7 @@ FORM = """<title>Order</title>
 <input aria-label=Readings type=file name=readings>
 <input type=file name=more id=more hidden><button type=button onclick="more.click()">More</button>
 </form>
-<a href=/report>Report</a>
+<a href=/report>Report</a> <a href=/report target=_blank>Copy</a>
 <button onclick="setTimeout(() => document.body.append('Baked'), 300)">Bake</button>
 <div style="height: 5000px"></div>"""
 REPORT = Answer("a,b\n", headers={"Content-Disposition": 'attachment; filename="../report.csv"'})
@@ -35,7 +35,8 @@ async def test_the_agent_fills_in_a_form_and_moves_files_both_ways(clio, live, g
     assert (await agent("script", text="scrollY > 0", answers=["allow"])).endswith("\ntrue")
     await agent("script", text="document.body.remove()", answers=["deny"], fails=True)
 
-    for arguments in ({"ref": ref(page, "Report")}, {"url": f"{site.url}/report", "page": "p1"}):
+    links = [{"ref": ref(page, name)} for name in ("Report", "Copy")]
+    for arguments in (*links, {"url": f"{site.url}/report", "page": "p1"}):
         saved = Path(re.search(r"Downloaded (\S+)", await agent("download", **arguments))[1])
         assert saved.parent == live.session.folder / "browser/downloads"
         assert saved.read_text() == "a,b\n"

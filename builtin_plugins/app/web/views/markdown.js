@@ -29,7 +29,7 @@ function draw(piece) {
   }
   const element = h(
     TAGS.has(piece.tag) ? piece.tag : "span",
-    { start: piece.start, "data-kind": piece.kind },
+    { start: piece.start, "data-kind": piece.kind, style: { textAlign: piece.align ?? "" } },
     children,
   );
   return piece.tag === "table" ? h(".table", {}, element) : element;
