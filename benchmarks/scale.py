@@ -1,7 +1,7 @@
 """Time and memory of the real command at a tenth of a large job and at all of it. Linux only.
 
 Time is taken between requests to a scripted model. Memory is the peak of clio-coder's own process
-until then. On an idle machine this takes under three minutes.
+until then. It takes some minutes, mostly to make and first snapshot the larger project.
 """
 
 import argparse
