@@ -1,12 +1,13 @@
 """Loading libraries quickly changes nothing about them."""
 
+import marshal
 import re
 import subprocess
 import sys
 
 import pytest
 
-from clio_coder.startup.precompiled import Precompiled
+from clio_coder.startup.precompiled import MOST_BYTES, Precompiled
 
 PATTERNS = [
     (r"(?P<key>\w+)=(\d+)?(?P<rest>.*)", 0),
@@ -90,3 +91,32 @@ print(trio.run(trio.to_thread.run_sync, str, "ran in a thread"))
 def test_what_trio_seldom_uses_loads_only_when_it_is_used():
     output = subprocess.check_output([sys.executable, "-I", "-c", USES_TRIO], text=True)
     assert output.splitlines() == ["", "ran in a thread"]
+
+
+KEEPS = """
+import functools, sys
+import clio_coder.startup as startup
+sys.dont_write_bytecode = False
+startup.Precompiled = functools.partial(startup.Precompiled, sys.argv[1])
+with startup.quick_imports():
+    import h11, trio, yaml
+one, same, other = (trio._core._traps.WaitTaskRescheduled(f) for f in (len, len, id))
+assert len({one, same, other}) == 2
+"""
+
+
+def test_a_second_start_has_nothing_more_to_keep(file):
+    written = []
+    for _ in range(2):
+        subprocess.run([sys.executable, "-I", "-c", KEEPS, file], check=True)
+        written.append((file.stat().st_ino, file.read_bytes()))
+    assert b"def __hash__" in written[0][1]
+    assert written[0] == written[1]
+
+
+def test_a_file_that_has_grown_too_large_is_made_again(file):
+    file.write_bytes(marshal.dumps({"stale": bytes(MOST_BYTES)}))
+    precompiled = Precompiled(str(file))
+    at_module_level(precompiled, "a+")
+    precompiled.save()
+    assert file.stat().st_size < 1000

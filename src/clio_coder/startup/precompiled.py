@@ -14,9 +14,12 @@ from importlib.util import cache_from_source
 from typing import Any
 
 FILE = f"{cache_from_source(__file__)}.{sys.hexversion:x}"
+MOST_BYTES = 4 << 20
+"""A file that upgrades have grown past this can't be read, and so is made again."""
 _IS_FUNCTION = 1  # inspect.CO_OPTIMIZED
 _compile_code, _compile_pattern = compile, re.compile
 _re_insides: Any = re
+_SALT = re.compile(r"hash\(\(\n +-?\d+,")
 
 
 class Precompiled:
@@ -24,16 +27,15 @@ class Precompiled:
         self._file, self._has_news = file, False
         self._kept: dict[object, bytes] = {}
         with suppress(OSError, EOFError, ValueError, TypeError), open(file, "rb") as stream:
-            self._kept = dict(marshal.loads(stream.read()))
+            self._kept = dict(marshal.loads(stream.read(MOST_BYTES)))
 
     def code(self, source: Any, filename: Any, *rest: Any, **options: Any) -> Any:
         """Stands in for the built-in `compile`."""
-
-        def make() -> Any:
+        if options or not str(filename).startswith("<attrs "):
             return _compile_code(source, filename, *rest, **options)
-
-        is_from_attrs = str(filename).startswith("<attrs ") and not options
-        return self._recall((source, filename, *rest), make) if is_from_attrs else make()
+        # attrs salts each `__hash__` with a number that differs in every process. Any will do.
+        arguments = (_SALT.sub("hash((\n0,", source), filename, *rest)
+        return self._recall(arguments, lambda: _compile_code(*arguments))
 
     def pattern(self, pattern: Any, flags: int = 0) -> Any:
         """Stands in for `re.compile`."""
