@@ -172,8 +172,12 @@ class Passage:
 
     async def _redacted(self, text: str) -> str:
         """For what guards say, which reaches the model and the journal beside a tool's result."""
-        session = self._session
-        return await self._bus.request(Redact(session.settings, session.workspace, encodable(text)))
+        request = Redact(self._session.settings, self._session.workspace, encodable(text))
+        try:
+            return await self._bus.request(request)
+        except Exception as error:
+            # The call must still get its result.
+            return f"Text can't be checked for secrets: {describe(error)}"
 
     def _announce(self, footprint: Footprint | None) -> None:
         if not self._is_announced:

@@ -161,3 +161,14 @@ async def test_without_the_rules_no_tool_runs(clio, as_user):
     async with Live(clio.workspace).running(without=["policy"]) as live:
         assert (await live.call("bash", command="touch x")).rule == "guard-failed"
     assert not (clio.workspace / "x").exists()
+
+
+async def test_a_call_gets_its_result_though_nothing_can_be_redacted(clio, live, lab):
+    await live.call("weigh", n=1)
+    (clio.config / "credentials.yaml").write_text("[")
+    ran = await live.call("weigh", n=1)
+    assert ran.result.text.startswith("It ran, but its result is withheld.")
+    assert "credentials.yaml" in ran.result.text
+    lab.hook = lambda _: Refuse("lab", "Denied for hunter2.")
+    refused = await live.call("weigh", n=1)
+    assert (refused.rule, "hunter2" in repr(refused)) == ("lab", False)
