@@ -26,16 +26,25 @@ NPM_OPTIONS = (
     "-C --prefix -w --workspace --registry --loglevel --userconfig --cache --omit --include --tag "
     "--otp --access --install-strategy"
 )
-CONDA_OPTIONS = "-n --name -p --prefix -c --channel --file --cwd"
+CONDA_OPTIONS = "-n --name -p --prefix -c --channel --file --cwd --revision --repodata-fn"
+MAMBA_OPTIONS = (
+    f"{CONDA_OPTIONS} -f -r --root-prefix -e --env -a --attach --label --log-level --platform"
+)
 _VALUED = {
     "git": "-C -c --git-dir --work-tree --namespace --super-prefix --config-env --attr-source",
     "pip": PIP_OPTIONS,
     "uv": UV_OPTIONS,
     "poetry": "-C --directory -P --project",
-    **dict.fromkeys(("conda", "mamba", "micromamba"), CONDA_OPTIONS),
+    "conda": CONDA_OPTIONS,
+    **dict.fromkeys(("mamba", "micromamba"), MAMBA_OPTIONS),
     "npm": NPM_OPTIONS,
-    "pnpm": "-C --dir -F --filter --registry --loglevel --reporter",
-    "yarn": "--cwd --registry",
+    "pnpm": (
+        "-C --dir -F --filter --filter-prod --registry --loglevel --reporter --package --store-dir "
+        "--virtual-store-dir --global-dir --workspace-concurrency"
+    ),
+    "yarn": (
+        "--cwd --registry --mutex --cache-folder --modules-folder --network-timeout --use-yarnrc"
+    ),
     "bun": "--cwd -F --filter --registry --omit",
     "cargo": "--config -Z -C --color",
     "clio-coder": "--api-key --skill --autonomy --allow-tools",

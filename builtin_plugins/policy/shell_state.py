@@ -30,16 +30,16 @@ class ShellState:
         self.variables[text_of(name)] = text if is_known else UNKNOWN
 
     def unset(self, command: Node) -> None:
-        # With no HOME, bash still finds the home for `~`. With -f, the names are of functions.
-        names = set(map(text_of, command.named_children)) - {"HOME"}
-        if "-f" not in names:
+        # With no HOME, bash still finds the home for `~`. Options other than -v spare variables.
+        names = set(map(text_of, command.named_children)) - {"HOME", "-v"}
+        if _surely_runs(command) and not any(name.startswith("-") for name in names):
             self.variables |= dict.fromkeys(names, "")
 
     def follow(self, step: Step) -> None:
         """Take in what a step does to the shell that runs it."""
         if step.program in ("cd", "pushd", "popd"):
             self._change_folder(step)
-        elif step.program == "read":
+        elif step.program in ("read", "unset"):
             self.variables |= dict.fromkeys(operands(step.arguments), UNKNOWN)
 
     def _change_folder(self, step: Step) -> None:
@@ -51,3 +51,9 @@ class ShellState:
         self.variables["OLDPWD"] = self.cwd or UNKNOWN
         self.cwd = folder and os.path.normpath(folder)
         self.variables["PWD"] = self.cwd or UNKNOWN
+
+
+def _surely_runs(command: Node) -> bool:
+    """Whether it runs in this very shell, under no condition and in no function."""
+    is_in_background = command.next_sibling is not None and command.next_sibling.type == "&"
+    return command.parent is not None and command.parent.type == "program" and not is_in_background

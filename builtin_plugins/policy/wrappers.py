@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from clio_coder.builtin_plugins.policy.options import (
     CONDA_OPTIONS,
+    MAMBA_OPTIONS,
     NPM_OPTIONS,
     UV_OPTIONS,
     after_options,
@@ -29,16 +30,16 @@ class Wrapper(NamedTuple):
 
 
 _NPX = Wrapper(f"-p --package {NPM_OPTIONS}")
-_CONDA = Wrapper(CONDA_OPTIONS, moves=("--cwd",))
 _UV = Wrapper(UV_OPTIONS, moves=("--directory",))
 WRAPPERS = {
     **dict.fromkeys(("builtin", "busybox", "chronic", "command", "nohup", "setsid"), Wrapper()),
     **dict.fromkeys(("bundle exec", "hatch run", "pdm run", "pipenv run"), Wrapper()),
     **dict.fromkeys(("pixi run", "pnpm exec", "poetry run", "yarn exec", "coproc"), Wrapper()),
-    **dict.fromkeys(("npx", "npm exec", "npm x", "pnpx", "pnpm dlx"), _NPX),
+    **dict.fromkeys(("npx", "npm exec", "npm x", "pnpx", "pnx", "pnpm dlx"), _NPX),
     **dict.fromkeys(("yarn dlx", "bunx", "bun x"), _NPX),
-    **dict.fromkeys(("conda run", "mamba run", "micromamba run"), _CONDA),
+    **dict.fromkeys(("mamba run", "micromamba run"), Wrapper(MAMBA_OPTIONS, moves=("--cwd",))),
     **dict.fromkeys(("uv run", "uvx"), _UV),
+    "conda run": Wrapper(CONDA_OPTIONS, moves=("--cwd",)),
     "doas": Wrapper("-u -C"),
     "env": Wrapper("-u --unset -C --chdir", moves=("-C", "--chdir")),
     "exec": Wrapper("-a"),

@@ -68,6 +68,8 @@ def is_uncontained(_: Step, scene: Scene) -> bool:
 def installs_undeclared(step: Step, scene: Scene) -> bool:
     names = operands(step.arguments, VALUED.get(step.program, ()))
     start = 2 if step.program == "uv" else 1
+    if _names_an_address(step.arguments, ("-e", "--editable")):
+        return True
     wanted = {name for name in names[start:] if not _is_local(name)}
     return not all(_is_declared(name, step, scene) for name in wanted)
 
@@ -80,11 +82,18 @@ def runs_undeclared(step: Step, scene: Scene) -> bool:
 
 def uv_fetches_undeclared(step: Step, scene: Scene) -> bool:
     own = step.words_before_wrapped
+    if _names_an_address(own, ("--with-editable", "--with-requirements")):
+        return True
     lists = values_of(own, ("-w", "--with"))
     names = [name for listed in lists for name in re.split(r",\s*(?=[A-Za-z])", listed)]
     if step.program == "uvx":
         names += values_of(own, ("--from",)) or _commands_of(step)
     return not all("@" not in name and _is_declared(name, step, scene) for name in names)
+
+
+def _names_an_address(words: list[str], options: tuple[str, ...]) -> bool:
+    """For options that take either a local path or something like `git@host:name`."""
+    return any(":" in value for value in values_of(words, options))
 
 
 def _commands_of(step: Step) -> list[str]:

@@ -20,9 +20,10 @@ LASTING = Rules(
         "curl",
         has(rf"-[a-zA-Z]*X ?{_WRITING}|--request[= ]{_WRITING}")
         + "|" + has(rf"{_CURL_FLAGS}[FTQ]\S*|--(form|upload-file|quote)\S*")
-        + "|" + lacks(f"{_CURL_FLAGS}G|--get")
+        + f"|({lacks(f'{_CURL_FLAGS}G|--get')}|{has('-:|--next')})"
         + has(rf"{_CURL_FLAGS}d\S*|--(expand-)?(data|json)\S*"),
-        ("curl -sX POST u", "curl -d@a u", "curl --json {} u", "curl -4aT a u", "curl -G -T a u"),
+        ("curl -sX POST u", "curl -d@a u", "curl --json {} u", "curl -4aT a u", "curl -G -T a u",
+         "curl -sG u --next -d a v"),
         ("curl -fsSL u -o a", "curl -X GET u", "curl -sG -d q=1 u", "curl -odata u"),
     ),
     Rule(
@@ -100,7 +101,7 @@ LASTING = Rules(
     ),
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
-        "npx pnpx bunx", lacks("--no-install|--no"),
+        "npx pnpx pnx bunx", lacks("--no-install|--no"),
         ("npx -y cowsay hi", "npx eslint@next", "npx -y -q --loglevel warn -p cowsay eslint"),
         ("npx eslint .", "npx eslint -p a"),
         facts.runs_undeclared,
@@ -108,7 +109,8 @@ LASTING = Rules(
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
         "npm pnpm yarn bun", "(exec|x|dlx) ",
-        ("pnpm dlx cowsay", "npm x cowsay", "bun x cowsay"), ("pnpm exec eslint",),
+        ("pnpm dlx cowsay", "npm x cowsay", "bun x cowsay", "pnpm --package cowsay dlx eslint"),
+        ("pnpm exec eslint",),
         facts.runs_undeclared,
     ),
     Rule(
@@ -119,8 +121,10 @@ LASTING = Rules(
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
         "uv uvx", "",
-        ("uvx black", "uvx --with requests black", "uv run -q -w requests,rich a.py"),
-        ("uv run pytest --with a", "uv run -p 3.12 --with requests a.py", "uvx --version"),
+        ("uvx black", "uvx --with requests black", "uv run -q -w requests,rich a.py",
+         "uv run --with-editable git+https://h/a a.py", "uv run --with-requirements=https://h a"),
+        ("uv run pytest --with a", "uv run -p 3.12 --with requests a.py", "uvx --version",
+         "uv run --with-editable . a.py"),
         facts.uv_fetches_undeclared,
     ),
     Rule(
@@ -145,9 +149,10 @@ LASTING = Rules(
         "pip uv pipenv npm pnpm yarn bun conda mamba micromamba",
         "(pip )?(install|i|in|it|install-test) ",
         ("pip --log a install leftpad", "uv pip install requests leftpad", "npm i -f leftpad",
-         "pnpm i -w leftpad"),
+         "pnpm i -w leftpad", "pip install -e git@h:a/b", "uv pip install --editable=svn+svn://h"),
         ("pip install -r requirements.txt", "pip install '.[dev]' 'requests>=2'", "npm i",
-         "pip install -e libs/a", "uv pip install --link-mode copy requests"),
+         "pip install -e libs/a", "uv pip install --link-mode copy requests",
+         "micromamba install -f environment.yml", "yarn install --network-timeout 600000"),
         facts.installs_undeclared,
     ),
     Rule(

@@ -96,9 +96,12 @@ OUTWARD = Rules(
         "publish", "publishes, or signs in to a registry",
         "npm pnpm yarn bun cargo uv poetry hatch flit pdm twine gem dotnet hf "
         "huggingface-cli anaconda maturin dvc hg cdk sam",
-        r"(npm |nuget )?(publish|unpublish|upload|push|deploy|yank|deprecate|login|add-?user) "
+        r"(workspace \S+ |workspaces foreach (-\S+ )*)?(npm |nuget )?"
+        r"(publish|unpublish|upload|push|deploy|yank|deprecate|login|add-?user) "
         + lacks("--dry-run|--help"),
-        ("npm --loglevel warn publish", "python3 -m twine upload dist/a.whl"),
+        ("npm --loglevel warn publish", "python3 -m twine upload dist/a.whl",
+         "yarn workspace web npm publish", "yarn workspaces foreach -A npm publish",
+         "yarn --mutex network publish", "pnpm --filter-prod web publish"),
         ("npm publish --dry-run", "cargo build"),
     ),
     Rule(

@@ -38,6 +38,7 @@ CONTAINED = {
         "find . -exec git push \\;", "f() { git push; }", "cat <<E && git push\nx\nE",
         "git submodule foreach git push", "git --attr-source HEAD push",
         "stdbuf --output L git push", "xargs --max-chars 99 git push",
+        "micromamba -r envs run -e A=1 -n lab git push",
     ],
     "judge git-push": ["./ship.sh"],
     "judge outside-write outside": [
@@ -75,6 +76,8 @@ FLOOR = {
         "rm -rf /", "rm -rf ~", "sudo rm -rf /*", 'rm -r "$HOME"/', "cd && rm -rf *", "./wipe.sh",
         "rm -rf /usr/lib", "find ~ -delete", "mv ~ /tmp/scratch", "rm -rf {build,/etc}",
         "d=tmp/scratch/a; unset d; rm -rf /$d", "unset HOME; rm -rf ~",
+        "d=~; unset -n d; rm -rf $d", "d=~; false && unset d; rm -rf $d",
+        "d=~; f() { unset d; }; rm -rf $d", "d=~; unset d & rm -rf $d",
     ],
     "yolo-floor-mkfs": ["mkfs.ext4 /dev/sda1"],
     "yolo-floor-block-device": [
