@@ -1,6 +1,7 @@
 """Loading libraries quickly changes nothing about them."""
 
 import marshal
+import os
 import re
 import subprocess
 import sys
@@ -65,6 +66,15 @@ def test_a_damaged_file_is_made_again(file, damage):
     assert eval(precompiled.code("6 * 7", "<attrs generated>", "eval")) == 42
     precompiled.save()
     assert b"6 * 7" in file.read_bytes()
+
+
+def test_only_its_owner_may_write_the_file_whatever_the_umask(file):
+    precompiled = Precompiled(str(file))
+    at_module_level(precompiled, "a+")
+    umask = os.umask(0)
+    precompiled.save()
+    os.umask(umask)
+    assert file.stat().st_mode & 0o777 == 0o644
 
 
 def test_an_installation_that_cannot_be_written_still_starts(file):

@@ -53,7 +53,7 @@ class Precompiled:
             return
         draft = f"{self._file}.{os.getpid()}"
         try:
-            with open(draft, "wb") as stream:
+            with open(draft, "wb", opener=_open_for_owner) as stream:
                 stream.write(marshal.dumps(self._kept.copy()))
             os.replace(draft, self._file)
         except OSError:
@@ -64,6 +64,11 @@ class Precompiled:
         if key not in self._kept:
             self._kept[key], self._has_news = marshal.dumps(make()), True
         return marshal.loads(self._kept[key])
+
+
+def _open_for_owner(path: str, flags: int) -> int:
+    """The file holds code, so a lax umask must not let others write it."""
+    return os.open(path, flags, 0o644)
 
 
 def _program(pattern: str | bytes, flags: int) -> tuple[object, ...]:
