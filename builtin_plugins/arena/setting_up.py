@@ -4,6 +4,7 @@ import math
 import random
 
 from clio_coder.builtin_plugins.arena.store import VERSION, Contender, MatchFile, new_id
+from clio_coder.builtin_plugins.common.reserve import require_snapshot_reserve
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.arena import RunMatch
@@ -28,6 +29,8 @@ async def plan(bus: Bus, settings: Settings, request: RunMatch) -> MatchFile:
     base, notes = await _baseline(bus, settings, request)
     if request.check and base is None:
         raise UsageError("--check needs worktrees: a repository with a commit, and no --read-only.")
+    if base:
+        require_snapshot_reserve(settings, "Free some space, or use --read-only.")
     seed = random.SystemRandom().randrange(SEEDS) if request.seed is None else request.seed
     return MatchFile(
         schema_version=VERSION,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import trio
 
+from clio_coder.builtin_plugins.common.reserve import require_snapshot_reserve
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research import budget, grading, journal, wording
 from clio_coder.builtin_plugins.research.attempt import (
@@ -18,7 +19,7 @@ from clio_coder.builtin_plugins.research.briefing import task_for
 from clio_coder.builtin_plugins.research.executor import Executor, StepLost
 from clio_coder.builtin_plugins.research.judging import Judging
 from clio_coder.builtin_plugins.research.measuring import SIDES, MeasureOrder
-from clio_coder.builtin_plugins.research.room import require_room, require_snapshot_reserve
+from clio_coder.builtin_plugins.research.room import REMEDY, require_room
 from clio_coder.builtin_plugins.research.site import REBASE_STEP, Site, attempt_step
 from clio_coder.builtin_plugins.research.slurm import SlurmExecutor
 from clio_coder.kernel.failures import describe
@@ -138,7 +139,7 @@ class Run:
         if not numbers:
             return
         await require_room(self._site)
-        require_snapshot_reserve(self._site)
+        require_snapshot_reserve(self._site.settings, REMEDY)
         status = self._site.store.status(with_samples=False)
         money = budget.share_of_money(self._campaign.budget, status.spend, len(numbers))
         async with trio.open_nursery() as nursery:

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from clio_coder.builtin_plugins.arena import store
 from clio_coder.schemas import arena
 from clio_coder.schemas.errors import UsageError, UserError
 from harness import call, fail, git, say, together, wait_until
@@ -106,6 +107,23 @@ async def test_a_contender_that_edits_the_check_is_shown_up(clio, pair, live):
     assert [event.finished for event in live.seen(arena.MatchProgress)] == [0, 1, 2, 2]
 
 
+async def test_a_long_diff_is_shown_cut_and_applied_whole_up_to_a_limit(
+    clio, pair, live, monkeypatch
+):
+    pair[0].script(call("bash", command="seq 100000 > long.txt"), say("Done."))
+    pair[1].script(say("Nothing."))
+    match = await live.request(arena.RunMatch(clio.workspace, "Go.", NAMES))
+    entry = next(entry for entry in match.entries if entry.files)
+    assert (entry.added, len(entry.diff)) == (100_000, pytest.approx(400_000, abs=1000))
+    applying = arena.ApplyEntry(clio.workspace, match.id, entry.label)
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "MOST_BYTES", 500_000)
+        with pytest.raises(UserError, match="larger than the limit"):
+            await live.request(applying)
+    await live.request(applying)
+    assert (clio.workspace / "long.txt").read_text().count("\n") == 100_000
+
+
 async def test_a_contender_is_stopped_at_the_timeout(clio, pair, live):
     for model in pair:
         model.script(say("Slow.", delay=600))
@@ -165,6 +183,9 @@ async def test_a_match_that_cannot_be_run_is_refused_before_any_spend(clio, pair
         given = {"prompt": "Go.", "contenders": NAMES} | options
         with pytest.raises(kind, match=cause):
             await live.request(arena.RunMatch(clio.workspace, **given))
+    clio.set(safety={"snapshotLimits": {"reserveMb": 1 << 40}})
+    with pytest.raises(UserError, match="reserveMb"):
+        await live.request(arena.RunMatch(clio.workspace, prompt="Go.", contenders=NAMES))
     assert await live.request(arena.ListMatches(clio.workspace)) == []
     assert (state(clio), pair[0].requests) == (before, [])
 

@@ -256,6 +256,13 @@ async def test_a_sweep_past_its_limits_is_refused(clio, live, monkeypatch):
     assert "1 to 256 runs" in (await live.call("verify", check="it")).result.text
 
 
+async def test_a_project_too_large_to_copy_is_refused_before_the_copy(clio, live):
+    declare(clio, "", environment="copy", **TWICE)
+    with (clio.workspace / "sparse.bin").open("wb") as file:
+        file.truncate((2 << 30) + 1)
+    assert "it would copy over 2 GiB" in await verdict(live)
+
+
 async def test_a_check_that_prints_without_end_is_stopped(clio, live):
     declare(clio, "while True: print('x' * 100_000)")
     assert await verdict(live) == "it failed: it printed over 32 MiB."
