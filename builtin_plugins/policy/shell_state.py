@@ -1,6 +1,7 @@
 """What a shell remembers from one step to the next, as far as its text tells."""
 
 import os
+import re
 from dataclasses import dataclass
 
 from tree_sitter import Node
@@ -32,7 +33,8 @@ class ShellState:
     def unset(self, command: Node) -> None:
         # With no HOME, bash still finds the home for `~`. Options other than -v spare variables.
         names = set(map(text_of, command.named_children)) - {"HOME", "-v"}
-        if _surely_runs(command) and not any(name.startswith("-") for name in names):
+        has_options = any(name.startswith("-") for name in names)
+        if _surely_runs(command) and not has_options and not _may_be_read_only(command):
             self.variables |= dict.fromkeys(names, "")
 
     def follow(self, step: Step) -> None:
@@ -57,3 +59,8 @@ def _surely_runs(command: Node) -> bool:
     """Whether it runs in this very shell, under no condition and in no function."""
     is_in_background = command.next_sibling is not None and command.next_sibling.type == "&"
     return command.parent is not None and command.parent.type == "program" and not is_in_background
+
+
+def _may_be_read_only(command: Node) -> bool:
+    """Whether the script around it may make a variable one that `unset` leaves as it is."""
+    return bool(re.search(r"\b(readonly|declare|typeset)\b", text_of(command.parent or command)))

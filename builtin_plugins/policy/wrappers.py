@@ -139,8 +139,8 @@ def shell_text(step: Step) -> str | None:
         return words[0] if len(words) > 1 else None
     if program == "env" and words[:1] in (["-S"], ["--split-string"]):
         return " ".join(words[1:])
-    if program == "npx" and words[:1] in (["-c"], ["--call"]):
-        return next(iter(words[1:]), None)
+    if program == "npx" and words and words[0].partition("=")[0] in ("-c", "--call"):
+        return next(iter(values_of(words, ("-c", "--call"))), None)
     if program in ("su", "script") or (program == "flock" and "-c" in words[:2]):
         return next(iter(values_of(words, ("-c", "--command"))), None)
     if program not in SHELLS:

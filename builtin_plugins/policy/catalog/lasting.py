@@ -11,6 +11,9 @@ _MAIN = "(refs/heads/)?(main|master)"
 _WRITING = "(?i:POST|PUT|PATCH|DELETE)"
 # Its short options that take no value, and so may stand before another in one word.
 _CURL_FLAGS = "-[aBfgGiIjJklLMnNOpqRsSvVZ0-6#]*"
+# With -G its data goes in the address, unless that -G is only the value of the option before it.
+_CURL_VALUELESS = rf"[^-\s]\S*|{_CURL_FLAGS}|--(silent|show-error|fail|location|compressed)"
+_CURL_LACKS_GET = rf"(?!((.* )?({_CURL_VALUELESS}) )?({_CURL_FLAGS}G|--get) )"
 _SOURCE = r"(\S*(https?|git|ssh)(\+\w+)?://\S+|git\+\S+|github:\S+)"
 _INDEX_OPTIONS = r"(?<!-url )(?<!-i )(?<!-f )(?<!-links )(?<!-registry )(?!-)"
 
@@ -20,11 +23,12 @@ LASTING = Rules(
         "curl",
         has(rf"-[a-zA-Z]*X ?{_WRITING}|--request[= ]{_WRITING}")
         + "|" + has(rf"{_CURL_FLAGS}[FTQ]\S*|--(form|upload-file|quote)\S*")
-        + f"|({lacks(f'{_CURL_FLAGS}G|--get')}|{has('-:|--next')})"
+        + f"|({_CURL_LACKS_GET}|{has('-:|--next')})"
         + has(rf"{_CURL_FLAGS}d\S*|--(expand-)?(data|json)\S*"),
         ("curl -sX POST u", "curl -d@a u", "curl --json {} u", "curl -4aT a u", "curl -G -T a u",
-         "curl -sG u --next -d a v"),
-        ("curl -fsSL u -o a", "curl -X GET u", "curl -sG -d q=1 u", "curl -odata u"),
+         "curl -sG u --next -d a v", "curl -H -sG -d a u"),
+        ("curl -fsSL u -o a", "curl -X GET u", "curl -sG -d q=1 u", "curl -odata u",
+         "curl --silent u --get -d q=1"),
     ),
     Rule(
         "network-write", "sends data to a server",
@@ -166,8 +170,8 @@ LASTING = Rules(
     ),
     Rule(
         "dependency-change", "adds or removes a dependency",
-        "npm", "(r|unlink) (?=.)",
-        ("npm r a",), ("npm run a",),
+        "npm bun", "(r|unlink|a) (?=.)",
+        ("npm r a", "bun a leftpad"), ("npm run a",),
     ),
     Rule(
         "git-rewrite-main", "rewrites the history of the main branch",

@@ -78,6 +78,7 @@ FLOOR = {
         "d=tmp/scratch/a; unset d; rm -rf /$d", "unset HOME; rm -rf ~",
         "d=~; unset -n d; rm -rf $d", "d=~; false && unset d; rm -rf $d",
         "d=~; f() { unset d; }; rm -rf $d", "d=~; unset d & rm -rf $d",
+        "readonly d=~; unset d; rm -rf $d", "declare -r d=~; unset d; rm -rf $d",
     ],
     "yolo-floor-mkfs": ["mkfs.ext4 /dev/sda1"],
     "yolo-floor-block-device": [
