@@ -17,8 +17,7 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Confinement, RunToEnd, Spawn
 from clio_coder.schemas.toolchain import installed_program
 
-OLDEST_NODE = (20, 7)
-"""The first that takes --allow-fs-read more than once."""
+OLDEST_NODE = (20, 0)
 OLDEST_NODE_FOR_TYPES = (22, 18)
 NODES_WITHOUT_TYPES = frozenset((23, minor) for minor in range(6))
 _PROBE = "JSON.stringify([process.execPath, process.versions.node.split('.', 2).map(Number)])"

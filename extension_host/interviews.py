@@ -3,10 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import msgspec
-
 from clio_coder.extension_host.results import Result
-from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_outputs import Interview, InterviewStep, NextStep, Output
 from clio_coder.schemas.views import Answer, Field, Markdown, Question
@@ -14,34 +11,21 @@ from clio_coder.schemas.views import Answer, Field, Markdown, Question
 MAX_STEPS = 32
 
 
-class Outcome(Data):
-    output: Output
-    answers: dict[str, Any]
-    """For each step that the user answered, by its key."""
-
-    def summary(self) -> str:
-        if not self.answers:
-            return "The user answered nothing."
-        return f"The user answered: {msgspec.json.encode(self.answers).decode()}"
-
-
 async def conduct(
     interview: Interview,
     name: str,
     ask: Callable[[Question], Awaitable[Answer]],
     tell: Callable[[dict[str, Any]], Awaitable[Result]],
-) -> Outcome:
-    step, answers = interview.step, {}
+) -> Output:
+    step = interview.step
     for _ in range(MAX_STEPS):
         answer = await ask(_question(f"{name}: {step.title or interview.title}", step))
-        given = {"id": interview.id, "step": step.key, **_reply(step, answer)}
-        if given["answers"]:
-            answers[step.key] = given["answers"]
+        given = {"id": interview.id, "step": step.key, **_outcome(step, answer)}
         result = await tell(given)
         if isinstance(result, Output):
-            return Outcome(result, answers)
+            return result
         if given["nav"] == "cancel":
-            return Outcome(Output("The interview was cancelled."), answers)
+            return Output("The interview was cancelled.")
         assert isinstance(result, NextStep)
         step = result.step
     raise UserError(f"Its interview did not end within {MAX_STEPS} steps.")
@@ -60,7 +44,7 @@ def _as_tuple(value: str | tuple[str, ...]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value
 
 
-def _reply(step: InterviewStep, answer: Answer) -> dict[str, Any]:
+def _outcome(step: InterviewStep, answer: Answer) -> dict[str, Any]:
     if answer.by != "user" or not answer.values:
         reason = {"user": "operator", "timeout": "timeout"}.get(answer.by, "headless")
         return {"answers": {}, "nav": "cancel", "reason": reason}

@@ -100,12 +100,19 @@ def _refuse_linked_roots(runtime: Runtime, workspace: Path) -> None:
 
 def _node_flags(node: Interpreter, runtime: Runtime, reach: Reach, copy: Path) -> list[str]:
     is_stable = node.version >= (23, 5) or (22, 13) <= node.version < (23, 0)
-    readable = dict.fromkeys((copy, *reach.reads, *reach.writes))
     return [
         "--permission" if is_stable else "--experimental-permission",
         "--no-warnings",
-        *(f"--allow-fs-read={root}" for root in readable),
-        *(f"--allow-fs-write={root}" for root in reach.writes),
+        *_allowing(node, "--allow-fs-read", (copy, *reach.reads, *reach.writes)),
+        *_allowing(node, "--allow-fs-write", reach.writes),
         *(["--allow-child-process"] if runtime.permissions.exec else []),
         *(["--allow-net"] if reach.network and node.version >= (25, 0) else []),
     ]
+
+
+def _allowing(node: Interpreter, flag: str, roots: tuple[Path, ...]) -> list[str]:
+    # Given a folder and one inside it, an early Node 20 allows only the inner one.
+    paths = [str(root) for root in dict.fromkeys(roots) if set(root.parents).isdisjoint(roots)]
+    if paths and node.version < (20, 7):  # Until then, Node heeds only the last such flag.
+        paths = [",".join(paths)]
+    return [f"{flag}={path}" for path in paths]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clio_coder.extension_host.channel import Late, UseTable
 from clio_coder.extension_host.frames import Kind
-from clio_coder.extension_host.interviews import Outcome, conduct
+from clio_coder.extension_host.interviews import conduct
 from clio_coder.extension_host.results import Result
 from clio_coder.extension_host.screen import Screen
 from clio_coder.extension_host.supervisor import Down, Supervisor
@@ -89,13 +89,10 @@ class Presence:
         result = await self._call(session, "tool", tool.name, arguments, tool.timeout_ms / 1000)
         assert isinstance(result, ToolOutput)
         self.screen.show(Display(card=result.card))
-        text = result.text
         if result.interview:
-            outcome = await self._interview(session, result.interview)
-            self.screen.show(outcome.output)
-            text = "\n".join(filter(None, (text, outcome.summary(), outcome.output.text)))
+            self.screen.show(await self._interview(session, result.interview))
         details = {} if result.data is None else {"data": result.data}
-        return ToolResult(text, result.is_error, details=details)
+        return ToolResult(result.text, result.is_error, details=details)
 
     async def respond(self, kind: Kind, name: str, given: object, seconds: float) -> Response:
         """Run a command or an action of the user's."""
@@ -106,7 +103,7 @@ class Presence:
         if output.interview:
             # Yolo answers questions for the user, but not one that they have just asked for.
             asking = replace(self._session, autonomy="default")
-            output = (await self._interview(asking, output.interview)).output
+            output = await self._interview(asking, output.interview)
             texts.append(output.text)
             await self._follow(output)
         view = self.screen.panel(output.panel) if output.panel else None
@@ -128,7 +125,7 @@ class Presence:
                     await self.observe("workspace_enter", {"workspace": workspace.id})
         self.screen.show(output)
 
-    async def _interview(self, session: Session, interview: Interview) -> Outcome:
+    async def _interview(self, session: Session, interview: Interview) -> Output:
         async def ask(question: Question) -> Answer:
             if not self._session.attended:
                 return Answer("nobody")

@@ -195,5 +195,5 @@ async def _answer(
         return await supervisor.call(caller, "interview", given["id"], given, ACTION_SECONDS)
 
     if output.interview:
-        return (await conduct(output.interview, "", ask_nobody, tell)).output
+        return await conduct(output.interview, "", ask_nobody, tell)
     return output

@@ -121,7 +121,7 @@ def _entries(document: Document) -> list[Document]:
         if unknown := [document.at(key) for key in document.value if key != "hooks"]:
             raise unknown[0].error(unknown[0].describe_unknown(("hooks",)))
         document = document.at("hooks")
-    listed = [] if document.value is None else document.value
+    listed = document.value or []
     if not isinstance(listed, list) or len(listed) > MAX_HOOKS:
         raise document.error(f"expected a list of at most {MAX_HOOKS} hooks")
     return [document.at(index) for index in range(len(listed))]

@@ -12,7 +12,8 @@ from clio_coder.builtin_plugins.mcp.servers import Server
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Confinement, SandboxSettings, Spawn
 
-_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
+# A default ends at the next reference, or a text of unclosed ones would take quadratic time.
+_REFERENCE = re.compile(r"\$\{(\w+)(?::-((?:(?!\$\{)[^}])*))?\}")
 _INHERITED = re.compile(
     r"HOME|LOGNAME|USER|PATH|PWD|SHELL|TERM|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+_HOME"
     r"|(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"

@@ -47,7 +47,7 @@ export async function load({ root, entrypoint, api: apiVersion, options }, query
       const handler = handlers[kind].get(name);
       if (!handler) throw new Error(`No ${kind} ${name} is registered.`);
       const answer = await handler(input, {
-        snapshot: { ...snapshot, plugin: withFullNames(snapshot.plugin) },
+        snapshot: { ...snapshot, plugin: knowingFullNames(snapshot.plugin) },
         requestId: String(id),
         signal,
         options,
@@ -60,9 +60,13 @@ export async function load({ root, entrypoint, api: apiVersion, options }, query
   };
 }
 
-// In JavaScript a prompt has the name of its slash command.
-const withFullNames = (plugin) =>
-  plugin && { ...plugin, prompts: plugin.prompts.map((name) => `${plugin.id}:${name}`) };
+// Packages written for the TypeScript Clio Coder ask for a prompt by its slash command's name.
+function knowingFullNames(plugin) {
+  if (!plugin) return plugin;
+  const { id, prompts } = plugin;
+  const value = (wanted) => prompts.some((name) => [name, `${id}:${name}`].includes(wanted));
+  return { id, prompts: Object.defineProperty([...prompts], "includes", { value }) };
+}
 
 export function table(name, call, useTable) {
   const use = (op, key = "", more = {}) =>

@@ -135,3 +135,9 @@ async def test_a_file_of_too_many_hooks_is_refused_whole(clio, live):
     said = (await live.command("/reload extensions")).text
     assert "0 hooks" in said
     assert "at most 64 hooks" in said
+
+
+async def test_an_empty_mapping_of_hooks_is_no_mistake(clio, live):
+    (clio.config / "hooks.yaml").write_text("hooks: {}\n")
+    said = (await live.command("/reload extensions")).text
+    assert said == "Loaded 0 extensions and 0 hooks from files."

@@ -1,5 +1,11 @@
 """A package that knows only the published api 2, and nothing of the templates."""
 
+from pathlib import Path
+
+import pytest
+
+from clio_coder.extension_host.interpreters import Interpreter
+from clio_coder.extension_host.launch import _allowing
 from clio_coder.schemas.views import ViewCleared, ViewShown
 from harness.extensions import need_node
 
@@ -82,3 +88,11 @@ async def test_a_package_written_for_api_2_runs_unchanged(clio, live):
     assert (island.slot, island.title, island.body.label) == ("island", "a1", "dried")
     assert (await live.act(bench, "clear")).text == "leader"
     assert [cleared.view_id for cleared in live.seen(ViewCleared)] == [island.id]
+
+
+@pytest.mark.parametrize(
+    ("version", "flags"), [((20, 6), ["-r=/a,/b"]), ((20, 7), ["-r=/a", "-r=/b"])]
+)
+def test_each_node_is_given_its_folders_in_the_form_that_it_reads(version, flags):
+    node = Interpreter(Path("node"), (), version)
+    assert _allowing(node, "-r", tuple(map(Path, ("/a", "/b", "/a", "/b/c")))) == flags

@@ -54,9 +54,9 @@ async def test_a_server_gets_its_own_variables_and_none_of_the_users_secrets(
 ):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-servers")
     monkeypatch.setenv("WANTED", "fast")
-    reader(clio, env={"MODE": "${WANTED}-${UNSET:-plain}"})
+    reader(clio, env={"MODE": "${WANTED}-${UNSET:-plain}-${UNSET:-{}}"})
     seen = json.loads((await live.call("mcp_lab__environment")).result.text)
-    assert seen["mode"] == "fast-plain"
+    assert seen["mode"] == "fast-plain-{}"
     assert {"HOME", "PATH"} <= set(seen["names"])
     assert not {"OPENAI_API_KEY", "WANTED"} & set(seen["names"])
 
