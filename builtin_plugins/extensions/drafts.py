@@ -23,7 +23,7 @@ async def offer(bus: Bus, suite: Suite, named: str) -> Response:
     running = suite.loaded.get(name)
     warnings = list(package.warnings)
     if running and running.entry.scope != "session":
-        warnings.append(f"Until this session ends, it takes the place of the installed {name}.")
+        warnings.append(f"In this session it takes the place of the installed {name}.")
     # The button names the bytes that were shown, and those are what will run.
     load = Button(tree_digest(package.nodes), "Load for this session", "l")
     parts: tuple[Node, ...] = (
@@ -41,8 +41,7 @@ async def decide(suite: Suite, act: Act) -> Response:
         return Response()
     if package is None or act.action != tree_digest(package.nodes):
         raise UserError("Loaded nothing, as that review is out of date. Use /extensions dev again.")
-    problems = await suite.try_out(package)
-    return Response("\n".join(problems) or f"Loaded {package.manifest.id} for this session.")
+    return Response("\n".join(await suite.try_out(package)))
 
 
 def _only_draft(workspace: Path) -> Path:

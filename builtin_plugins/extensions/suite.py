@@ -16,7 +16,7 @@ from clio_coder.builtin_plugins.extensions.catalog import (
 from clio_coder.builtin_plugins.extensions.hook_files import FileHook, read_hook_files, source_of
 from clio_coder.builtin_plugins.extensions.hooks import Hooks
 from clio_coder.builtin_plugins.extensions.observer import Observer
-from clio_coder.builtin_plugins.extensions.shelf import record_of
+from clio_coder.builtin_plugins.extensions.shelf import Record, record_of
 from clio_coder.builtin_plugins.extensions.sources import (
     HookAnswer,
     Source,
@@ -45,6 +45,12 @@ class Loaded(Data):
     proxy: Proxy
 
 
+class Draft(Data):
+    entry: Entry
+    replaced: Record | None
+    """What was installed under its id when it was approved. It gives way to a later install."""
+
+
 class Suite:
     def __init__(self, bus: Bus, family: Mapping[str, Session]) -> None:
         self._bus, self._family = bus, family
@@ -55,7 +61,7 @@ class Suite:
         self.file_hooks: list[FileHook] = []
         self.reviewed: Package | None = None
         """What `/extensions dev` last showed the user."""
-        self._drafts: dict[str, Entry] = {}
+        self._drafts: dict[str, Draft] = {}
         self._generation = 0
         self._loading = trio.Lock()
 
@@ -76,16 +82,31 @@ class Suite:
         return problems
 
     async def try_out(self, package: Package) -> list[str]:
-        """Load a package that the user approved for this session, in place of any with its id."""
-        name = package.manifest.id
-        self._drafts[name] = Entry(name, "session", "eligible", "", package, record_of(package))
-        return await self.reload()
+        """Load an approved package in place of any with its id, and return how that went."""
+        name, earlier = package.manifest.id, self._drafts
+        entry = Entry(name, "session", "eligible", "", package, record_of(package))
+        draft = Draft(entry, _record_in(await self._installed(reads_untrusted=False), name))
+        self._drafts = earlier | {name: draft}
+        problems = await self.reload()
+        loaded = self.loaded.get(name)
+        if loaded and loaded.entry is entry and not loaded.proxy.supervisor.failure:
+            return [f"Loaded {name} for this session.", *problems]
+        self._drafts = earlier
+        return problems
 
     async def catalog(self, *, reads_untrusted: bool = True) -> Catalog:
+        found = await self._installed(reads_untrusted=reads_untrusted)
+        drafts = {
+            name: draft.entry
+            for name, draft in self._drafts.items()
+            if _record_in(found, name) in (None, draft.replaced)
+        }
+        installed = (entry for entry in found.entries if entry.id not in drafts)
+        return replace(found, entries=(*installed, *drafts.values()))
+
+    async def _installed(self, *, reads_untrusted: bool) -> Catalog:
         settings, workspace = self.session.settings, self.session.workspace
-        found = await read_catalog(self._bus, settings, workspace, reads_untrusted=reads_untrusted)
-        installed = (entry for entry in found.entries if entry.id not in self._drafts)
-        return replace(found, entries=(*installed, *self._drafts.values()))
+        return await read_catalog(self._bus, settings, workspace, reads_untrusted=reads_untrusted)
 
     def release_unused(self) -> None:
         places = [confinement_of(session) for session in self._family.values()]
@@ -193,6 +214,10 @@ class Suite:
             if entry.guards and entry.id not in self.loaded:
                 sources.append(missing_guard(entry.id, entry.guards, entry.problem))
         self.hooks.sources, self.observer.wanted = sources, frozenset(events)
+
+
+def _record_in(catalog: Catalog, name: str) -> Record | None:
+    return next((entry.record for entry in catalog.eligible if entry.id == name), None)
 
 
 def _is_broken(entry: Entry) -> bool:

@@ -202,6 +202,22 @@ async def test_a_draft_loads_for_one_session_and_only_as_it_was_reviewed(clio, l
     assert (await live.command("/ext:lab:hi")).text == "installed"
 
 
+async def test_a_draft_gives_way_when_it_does_not_start_or_a_newer_one_is_installed(clio, live):
+    async def try_out(code):
+        write_package(clio, code, **HI)
+        view = (await live.command(f"/extensions dev {clio.root}/sources/lab")).view
+        return (await live.act(view, view.body.children[-1].items[-1].id)).text
+
+    install(clio, says("first"), **HI)
+    assert "did not start" in await try_out("raise ValueError")
+    assert "did not start" not in (await live.command("/reload extensions")).text
+    await try_out(says("draft"))
+    assert (await live.command("/ext:lab:hi")).text == "draft"
+    install(clio, says("second"), **HI)
+    await live.command("/reload extensions")
+    assert (await live.command("/ext:lab:hi")).text == "second"
+
+
 async def test_a_call_in_flight_finishes_on_the_old_version(clio, live):
     code = """
     @extension.command("hi")
