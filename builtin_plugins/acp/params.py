@@ -1,5 +1,6 @@
 """What an editor sends, and what we make of it. Fields that we have no use for are passed over."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
@@ -104,7 +105,8 @@ class Ask(InSession):
 def folder(cwd: str) -> Path:
     if not cwd.startswith("/") or "\0" in cwd:
         raise UsageError(f"cwd must be an absolute path, which {one_line(cwd)!r} is not.")
-    return Path(cwd)
+    # The protocol is UTF-8, whatever our locale is.
+    return Path(os.fsdecode(cwd.encode()))
 
 
 def prompt_of(request: Ask) -> Prompt:

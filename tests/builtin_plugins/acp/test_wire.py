@@ -118,6 +118,16 @@ async def test_the_list_of_sessions_goes_on_by_its_cursor():
     assert (listed, second["nextCursor"]) == ([one.id for one in stored], None)
 
 
+def test_a_folder_outside_ascii_is_served_in_an_ascii_locale(clio):
+    folder = clio.workspace / "größe"
+    folder.mkdir()
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    (reply,) = replies(
+        clio("acp", input=line("session/list", 1, cwd=str(folder)), env=plain).stdout
+    )
+    assert reply["result"]["sessions"] == []
+
+
 async def test_a_turn_that_fails_as_it_is_cancelled_still_answers_cancelled():
     async def request(_):
         thread.cancel()
