@@ -13,7 +13,7 @@ from clio_coder.builtin_plugins.terminal.editor import Editor
 from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, WARNING, draw, indented, line
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.nodes import Drawing
-from clio_coder.builtin_plugins.terminal.screen import Frame
+from clio_coder.builtin_plugins.terminal.screen import Exact, Frame
 from clio_coder.schemas.views import Box, Field, Label, Node, Question
 
 Values = dict[str, tuple[str, ...]]
@@ -182,7 +182,7 @@ class Card:
 
 
 def _rows(node: Node | None, width: int) -> list[str]:
-    return draw(indented(Drawing().node(node)), width) if node else []
+    return list(map(Exact, draw(indented(Drawing().node(node)), width))) if node else []
 
 
 def _split(body: Node | None) -> tuple[Node | None, Node | None]:

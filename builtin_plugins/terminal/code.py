@@ -9,7 +9,7 @@ from pygments.token import _TokenType as Kind
 from rich.text import Text
 
 from clio_coder.builtin_plugins.common.text import harmless
-from clio_coder.builtin_plugins.terminal.ink import ACCENT, BAD, GOOD, MUTED, Verbatim, line, words
+from clio_coder.builtin_plugins.terminal.ink import ACCENT, BAD, GOOD, MUTED, Verbatim
 
 if TYPE_CHECKING:
     from pygments.lexer import Lexer
@@ -30,6 +30,7 @@ STYLES = (
     (Token.Generic.Deleted, BAD),
 )
 SPANNING = (Token.String, Token.Comment.Multiline)
+SIGNS = {"+": GOOD, "-": BAD}
 MOST_HIGHLIGHTED = 50_000
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
@@ -88,25 +89,29 @@ def _style(kind: Kind) -> str | None:
 
 
 def diff_lines(diff: str, *, names_files: bool = True) -> list[Text]:
-    """Return a unified diff with line numbers in place of its hunk headers."""
-    lines: list[Text] = []
+    rows = diff_rows(diff, names_files=names_files)
+    return [Text.assemble((number, MUTED), (text, style)) for number, text, style in rows]
+
+
+def diff_rows(diff: str, *, names_files: bool = True) -> list[tuple[str, str, str]]:
+    """Return each line's number, harmless text and style. Numbers replace the hunk headers."""
+    rows: list[tuple[str, str, str]] = []
     old = new = old_left = new_left = 0
     for text in harmless(diff).removesuffix("\n").split("\n"):
         sign = text[:1]
         if hunk := _HUNK.match(text):
-            lines += [line(("     ⋮", MUTED))] if old or new else []
+            rows += [("", "     ⋮", MUTED)] if old or new else []
             old, old_left, new, new_left = (int(number or 1) for number in hunk.groups())
         elif (old_left > 0 or new_left > 0) and sign in "+- ":
-            number = words(f"{old if sign == '-' else new:4} ", MUTED)
-            lines.append(number + words(text, {"+": GOOD, "-": BAD}.get(sign, "")))
+            rows.append((f"{old if sign == '-' else new:4} ", text, SIGNS.get(sign, "")))
             old, old_left = old + (sign != "+"), old_left - (sign != "+")
             new, new_left = new + (sign != "-"), new_left - (sign != "-")
         elif text.startswith(("--- ", "+++ ", "diff --git ", "index ")):
             old = new = 0
             if names_files and sign in "+-":
-                lines.append(words(text, "bold"))
+                rows.append(("", text, "bold"))
         elif text.startswith("@@"):
-            lines += [line(("⋮", MUTED))] if lines else []
+            rows += [("", "⋮", MUTED)] if rows else []
         else:
-            lines.append(words(text, {"+": GOOD, "-": BAD}.get(sign, MUTED)))
-    return lines
+            rows.append(("", text, SIGNS.get(sign, MUTED)))
+    return rows

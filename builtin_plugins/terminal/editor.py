@@ -4,10 +4,10 @@ import re
 from collections import deque
 from collections.abc import Callable
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from clio_coder.builtin_plugins.common.text import harmless
-from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, draw, line
+from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, draw, line, wrapped
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.prelude import PROMPT
 from clio_coder.builtin_plugins.terminal.screen import Frame
@@ -92,8 +92,8 @@ class Editor:
             self.insert("\n")
         elif key.name == "c-y":
             self.insert(self._cut)
-        elif key.name == "c-_" and self._earlier:
-            self.before, self.after = self._earlier.pop()
+        elif key.name == "c-_":
+            self._undo()
         elif key.name in MOVES:
             text, caret = self.text, self._reached(MOVES[key.name])
             self.before, self.after = text[:caret], text[caret:]
@@ -105,6 +105,12 @@ class Editor:
 
     def _remember(self) -> None:
         self._earlier.append((self.before, self.after))
+
+    def _undo(self) -> None:
+        """Go back to the last text that was different. A cut may have removed nothing."""
+        text = self.text
+        while self._earlier and self.text == text:
+            self.before, self.after = self._earlier.pop()
 
     def _reached(self, reach: Reach) -> int:
         return len(self.before) + reach(self.before, self.after)
@@ -121,11 +127,11 @@ class Editor:
         start = max(len(self.before) // NEARBY - 1, 0) * NEARBY
         *above, left = _visible(self.before[start:]).split("\n")
         right, *below = _visible(self.after[:NEARBY]).split("\n")
-        rows = [row for text in above[-height:] for row in _wrapped(text, room)]
-        here = _wrapped(left + right, room)
+        rows = [row for text in above[-height:] for row in wrapped(text, room)]
+        here = wrapped(left + right, room)
         row, column = _place(here, len(left))
         row += len(rows)
-        rows += here + [piece for text in below[:height] for piece in _wrapped(text, room)]
+        rows += here + [piece for text in below[:height] for piece in wrapped(text, room)]
         top = max(min(row - height // 2, len(rows) - height), 0)
         first, *rest = rows[top : top + height]
         mark = ("↑ " if top else PROMPT, ACCENT)
@@ -136,18 +142,6 @@ class Editor:
 
 def _visible(text: str) -> str:
     return harmless(text).replace("\t", "    ")
-
-
-def _wrapped(text: str, room: int) -> list[str]:
-    """Break after spaces where there are any, keeping every character and a cell for the caret."""
-    rows = []
-    # Some characters take no cell, so a row may hold more of them than it has room for.
-    start, most = 0, 4 * room
-    while cell_len(rest := text[start : start + most]) >= room or len(rest) == most:
-        row = next(filter(None, chop_cells(rest, room)))
-        rows.append(row[: row.rfind(" ") + 1] or row)
-        start += len(rows[-1])
-    return [*rows, rest]
 
 
 def _place(rows: list[str], offset: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 from rich.color import ColorSystem
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
@@ -17,6 +17,7 @@ from rich.style import Style
 from rich.text import Text
 
 from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.terminal.screen import Exact
 from clio_coder.schemas.conversation import Usage
 
 ACCENT, MUTED, GOOD, WARNING, BAD = "cyan", "dim", "green", "yellow", "red"
@@ -113,6 +114,18 @@ def clipped(renderable: RenderableType, width: int, most: int, remedy: str = "")
     return rows
 
 
+def wrapped(text: str, room: int) -> list[str]:
+    """Break after spaces where there are any, keeping every character and a cell for the caret."""
+    rows = []
+    # Some characters take no cell, so a row may hold more of them than it has room for.
+    start, most = 0, 4 * room
+    while cell_len(rest := text[start : start + most]) >= room or len(rest) == most:
+        row = next(filter(None, chop_cells(rest, room)))
+        rows.append(row[: row.rfind(" ") + 1] or row)
+        start += len(rows[-1])
+    return [*rows, rest]
+
+
 def lay_out(renderable: RenderableType, width: int) -> list[Row]:
     return _CONSOLE.render_lines(renderable, _CONSOLE.options.update_width(width), pad=False)
 
@@ -123,7 +136,7 @@ def draw(renderable: RenderableType, width: int) -> list[str]:
 
 def draw_for_scrollback(renderable: RenderableType, width: int) -> list[str]:
     if isinstance(renderable, Verbatim):
-        return [encode(_segments(renderable))]
+        return [Exact(encode(_segments(renderable)))]
     return draw(renderable, width)
 
 

@@ -10,18 +10,28 @@ from typing import NamedTuple
 ESC, CTRL_C = "\x1b", "\x03"
 PASTE_BEGINS, PASTE_ENDS = "\x1b[200~", "\x1b[201~"
 MOST_PASTED = 1_000_000
-SHIFT, ALT, CTRL = 1, 2, 4
+SHIFT, ALT, CTRL = 1, 2 | 8, 4
+"""Bits of a key's modifiers. Alt has two, as some terminals call it Meta."""
 CONTROLS = {"\r": "enter", "\t": "tab", "\b": "backspace", "\x7f": "backspace", ESC: "escape"}
 BY_LETTER = {"A": "up", "B": "down", "C": "right", "D": "left", "H": "home", "F": "end"}
 BY_NUMBER = {1: "home", 3: "delete", 4: "end", 5: "pageup", 6: "pagedown", 7: "home", 8: "end"}
+DIALECTS = {
+    "\x1b\t": "s-tab",  # The Linux console
+    "\x1bOc": "c-right",  # rxvt
+    "\x1bOd": "c-left",
+    "\x1b[5C": "c-right",  # Older terminals on a Mac
+    "\x1b[5D": "c-left",
+}
 NEVER_WITH_ALT = ("escape", "paste", "oversized-paste", "c-c", "c-d", "c-z")
 """On a slow line, these may arrive together with an Esc that was pressed before them."""
 _TOKEN = re.compile(
-    r"""\x1b\[\[[A-E]                           # A function key of the Linux console
+    r"""\x1b\[\[[A-E] | \x1b\t                  # Keys of the Linux console
+      | \x1b\[\d\$                              # rxvt's, with Shift
       | \x1b\[[0-?]*[ -/]*[@-~] | \x1bO[@-~]    # Any other special key, or a report
       | \x1b[]P][^\a\x1b]*(?:\a|\x1b\\)         # The late reply to another program's query
-      | .""",
-    re.VERBOSE | re.DOTALL,
+      | [^\x80-\x9f]                            # Any character but the C1 controls
+    """,
+    re.VERBOSE,
 )
 _UNFINISHED = re.compile(r"\x1b(\[[0-?]{0,32}|O)?\Z")
 _SPECIAL = re.compile(r"\x1b[\[O](\d{1,3})?(?:;(\d{1,3}))?(?:;(\d{1,3}))?([A-Z~u])")
@@ -60,11 +70,12 @@ class Decoder:
         return keys
 
     def flush(self) -> list[Key]:
-        """Nothing followed in time, so an escape that was held back is the Esc key."""
-        if self._held != ESC or self._pasted is not None:
+        """Nothing followed in time, so what was held back is Esc, or a key with Alt."""
+        # The start of a paste's mark waits on, or a slow line would send the pasted lines.
+        if self._pasted is not None or self._held.startswith(f"{ESC}["):
             return []
-        self._held = ""
-        return [Key("escape")]
+        held, self._held = self._held, ""
+        return _keys(held)
 
     def _holding_back(self, data: str) -> str:
         unfinished = _UNFINISHED.search(data)
@@ -99,6 +110,8 @@ def _character(character: str) -> Key:
 
 def _special(sequence: str) -> Key | None:
     """Return the key that a sequence stands for. One that we don't know types nothing."""
+    if sequence in DIALECTS:
+        return Key(DIALECTS[sequence])
     if not (found := _SPECIAL.fullmatch(sequence)):
         return None
     number, modifier, code = (int(part or 1) for part in found.groups()[:3])

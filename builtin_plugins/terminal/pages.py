@@ -1,15 +1,17 @@
-"""The body of a panel, laid out for one width: any nodes, or a list of any length."""
+"""The body of a panel, laid out for one width: any nodes, or a list or text of any length."""
 
 from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
+from clio_coder.builtin_plugins.common.text import harmless
 from clio_coder.builtin_plugins.terminal import ink
+from clio_coder.builtin_plugins.terminal.code import MOST_HIGHLIGHTED, diff_rows
 from clio_coder.builtin_plugins.terminal.ink import CHOSEN, MUTED, POINTER, Row, indented, line
 from clio_coder.builtin_plugins.terminal.listing import item_label, label_room, mark_room, one_row
 from clio_coder.builtin_plugins.terminal.nodes import Choice, Drawing, item_choice
-from clio_coder.schemas.views import Box, Buttons, Items, Node
+from clio_coder.schemas.views import Box, Buttons, Code, Diff, Items, Label, Node
 
 
 class Page:
@@ -65,7 +67,34 @@ class ListPage:
         return []
 
 
-def page_of(node: Node, width: int) -> Page | ListPage:
+class TextPage:
+    """Long output, kept as plain strings, so that only the rows in sight need laying out."""
+
+    def __init__(self, node: Code | Diff | Label, width: int) -> None:
+        if isinstance(node, Diff):
+            lines = [(number + text, style) for number, text, style in diff_rows(node.text)]
+        else:
+            lines = [(text, "") for text in harmless(node.text).removesuffix("\n").split("\n")]
+        self._width, room = width, max(width - len(POINTER), 2)
+        self._rows = [
+            (row, style) for text, style in lines for row in ink.wrapped(text.expandtabs(4), room)
+        ]
+        self.choices: list[Choice] = []
+        self.length = len(self._rows)
+
+    def row_of(self, cursor: int) -> int | None:
+        return None
+
+    def rows(self, top: int, count: int, cursor: int) -> list[str]:
+        return [ink.draw(line("  ", row), self._width)[0] for row in self._rows[top : top + count]]
+
+    def buttons(self, cursor: int) -> list[str]:
+        return []
+
+
+def page_of(node: Node, width: int) -> Page | ListPage | TextPage:
+    if isinstance(node, Code | Diff | Label) and len(node.text) > MOST_HIGHLIGHTED:
+        return TextPage(node, width)
     return ListPage(node, width) if isinstance(node, Items) and node.action else Page(node, width)
 
 

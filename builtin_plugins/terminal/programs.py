@@ -32,7 +32,7 @@ async def edit(display: Display, text: str) -> str:
         file.write_bytes(text.encode())
         if code := await hand_over(display, ["sh", "-c", f"{editor} {shlex.quote(str(file))}"]):
             raise UserError(f"{editor} ended with code {code}, so the draft is unchanged.")
-        return decoded(file.read_bytes()).rstrip("\n")
+        return decoded(file.read_bytes()).replace("\r", "\n").rstrip("\n")
 
 
 def suspend(display: Display) -> None:

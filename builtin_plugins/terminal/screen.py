@@ -33,6 +33,10 @@ PLAIN_MARKS = str.maketrans(
 _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
+class Exact(str):
+    """A row of code or of a call to approve, in which no character may stand for another."""
+
+
 class Frame(NamedTuple):
     """Live rows, each no wider than the screen, and the caret's row and column among them."""
 
@@ -122,7 +126,6 @@ class Screen:
                 return text
 
     def write(self, text: str) -> None:
-        text = text if self._is_utf8 else text.translate(PLAIN_MARKS)
         data = memoryview(text.encode(errors="replace"))
         while data:
             try:
@@ -137,10 +140,10 @@ class Screen:
             return
         parts = [HOLD, CURSOR_OFF, "\r", _up(self._rows_above_cursor(width))]
         if lines or width != self._width or len(frame.rows) < len(old):
-            parts += [ERASE_DOWN, *(f"{line}\r\n" for line in lines)]
+            parts += [ERASE_DOWN, *(f"{self._spelled(line)}\r\n" for line in lines)]
             old = ()
         changed = (
-            "" if old[number : number + 1] == [row] else ERASE_ROW + row
+            "" if old[number : number + 1] == [row] else ERASE_ROW + self._spelled(row)
             for number, row in enumerate(frame.rows)
         )
         # With wrapping off, a character that the terminal draws wider can't upset our count.
@@ -149,6 +152,9 @@ class Screen:
         parts += [_up(len(frame.rows) - 1 - row), f"\x1b[{column}C" if column else ""]
         self.write("".join([*parts, CURSOR_ON if frame.caret else "", RELEASE]))
         self._shown, self._width = frame, width
+
+    def _spelled(self, row: str) -> str:
+        return row if self._is_utf8 or isinstance(row, Exact) else row.translate(PLAIN_MARKS)
 
     def _rows_above_cursor(self, width: int) -> int:
         row, column = self._shown.caret or (0, 0)

@@ -243,3 +243,21 @@ def test_markdown_reads_the_same_however_it_was_cut():
             parts += stream.feed(DOCUMENT[start:end])
             scrollback(stream.unfinished())
         assert scrollback(parts + stream.close()) == whole
+
+
+@pytest.mark.parametrize("kind", [v.Code, v.Diff, v.Label])
+def test_a_long_text_is_all_there_though_only_the_rows_in_sight_are_laid_out(kind, monkeypatch):
+    text = "".join(f"+{number}\t{TRAP}\n" for number in range(20_000)) + "word " * 30 + "end"
+    laid_out, lay_out = [], ink.lay_out
+
+    def counting(*arguments):
+        laid_out.extend(rows := lay_out(*arguments))
+        return rows
+
+    monkeypatch.setattr(ink, "lay_out", counting)
+    panel = Panel(v.View("x", "x", kind(text)), 40)
+    panel.press(Key("end"))
+    shown = "\n".join(panel.rows(40, 20))
+    assert f"+19999  {SPELLED}" in shown
+    assert (shown.count("word"), shown.count("end")) == (30, 1)
+    assert len(laid_out) < 100

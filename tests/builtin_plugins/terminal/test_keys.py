@@ -26,6 +26,9 @@ def decoded(*reads):
         ("\x1b[13;2u\x1b[27;2;13~\r", ["c-j", "c-j", "enter"]),
         ("\x1b[99;5u\x1b[27;5;99~\x1b[97;3u\x1b[27u", ["c-c", "c-c", "m-a", "escape"]),
         ("\x1b[Z\x1b[9;2u\x1b[1;5D\x1b[1;3C", ["s-tab", "s-tab", "c-left", "m-right"]),
+        ("\x1b\t\x1bOd\x1b[5C\x1b[1;9D", ["s-tab", "c-left", "c-right", "m-left"]),
+        ("\x1b[7$a\x9b", ["a"]),
+        ("\x1bO", ["m-o"]),
         ("\x1b[H\x1bOH\x1b[1~\x1b[7~", ["home"] * 4),
         ("\x1bOA\x1b[3~\x1b[6~\b\x1f", ["up", "delete", "pagedown", "backspace", "c-_"]),
         ("a\x1b[?997;1nb\x1b[I\x1bOP\x1b[15~\x1b[[A\x1b[57441;2u", ["a", "b"]),
@@ -87,6 +90,7 @@ def test_an_oversized_paste_is_left_out_and_an_endless_one_ends_at_ctrl_c():
         (f"ab\ncd{UP}\x7f\x05!", "a!\ncd"),
         (f"a\nlong\nxyz{UP}1{UP}2{UP}{DOWN}{DOWN}3", "a2\nlon1g\nxy3z"),
         ("keep this\x15\x1f", "keep this"),
+        ("keep this\x15\x15\x0b\x1f", "keep this"),
         ("a\nb\x15\x15", "a"),
         (f"a/b c-d{alt(chr(127))}\x01{alt('f')}{alt('d')}", "a c-"),
         ("a b\x1bb\x0b\x7f\x7f\x7f\x1b[3~", ""),
@@ -119,6 +123,6 @@ def test_no_move_changes_the_draft_and_every_cut_can_be_undone():
         editor.insert(chance.choice(["word", " ", "\n", "漢", "-"]))
         text, name = editor.text, chance.choice([*MOVES, *DELETES, *CUTS])
         editor.press(Key(name))
-        if name in CUTS:
+        if name in CUTS and editor.text != text:
             editor.press(Key("c-_"))
         assert len(text) - len(editor.text) <= 1 if name in DELETES else editor.text == text

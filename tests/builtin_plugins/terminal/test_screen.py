@@ -12,7 +12,7 @@ import pytest
 from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED
 from harness import Raw, call, need, say, wait_until
 from harness.steps import sse
-from harness.terminal import ENTER, LEFT, PLACEHOLDER, ctrl, pasted
+from harness.terminal import ENTER, ESC, LEFT, PLACEHOLDER, ctrl, pasted
 
 STEERING = "\x1b]0;title\x07\x1b[2J\x1b]52;c;eA==\x07\x9b2J"
 
@@ -110,6 +110,17 @@ def test_an_ascii_locale_gets_ascii_marks_and_a_theme_is_reported_as_ignored(mod
     screen = launch(env={"LC_ALL": "C", "CLIO_CODER_THEME": "light"}).send("Go.").see("Done -")
     screen.send("/view").see("Esc closes", "CLIO_CODER_THEME is ignored.")
     assert screen.raw.isascii()
+
+
+def test_an_ascii_locale_changes_no_character_of_a_call_or_of_code(clio, model, launch):
+    clio.set(safety={"judge": {"enabled": False}})
+    # Drawn in ASCII, this mark would be a backslash, and seem to disarm the semicolon.
+    command = "echo hi⠸; touch x"
+    model.script(call("bash", command=command, unsandboxed=True), say("```\na → b\n```"))
+    screen = launch(env={"LC_ALL": "C"}).send("Go.").see("Allow bash?")
+    assert command in screen.text.partition("Allow bash?")[2]
+    screen.press(ESC).see("Done -")
+    assert "a → b" in screen.text
 
 
 def test_in_tmux_each_line_reaches_the_scrollback_once_through_resizes(clio, model, tmp_path):

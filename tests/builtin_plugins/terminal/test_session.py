@@ -166,8 +166,8 @@ def test_commands_and_files_complete_and_an_unknown_command_is_never_sent(clio, 
 
 
 def test_the_draft_can_be_written_in_an_editor(launch):
-    screen = launch(env={"EDITOR": "perl -pi -e s/rough/fine/"})
-    screen.press("a rough draft", alt("e")).see("❯ a fine draft")
+    screen = launch(env={"EDITOR": r"perl -pi -e 's/rough /fine\r/'"})
+    screen.press("a rough draft", alt("e")).until(lambda: "❯ a fine\n  draft" in screen.text)
 
 
 def test_untrusted_project_files_are_offered_for_review(clio, launch):
