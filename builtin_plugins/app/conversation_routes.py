@@ -137,7 +137,9 @@ class ConversationRoutes:
 
     async def _follow(self, socket: WebSocket) -> None:
         if conversation := self._hub.conversations.get(socket.path_params["session_id"]):
-            await conversation.feed.serve(socket, conversation.transcript.latest)
+            transcript = conversation.transcript
+            items = transcript.latest if "latest" in socket.query_params else transcript.whole
+            await conversation.feed.serve(socket, items)
         else:
             await socket.accept()
             await socket.close(NOT_OPEN)

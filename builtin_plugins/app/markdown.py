@@ -39,7 +39,7 @@ def _pieces(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Pi
             case "code_inline":
                 yield {"tag": "code", "children": [node.content]}
             case "fence" | "code_block":
-                yield _code(node.content, node.info.strip().lower())
+                yield _code(node.content, node.info.strip())
             case "link" | "image":
                 yield from _link(node)
             case _:
@@ -60,9 +60,9 @@ def _layout(node: SyntaxTreeNode) -> dict[str, object]:
 def _code(text: str, language: str = "") -> Piece:
     children = [
         {"tag": "span", "kind": kind, "children": [run]} if kind else run
-        for kind, run in highlighted(text.rstrip("\n") + "\n", language)
+        for kind, run in highlighted(text.rstrip("\n") + "\n", language.lower())
     ]
-    return {"tag": "pre", "children": children}
+    return {"tag": "pre", "language": language, "children": children}
 
 
 def _link(node: SyntaxTreeNode) -> list[Piece]:

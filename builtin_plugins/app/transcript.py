@@ -1,6 +1,7 @@
 """Folds journal entries, and the events between them, into the items that a window shows."""
 
 import itertools
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -33,12 +34,18 @@ class Transcript:
         self._waiting: list[int] = []
         self._draft = NO_ITEM
 
+    def whole(self) -> dict[str, object]:
+        return self._keyed(self._items)
+
     def latest(self, before: int | None = None) -> dict[str, object]:
         """Return the feed's keys for the last items, and `earlier` if more come before them."""
         numbers = [number for number in self._items if before is None or number < before]
         shown = numbers[-ITEMS_AT_A_TIME:]
         earlier = {"before": shown[0]} if len(numbers) > len(shown) else None
-        return {"earlier": earlier} | {f"item:{number}": self._items[number] for number in shown}
+        return {"earlier": earlier} | self._keyed(shown)
+
+    def _keyed(self, numbers: Iterable[int]) -> dict[str, object]:
+        return {f"item:{number}": self._items[number] for number in numbers}
 
     def add(self, item: Item) -> int:
         number = next(self._numbers)

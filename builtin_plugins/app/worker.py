@@ -1,4 +1,4 @@
-"""What the Work summary shows of one worker: its state, its commands and its edits."""
+"""What the Work summary shows of one worker: its state and its calls."""
 
 from msgspec.structs import replace
 
@@ -37,8 +37,7 @@ class Worker:
                 summary = replace(summary, calls=summary.calls + 1, doing=doing)
             case Recorded(entry=ToolMessage() as message) if message.call_id in self._running:
                 call = self._running.pop(message.call_id).ended(message)
-                if call.name == "bash" or call.diff:
-                    self.feed.put(f"delegated:{summary.id}/{event.index}", call)
+                self.feed.put(f"delegated:{summary.id}/{event.index}", call)
             case TurnEnded():
                 summary = replace(summary, state=event.outcome.ending, doing="")
             case SessionClosed() if summary.state == "running":

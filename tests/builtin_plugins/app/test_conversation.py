@@ -1,3 +1,4 @@
+import json
 import re
 import threading
 from base64 import b64encode
@@ -26,6 +27,10 @@ DROPPED = """(bytes) => {
   files.items.add(new File([new Uint8Array(5 * 2 ** 20 + 1)], "huge.png", { type: "image/png" }));
   return files;
 }"""
+FIRST_MESSAGE = """(address) => new Promise((resolve) => {
+  const socket = new WebSocket(address);
+  socket.onmessage = ({ data }) => (socket.close(), resolve(JSON.parse(data)));
+})"""
 
 
 def test_a_conversation_streams_asks_with_a_card_and_rewinds(clio, model, open_window):
@@ -187,6 +192,28 @@ def test_a_long_conversation_opens_at_its_end_and_earlier_messages_come_on_reque
 
     window.ask("What is left?", "Nothing is left.")
     expect(window.log.locator("> :last-child")).to_be_in_viewport()
+
+
+def test_a_program_that_follows_a_conversation_gets_all_of_it(clio, model, start_app, open_window):
+    store_long_conversation(clio, 249)
+    model.script(
+        call("dispatch", tasks=["Look"], worktree=False),
+        call("ls"),
+        say("Empty."),
+        say("```Python\nx\n```"),
+    )
+    app = start_app()
+    window = open_window(app.address)
+    window.go("Measure every probe")
+    window.ask("Have a worker look.", "Copy")
+    [session] = (clio.state / "sessions").glob("20260101-*")
+    feed = f"ws://127.0.0.1:{app.port}/api/sessions/{session.name}/feed?token={app.token}"
+    state = dict(window.page.evaluate(FIRST_MESSAGE, feed))
+    items = [value for key, value in state.items() if key.startswith("item:")]
+    assert len(items) > 500
+    assert items[0]["text"] == "Measure every probe"
+    assert '"language": "Python"' in json.dumps(items[-1])
+    assert [value["name"] for key, value in state.items() if "delegated:" in key] == ["ls"]
 
 
 def test_commands_models_and_questions_work_from_the_keyboard(clio, model, new_model, open_window):

@@ -64,7 +64,7 @@ export async function conversationPage(wanted, signal) {
   sessionStorage.setItem("conversation", id);
   appFeed.markStale("sessions");
   const path = `/sessions/${id}`;
-  const feed = new Feed(`${path}/feed`, signal);
+  const feed = new Feed(`${path}/feed?latest`, signal);
   const conversation = { path, feed, signal, run, respond };
   let openDialog;
 

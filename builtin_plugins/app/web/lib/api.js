@@ -26,7 +26,9 @@ export function keepSocket(path, signal, { onopen, onmessage, onclose }) {
   let delay = FIRST_RETRY_MS;
   function connect() {
     if (signal.aborted) return;
-    socket = new WebSocket(`ws://${location.host}/api${path}?token=${token}`);
+    const address = new URL(`ws://${location.host}/api${path}`);
+    address.searchParams.set("token", token);
+    socket = new WebSocket(address);
     socket.binaryType = "arraybuffer";
     socket.addEventListener("open", () => onopen?.(), { signal });
     socket.addEventListener(
