@@ -76,6 +76,8 @@ class Cell:
                     self.listener = socket.socket(fileno=descriptors[0])
                     self.listener.set_inheritable(False)
                 return
+        # One that starts late has missed the kill, and ends only if we have hung up.
+        self.close()
         self._kill()
         errors = b""
         with closed:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from clio_coder.builtin_plugins.sandbox import cell as cells
 from clio_coder.builtin_plugins.sandbox.backends import Backend
 from clio_coder.builtin_plugins.sandbox.cell import Cell
 from clio_coder.schemas.errors import UserError
@@ -59,6 +60,14 @@ def test_a_kill_in_the_instant_that_bubblewrap_starts_leaves_no_process(clio, mo
         process.wait()
         info.read(1 << 20)
         wait_until(lambda: not processes_naming(pipe), seconds=30)
+
+
+async def test_a_sandbox_that_starts_too_late_is_given_up_and_ends(bwrap, monkeypatch):
+    # It misses the death of the bubblewrap around it, so only our hanging up can end it.
+    monkeypatch.setattr(cells, "BOOT", f"import time; time.sleep(2); {cells.BOOT}")
+    monkeypatch.setattr(cells, "START_SECONDS", 0.5)
+    with pytest.raises(UserError, match="did not start"):
+        await bwrap("true")
 
 
 async def test_a_cell_closed_as_it_starts_fails_with_a_plain_message(tmp_path):
