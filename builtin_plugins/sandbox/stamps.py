@@ -41,11 +41,12 @@ class Missing:
         self._goes_by_time = len(gaps) > FEW_NAMES and os.path.exists(_MOUNTS)
         self._remote = remote_devices() if self._goes_by_time else set()
         self._checked_at: object = None
+        self._exists = _is_there if _is_there(folder) else os.path.lexists
 
     def still_is(self) -> bool:
         version = self._version() if self._goes_by_time else None
         if version is None or version != self._checked_at:
-            if any(map(_exists, self._gaps)):
+            if any(map(self._exists, self._gaps)):
                 return False
             self._checked_at = version
         return True
@@ -77,13 +78,13 @@ def remote_devices() -> set[int]:
 def _first_missing(path: bytes) -> bytes | None:
     """Return the outermost part of a path that isn't there, unless a dangling link is why."""
     gap = None
-    while not _exists(path) and path != gap:
+    while not os.path.lexists(path) and path != gap:
         gap, path = path, os.path.dirname(path)
     return gap if gap and os.path.exists(path) else None
 
 
-def _exists(path: bytes) -> bool:
-    # Far cheaper than the exception of a failed `lstat`.
+def _is_there(path: bytes) -> bool:
+    """Far cheaper than a failed `lstat`, but always False where `faccessat2` is refused."""
     return os.access(path, os.F_OK, follow_symlinks=False)
 
 

@@ -159,3 +159,13 @@ def test_a_missing_secret_is_noticed_however_it_appears(tmp_path, monkeypatch, m
     (home / made).mkdir(parents=True)
     assert not known.hold()
     assert not known.hold()
+
+
+def test_secrets_are_followed_where_the_system_refuses_access_with_flags(tmp_path, monkeypatch):
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda *given, **flags: not flags and access(*given))
+    (tmp_path / "old").touch()
+    old, new = (stamps.Stamps([tmp_path / name]) for name in ("old", "new"))
+    assert (old.hold(), new.hold()) == (True, True)
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert (old.hold(), new.hold()) == (False, False)
