@@ -100,14 +100,24 @@ class FileReader:
             if stat.S_ISLNK(info.st_mode):
                 data = os.readlink(name, dir_fd=handle)
             elif stat.S_ISREG(info.st_mode):
-                with open(os.open(name, READ_FLAGS, dir_fd=handle), "rb") as file:
-                    data = file.read(info.st_size)
+                data = _read(handle, name, info.st_size)
             else:
                 return "special"
         except OSError:
             return "unreadable"
         self.files_read += 1
         return Entry(info.st_mode, self._writer.add(ObjectType.BLOB, data))
+
+
+def _read(handle: int, name: bytes, size: int) -> bytes:
+    """A file object would double the system calls that a small file costs."""
+    file, data = os.open(name, READ_FLAGS, dir_fd=handle), b""
+    try:
+        while len(data) < size and (more := os.read(file, size - len(data))):
+            data += more
+    finally:
+        os.close(file)
+    return data
 
 
 def look(handle: int, name: bytes, seen: Seen) -> os.stat_result | None:
