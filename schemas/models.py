@@ -28,7 +28,7 @@ class Route(Data):
     vision: bool = False
     choice: ModelChoice = ModelChoice()
     is_assumed: bool = False
-    """The server has not been asked for its limits, so resolve again before a larger request."""
+    """The server has yet to tell its limits, so resolve again before the next request."""
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from clio_coder.schemas.settings import Settings
 
 USUAL_OUTPUT_TOKENS = 32_000
 SMALL_REQUEST_TOKENS = 2000
-"""Half of the least that servers load by default. The tools and one image come to more."""
+"""Half of the least that servers load by default."""
 
 
 class Routes:
@@ -40,7 +40,7 @@ class Routes:
             if _fits_anywhere(request, endpoint):
                 return replace(_route(request, endpoint, model, Loaded()), is_assumed=True)
             loaded = self._loaded[endpoint.url, model] = await self._probe(endpoint, model)
-        return _route(request, endpoint, model, loaded)
+        return replace(_route(request, endpoint, model, loaded), is_assumed=bool(loaded.idle_in))
 
     async def _probe(self, endpoint: Endpoint, model: str) -> Loaded:
         from clio_coder.builtin_plugins.models.loaded import find_loaded, load_in_ollama

@@ -20,7 +20,7 @@ from clio_coder.schemas.models import (
 from clio_coder.schemas.plugins import Envelope, Manifest
 from clio_coder.schemas.sessions import ModelChoice, Notice
 from clio_coder.schemas.settings import CheckTrust, GrantTrust, LoadSettings
-from harness import Live, fail, say
+from harness import Live, call, fail, say
 from harness.asking import HELLO, generate, route_of
 
 STORE = "version: 2\nentries:\n  scripted: {type: api_key, key: by-id}\n  shared: {key: by-ref}\n"
@@ -144,6 +144,20 @@ async def test_a_llama_cpp_router_is_asked_again_until_it_has_loaded_the_model(l
     assert (await route_of(live)).context_window == 32_768
     model.answer = answer
     assert (await route_of(live)).context_window == 4096
+
+
+async def test_a_model_that_loads_during_a_turn_has_its_size_heeded_in_that_turn(live, clio, model):
+    entry = {"id": "scripted"}
+    model.pages["/api/v0/models"] = {"data": [entry]}
+    clio.set(targets=[clio.target(model, "lmstudio")], chat={"maxOutputTokens": 30_000})
+
+    def load(_):
+        entry["loaded_context_length"] = 8192
+        return call("ls")
+
+    model.script(load, say("Done."))
+    await live.ask("Look.")
+    assert [seen.body["max_tokens"] for seen in model.requests] == [32_768 // 2, 8192 // 2]
 
 
 def test_the_query_of_a_targets_url_goes_along_with_ours():
