@@ -7,8 +7,9 @@ from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, Loa
 from clio_coder.builtin_plugins.models.sections import Chat
 from clio_coder.builtin_plugins.models.targets import choose
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.conversation import ModelMessage, ToolMessage, UserMessage
 from clio_coder.schemas.errors import UsageError
-from clio_coder.schemas.models import Progress, ResolveRoute, Route
+from clio_coder.schemas.models import Generate, Progress, ResolveRoute, Route
 from clio_coder.schemas.settings import Settings
 
 USUAL_OUTPUT_TOKENS = 32_000
@@ -42,6 +43,14 @@ class Routes:
             loaded = self._loaded[endpoint.url, model] = await self._probe(endpoint, model)
         return replace(_route(request, endpoint, model, loaded), is_assumed=bool(loaded.idle_in))
 
+    async def with_vision_known(self, request: Generate) -> Generate:
+        """However small its request, an image waits to hear whether the model can see."""
+        route = request.route
+        if not (route.is_assumed and any(map(_has_images, request.messages))):
+            return request
+        known = await self.resolve(ResolveRoute(request.settings, route.choice))
+        return replace(request, route=replace(route, vision=known.vision))
+
     async def _probe(self, endpoint: Endpoint, model: str) -> Loaded:
         from clio_coder.builtin_plugins.models.loaded import find_loaded, load_in_ollama
 
@@ -71,6 +80,12 @@ def _fits_anywhere(request: ResolveRoute, endpoint: Endpoint) -> bool:
     """Whether the request can go without knowing the size. One that caps its reply can't."""
     is_small = request.request_tokens is not None and request.request_tokens <= SMALL_REQUEST_TOKENS
     return is_small and endpoint.wire != "anthropic" and not output_cap(request.settings, endpoint)
+
+
+def _has_images(message: ModelMessage) -> bool:
+    if isinstance(message, ToolMessage):
+        return bool(message.result.images)
+    return isinstance(message, UserMessage) and bool(message.images)
 
 
 def _route(request: ResolveRoute, endpoint: Endpoint, model: str, loaded: Loaded) -> Route:

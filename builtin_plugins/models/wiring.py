@@ -6,6 +6,7 @@ from clio_coder.builtin_plugins.models.generate import Generator
 from clio_coder.builtin_plugins.models.routes import Routes
 from clio_coder.builtin_plugins.models.targets import all_targets
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.conversation import AssistantMessage
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.models import (
     FindOffers,
@@ -23,7 +24,10 @@ from clio_coder.schemas.views import Act, Response, RunSlashCommand
 
 def wire_up(bus: Bus) -> None:
     client, endpoints = Client(), Endpoints(bus)
-    generator = Generator(bus, client, endpoints)
+    routes, generator = Routes(bus, client, endpoints), Generator(bus, client, endpoints)
+
+    async def generate(request: Generate) -> AssistantMessage:
+        return await generator.generate(await routes.with_vision_known(request))
 
     async def list_keys(request: ListKeys) -> list[str]:
         return endpoints.secrets(request.settings)
@@ -50,8 +54,8 @@ def wire_up(bus: Bus) -> None:
 
         return await (act(bus, request) if isinstance(request, Act) else run(bus, request))
 
-    bus.handle(ResolveRoute, Routes(bus, client, endpoints).resolve)
-    bus.handle(Generate, generator.generate)
+    bus.handle(ResolveRoute, routes.resolve)
+    bus.handle(Generate, generate)
     bus.handle(ListKeys, list_keys)
     bus.handle(ListModels, list_models)
     bus.handle(FindOffers, find_offers)

@@ -7,6 +7,8 @@ import pytest
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, api_url
 from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
 from clio_coder.builtin_plugins.models.sections import Target
+from clio_coder.schemas.agent import Prompt
+from clio_coder.schemas.conversation import Image
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import (
@@ -18,7 +20,7 @@ from clio_coder.schemas.models import (
     StartLocalModel,
 )
 from clio_coder.schemas.plugins import Envelope, Manifest
-from clio_coder.schemas.sessions import ModelChoice, Notice
+from clio_coder.schemas.sessions import Authority, ModelChoice, Notice
 from clio_coder.schemas.settings import CheckTrust, GrantTrust, LoadSettings
 from harness import Live, call, fail, say
 from harness.asking import HELLO, generate, route_of
@@ -135,6 +137,16 @@ async def test_only_a_request_that_fits_anywhere_goes_before_the_size_is_known(
     assert (route.context_window, route.is_assumed) == (window, window != 4096)
     known = await route_of(live)
     assert await live.request(ResolveRoute(settings, request_tokens=tokens)) == known
+
+
+async def test_an_image_waits_to_hear_whether_the_model_can_see(live, clio, model):
+    blind = {"default_generation_settings": {"n_ctx": 8192}, "modalities": {"vision": False}}
+    model.pages["/props"] = blind
+    clio.set(targets=[clio.target(model, "llamacpp")])
+    model.script(say("I can't."))
+    session = await live.open(authority=Authority(tools=frozenset({"read"})))
+    await live.request(Prompt(session.id, "Look.", images=(Image("image/png", b"png"),)))
+    assert "An image was left out" in model.requests[0].text
 
 
 async def test_a_llama_cpp_router_is_asked_again_until_it_has_loaded_the_model(live, clio, model):
