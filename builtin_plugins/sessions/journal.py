@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -130,6 +129,8 @@ class Journal:
         return [path for path in self.folder.iterdir() if path.name not in (FILE_NAME, LOCK_NAME)]
 
     def remove(self) -> None:
+        import shutil
+
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def remove_if_empty(self) -> None:
