@@ -27,7 +27,8 @@ def assert_kept(record, groups):
     With `CLIO_TEST_PROMISE=1`, what is new goes into the record first. Nothing ever leaves it.
     """
     path = PROMISES / record
-    lines = (line.partition(":") for line in path.read_text().splitlines())
+    # A route may have a colon of its own, as in {before:int}.
+    lines = (f"{line} ".partition(": ") for line in path.read_text().splitlines())
     promised, found = _flat((owner, names.split()) for owner, _, names in lines), _flat(groups)
     if ADDING:
         promised |= found
