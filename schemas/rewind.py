@@ -74,6 +74,12 @@ class FileChange(NamedTuple):
 class NotSaved(Exception):
     """A change must not be made, since it could not be undone."""
 
+    @property
+    def reason(self) -> str:
+        """The message without the file's name."""
+        cause = self.__cause__ or self
+        return str(cause.strerror if isinstance(cause, OSError) else cause)
+
 
 class ChangeRecorder(Protocol):
     def before(self, change: FileChange) -> None:

@@ -26,6 +26,7 @@ from clio_coder.schemas.sessions import Session, SessionClosed
 from clio_coder.schemas.views import Response, RunSlashCommand
 
 VERSION = 1
+RELOADED = "[The notebook was loaded again from its file, in a new kernel. Run what you need.]\n"
 
 
 class Choice(Data):
@@ -65,8 +66,16 @@ class Notebooks:
             printed.add(text)
             request.call.keep_partial(printed.text)
 
+        earlier = self._servers.get(session.id)
         server = await self._running(session, _chosen(session))
         page_id, kernel = await server.show()
+        if earlier and earlier is not server:
+            keep(RELOADED)
+            if request.cell:
+                # A cell's id comes from its place in the file, so it may now name another.
+                return ToolResult(
+                    f"{RELOADED}Nothing was done: list the cells first.", is_error=True
+                )
         with trio.move_on_after(request.timeout_s) as clock:
             for script in scripts:
                 if not (succeeded := await server.execute(kernel, script, keep)):
@@ -105,7 +114,8 @@ class Notebooks:
     async def _running(self, session: Session, notebook: Path) -> Server:
         async with self._locks[session.id]:
             server = self._servers.get(session.id)
-            if server and server.notebook == notebook and not server.has_ended:
+            is_running = server and server.notebook == notebook and not server.has_ended
+            if server and is_running and await server.is_current():
                 return server
             await require_extra("marimo", "marimo")
             if problem := _problem(session):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -20,6 +21,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.http import Client, HttpError
 from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.marimo import launcher
 from clio_coder.builtin_plugins.marimo.output import read_events
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.browser import SERVER_HOST, HideServer, ShowServer
@@ -27,7 +29,8 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Process, SandboxSettings, Spawn, confinement_of
 from clio_coder.schemas.sessions import Session
 
-START_SECONDS = 120
+START_SECONDS, SAVE_LOOKS = 120, 20
+REPORT = launcher.REPORT + rb"(\w+)\n"
 KEPT_BYTES = 2000
 KEPT_CHUNKS = 100
 USED_MODULES = "marimo._cli.cli, marimo._server.start, marimo._code_mode"
@@ -44,16 +47,16 @@ class Server:
         self._client = Client()
         self._process: Process | None = None
         self._printed: deque[bytes] = deque(maxlen=KEPT_CHUNKS)
+        self._known = b""
         self.has_ended = False
 
     async def start(self) -> None:
         argv = (
             # With -P, a marimo.py in the workspace can't stand in for marimo.
-            *(sys.executable, "-P", "-m", "marimo", "--quiet", "edit", str(self.notebook)),
+            *(sys.executable, "-P", launcher.__file__, str(self.notebook)),
             *("--headless", "--host", "127.0.0.1", "--port", str(self._port)),
             *("--allow-origins", f"http://{SERVER_HOST.format(port=self._port)}:{self._port}"),
             *("--token-password-file", "-", "--skip-update-check", "--no-sandbox"),
-            # Not --watch: with it, a cell that was just deleted can come back.
         )
         state = _fresh_state(self._session)
         await _compile_marimo(state)
@@ -82,6 +85,15 @@ class Server:
         await self._client.aclose()
         await self._bus.request(HideServer(self._url))
 
+    async def is_current(self) -> bool:
+        """Whether the file still holds what marimo last read or wrote."""
+        # marimo saves in the background, and reports a moment after.
+        for _ in range(SAVE_LOOKS):
+            if launcher.digest_of(self.notebook) == self._known:
+                return True
+            await trio.sleep(0.05)
+        return False
+
     async def show(self) -> tuple[str, str]:
         """Return the ids of the notebook's page and of its kernel, which starts with the page."""
         page = await self._bus.request(ShowServer(self._session, f"{self._url}/", self._login))
@@ -107,7 +119,8 @@ class Server:
     async def _listen(self, process: Process) -> None:
         with suppress(trio.ClosedResourceError):
             while chunk := await process.receive():
-                self._printed.append(chunk)
+                self._known = [self._known, *re.findall(REPORT, chunk)][-1]
+                self._printed.append(re.sub(REPORT, b"", chunk))
         self.has_ended = True
 
     async def _kernels(self) -> Any:

@@ -163,7 +163,7 @@ class Writer:
         try:
             yield
         except NotSaved as error:
-            self.unsaved[path] = str(error).partition("first: ")[2]
+            self.unsaved[path] = error.reason
 
 
 def _is_folder(stamp: Stamp | None) -> bool:

@@ -19,7 +19,7 @@ from harness.sites import Browsing, need_chromium, processes_of
 
 
 def notebook_servers(clio):
-    return [line for line in processes_of(clio).values() if "-m marimo" in line]
+    return [line for line in processes_of(clio).values() if "marimo/launcher.py" in line]
 
 
 async def status_of(address):
@@ -86,6 +86,42 @@ async def test_the_agent_works_in_a_contained_notebook_that_the_user_sees(clio, 
     await live.command("/marimo off")
     assert await both.pages() == []
     assert "There is no tool 'marimo'" in await marimo("cells", fails=True)
+
+
+async def test_a_change_from_outside_is_loaded_and_never_saved_over(clio, live):
+    need_chromium()
+    need(shutil.which("bwrap"), "bubblewrap")
+    notebook = clio.workspace / "notebook.py"
+
+    async def marimo(action, **arguments):
+        return (await live.call("marimo", action=action, **arguments)).result.text
+
+    async def until(condition):
+        await trio.to_thread.run_sync(wait_until, condition)
+
+    await live.open(attended=True)
+    await live.command("/marimo")
+    await marimo("add", code="kelvin = 293")
+    await until(lambda: notebook.exists() and "293" in notebook.read_text())
+    assert await marimo("execute", code="print(kelvin)") == "293"
+
+    notebook.write_text(notebook.read_text().replace("293", "310"))
+    assert "loaded again" in await marimo("add", code="pascal = 5")
+    await until(lambda: "pascal = 5" in notebook.read_text())
+    assert "kelvin = 310" in notebook.read_text()
+
+    # A change between our look and marimo's save, as when the user saves in the panel.
+    racing = (
+        "import pathlib, marimo._code_mode as mode\n"
+        "file = pathlib.Path('notebook.py')\n"
+        "file.write_text(file.read_text().replace('310', '320'))\n"
+        "async with mode.get_context() as book: book.create_cell('volt = 12')"
+    )
+    await marimo("execute", code=racing)
+    await until(lambda: any("volt" in p.read_text() for p in clio.workspace.glob("*.conflict-*")))
+    assert "kelvin = 320" in notebook.read_text()
+    assert "Nothing was done" in await marimo("delete", cell="Hbol")
+    assert "kelvin = 320" in await marimo("cells")
 
 
 async def test_with_no_sandbox_to_be_had_no_notebook_starts(clio, live, monkeypatch):
