@@ -73,6 +73,7 @@ def since_first(history: History, pulse: Pulse) -> Preview | None:
         if not (numbers := store.numbers(history.session)):
             return None
         plan = Planner(history, store, pulse).plan(Wish(numbers[0]))
+        plan = plan._replace(steps=plan.steps + [step for step in plan.ignored if step.wanted])
         return Preview(plan, _diff(history, store, plan.steps, is_forward=True), [])
 
 

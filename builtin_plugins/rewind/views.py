@@ -132,17 +132,16 @@ class Panels:
         if (found := await in_thread(restore.since_first, self._history)) is None:
             return self._none_yet()
         plan = found.plan
-        listed = plan._replace(steps=plan.steps + [step for step in plan.ignored if step.wanted])
-        if not (listed.steps or plan.conflicts):
+        if not (plan.steps or plan.conflicts):
             return Response("This session has changed nothing.")
         others = wording.named([self._history.name_of(step.path) for step in plan.conflicts])
         nodes = (
-            _files(listed, wording.FORWARD),
+            _files(plan, wording.FORWARD),
             Label(f"Changed by someone else too, and not shown: {others}.") if others else None,
             Diff(found.diff) if found.diff else None,
         )
         body = Box(tuple(filter(None, nodes)), gap=1)
-        meta = counted(len(worth_listing(listed.steps + plan.conflicts)), "file")
+        meta = counted(len(worth_listing(plan.steps + plan.conflicts)), "file")
         return Response(view=View(self._bus.name, "diff", body, "Changes in this session", meta))
 
 

@@ -106,7 +106,9 @@ def diff_rows(diff: str, *, names_files: bool = True) -> list[tuple[str, str, st
             rows.append((f"{old if sign == '-' else new:4} ", text, SIGNS.get(sign, "")))
             old, old_left = old + (sign != "+"), old_left - (sign != "+")
             new, new_left = new + (sign != "-"), new_left - (sign != "-")
-        elif text.startswith(("--- ", "+++ ", "diff --git ", "index ")):
+        elif text.startswith(
+            ("--- ", "+++ ", "diff --git ", "index ", "new file ", "deleted file ")
+        ):
             old = new = 0
             if names_files and sign in "+-":
                 rows.append(("", text, "bold"))

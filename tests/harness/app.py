@@ -27,7 +27,7 @@ from clio_coder.schemas.conversation import (
 from harness.command import wait_until
 from harness.sites import need_chromium
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = int(os.environ.get("CLIO_TEST_PATIENCE_MS", 120_000))
 QUIET = list(SWITCHES)
 SCREENSHOTS = os.environ.get("CLIO_TEST_SCREENSHOTS")
 """A folder for pictures of each page that the tests pass, in each of `LOOKS`."""

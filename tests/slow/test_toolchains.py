@@ -17,7 +17,13 @@ pytestmark = pytest.mark.timeout(1800)
 PREFIX = Path(os.environ.get("CLIO_TEST_TOOLCHAINS") or REPOSITORY / ".tools/toolchains")
 PACKAGES = "rust go maven ccache r-base julia conda matplotlib-base ipython huggingface_hub"
 LOADER = "from torch.utils.data import DataLoader as D; print(sum(D(range(4), num_workers=2)))"
+BROWSE = (
+    "from playwright.sync_api import sync_playwright as s; p = s().start().chromium;"
+    f'p.launch(executable_path="{shutil.which("chromium")}").new_page().set_content("a")'
+)
 USES = {
+    "tsx": "echo 'const n: number = 1' > a.ts && tsx a.ts",
+    "playwright": f"{sys.executable} -c '{BROWSE}'",
     "cargo": "cargo init -q --name a --vcs none && cargo generate-lockfile -q && cargo check -q",
     "go": "echo 'package a' > a.go && go mod init a && go build",
     "maven": "mvn -o -X validate 2>&1 | grep 'sandbox-cache/maven'",
@@ -37,6 +43,11 @@ def prefix():
     if not (PREFIX / "bin/conda").exists():
         create = [need(shutil.which("micromamba"), "micromamba"), "create", "-qy", "-p", PREFIX]
         subprocess.run([*create, "-c", "conda-forge", *PACKAGES.split(), "pytorch-cpu"], check=True)
+    if not (PREFIX / "bin/tsx").exists():
+        install = [shutil.which("micromamba"), "install", "-qy", "-p", PREFIX, "-c", "conda-forge"]
+        subprocess.run([*install, "nodejs"], check=True)
+        env = os.environ | {"PATH": f"{PREFIX}/bin:{os.defpath}"}
+        subprocess.run([PREFIX / "bin/npm", "install", "-g", "tsx"], env=env, check=True)
     return PREFIX
 
 

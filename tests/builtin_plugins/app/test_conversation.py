@@ -315,3 +315,38 @@ def test_an_image_goes_with_a_message_and_a_failed_turn_says_why(clio, model, op
     assert b64encode(picture).decode() in model.requests[0].text
     expect(window.log.get_by_role("img", name="Attached image")).to_be_visible()
     window.shoot("failed")
+
+
+def test_changes_are_the_sessions_own_and_a_grant_can_be_taken_back(clio, model, open_window):
+    clio.write(".gitignore", "results/\n")
+    clio.write("paper.tex", "Draft\n")
+    clio.commit()
+    clio.write("results/run1.csv", "1,2\n")
+    clio.set(safety={"judge": {"enabled": False}})
+    model.script(
+        call("bash", command="echo 3,4 > results/run1.csv; echo new > notes.txt"),
+        call("bash", command="touch ../outside.txt", unsandboxed=True),
+        say("Done."),
+    )
+    window = open_window()
+    window.send("Go")
+    card = window.role("group", "Allow bash?")
+    assert card.inner_text().index("sandbox") < card.inner_text().index("Allow once")
+    window.shoot("card-scopes")
+    card.get_by_role("button", name="project").click()
+    window.sees("Done.")
+    clio.write("paper.tex", "My own edit\n")
+
+    window.press("Changes")
+    changes = window.log.locator(".card", has_text="Changes in this session")
+    expect(changes).to_contain_text("notes.txt")
+    expect(changes).to_contain_text("+3,4")
+    expect(changes).not_to_contain_text("paper.tex")
+    window.shoot("changes")
+
+    window.go("Choose what CLIO may do")
+    grant = window.page.get_by_role("button", name="touch ../outside.txt")
+    expect(grant).to_be_visible()
+    window.shoot("grants")
+    grant.click()
+    expect(window.role("main")).to_contain_text("Nothing is allowed beyond")

@@ -14,7 +14,9 @@ from harness.extensions import GUARD, RAW_GUARD, install
 
 NAMES = ("north/zephyr-7b", "south/quokka-max")
 RUN = ("arena", "run", *(word for name in NAMES for word in ("--contender", name)))
-TELLING = re.compile(r"north|south|zephyr|quokka|claude|anthropic|127\.0\.0\.1| 7b", re.IGNORECASE)
+TELLING = re.compile(
+    r"north|south|zephyr|quokka|claude|anthropic|127\.0\.0\.1| 7b\b", re.IGNORECASE
+)
 
 
 @pytest.fixture

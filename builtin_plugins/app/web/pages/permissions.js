@@ -73,15 +73,21 @@ export async function permissionsPage(_, signal) {
     signal,
   );
 
+  const path = await sessionPath();
   return pageFrame(
     "Choose what CLIO may do",
     null,
+    block(
+      "Commands and folders",
+      "What you allowed for this project or the open conversation.",
+      commandView(path, "/grants"),
+    ),
     block("Sites", "CLIO may read and act on these without asking again.", sites),
     block("Certificates", "Each is trusted for its own site alone.", certificates),
     block(
       "Project configuration",
       "A project's own settings, hooks and extensions take effect once you trust them.",
-      commandView(await sessionPath(), "/trust"),
+      commandView(path, "/trust"),
     ),
   );
 }
