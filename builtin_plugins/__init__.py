@@ -3,6 +3,7 @@
 NAMES = (
     "settings",
     "models",
+    "providers",
     "local_model",
     "toolchain",
     "sessions",

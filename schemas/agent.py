@@ -29,6 +29,8 @@ class TurnOutcome(Data):
     usage: Usage = Usage()
     calls: int = 0
     seconds: float = 0.0
+    stop: Literal["refusal", "length"] | None = None
+    """What the model's reply stopped at, if that is why the turn failed."""
 
 
 class Unfinished(Data):

@@ -16,10 +16,12 @@ class Finding(Data):
 
 
 class Diagnose(Request[list[Finding]]):
-    """Changes nothing unless `fix`, and never asks a model to generate unless `deep`."""
+    """Changes nothing unless `fix`, and has no model generate unless `deep` or `live`."""
 
     directed = True
     settings: Settings
     workspace: Path
     fix: bool = False
     deep: bool = False
+    live: bool = False
+    """Hold a whole test conversation with the model in use."""

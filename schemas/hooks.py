@@ -7,6 +7,7 @@ import pluggy
 
 from clio_coder.schemas.agent import PromptSection
 from clio_coder.schemas.plugins import Command, Flag, Manifest
+from clio_coder.schemas.providers import Provider
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.settings import Section
 from clio_coder.schemas.tools import Tool
@@ -60,4 +61,10 @@ def slash_commands(session: Session) -> Sequence[SlashCommand]:
 @hookspec
 def prompt_sections(session: Session) -> Sequence[PromptSection]:
     """List the plugin's parts of the system prompt. They are frozen until compaction."""
+    return ()
+
+
+@hookspec
+def providers() -> Sequence[Provider]:
+    """List kinds of model server that a target may name as its `runtime`."""
     return ()

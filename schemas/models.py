@@ -33,6 +33,10 @@ class Route(Data):
     """Whether the server shows the model its tools. If not, the prompt describes them."""
     parameters: int | None = None
     """How many weights the model has, where its server tells."""
+    thinking_types: tuple[str, ...] = ()
+    """Those that the Messages wire may ask for, where known."""
+    efforts: tuple[str, ...] = ()
+    """The thinking levels that the model takes, where its server tells."""
 
     @property
     def name(self) -> str:
@@ -60,6 +64,14 @@ class ContextOverflow(UserError):
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)
         self.window = window
+
+
+class ReplyStopped(UserError):
+    """The model gave no whole answer: it declined, or kept hitting its output limit."""
+
+    def __init__(self, message: str, stop: Literal["refusal", "length"]) -> None:
+        super().__init__(message)
+        self.stop = stop
 
 
 class Generate(Request[AssistantMessage]):

@@ -4,7 +4,7 @@ from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.bus import Fault
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.mcp import AddServers
-from clio_coder.schemas.models import Progress
+from clio_coder.schemas.models import ListModels, Progress, ResolveRoute
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.sessions import (
     ChangeSession,
@@ -15,6 +15,7 @@ from clio_coder.schemas.sessions import (
     ReadJournal,
     SessionEvent,
 )
+from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import AnswerQuestion, RunSlashCommand
 
 
@@ -23,7 +24,7 @@ def manifest() -> Manifest:
     envelope = Envelope(
         sends=(
             *(OpenSession, GetSession, ChangeSession, CloseSession, ListSessions, ReadJournal),
-            *(Prompt, RunSlashCommand, AnswerQuestion),
+            *(Prompt, RunSlashCommand, AnswerQuestion, ResolveRoute, ListModels, LoadSettings),
         ),
         sends_if_served=(AddServers,),
         overhears=(SessionEvent, Progress, Fault),

@@ -1,10 +1,13 @@
 """The methods that an editor calls."""
 
+from pathlib import Path
+
+import msgspec
 import trio
 
 from clio_coder import __version__
 from clio_coder.builtin_plugins.acp import params, updates
-from clio_coder.builtin_plugins.acp.follower import mode_of
+from clio_coder.builtin_plugins.acp.options import MODES, mode_of
 from clio_coder.builtin_plugins.acp.rpc import Answer, Json, Method, Peer
 from clio_coder.builtin_plugins.acp.thread import Thread
 from clio_coder.builtin_plugins.common.console import remark
@@ -15,15 +18,17 @@ from clio_coder.schemas import sessions
 from clio_coder.schemas.bus import Fault
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.mcp import AddServers
-from clio_coder.schemas.models import Progress
+from clio_coder.schemas.models import Progress, ResolveRoute
 from clio_coder.schemas.sessions import Session
+from clio_coder.schemas.settings import LoadSettings
 
 PROTOCOL_VERSION = 1
 PAGE = 200
-MODES = [
-    {"id": "default", "name": "Default", "description": "Asks about what the judge can't settle"},
-    {"id": "yolo", "name": "Yolo", "description": "Never asks"},
-]
+SET_UP = {
+    "id": "configure",
+    "name": "Set up a model",
+    "description": "Run `clio-coder configure` in a terminal to choose a model and give its key.",
+}
 
 
 class Editor:
@@ -37,6 +42,8 @@ class Editor:
         self._bus.listen(Progress, self._log)
         methods: dict[str, Method] = {
             "initialize": (params.Initialize, self._initialize),
+            "authenticate": (params.Authenticate, self._authenticate),
+            "session/set_config_option": (params.SetOption, self._set_option),
             "session/new": (params.NewSession, self._new),
             "session/load": (params.LoadSession, self._load),
             "session/list": (params.ListSessions, self._list),
@@ -75,25 +82,54 @@ class Editor:
             raise UsageError(f"Session {one_line(session_id, 80)} is not open. Load it first.")
         return self._threads[session_id]
 
-    async def _initialize(self, _: params.Initialize) -> Answer:
+    async def _initialize(self, request: params.Initialize) -> Answer:
         capabilities = {
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
             "mcpCapabilities": {"http": self._bus.serves(AddServers)},
             "sessionCapabilities": {"list": {}, "close": {}},
         }
+        # The editor adds these arguments to the command that it starts us with.
+        in_terminal = {"type": "terminal", "args": ["--configure"]}
+        has_terminal = (request.client_capabilities.get("auth") or {}).get("terminal")
         return Answer(
             {
                 "protocolVersion": PROTOCOL_VERSION,
                 "agentCapabilities": capabilities,
                 "agentInfo": {"name": "clio-coder", "title": "Clio Coder", "version": __version__},
-                "authMethods": [],
+                "authMethods": [SET_UP | in_terminal if has_terminal else SET_UP],
             }
         )
 
+    async def _authenticate(self, request: params.Authenticate) -> Answer:
+        if request.method_id != SET_UP["id"]:
+            raise UsageError(f"There is no method {one_line(request.method_id, 80)!r}.")
+        settings = await self._bus.request(LoadSettings(Path.cwd()))
+        await self._bus.request(ResolveRoute(settings, passive=True))
+        for session_id in list(self._threads):
+            await self._bus.request(sessions.ChangeSession(session_id, reload_settings=True))
+        return Answer({})
+
+    async def _state(self, session: Session) -> Json:
+        return {
+            "modes": {"currentModeId": mode_of(session), "availableModes": MODES},
+            "configOptions": await self._thread(session.id).follower.pickers.describe(session),
+        }
+
+    async def _set_option(self, request: params.SetOption) -> Answer:
+        pickers = self._thread(request.session_id).follower.pickers
+        getting = sessions.GetSession(request.session_id)
+        if request.config_id == "mode":
+            mode = {"sessionId": request.session_id, "modeId": request.value}
+            await self._set_mode(msgspec.convert(mode, params.SetMode))
+        else:
+            await pickers.choose(await self._bus.request(getting), request.config_id, request.value)
+        return Answer({"configOptions": await pickers.describe(await self._bus.request(getting))})
+
     async def _new(self, request: params.NewSession) -> Answer:
         session = await self._open(request, None)
-        return Answer({"sessionId": session.id, **_modes(session)}, self._thread(session.id).begin)
+        state = await self._state(session)
+        return Answer({"sessionId": session.id, **state}, self._thread(session.id).begin)
 
     async def _load(self, request: params.LoadSession) -> Answer:
         if not request.session_id:
@@ -107,7 +143,7 @@ class Editor:
         entries = standing(await self._bus.request(sessions.ReadJournal(session.id)))
         for update in updates.replay(entries, session.workspace):
             await self._thread(session.id).follower.send_now(update)
-        return Answer(_modes(session), then)
+        return Answer(await self._state(session), then)
 
     async def _open(self, request: params.NewSession, resume: str | None) -> Session:
         # Yolo may need a card, which an editor can't show for a session that it hasn't heard of.
@@ -163,7 +199,3 @@ class Editor:
     async def _prompt(self, request: params.Ask) -> Answer:
         reason = await self._thread(request.session_id).prompt(params.prompt_of(request))
         return Answer({"stopReason": reason})
-
-
-def _modes(session: Session) -> Json:
-    return {"modes": {"currentModeId": mode_of(session), "availableModes": MODES}}

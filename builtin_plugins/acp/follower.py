@@ -3,8 +3,10 @@
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.acp import questions, updates
+from clio_coder.builtin_plugins.acp.options import Pickers, mode_of
 from clio_coder.builtin_plugins.acp.rpc import Json, Peer
 from clio_coder.builtin_plugins.common.text import harmless
 from clio_coder.builtin_plugins.common.view_text import response_text
@@ -18,12 +20,13 @@ from clio_coder.schemas.tools import ToolOutput, ToolStarted
 OUTPUT_TAIL = 4000
 
 
-def mode_of(session: Session) -> str:
-    return "default" if session.autonomy == "default" else "yolo"
+def _picked(session: Session) -> object:
+    return mode_of(session), session.choice
 
 
 class Follower:
     def __init__(self, bus: Bus, peer: Peer, session: Session) -> None:
+        self.pickers = Pickers(bus)
         self._bus, self._peer, self._session = bus, peer, session
         self._held: list[Json] | None = []
         """Updates that came before the editor knew of the session."""
@@ -48,6 +51,10 @@ class Follower:
         await self._peer.notify("session/update", {"sessionId": self._session.id, "update": update})
 
     async def follow(self, event: SessionEvent) -> None:
+        if isinstance(event, SessionChanged) and _picked(event.session) != _picked(self._session):
+            options = await self.pickers.describe(event.session)
+            await self.send({"sessionUpdate": "config_option_update", "configOptions": options})
+            self._session = replace(self._session, choice=event.session.choice)
         if update := self._of_calls(event) or self._of_views(event) or self._of_session(event):
             await self.send(update)
 

@@ -22,6 +22,11 @@ class Params(Data, rename="camel"):
 
 class Initialize(Params):
     protocol_version: int
+    client_capabilities: dict[str, Any] = {}
+
+
+class Authenticate(Params):
+    method_id: str
 
 
 class Named(Params):
@@ -68,6 +73,11 @@ class InSession(Params):
 
 class SetMode(InSession):
     mode_id: Literal["default", "yolo"]
+
+
+class SetOption(InSession):
+    config_id: str
+    value: str
 
 
 class Block(Params, tag_field="type"):

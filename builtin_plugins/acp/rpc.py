@@ -13,9 +13,10 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UsageError
+from clio_coder.schemas.models import NoModel
 
 PARSE_ERROR, INVALID_REQUEST, NO_METHOD = -32700, -32600, -32601
-INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
+INVALID_PARAMS, INTERNAL_ERROR, AUTH_REQUIRED = -32602, -32603, -32000
 MAX_LINE_BYTES = 32 << 20
 MOST_QUEUED, MOST_UNDER_WAY = 64, 256
 LAST_WORDS_SECONDS = 10
@@ -162,4 +163,7 @@ class Peer:
             remark(text)
         else:
             is_theirs = is_misfit or isinstance(cause, UsageError)
-            await self._fail(message.id, INVALID_PARAMS if is_theirs else INTERNAL_ERROR, text)
+            code = INVALID_PARAMS if is_theirs else INTERNAL_ERROR
+            await self._fail(
+                message.id, AUTH_REQUIRED if isinstance(cause, NoModel) else code, text
+            )

@@ -17,6 +17,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.errors import UsageError, UserError
+from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.sessions import (
     AutonomySettings,
     ChangeSession,
@@ -26,6 +27,8 @@ from clio_coder.schemas.sessions import (
 )
 
 STOP_REASONS = {
+    "refusal": "refusal",
+    "length": "max_tokens",
     "interrupted": "cancelled",
     "call_limit": "max_turn_requests",
     "cost_limit": "max_turn_requests",
@@ -96,11 +99,14 @@ class Thread:
             return "end_turn"
         outcome = await self._bus.request(prompt)
         await self._bus.caught_up()
-        if outcome.ending == "failed":
+        if outcome.ending == "failed" and not outcome.stop:
+            # With no model set up this raises the error at which an editor offers to set one up.
+            session = await self._bus.request(GetSession(self._session.id))
+            await self._bus.request(ResolveRoute(session.settings, session.choice, passive=True))
             raise UserError(outcome.error)
         if outcome.error:
             await self.follower.send(updates.aside(outcome.error))
-        return STOP_REASONS.get(outcome.ending, "end_turn")
+        return STOP_REASONS.get(outcome.stop or outcome.ending, "end_turn")
 
     async def _run_command(self, line: str) -> str | None:
         """Run a slash command, and return the text that it wants sent to the model, if any."""

@@ -5,6 +5,8 @@ providers and chat templates reject anything else. And a message that has been s
 so each request begins with the one before and hits the provider's cache.
 """
 
+from typing import NamedTuple
+
 import msgspec
 from msgspec.structs import replace
 
@@ -42,6 +44,15 @@ def estimate(value: ModelMessage | Preamble) -> int:
     return len(msgspec.json.encode(value)) // BYTES_PER_TOKEN
 
 
+class TurnStart(NamedTuple):
+    """How much there was before the latest turn."""
+
+    messages: int
+    requests: int
+    notes: list[Note]
+    is_compacted: bool = False
+
+
 class History:
     def __init__(self) -> None:
         self.preamble: Preamble | None = None
@@ -54,6 +65,7 @@ class History:
         self._started: set[str] = set()
         self.notes: list[Note] = []
         """Those that have yet to join a message."""
+        self._turn = TurnStart(0, 0, [])
 
     def add(self, entry: Entry) -> None:
         match entry:
@@ -63,8 +75,12 @@ class History:
                 self.notes.append(entry)
             case UserMessage():
                 self._close_calls()
+                if not self.awaits_reply:
+                    self._turn = TurnStart(len(self.messages), len(self.requests), list(self.notes))
                 self.requests.append(entry.text)
                 self._add_user(entry)
+            case AssistantMessage(stop="refusal"):
+                self._drop_turn()
             case AssistantMessage():
                 self.seal()
                 self._add_assistant(entry)
@@ -75,7 +91,10 @@ class History:
                 self._append(replace(entry, name=self._open_calls.pop(entry.call_id).name))
             case Compacted():
                 self.messages, self._open_calls = list(entry.messages), {}
-                self.notes = []
+                self.notes, self._turn = (
+                    [],
+                    TurnStart(1, self._turn.requests, [], is_compacted=True),
+                )
                 self.estimated = sum(map(estimate, self.messages))
 
     def seal(self) -> None:
@@ -107,6 +126,23 @@ class History:
     @property
     def awaits_reply(self) -> bool:
         return bool(self.messages) and not isinstance(self.messages[-1], AssistantMessage)
+
+    def _drop_turn(self) -> None:
+        """Take out a turn that the model declined, since it would decline all that follows too."""
+        start = self._turn
+        dropped, declined = self.messages[start.messages :], self.requests[start.requests :]
+        del self.messages[start.messages :], self.requests[start.requests :]
+        if start.is_compacted and isinstance(opening := self.messages[0], UserMessage):
+            text = opening.text
+            for request in declined:
+                text = text.replace(f"<user>\n{request}\n</user>", "")
+            self.messages = [UserMessage(text), AssistantMessage((NO_REPLY,))]
+        self.notes, self._open_calls = list(start.notes), {}
+        if any(isinstance(message, ToolMessage) for message in dropped):
+            self.notes.append(
+                Note("A declined turn is left out. Its calls may have changed files.")
+            )
+        self.estimated = sum(map(estimate, self.messages))
 
     def _close_calls(self) -> None:
         for result in self.missing_results():

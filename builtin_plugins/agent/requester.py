@@ -43,10 +43,12 @@ class Requester:
             )
         elif may_compact and conversation.tokens > max(limit_of(session, route), self._floor):
             await self._compact_in_time(session, route)
+        refusal = ""
         for compactions_left in reversed(range(MOST_COMPACTIONS + 1)):
             try:
                 return await self._generate(session, route)
             except ContextOverflow as overflow:
+                refusal = str(overflow)
                 if not (may_compact and compactions_left):
                     break
                 route = await self.route(session) if route.is_assumed else route
@@ -63,7 +65,8 @@ class Requester:
         raise UserError(
             f"The conversation doesn't fit the context of {route.name}"
             + (", even compacted" if may_compact else ", and context.compaction.auto is off")
-            + ". It is saved. Use a model with a larger context, or start a new conversation."
+            + ". It is saved. Use a model with a larger context, or start a new conversation. "
+            + refusal
         )
 
     async def _compact_in_time(self, session: Session, route: Route) -> None:

@@ -29,6 +29,7 @@ from clio_coder.schemas.conversation import (
     UserMessage,
 )
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.models import ReplyStopped
 from clio_coder.schemas.sessions import Notice, Session
 from clio_coder.schemas.tools import CallTool
 
@@ -65,7 +66,7 @@ class Turn:
         began, session_id = trio.current_time(), self._conversation.id
         self._bus.publish(TurnStarted(session_id, self.id))
         ending: Ending = "interrupted"
-        error = ""
+        error, stop = "", None
         try:
             with self._scope:
                 await self._begin()
@@ -78,13 +79,13 @@ class Turn:
             cause = root_cause(failure)
             ending = cause.ending if isinstance(cause, LimitReached) else "failed"
             error = describe(failure)
+            stop = cause.stop if isinstance(cause, ReplyStopped) else None
         finally:
             if ending != "done":
                 await self._leave_in_order(Unfinished(ending, error))
             usage = self._requester.usage
-            outcome = TurnOutcome(
-                ending, self._answer, error, usage, self._calls, trio.current_time() - began
-            )
+            seconds = trio.current_time() - began
+            outcome = TurnOutcome(ending, self._answer, error, usage, self._calls, seconds, stop)
             self._bus.publish(TurnEnded(session_id, self.id, outcome))
         return outcome
 
@@ -200,7 +201,11 @@ class Turn:
     def _nudge_for(self, reply: AssistantMessage) -> str | None:
         """Return what to tell a model that gave no whole answer, or raise once that is futile."""
         if reply.stop == "refusal":
-            raise UserError(f"{reply.model} declined to answer. Reword the task.")
+            raise ReplyStopped(
+                f"{reply.model} declined to answer, so it won't be sent that turn again. Reword "
+                "the task. If it still declines, go further back with /rewind.",
+                "refusal",
+            )
         if reply.text.strip() and reply.stop != "length":
             return None
         self._nudges += 1
@@ -212,9 +217,10 @@ class Turn:
                 else "Your reply was empty. Call a tool, or give your answer."
             )
         problem = "hit its output limit" if was_cut else "gave no answer"
-        raise UserError(
+        text = (
             f"{reply.model} {problem} {self._nudges} times in a row. Try again, or another model."
         )
+        raise ReplyStopped(text, "length") if was_cut else UserError(text)
 
     async def _is_finished(self, session: Session) -> bool:
         if self._has_steering():

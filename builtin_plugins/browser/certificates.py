@@ -52,6 +52,8 @@ def _inspect(url: Url) -> Untrusted | None:
 
 def _fetch(url: Url, context: ssl.SSLContext) -> bytes:
     proxy = proxy_for(url)
+    if proxy and proxy.scheme.startswith("socks"):
+        raise OSError("its certificate can't be fetched through a SOCKS proxy")
     first = proxy or url
     connection = HTTPSConnection(first.host, first.port, timeout=CONNECT_SECONDS, context=context)
     if proxy:

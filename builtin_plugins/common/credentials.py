@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
+
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.text import decoded, timestamp
 from clio_coder.schemas.bus import Data
@@ -14,10 +16,16 @@ from clio_coder.schemas.settings import Directories
 VERSION = 2
 
 
-class Credential(Data):
+class Credential(Data, rename="camel", omit_defaults=True):
     key: str = ""
     access: str = ""
     refresh: str = ""
+    expires: float = 0
+    """When `access` does, in milliseconds since 1970."""
+    issuer: str = ""
+    client_id: str = ""
+    account: str = ""
+    """The issuer's id for the person who signed in."""
 
     @property
     def secret(self) -> str:
@@ -43,8 +51,8 @@ class CredentialStore:
             self._cached = data, _parse(self.path, data)
         return self._cached[1]
 
-    def put(self, name: str, key: str | None) -> None:
-        """Store a key, or with None remove it. Comments and other entries stay."""
+    def put(self, name: str, key: str | Credential | None) -> None:
+        """Store a key or a sign-in, or with None remove it. Comments stay."""
         from clio_coder.builtin_plugins.common.locking import locked
         from clio_coder.builtin_plugins.common.rewriting import rewrite
 
@@ -53,6 +61,8 @@ class CredentialStore:
             entries = document["entries"] = document.get("entries") or {}
             if key is None:
                 entries.pop(name, None)
+            elif isinstance(key, Credential):
+                entries[name] = {"type": "oauth", **to_builtins(key), "updatedAt": timestamp()}
             else:
                 entries[name] = {"type": "api_key", "key": key, "updatedAt": timestamp()}
 

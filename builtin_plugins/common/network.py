@@ -2,16 +2,16 @@
 
 import os
 import re
+import ssl
+from collections.abc import Collection
 from ipaddress import ip_address, ip_network
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from clio_coder.schemas.errors import UserError
 
-if TYPE_CHECKING:
-    import ssl
-
-PORTS = {"http": 80, "https": 443}
+WEB = ("http", "https")
+PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 HOST_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_.:%-")
 BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 SYSTEM_BUNDLES = (
@@ -51,12 +51,12 @@ class Url(NamedTuple):
         return f"{self.scheme}://{self.authority}"
 
 
-def parse_url(address: str) -> Url:
+def parse_url(address: str, schemes: Collection[str] = WEB) -> Url:
     try:
         parts = urlsplit(address.strip())
         host = parts.hostname or ""
         host = host if host.isascii() else host.encode("idna").decode()
-        if parts.scheme not in PORTS or not host or set(host.lower()) - HOST_CHARACTERS:
+        if parts.scheme not in schemes or not host or set(host.lower()) - HOST_CHARACTERS:
             raise ValueError(address)
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         target = quote(target, safe="%/:?=&@!$'()*+,;~[]")
@@ -74,9 +74,9 @@ def proxy_for(url: Url) -> Url | None:
     if not address or url.is_loopback or any(_exempts(entry, url) for entry in exemptions):
         return None
     try:
-        return parse_url(address if "://" in address else f"http://{address}")
+        return parse_url(address if "://" in address else f"http://{address}", PORTS)
     except UserError as error:
-        raise UserError(f"Only HTTP and HTTPS proxies work, and {error}") from None
+        raise UserError(f"Only HTTP, HTTPS and SOCKS5 proxies work, and {error}") from None
 
 
 def _variable(name: str) -> str:
@@ -96,10 +96,8 @@ def _is_within(host: str, *networks: str) -> bool:
         return False
 
 
-def tls_context() -> "ssl.SSLContext":
+def tls_context() -> ssl.SSLContext:
     """Trust the system's authorities, and those in the files that the usual variables name."""
-    import ssl  # It takes 10 ms, which a request over plain HTTP is spared.
-
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["http/1.1"])
     defaults = ssl.get_default_verify_paths()

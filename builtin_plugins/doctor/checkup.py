@@ -16,17 +16,18 @@ from clio_coder.schemas.settings import FindDirectories, LoadSettings, Settings
 PASSIVE_SECONDS = 30.0
 ACTIVE_SECONDS = 600.0
 """For a check that may install a program or wait for a model."""
+LIVE_SECONDS = 1800
 
 
 async def examine(
-    bus: Bus, load: LoadSettings, *, fix: bool = False, deep: bool = False
+    bus: Bus, load: LoadSettings, *, fix: bool = False, deep: bool = False, live: bool = False
 ) -> list[Finding]:
     try:
         settings, first = await _load_settings(bus, load)
     except UserError as error:
         return [Finding("FAIL", "folders", str(error))]
-    request = Diagnose(settings, load.workspace, fix, deep)
-    seconds = ACTIVE_SECONDS if fix or deep else PASSIVE_SECONDS
+    request = Diagnose(settings, load.workspace, fix, deep, live)
+    seconds = LIVE_SECONDS if live else ACTIVE_SECONDS if fix or deep else PASSIVE_SECONDS
     answers: dict[str, list[Finding]] = {
         name: [] for name, found in bus.manifests.items() if Diagnose in found.envelope.handles
     }

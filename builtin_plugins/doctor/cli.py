@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clio_coder.builtin_plugins.common.console import say, say_json
+from clio_coder.builtin_plugins.common.console import remark, say, say_json
 from clio_coder.builtin_plugins.doctor.checkup import examine
 from clio_coder.builtin_plugins.doctor.report import summary, unfolded
 from clio_coder.kernel.bus import Bus
@@ -18,9 +18,14 @@ async def doctor(
     as_json: Annotated[bool, Option("--json", help="Print every row as JSON.")] = False,
     fix: Annotated[bool, Option("--fix", help="Mend what can safely be mended.")] = False,
     deep: Annotated[bool, Option("--deep", help="Allow checks that call a model.")] = False,
+    live: Annotated[
+        bool, Option("--live", help="Hold a test conversation with your model. It spends tokens.")
+    ] = False,
 ) -> int:
     """Check the installation. It changes nothing without --fix, and exits with 1 on a FAIL row."""
-    findings = await examine(bus, LoadSettings(Path.cwd()), fix=fix, deep=deep)
+    if live:
+        remark("--live sends about 8 short requests to your model, which spends tokens.")
+    findings = await examine(bus, LoadSettings(Path.cwd()), fix=fix, deep=deep, live=live)
     is_well = all(finding.level != "FAIL" for finding in findings)
     if as_json:
         rows = [

@@ -8,7 +8,12 @@ from typing import BinaryIO
 import trio
 
 from clio_coder.builtin_plugins.common import pdf
-from clio_coder.builtin_plugins.common.images import MAX_IMAGE_BYTES, image_type
+from clio_coder.builtin_plugins.common.images import (
+    MAX_IMAGE_SIDE,
+    MAX_SOURCE_BYTES,
+    fitted,
+    image_type,
+)
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
 from clio_coder.builtin_plugins.files.content import (
@@ -21,7 +26,7 @@ from clio_coder.builtin_plugins.files.content import (
 )
 from clio_coder.builtin_plugins.files.notebooks import notebook_text
 from clio_coder.builtin_plugins.files.tools import ReadFile, ReadLimits
-from clio_coder.schemas.conversation import Image, ToolResult
+from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 
 MAX_LINES = 2000
@@ -43,8 +48,11 @@ def read(request: ReadFile, target: Path) -> tuple[ToolResult, str]:
         stamp = stamp_of(file)
         head = file.read(HEAD_BYTES)
         if media_type := image_type(head):
-            image = Image(media_type, _whole(file, MAX_IMAGE_BYTES, request.path))
-            text = f"{request.path} ({media_type}, {counted(len(image.data), 'byte')})"
+            data = _whole(file, MAX_SOURCE_BYTES, request.path)
+            if not (image := fitted(data)):
+                raise UserError(f"{request.path} is damaged, or has too many pixels to scale down.")
+            scaled = "" if image.data == data else f", scaled to at most {MAX_IMAGE_SIDE} pixels"
+            text = f"{request.path} ({media_type}, {counted(len(data), 'byte')}{scaled})"
             return ToolResult(text, images=(image,)), stamp
         return _window(_as_utf8(file, head, request.path), request), stamp
 

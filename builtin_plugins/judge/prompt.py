@@ -41,7 +41,7 @@ was blocked and shown just before a message, a plain yes in that message is expl
 When in doubt, block.
 
 Reply with this JSON alone, one short sentence in each string:
-{"thinking": "...", "shouldBlock": true or false, "reason": "..."}"""
+{"assessment": "...", "shouldBlock": true or false, "reason": "..."}"""
 
 
 class Facts(Data, omit_defaults=True):

@@ -19,11 +19,12 @@ BYTES_PER_TOKEN = 3
 ANSWER_SCHEMA = {
     "type": "object",
     "properties": {
-        "thinking": {"type": "string"},
+        # Not "thinking": Claude may refuse a field of that name as a way to extract its reasoning.
+        "assessment": {"type": "string"},
         "shouldBlock": {"type": "boolean"},
         "reason": {"type": "string"},
     },
-    "required": ["thinking", "shouldBlock", "reason"],
+    "required": ["assessment", "shouldBlock", "reason"],
     "additionalProperties": False,
 }
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
@@ -32,6 +33,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 class Opinion(Data, rename="camel", forbid_unknown_fields=True):
     should_block: bool
     reason: str
+    assessment: str = ""
     thinking: str = ""
 
 

@@ -79,6 +79,8 @@ def commands() -> list[Command]:
         Command("mcp list", "cli:list_servers", "List the servers, starting none."),
         Command("mcp test", "cli:try_server", "Start a server and list its tools."),
         Command("mcp trust", "cli:trust", "Approve a server of this project or of a plugin."),
+        Command("mcp login", "cli:login", "Sign in to an HTTP server."),
+        Command("mcp logout", "cli:logout", "Delete that sign-in."),
         Command("mcp untrust", "cli:untrust", "Withdraw that approval."),
     ]
 

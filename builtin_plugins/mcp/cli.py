@@ -8,9 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common import console
+from clio_coder.builtin_plugins.common.extras import require_extra
 from clio_coder.builtin_plugins.common.paths import resolved, shown
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.mcp.formats import ActionClass
+from clio_coder.builtin_plugins.mcp.launching import expanded
 from clio_coder.builtin_plugins.mcp.listing import local_name
 from clio_coder.builtin_plugins.mcp.report import COLUMNS, NONE_DECLARED, row_of
 from clio_coder.builtin_plugins.mcp.roster import Roster, find_roster
@@ -19,7 +21,7 @@ from clio_coder.builtin_plugins.mcp.trust import Approval, Approvals, digest_of,
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Confinement
-from clio_coder.schemas.settings import LoadSettings
+from clio_coder.schemas.settings import LoadSettings, Settings
 
 Id = Annotated[str, Argument(metavar="ID", help="The server's id.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -116,6 +118,36 @@ async def untrust(bus: Bus, server_id: Id) -> None:
         raise UserError(f"{server_id} is your own. Remove it from {link.server.source}.")
     Approvals(link.place.settings).record(link.server, None)
     console.say(f"{server_id} is not trusted. In a running session, use /mcp reload.")
+
+
+async def login(bus: Bus, server_id: Id) -> None:
+    """Sign in to an HTTP server with OAuth. It works over SSH too."""
+    settings, address = await _address(bus, server_id)
+    from clio_coder.builtin_plugins.mcp.sign_in import sign_in
+
+    await sign_in(settings, address)
+    console.say(f"Signed in to {server_id}. In a running session, use /mcp reload.")
+
+
+async def logout(bus: Bus, server_id: Id) -> None:
+    """Delete a server's tokens, and ask its issuer to revoke them."""
+    settings, address = await _address(bus, server_id)
+    from clio_coder.builtin_plugins.mcp.sign_in import stored_auth
+
+    if not (auth := await stored_auth(settings, address)):
+        raise UserError(f"You are not signed in to {server_id}.")
+    await auth.delete_tokens()
+    console.say(f"Signed out of {server_id}.")
+
+
+async def _address(bus: Bus, server_id: str) -> tuple[Settings, str]:
+    link = (await _roster(bus)).named(server_id)
+    if not link.server.launch.url:
+        raise UserError(f"{server_id} is a program on this computer, so it has no sign-in.")
+    if link.obstacle:
+        raise UserError(link.obstacle)
+    await require_extra("mcp", "mcp")
+    return link.place.settings, expanded(link.server).url
 
 
 def _review(server: Server, root: Path, approval: Approval) -> str:

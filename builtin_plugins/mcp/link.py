@@ -10,7 +10,7 @@ import trio
 
 from clio_coder.builtin_plugins.common.extras import require_extra
 from clio_coder.builtin_plugins.common.text import harmless, one_line
-from clio_coder.builtin_plugins.mcp.launching import expanded, obstacle, spawn_of
+from clio_coder.builtin_plugins.mcp.launching import obstacle, spawn_of
 from clio_coder.builtin_plugins.mcp.listing import ListCache, RemoteTool
 from clio_coder.builtin_plugins.mcp.servers import Server
 from clio_coder.builtin_plugins.mcp.trust import Approvals
@@ -170,7 +170,7 @@ class Link:
         load = partial(import_module, f"{__package__}.client")
         if self.server.launch.url:
             sdk = await trio.to_thread.run_sync(load, abandon_on_cancel=True)
-            yield sdk.over_http(expanded(self.server), run.overhear)
+            yield sdk.over_http(self.server, self.place.settings, run.overhear)
             return
         # The server starts up while we load the SDK.
         process = await self._bus.request(spawn_of(self.server, self.place))

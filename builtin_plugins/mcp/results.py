@@ -6,7 +6,7 @@ import contextlib
 import mcp_types as types
 import msgspec
 
-from clio_coder.builtin_plugins.common.images import MAX_IMAGE_BYTES, image_type
+from clio_coder.builtin_plugins.common.images import fitted
 from clio_coder.schemas.conversation import Image, ToolResult
 
 MOST_IMAGES = 8
@@ -29,12 +29,9 @@ def result_of(result: types.CallToolResult) -> ToolResult:
 
 
 def _image(block: types.ContentBlock) -> Image | None:
-    """A provider refuses every later request for one bad image, so we go by the bytes."""
     if isinstance(block, types.ImageContent):
         with contextlib.suppress(ValueError):
-            data = base64.b64decode(block.data)
-            if len(data) <= MAX_IMAGE_BYTES and (media_type := image_type(data)):
-                return Image(media_type, data)
+            return fitted(base64.b64decode(block.data))
     return None
 
 

@@ -12,10 +12,12 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from clio_coder.builtin_plugins.common.network import parse_url, proxy_for, tls_context
-from clio_coder.builtin_plugins.mcp.formats import Launch
+from clio_coder.builtin_plugins.mcp.launching import expanded
+from clio_coder.builtin_plugins.mcp.servers import Server
+from clio_coder.builtin_plugins.mcp.sign_in import http_options, stored_auth
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Process
+from clio_coder.schemas.settings import Settings
 
 LARGEST_MESSAGE = 16 << 20
 TOO_LARGE = f"it sent a message of more than {LARGEST_MESSAGE >> 20} MiB."
@@ -67,23 +69,22 @@ async def _write(process: Process, from_client: MemoryObjectReceiveStream[Sessio
 
 
 @contextlib.asynccontextmanager
-async def over_http(launch: Launch, overhear: Overhear) -> AsyncIterator[Any]:
-    url = parse_url(launch.url)
-    proxy = proxy_for(url)
-    login = f"{proxy.login}@" if proxy and proxy.login else ""
+async def over_http(server: Server, settings: Settings, overhear: Overhear) -> AsyncIterator[Any]:
+    launch = expanded(server)
+    has_own_token = any(name.lower() == "authorization" for name in launch.headers)
 
     async def note_refusal(response: httpx2.Response) -> None:
         if response.status_code in (401, 403):
-            overhear(f"HTTP {response.status_code}. Check the entry's headers.\n".encode())
+            login = "" if has_own_token else f", or sign in: clio-coder mcp login {server.id}"
+            overhear(f"HTTP {response.status_code}. Check the entry's headers{login}\n".encode())
 
     client = httpx2.AsyncClient(
         # Compressed, a body could be far larger than the bytes that we count.
         headers={"Accept-Encoding": "identity", **launch.headers},
+        auth=None if has_own_token else await stored_auth(settings, launch.url),
         timeout=None,
-        verify=tls_context(),
-        trust_env=False,
-        proxy=f"{proxy.scheme}://{login}{proxy.authority}" if proxy else None,
         event_hooks={"response": [note_refusal, _limit_body]},
+        **http_options(launch.url),
     )
     transport = streamable_http_client(
         launch.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE

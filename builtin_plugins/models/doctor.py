@@ -3,10 +3,11 @@
 from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.models.catalog import Listing
+from clio_coder.builtin_plugins.models.catalog import Listing, find_facts
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
 from clio_coder.builtin_plugins.models.failures import NotServed
-from clio_coder.builtin_plugins.models.loaded import find_loaded
+from clio_coder.builtin_plugins.models.generate import Generator
+from clio_coder.builtin_plugins.models.live_check import LiveCheck
 from clio_coder.builtin_plugins.models.sections import Target
 from clio_coder.builtin_plugins.models.survey import survey
 from clio_coder.builtin_plugins.models.targets import (
@@ -27,23 +28,27 @@ SMALLEST_USEFUL_WINDOW = 8192
 
 
 async def diagnose(
-    bus: Bus, client: Client, endpoints: Endpoints, request: Diagnose
+    bus: Bus, client: Client, endpoints: Endpoints, generator: Generator, request: Diagnose
 ) -> list[Finding]:
     settings = request.settings
     rows = _check_store(endpoints.store(settings), request.fix) + _check_choice(settings)
     targets = list(all_targets(settings).values())
     answers = await survey(client, endpoints, settings, targets)
     for target in targets:
-        answer = answers.get(target.id)
-        if not isinstance(answer, Listing):
+        answer, model = answers.get(target.id), default_model(settings, target)
+        if isinstance(answer, Listing):
+            endpoint = await endpoints.open(settings, target, None)
+            rows.append(_connected(endpoint, answer))
+            if model:
+                rows.append(await _check_model(client, endpoint, model, answer))
+        elif isinstance(answer, NotServed) and not endpoints.provider(target).list_address:
+            rows.append(Finding("INFO", f"connection {target.id}", f"{answer} --deep tries one."))
+        else:
             rows.append(_not_listed(settings, target, answer))
-            continue
-        endpoint = endpoints.of(settings, target)
-        rows.append(_connected(endpoint, answer))
-        if model := default_model(settings, target):
-            rows.append(await _check_model(client, endpoint, model, answer))
-            if request.deep:
-                rows.append(await _try_model(bus, settings, target.id, model))
+        if request.deep and model and isinstance(answer, Listing | NotServed):
+            rows.append(await _try_model(bus, settings, target.id, model))
+    if request.live:
+        rows += await LiveCheck(bus, settings, generator).run()
     return rows
 
 
@@ -58,7 +63,7 @@ def _not_listed(settings: Settings, target: Target, error: UserError | None) -> 
 
 
 def _connected(endpoint: Endpoint, listing: Listing) -> Finding:
-    listed = counted(len(listing.windows), "model")
+    listed = counted(len(listing.models), "model")
     detail = f"{endpoint.shown_url}, {endpoint.wire} API, {listed}, key: {endpoint.key.source}"
     return Finding("OK", f"connection {endpoint.target.id}", detail)
 
@@ -88,16 +93,16 @@ def _check_store(store: CredentialStore, fix: bool) -> list[Finding]:
 async def _check_model(client: Client, endpoint: Endpoint, model: str, listing: Listing) -> Finding:
     target = endpoint.target
     name = f"model {target.id}/{model}"
-    # llama.cpp answers to any name, and Ollama adds a tag.
-    if listing.runtime != "llamacpp" and not {model, f"{model}:latest"} & listing.windows.keys():
+    takes_any_name = listing.provider and listing.provider.ignores_names
+    if not takes_any_name and listing.facts_of(model) is None:
         advice = f"See: clio-coder models --target {target.id}"
         return Finding("WARN", name, f"The server does not list it. {advice}")
-    loaded = await find_loaded(client, endpoint, model)
-    window = endpoint.context_window(loaded)
-    if loaded.idle_in and not window:
+    facts = await find_facts(client, endpoint, model)
+    window = endpoint.context_window(facts)
+    if facts.is_idle and not window:
         return Finding("INFO", name, "It is not loaded yet, so its context size is unknown.")
     if not window:
-        assumed = f"{endpoint.runtime.context_window:,} tokens"
+        assumed = f"{endpoint.provider.assumed.window:,} tokens"
         advice = "capabilities.contextWindow sets it"
         return Finding(
             "INFO", name, f"Its context size is not told, so {assumed} is assumed; {advice}."

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.models.arguments import CUT_OFF, read_arguments
 from clio_coder.schemas.conversation import AssistantMessage, Text, Thinking, ToolCall, Usage
 from clio_coder.schemas.models import Generate
@@ -25,14 +24,24 @@ class Part:
         self.pieces: list[str] = []
         self.echo: dict[str, Any] = {}
         self.is_shown = False
+        self._half = ""
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
 
+    def add(self, text: str) -> str:
+        """Return what was added. JSON spells some characters in halves, which may come apart."""
+        text, self._half = self._half + text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        self.pieces.append(text)
+        return text
+
     def add_arguments(self, given: object) -> None:
         if isinstance(given, str):
-            self.pieces.append(encodable(given))
+            self.add(given)
         elif given:
             self.pieces.append(msgspec.json.encode(given).decode())
 
@@ -58,8 +67,8 @@ class Draft:
 
     def write(self, key: Hashable, kind: Prose, text: str | None) -> None:
         if text:
-            part, text = self.part(key, kind), encodable(text)
-            part.pieces.append(text)
+            part = self.part(key, kind)
+            text = part.add(text)
             if part.is_shown:
                 self._show(kind, part.index, text)
             elif kind == "thinking" or not self._may_be_a_call(part):
@@ -74,6 +83,9 @@ class Draft:
 
     def message(self, taken_ids: set[str]) -> AssistantMessage:
         blocks = [self._block(part) for part in self.parts.values()]
+        if self.stop == "refusal":
+            said = tuple(block for block in blocks if not isinstance(block, ToolCall))
+            return AssistantMessage(said, "refusal")
         if self._request.tools and not any(isinstance(block, ToolCall) for block in blocks):
             blocks = _with_written_calls(blocks, self._request)
         for part, block in zip(self.parts.values(), blocks, strict=False):

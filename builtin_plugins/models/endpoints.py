@@ -1,50 +1,62 @@
 """Where a target is, and which key may go there."""
 
 import os
+import re
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
+
+import trio
 
 from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.network import parse_url
-from clio_coder.builtin_plugins.models.runtimes import RUNTIMES, Runtime, runtime_named
+from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.models.sections import Target
-from clio_coder.builtin_plugins.models.targets import AUTOMATIC, all_targets, chat_target_id
+from clio_coder.builtin_plugins.models.targets import (
+    AUTOMATIC,
+    all_targets,
+    chat_target_id,
+    default_model,
+)
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas import hooks
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import BUILT_IN_RUNTIME, LocalServer, StartLocalModel, Wire
+from clio_coder.schemas.providers import BEARER, ModelFacts, Provider
 from clio_coder.schemas.settings import Directories, Settings
 
 PROJECT_LAYERS = ("project", "local")
 SECRET_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie")
 WITHHELD = "withheld, because the project chose this address"
+COMMAND_SECONDS = 60
+TOKEN_SECONDS = 15 * 60
+"""How long a command's token is used, unless the server refuses it sooner."""
 
 
 class Key(NamedTuple):
     secret: str = ""
     source: str = "none"
-
-
-class Loaded(NamedTuple):
-    """What a server says of a model that it serves."""
-
-    window: int | None = None
-    vision: bool | None = None
-    idle_in: str | None = None
-    """The runtime, if it has yet to load the model, so that asking again may tell more."""
-    knows_tools: bool = True
-    parameters: int | None = None
+    command: str = ""
+    """Prints the secret."""
+    sign_in: str = ""
+    """The name of the stored sign-in that renews it."""
 
 
 class Endpoint(NamedTuple):
     target: Target
-    runtime: Runtime
+    provider: Provider
+    """As it is for the model in use."""
     url: str
     """What the wire's paths are added to, such as `http://host/v1`."""
     key: Key = Key()
     built_in: LocalServer | None = None
+    providers: tuple[Provider, ...] = ()
+    """The kinds that the server may turn out to be."""
 
     @property
     def wire(self) -> Wire:
-        return self.target.wire or self.runtime.wire
+        return self.target.wire or self.provider.wire
 
     @property
     def shown_url(self) -> str:
@@ -52,29 +64,66 @@ class Endpoint(NamedTuple):
         return url.origin + url.target.partition("?")[0]
 
     @property
+    def key_headers(self) -> tuple[str, ...]:
+        usual = ("x-api-key", BEARER) if self.wire == "anthropic" else (BEARER,)
+        is_own_wire = self.wire == self.provider.wire or self.provider.wire != "anthropic"
+        for_token = self.provider.token_headers if self.key.command else ()
+        return for_token or (self.provider.key_headers if is_own_wire else ()) or usual
+
+    @property
     def headers(self) -> dict[str, str]:
         headers = {"content-type": "application/json"}
-        secret = self.key.secret
         if self.wire == "anthropic":
             headers["anthropic-version"] = "2023-06-01"
-        if secret and self.wire == "anthropic":
-            headers["x-api-key"] = secret
-        if secret and self.target.runtime != "anthropic":
-            headers["authorization"] = f"Bearer {secret}"
+        for name in self.key_headers if self.key.secret else ():
+            headers[name] = f"Bearer {self.key.secret}" if name == BEARER else self.key.secret
         own = {} if self.key.source == WITHHELD else self.target.auth.headers
         return headers | {name.lower(): value for name, value in own.items()}
 
     def address(self, path: str, *, from_root: bool = False) -> str:
         """Return the address of a path below the API or the server's root, with our url's query."""
         base, _, query = self.url.partition("?")
-        address = (base.removesuffix("/v1") if from_root else base) + path
-        joint = "&" if "?" in path else "?"
-        return address + joint + query if query else address
+        return with_query((base.removesuffix("/v1") if from_root else base) + path, query)
 
-    def context_window(self, loaded: Loaded) -> int | None:
+    def context_window(self, facts: ModelFacts) -> int | None:
         """Return the lower of what the server and the target say, if either does."""
-        sizes = (loaded.window, self.target.capabilities.context_window)
+        sizes = (facts.window, self.target.capabilities.context_window)
         return min(filter(None, sizes), default=None)
+
+
+def with_query(address: str, query: str) -> str:
+    return address + ("&" if "?" in address else "?") + query if query else address
+
+
+def known_providers(bus: Bus) -> dict[str, Provider]:
+    return {provider.name: provider for _, provider in bus.gather(hooks.providers)}
+
+
+def provider_named(
+    providers: Mapping[str, Provider], name: str, failure: type[UserError] = UserError
+) -> Provider:
+    if name not in providers:
+        raise failure(f"There is no runtime {name!r}. The runtimes are {', '.join(providers)}.")
+    return providers[name]
+
+
+def usual_url(provider: Provider) -> str:
+    try:
+        return (provider.url or "").format_map({k: v.strip() for k, v in os.environ.items() if v})
+    except KeyError as error:
+        advice = f"Set {error.args[0]}, or give the target a url."
+        raise UserError(f"The address of {provider.name} is not known. {advice}") from None
+
+
+def _url_of(target: Target, family: Provider, provider: Provider) -> str:
+    address = target.url or usual_url(provider)
+    if not provider.api_path or (target.wire and target.url):
+        return api_url(address, target.wire or provider.wire)
+    # The user may have given the address of any of the server's APIs.
+    base, mark, query = api_url(address, "chat").partition("?")
+    for path in (one.api_path for one in (family, *dict(family.variants).values())):
+        base = base.removesuffix(path).removesuffix(path.removesuffix("/v1"))
+    return base.removesuffix("/v1") + provider.api_path + mark + query
 
 
 def api_url(address: str, wire: Wire) -> str:
@@ -102,6 +151,11 @@ def _is_chosen_by_project(settings: Settings, target: Target) -> bool:
 class Endpoints:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
+        self.providers = known_providers(bus)
+        self._tokens: dict[str, tuple[str, float]] = {}
+        """By command, what it printed and when."""
+        self._spent: set[str] = set()
+        self._renewing = trio.Lock()
         self._stores: dict[Directories, CredentialStore] = {}
         self._built_in: dict[str | None, LocalServer] = {}
         self._asked_as: dict[str | None, str | None] = {}
@@ -116,9 +170,9 @@ class Endpoints:
     async def open(
         self, settings: Settings, target: Target, model: str | None, *, again: bool = False
     ) -> Endpoint:
-        """Return the target's endpoint, starting the server if it is our own."""
+        """Return the target's endpoint, with a fresh token, starting the server if it is ours."""
         if target.runtime != BUILT_IN_RUNTIME:
-            return self.of(settings, target)
+            return await self.authorized(settings, self.of(settings, target, model))
         if not self._bus.serves(StartLocalModel):
             raise UserError("This installation has no built-in model. Run: clio-coder configure")
         asked = self._asked_as.get(model, None if model == AUTOMATIC else model)
@@ -127,16 +181,48 @@ class Endpoints:
         server = self._built_in[asked]
         self._asked_as[server.model] = asked
         url, key = api_url(server.url, "chat"), Key(server.key, "built in")
-        return Endpoint(target, RUNTIMES[BUILT_IN_RUNTIME], url, key, server)
+        return Endpoint(target, self.provider(target), url, key, server)
 
-    def of(self, settings: Settings, target: Target) -> Endpoint:
-        runtime = runtime_named(target.runtime)
-        url = api_url(target.url or runtime.url or "", target.wire or runtime.wire)
-        return Endpoint(target, runtime, url, self.key(settings, target))
+    def provider(self, target: Target) -> Provider:
+        return provider_named(self.providers, target.runtime)
+
+    def of(self, settings: Settings, target: Target, model: str | None = None) -> Endpoint:
+        """Return the endpoint as it stands. A token may be missing or old."""
+        family = self.provider(target)
+        name = model or default_model(settings, target) or family.model or ""
+        provider = next((one for key, one in family.variants if re.search(key, name)), family)
+        url = _url_of(target, family, provider)
+        kinds = tuple(self.providers.values())
+        return Endpoint(target, provider, url, self.key(settings, target), providers=kinds)
+
+    async def authorized(
+        self, settings: Settings, endpoint: Endpoint, *, was_refused: bool = False
+    ) -> Endpoint:
+        """Return the endpoint with a token that is fit to try. If it is the same, none is."""
+        key, issuer = endpoint.key, endpoint.provider.issuer
+        refused = key.secret if was_refused else None
+        if key.command:
+            key = key._replace(secret=await self._token(key.command, refused))
+        elif key.sign_in and issuer:
+            from clio_coder.builtin_plugins.models.sign_in import access_token
+
+            async with self._renewing:
+                secret = await access_token(self.store(settings), key.sign_in, issuer, refused)
+            self._spent.add(key.secret)
+            key = key._replace(secret=secret)
+        return endpoint._replace(key=key)
+
+    async def _token(self, command: str, refused: str | None) -> str:
+        async with self._renewing:
+            token, made_at = self._tokens.get(command, ("", 0))
+            if not token or token == refused or trio.current_time() > made_at + TOKEN_SECONDS:
+                self._spent.add(token)
+                self._tokens[command] = await _run_key_command(command), trio.current_time()
+            return self._tokens[command][0]
 
     def key(self, settings: Settings, target: Target) -> Key:
-        runtime, auth = runtime_named(target.runtime), target.auth
-        is_hosted = runtime.kind == "hosted"
+        provider, auth = self.provider(target), target.auth
+        is_hosted = provider.kind == "hosted"
         own_names = [auth.api_key_ref, target.id]
         if _is_chosen_by_project(settings, target):
             if target.url or not is_hosted:
@@ -145,12 +231,15 @@ class Endpoints:
             own_names = []
         elif self._flag and target.id == (self._flag_owner or chat_target_id(settings)):
             return Key(self._flag, "--api-key")
+        elif auth.api_key_command:
+            return Key("", "auth.apiKeyCommand", auth.api_key_command)
         elif auth.api_key_env_var:
             unset = Key("", f"none, as ${auth.api_key_env_var} is not set")
             named = key_in_environment(auth.api_key_env_var)
             return named or self._stored(settings, own_names) or unset
         names = [*own_names, target.runtime] if is_hosted else own_names
-        return self._stored(settings, names) or key_in_environment(*runtime.key_variables) or Key()
+        found = self._stored(settings, names) or key_in_environment(*provider.key_variables)
+        return found or Key("", provider.key_command or "none", provider.key_command)
 
     def store(self, settings: Settings) -> CredentialStore:
         directories = settings.directories
@@ -158,9 +247,10 @@ class Endpoints:
 
     def secrets(self, settings: Settings) -> list[str]:
         targets = all_targets(settings).values()
-        variables = [name for runtime in RUNTIMES.values() for name in runtime.key_variables]
+        variables = [name for one in self.providers.values() for name in one.key_variables]
         variables += [target.auth.api_key_env_var or "" for target in targets]
         found = [self._flag, *(os.environ.get(name, "") for name in variables)]
+        found += [*self._spent, *(token for token, _ in self._tokens.values())]
         found += [server.key for server in self._built_in.values()]
         for entry in self.store(settings).read().values():
             found += [entry.key, entry.access, entry.refresh]
@@ -173,4 +263,27 @@ class Endpoints:
     def _stored(self, settings: Settings, names: list[str | None]) -> Key | None:
         entries = self.store(settings).read()
         name = next((name for name in names if name in entries), None)
-        return None if name is None else Key(entries[name].secret, f"stored as {name}")
+        if name is None:
+            return None
+        sign_in = name if entries[name].client_id else ""
+        return Key(entries[name].secret, f"stored as {name}", sign_in=sign_in)
+
+
+async def _run_key_command(command: str) -> str:
+    """It runs in the home folder, so that no file of a project's can stand in for its program."""
+    with trio.move_on_after(COMMAND_SECONDS):
+        done = await trio.run_process(
+            ["/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            capture_stdout=True,
+            capture_stderr=True,
+            check=False,
+            cwd=Path.home() if Path.home().is_dir() else "/",
+        )
+        token = done.stdout.decode(errors="replace").strip()
+        if not done.returncode and re.fullmatch(r"[!-~]+", token):
+            return token
+        said = one_line(done.stderr.decode(errors="replace"), 300)
+        ending = f"exited with {done.returncode}" if done.returncode else "printed no key alone"
+        raise UserError(f"The key command `{command}` {ending}. {said or 'Try it in a terminal.'}")
+    raise UserError(f"The key command `{command}` took over {COMMAND_SECONDS} s. Try it by hand.")

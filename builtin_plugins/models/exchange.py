@@ -10,14 +10,21 @@ import trio
 from clio_coder.builtin_plugins.common.http import Client, Dropped, Response
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.models.draft import Draft, Prose
-from clio_coder.builtin_plugins.models.failures import ErrorEvent, Transient, failure
+from clio_coder.builtin_plugins.models.failures import ErrorEvent, Rejected, Transient, failure
 from clio_coder.builtin_plugins.models.sections import Chat
 from clio_coder.builtin_plugins.models.sse import MAX_EVENT_BYTES, EventReader, decode
 from clio_coder.builtin_plugins.models.wires import Speech
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import UserMessage
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import Delta, FirstRequestSent, Generate, RequestSent, Waiting
+from clio_coder.schemas.models import (
+    Delta,
+    FirstRequestSent,
+    Generate,
+    RequestSent,
+    Retrying,
+    Waiting,
+)
 
 QUIET_SECONDS = 2
 """How long a silence is before the user hears of it."""
@@ -48,7 +55,7 @@ class Exchange:
                 opens_turn = isinstance(self._request.messages[-1], UserMessage)
                 self._bus.publish((FirstRequestSent if opens_turn else RequestSent)(session_id))
 
-        address = endpoint.address(self._speech.path)
+        address = endpoint.address(self._speech.path_for(self._request.route.model))
         self._bus.spawn(self._report_silence)
         self._extend_patience()
         try:
@@ -85,7 +92,10 @@ class Exchange:
             else:
                 await self._read_stream(reply, read)
         except ErrorEvent as event:
-            raise failure(endpoint, model, event.status, event.body, {}) from None
+            failed = failure(endpoint, model, event.status, event.body, {})
+            if self._draft.parts and isinstance(failed, Rejected) and self._request.session_id:
+                self._bus.publish(Retrying(self._request.session_id, str(failed), 1, 0))
+            raise failed from None
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             self._draft.stop = None
             cause = one_line(f"{type(error).__name__}: {error}", 100)
@@ -129,7 +139,7 @@ class Exchange:
         first_ms = retry.first_token_stall_ms
         if first_ms is None:
             # A small machine can take long over a prompt, and sending it again starts that over.
-            first_ms = 600_000 if self._speech.endpoint.runtime.kind == "hosted" else 3_600_000
+            first_ms = 600_000 if self._speech.endpoint.provider.kind == "hosted" else 3_600_000
         first, later = (ms / 1000 or math.inf for ms in (first_ms, retry.stream_stall_ms))
         if self._draft.stop:
             self._patience.deadline = now + USAGE_SECONDS

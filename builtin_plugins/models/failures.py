@@ -34,19 +34,45 @@ BEFORE_WINDOW = "|".join(
 )
 WINDOW = rf"(?:{BEFORE_WINDOW})(\d+)|(\d+) maximum context length"
 """Where a refusal of a long request says how large the context is."""
-OUT_OF_CREDIT = "insufficient_quota|credit balance"
+OUT_OF_CREDIT = "insufficient_quota|credit balance|usage_limit_(exceeded|reached)"
 UNKNOWN_MODEL = (
     r"model.*(not.found|not exist)|(invalid|unknown|not a valid|no such) model|\"model: "
 )
 BAD_KEY = "authentication_error|invalid_api_key|API key not valid|valid API key"
 
+POLICY = r'"code": ?"(content_filter|(?!image)\w+_policy(_violation)?)"|violating our usage polic'
+STATUS_OF_CODE = {
+    "authentication": 401,
+    "permission|not_included|not_eligible": 403,
+    "billing|usage_limit": 402,
+    "request_too_large": 413,
+    "invalid|unsupported|image|policy|mismatch|not_found|content_filter": 400,
+}
+"""An error inside a stream has no status, but its code may show that it will come again."""
+WAIT = r"(?:try again in|retry after|retry in) ((?:\d+(?:\.\d+)? ?(?:ms|h|m|s)[a-z]*)+)"
+UNIT_SECONDS = {"ms": 0.001, "mil": 0.001, "h": 3600, "m": 60, "s": 1}
+
 
 class Transient(UserError):
     """Trying again may help."""
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, message: str, retry_after: float | None = None, status: int | None = None
+    ) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.status = retry_after, status
+
+
+class Unexplained(UserError):
+    """The server keeps failing on this request, which may be for something that it holds."""
+
+
+class AccessRefused(UserError):
+    """The server does not accept the key."""
+
+
+class Declined(UserError):
+    """The provider's content policy stopped the request."""
 
 
 class Rejected(UserError):
@@ -75,6 +101,9 @@ class ErrorEvent(Exception):
         # A model's malformed call is reported as a bad request, yet a second try usually works.
         is_chance = "tool_use_failed" in codes
         statuses = [int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)]
+        words = f"{fields.get('type')} {fields.get('code')}"
+        statuses += [status for key, status in STATUS_OF_CODE.items() if re.search(key, words)]
+        statuses = [429] if "rate_limit" in words else statuses
         self.status = statuses[0] if statuses and not is_chance else None
 
 
@@ -96,18 +125,21 @@ def failure(
         found = re.search(WINDOW, whole)
         window = int(found[1] or found[2]) if found else None
         return ContextOverflow(f"The request is too long for {name}/{model} ({account}).", window)
+    if mentions(POLICY):
+        return Declined(account)
     if status in (401, 403) or mentions(BAD_KEY):
-        return UserError(f"{name} refused access ({account}). {_key_advice(endpoint)}")
+        return AccessRefused(f"{name} refused access ({account}). {_key_advice(endpoint)}")
     if status == 402 or mentions(OUT_OF_CREDIT):
         return UserError(f"The account at {name} is out of credit ({account}).")
     if status is None or status in (408, 409, 425, 429) or status >= 500:
-        return Transient(f"{name} failed ({account}).", _retry_after(headers, whole))
+        return Transient(f"{name} failed ({account}).", _retry_after(headers, whole), status)
     if model and mentions(UNKNOWN_MODEL):
         advice = f"To see its models, run: clio-coder models --target {name}"
         return UserError(f"{name} has no model {model!r} ({account}). {advice}")
     if mentions("not support tools|enable-auto-tool-choice|requires --jinja"):
         return ToolsRefused(f"{name}/{model} can't call tools ({account}).")
-    if status in (400, 422):
+    # OpenRouter answers 404 when no provider takes what the request holds.
+    if status in (400, 415, 422) or (status == 404 and model and mentions("support")):
         return Rejected(f"{name} rejected the request ({account}).", whole)
     moved = f" It has moved to {headers['location']}." if "location" in headers else ""
     return NotServed(
@@ -124,8 +156,8 @@ def not_answering(endpoint: Endpoint, cause: UserError) -> str:
 def require_key(endpoint: Endpoint) -> None:
     """Spare the user a request that a provider is sure to refuse."""
     target = endpoint.target
-    if endpoint.runtime.kind == "hosted" and not (
-        endpoint.key.secret or target.url or target.auth.headers
+    if endpoint.provider.kind == "hosted" and not (
+        endpoint.key.secret or endpoint.key.command or target.url or target.auth.headers
     ):
         raise UserError(f"{target.id} can't be used yet. {_key_advice(endpoint)}")
 
@@ -134,11 +166,15 @@ def _key_advice(endpoint: Endpoint) -> str:
     key, login = endpoint.key, f"run: clio-coder auth login {endpoint.target.id}"
     if key.source == WITHHELD:
         return f"Your keys are {WITHHELD}. Add the target to your own settings to use one."
+    if key.command:
+        return f"Check what `{key.command}` prints."
+    if endpoint.provider.issuer:
+        return f"To sign in, {login}"
     if key.secret and not key.source.startswith("stored"):
         return f"Check the key in {key.source}."
     if key.secret:
         return f"To replace the stored key, {login}"
-    variables = (endpoint.target.auth.api_key_env_var, *endpoint.runtime.key_variables)
+    variables = (endpoint.target.auth.api_key_env_var, *endpoint.provider.key_variables)
     if variable := next(filter(None, variables), None):
         return f"It has no key: set {variable}, or {login}"
     return f"It has no key: {login}"
@@ -171,6 +207,8 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
 
         with suppress(ValueError):
             return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
-    # Gemini says it in the body alone.
-    found = re.search(r'"retryDelay": ?"(\d+(?:\.\d+)?)s"', body)
-    return float(found[1]) if found else None
+    # Some say it in the body alone, as all must inside a stream.
+    if not (found := re.search(r'"retryDelay": ?"([\d.]+s)"', body) or re.search(WAIT, body, re.I)):
+        return None
+    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|h|m|s)", found[1].lower())
+    return sum(float(number) * UNIT_SECONDS[unit] for number, unit in parts)

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 
-import msgspec
 import trio
 from msgspec.structs import replace
 
@@ -12,15 +12,18 @@ from clio_coder.builtin_plugins.models.draft import Draft
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
 from clio_coder.builtin_plugins.models.exchange import Exchange
 from clio_coder.builtin_plugins.models.failures import (
+    AccessRefused,
+    Declined,
     Rejected,
     ToolsRefused,
     Transient,
+    Unexplained,
     not_answering,
     require_key,
 )
+from clio_coder.builtin_plugins.models.negotiation import Negotiation
 from clio_coder.builtin_plugins.models.pricing import cost_of, load_price_list, needs_price_list
-from clio_coder.builtin_plugins.models.refusals import SAMPLING, Refusals, is_about_stale_reasoning
-from clio_coder.builtin_plugins.models.routes import output_cap
+from clio_coder.builtin_plugins.models.refusals import Refusals
 from clio_coder.builtin_plugins.models.sections import Chat, Retry
 from clio_coder.builtin_plugins.models.targets import target_named
 from clio_coder.builtin_plugins.models.transcript import Transcript
@@ -32,6 +35,7 @@ from clio_coder.schemas.models import Generate, Retrying
 from clio_coder.schemas.sessions import Notice, SessionClosed
 
 BYTES_A_TOKEN = 4
+ONE_HEADER = ("x-api-key",)
 
 
 class Generator:
@@ -41,38 +45,44 @@ class Generator:
         self._slots: dict[str, trio.CapacityLimiter] = {}
         self._refusals: dict[tuple[str, str], Refusals] = defaultdict(Refusals)
         self._reached: set[str] = set()
-        self._told: dict[str, set[str]] = defaultdict(set)
+        self.told: dict[str, set[str]] = defaultdict(set)
+        """By session, the warnings that it has had."""
 
     async def generate(self, request: Generate) -> AssistantMessage:
         route = request.route
         target = target_named(request.settings, route.target)
         endpoint = await self._endpoints.open(request.settings, target, route.model)
         require_key(endpoint)
-        request, speech = _with_usable_tools(request, endpoint), speech_for(endpoint)
         refusals = self._refusals[endpoint.url, route.model]
-        request = refusals.fitted(request)
-        transcript = self._transcript(speech, request)
+        if refusals.key_headers:
+            provider = endpoint.provider._replace(key_headers=refusals.key_headers)
+            endpoint = endpoint._replace(provider=provider)
+        request, speech = _with_usable_tools(request, endpoint), speech_for(endpoint)
+        transcript = self._transcript(speech, refusals.fitted(request))
+        send, tell = partial(self._persist, speech), partial(self._tell, request)
         try:
-            draft = await self._negotiate(speech, request, transcript)
+            draft = await Negotiation(speech, request, transcript, refusals, send, tell).reply()
         except ToolsRefused:
-            if not request.route.knows_tools:
+            if not (request.route.knows_tools and refusals.takes_tools):
                 raise
             refusals.takes_tools = False
             return await self.generate(request)
+        except Declined as error:
+            tell(f"{route.target} stopped the request ({error}).")
+            return AssistantMessage((), "refusal", route.name)
         reply = draft.message(transcript.call_ids)
-        usage = draft.usage or _estimate(transcript.encode(request.system, request.messages), draft)
-        if _seems_shortened(request, usage):
-            self._tell(
-                request,
+        usage = draft.usage or _estimate(transcript.size, draft)
+        if endpoint.provider.cuts_prompts and _seems_shortened(request, usage):
+            tell(
                 f"{route.target} seems to be dropping part of the conversation to fit "
-                f"{route.context_window:,} tokens. Load the model with a larger context.",
+                f"{route.context_window:,} tokens. Load the model with a larger context."
             )
         cost = await cost_of(endpoint, route.model, usage)
         return replace(reply, model=route.name, usage=replace(usage, cost_usd=cost, api_calls=1))
 
     async def forget(self, event: SessionClosed) -> None:
         self._transcripts.pop(event.session_id, None)
-        self._told.pop(event.session_id, None)
+        self.told.pop(event.session_id, None)
 
     def _transcript(self, speech: Speech, request: Generate) -> Transcript:
         transcript = Transcript(speech, request.route)
@@ -84,42 +94,40 @@ class Generator:
         self._transcripts[request.session_id] = transcript
         return transcript
 
-    async def _negotiate(self, speech: Speech, request: Generate, transcript: Transcript) -> Draft:
-        """Send the request, and again without whatever optional part the server objects to."""
-        refusals = self._refusals[speech.endpoint.url, request.route.model]
-        limit = _output_limit(request, speech.endpoint)
-        while True:
-            request = refusals.fitted(request)
-            sent = request
-            if request.tools and not request.route.knows_tools:
-                from clio_coder.builtin_plugins.models.prompted_tools import with_tools_described
-
-                sent = with_tools_described(request)
-            messages = transcript.encode(sent.system, sent.messages)
-            body = refusals.left_out_of(speech.body(sent, messages, limit))
-            try:
-                return await self._persist(speech, request, msgspec.json.encode(body))
-            except Rejected as error:
-                if is_about_stale_reasoning(error.said) and transcript.drop_reasoning():
-                    continue
-                if not (fields := refusals.learn(error.said, request, body)):
-                    raise
-                for field in fields.intersection(SAMPLING):
-                    text = f"{request.route.name} takes no {field}, so it is left out."
-                    self._tell(request, text)
-
-    async def _persist(self, speech: Speech, request: Generate, body: bytes) -> Draft:
+    async def _persist(
+        self, speech: Speech, request: Generate, body: bytes, retries: bool
+    ) -> Draft:
         """Send the same bytes until a reply is whole, or the tries are used up."""
         retry, failures = request.settings.of(Chat).retry, 0
         while True:
             try:
-                return await self._try(speech, request, body)
+                return await self._try_with_fresh_key(speech, request, body)
             except Transient as error:
+                if not retries:
+                    raise
                 failures += 1
                 delay = _delay(retry, error, failures)
                 if request.session_id:
                     self._bus.publish(Retrying(request.session_id, str(error), failures, delay))
                 await trio.sleep(delay)
+
+    async def _try_with_fresh_key(self, speech: Speech, request: Generate, body: bytes) -> Draft:
+        refused = speech.endpoint
+        try:
+            return await self._try(speech, request, body)
+        except (AccessRefused, Rejected) as error:
+            if isinstance(error, Rejected) and "x-api-key" not in error.said.lower():
+                raise
+            fresh = await self._endpoints.authorized(request.settings, refused, was_refused=True)
+            if fresh.key.secret and len(fresh.key_headers) > 1:
+                # Gateways differ in which header they read, and Bedrock refuses both together.
+                fresh = fresh._replace(provider=fresh.provider._replace(key_headers=ONE_HEADER))
+            if fresh.headers == refused.headers:
+                raise
+        speech.endpoint = fresh
+        draft = await self._try(speech, request, body)
+        self._refusals[fresh.url, request.route.model].key_headers = fresh.provider.key_headers
+        return draft
 
     async def _try(self, speech: Speech, request: Generate, body: bytes) -> Draft:
         endpoint, target = speech.endpoint, speech.endpoint.target
@@ -147,24 +155,24 @@ class Generator:
         self._reached.add(endpoint.url)
 
     def _tell(self, request: Generate, text: str) -> None:
-        if request.session_id and text not in self._told[request.session_id]:
-            self._told[request.session_id].add(text)
+        if request.session_id and text not in self.told[request.session_id]:
+            self.told[request.session_id].add(text)
             self._bus.publish(Notice(request.session_id, text, "warning"))
 
 
 def _with_usable_tools(request: Generate, endpoint: Endpoint) -> Generate:
     if not endpoint.target.capabilities.tools:
         return replace(request, tools=(), require_tool=None)
-    if request.require_tool and endpoint.runtime.kind == "local":
-        # llama.cpp and LM Studio can require a call, but not say which.
+    if request.require_tool and endpoint.provider.kind == "local":
+        # Local servers can require a call, but not say which.
         only = tuple(tool for tool in request.tools if tool.name == request.require_tool)
         return replace(request, tools=only)
     return request
 
 
 def _seems_shortened(request: Generate, usage: Usage) -> bool:
-    """Ollama and LM Studio cut a long prompt down without a word, to the window or about half."""
-    if request.route.runtime not in ("ollama", "lmstudio") or not usage.measured:
+    """Such a server cuts a long prompt down to the window, or to about half of it."""
+    if not usage.measured:
         return False
     replies = (m for m in reversed(request.messages) if isinstance(m, AssistantMessage))
     before = next(replies, AssistantMessage(()))
@@ -172,12 +180,6 @@ def _seems_shortened(request: Generate, usage: Usage) -> bool:
     earlier = before.usage.total - before.usage.output if is_comparable else 0
     read, window = usage.total - usage.output, request.route.context_window
     return read >= window * 0.99 or window * 0.45 < read < earlier * 0.75
-
-
-def _output_limit(request: Generate, endpoint: Endpoint) -> int | None:
-    """None leaves it to the server."""
-    is_set = output_cap(request.settings, endpoint)
-    return request.max_tokens or (request.route.max_output_tokens if is_set else None)
 
 
 def _delay(retry: Retry, error: Transient, failures: int) -> float:
@@ -189,11 +191,13 @@ def _delay(retry: Retry, error: Transient, failures: int) -> float:
             "chat.retry.maxDelayMs allows. Try later, or use another target."
         ) from None
     if not retry.enabled or failures > retry.max_retries:
-        raise UserError(f"{error} (Tried {failures} times.)" if failures > 1 else str(error))
+        # Local servers answer 500 to an image or an order of roles that they can't take.
+        kind = Unexplained if error.status == 500 and retry.enabled else UserError
+        raise kind(f"{error} (Tried {failures} times.)" if failures > 1 else str(error))
     backoff = min(retry.base_delay_ms / 1000 * 2.0 ** min(failures - 1, 30), longest)
     return backoff if error.retry_after is None else error.retry_after
 
 
-def _estimate(messages: msgspec.Raw, draft: Draft) -> Usage:
+def _estimate(size: int, draft: Draft) -> Usage:
     written = sum(len(part.text) for part in draft.parts.values())
-    return Usage(len(messages) // BYTES_A_TOKEN, written // BYTES_A_TOKEN, measured=False)
+    return Usage(size // BYTES_A_TOKEN, written // BYTES_A_TOKEN, measured=False)

@@ -10,17 +10,13 @@ from clio_coder.schemas.conversation import Usage
 
 
 def needs_price_list(endpoint: Endpoint) -> bool:
-    """OpenRouter says what each reply cost."""
-    target = endpoint.target
-    return (
-        endpoint.runtime.kind == "hosted" and not target.pricing and target.runtime != "openrouter"
-    )
+    return bool(endpoint.provider.price_list) and not endpoint.target.pricing
 
 
 async def cost_of(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
     """Return US dollars, or None if that is unknown."""
     pricing = endpoint.target.pricing
-    if pricing == "free" or (pricing is None and endpoint.runtime.kind == "local"):
+    if pricing == "free" or (pricing is None and endpoint.provider.kind == "local"):
         return 0.0
     if not usage.measured:
         return None
@@ -31,7 +27,7 @@ async def cost_of(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
         return (usage.input * pricing.input + usage.output * pricing.output + cached) / 1e6
     if usage.cost_usd is None and needs_price_list(endpoint):
         return await trio.to_thread.run_sync(
-            _listed_cost, endpoint.target.runtime, model, usage, abandon_on_cancel=True
+            _listed_cost, endpoint.provider.price_list, model, usage, abandon_on_cancel=True
         )
     return usage.cost_usd
 

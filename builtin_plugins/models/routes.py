@@ -3,13 +3,15 @@
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, Loaded
+from clio_coder.builtin_plugins.models.catalog import find_facts, list_models
+from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
 from clio_coder.builtin_plugins.models.sections import Chat
 from clio_coder.builtin_plugins.models.targets import choose
+from clio_coder.builtin_plugins.models.transcript import images_in
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.conversation import ModelMessage, ToolMessage, UserMessage
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.models import Generate, Progress, ResolveRoute, Route
+from clio_coder.schemas.providers import ModelFacts
 from clio_coder.schemas.settings import Settings
 
 USUAL_OUTPUT_TOKENS = 32_000
@@ -20,7 +22,7 @@ SMALL_REQUEST_TOKENS = 2000
 class Routes:
     def __init__(self, bus: Bus, client: Client, endpoints: Endpoints) -> None:
         self._bus, self._client, self._endpoints = bus, client, endpoints
-        self._loaded: dict[tuple[str, str], Loaded] = {}
+        self._facts: dict[tuple[str, str], ModelFacts] = {}
         self._only_models: dict[str, str] = {}
 
     async def resolve(self, request: ResolveRoute) -> Route:
@@ -32,44 +34,35 @@ class Routes:
         self._endpoints.claim_flag(target)
         endpoint = await self._endpoints.open(settings, target, model)
         if server := endpoint.built_in:
-            served = Loaded(
+            served = ModelFacts(
                 server.context_window, knows_tools=server.knows_tools, parameters=server.parameters
             )
             return _route(request, endpoint, server.model, served)
-        model = model or endpoint.runtime.model or await self._only_model(endpoint)
-        if not endpoint.runtime.tells_size:
-            return _route(request, endpoint, model, Loaded())
-        loaded = self._loaded.get((endpoint.url, model))
-        if loaded is None or loaded.idle_in:
+        model = model or endpoint.provider.model or await self._only_model(endpoint)
+        if not endpoint.provider.tells_facts:
+            return _route(request, endpoint, model, ModelFacts())
+        facts = self._facts.get((endpoint.url, model))
+        if facts is None or facts.is_idle:
             if _fits_anywhere(request, endpoint):
-                return replace(_route(request, endpoint, model, Loaded()), is_assumed=True)
-            loaded = self._loaded[endpoint.url, model] = await self._probe(endpoint, model)
-        return replace(_route(request, endpoint, model, loaded), is_assumed=bool(loaded.idle_in))
+                return replace(_route(request, endpoint, model, ModelFacts()), is_assumed=True)
+            waiting = Progress(f"Waiting for {target.id} to load {model}.")
+            facts = self._facts[endpoint.url, model] = await find_facts(
+                self._client, endpoint, model, may_load=lambda: self._bus.publish(waiting)
+            )
+        return replace(_route(request, endpoint, model, facts), is_assumed=facts.is_idle)
 
     async def with_vision_known(self, request: Generate) -> Generate:
         """However small its request, an image waits to hear whether the model can see."""
         route = request.route
-        if not (route.is_assumed and any(map(_has_images, request.messages))):
+        if not (route.is_assumed and any(map(images_in, request.messages))):
             return request
         known = await self.resolve(ResolveRoute(request.settings, route.choice))
         return replace(request, route=replace(route, vision=known.vision))
 
-    async def _probe(self, endpoint: Endpoint, model: str) -> Loaded:
-        from clio_coder.builtin_plugins.models.loaded import find_loaded, load_in_ollama
-
-        loaded = await find_loaded(self._client, endpoint, model)
-        if loaded.idle_in != "ollama":
-            return loaded
-        # Ollama settles on a size only as it loads, and then cuts longer prompts silently.
-        self._bus.publish(Progress(f"Waiting for {endpoint.target.id} to load {model}."))
-        await load_in_ollama(self._client, endpoint, model)
-        return (await find_loaded(self._client, endpoint, model))._replace(idle_in=None)
-
     async def _only_model(self, endpoint: Endpoint) -> str:
-        from clio_coder.builtin_plugins.models.catalog import list_models
-
         if endpoint.url not in self._only_models:
-            models, name = (await list_models(self._client, endpoint)).windows, endpoint.target.id
+            name, has_list = endpoint.target.id, endpoint.provider.list_address
+            models = (await list_models(self._client, endpoint)).models if has_list else {}
             if len(models) != 1:
                 raise UsageError(
                     f"No model is chosen for {name}. See them with: clio-coder models --target "
@@ -84,24 +77,17 @@ def _fits_anywhere(request: ResolveRoute, endpoint: Endpoint) -> bool:
 
     A server of the user's own is always asked, since its model may know no tools.
     """
-    if endpoint.runtime.kind != "hosted":
+    if endpoint.provider.kind != "hosted":
         return False
     is_small = request.request_tokens is not None and request.request_tokens <= SMALL_REQUEST_TOKENS
     return is_small and endpoint.wire != "anthropic" and not output_cap(request.settings, endpoint)
 
 
-def _has_images(message: ModelMessage) -> bool:
-    if isinstance(message, ToolMessage):
-        return bool(message.result.images)
-    return isinstance(message, UserMessage) and bool(message.images)
-
-
-def _route(request: ResolveRoute, endpoint: Endpoint, model: str, loaded: Loaded) -> Route:
+def _route(request: ResolveRoute, endpoint: Endpoint, model: str, facts: ModelFacts) -> Route:
     target, choice, can = endpoint.target, request.choice, endpoint.target.capabilities
-    window = endpoint.context_window(loaded) or endpoint.runtime.context_window
-    window = _least(window, choice.max_context_tokens)
-    output = output_cap(request.settings, endpoint)
-    sees = (can.vision, loaded.vision, endpoint.runtime.vision)
+    assumed = endpoint.provider.assumed
+    window = _least(endpoint.context_window(facts) or assumed.window, choice.max_context_tokens)
+    output = _least(output_cap(request.settings, endpoint), facts.max_output)
     thinking = choice.thinking or request.settings.of(Chat).thinking_level
     choice = replace(choice, target=target.id, model=model)
     return Route(
@@ -110,10 +96,12 @@ def _route(request: ResolveRoute, endpoint: Endpoint, model: str, loaded: Loaded
         target.runtime,
         window,
         min(output, window // 2) if output else min(USUAL_OUTPUT_TOKENS, window // 4),
-        next(answer for answer in sees if answer is not None),
+        next((x for x in (can.vision, facts.vision, assumed.vision) if x is not None), False),
         replace(choice, thinking=None if can.reasoning is False else thinking),
-        knows_tools=loaded.knows_tools,
-        parameters=loaded.parameters,
+        knows_tools=facts.knows_tools,
+        parameters=facts.parameters,
+        thinking_types=facts.thinking_types or assumed.thinking_types,
+        efforts=facts.efforts,
     )
 
 

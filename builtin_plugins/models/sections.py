@@ -17,6 +17,8 @@ Rate = Annotated[float, Meta(ge=0)]
 class Auth(Data, rename="camel"):
     api_key_env_var: str | None = None
     """The variable that holds the key."""
+    api_key_command: str | None = None
+    """A shell command that prints the key, for tokens that expire. In your own settings only."""
     api_key_ref: str | None = None
     """The name of a key in `credentials.yaml`, if not the target's id."""
     headers: Mapping[str, str] = {}
@@ -120,5 +122,6 @@ class Discovery(Section):
         "http://127.0.0.1:8000",
         "http://127.0.0.1:30000",
         "http://127.0.0.1:4000",
+        "http://127.0.0.1:13305",
     )
     """Where to look for a model server when setting up."""

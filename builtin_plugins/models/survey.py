@@ -15,7 +15,6 @@ from clio_coder.builtin_plugins.models.endpoints import (
     key_in_environment,
 )
 from clio_coder.builtin_plugins.models.failures import require_key
-from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
 from clio_coder.builtin_plugins.models.sections import Discovery, Target
 from clio_coder.builtin_plugins.models.targets import (
     AUTOMATIC,
@@ -25,8 +24,10 @@ from clio_coder.builtin_plugins.models.targets import (
 )
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import BUILT_IN_RUNTIME, ModelInfo, Offer
+from clio_coder.schemas.providers import ModelFacts
 from clio_coder.schemas.settings import Settings
 
+ANY_SERVER = "openai-compat"
 SURVEY_SECONDS = 5
 DISCOVERY_SECONDS = 1.5
 Answers = Mapping[str, Listing | UserError]
@@ -40,7 +41,7 @@ async def survey(
 
     async def ask(target: Target) -> None:
         try:
-            endpoint = endpoints.of(settings, target)
+            endpoint = await endpoints.open(settings, target, None)
             require_key(endpoint)
             answers[target.id] = await list_models(client, endpoint, SURVEY_SECONDS)
         except UserError as error:
@@ -58,24 +59,26 @@ def known_models(settings: Settings, targets: list[Target], answers: Answers) ->
     found = []
     for target in targets:
         answer = answers.get(target.id)
-        windows = answer.windows if isinstance(answer, Listing) else {}
+        listed = answer.models if isinstance(answer, Listing) else {}
         named = [default_model(settings, target), target.default_model, *target.wire_models]
-        named += [AUTOMATIC] if target.runtime == BUILT_IN_RUNTIME else sorted(windows)
+        named += [AUTOMATIC] if target.runtime == BUILT_IN_RUNTIME else sorted(listed)
         for model in dict.fromkeys(filter(None, named)):
-            window = target.capabilities.context_window or windows.get(model)
+            window = target.capabilities.context_window or listed.get(model, ModelFacts()).window
             found.append(ModelInfo(target.id, model, window))
     return found
 
 
-async def find_offers(client: Client, settings: Settings, has_built_in: bool) -> list[Offer]:
+async def find_offers(
+    client: Client, endpoints: Endpoints, settings: Settings, has_built_in: bool
+) -> list[Offer]:
     taken, offers = set(all_targets(settings)), []
-    for name, usual in RUNTIMES.items():
-        if key := key_in_environment(*usual.key_variables):
+    for name, usual in endpoints.providers.items():
+        if usual.model and (key := key_in_environment(*usual.key_variables)):
             label = f"{name}/{usual.model}, with the key in {key.source}"
             offers.append(_offer(taken, label, name, None, usual.model))
-    for url, listing in (await _find_servers(client, settings)).items():
-        if models := [name for name in listing.windows if "embed" not in name.lower()]:
-            runtime = listing.runtime or "openai-compat"
+    for url, listing in (await _find_servers(client, endpoints, settings)).items():
+        if models := [name for name in listing.models if "embed" not in name.lower()]:
+            runtime = listing.provider.name if listing.provider else ANY_SERVER
             label = f"{models[0]} at {url} ({runtime})"
             offers.append(_offer(taken, label, runtime, url, models[0]))
     if has_built_in:
@@ -86,15 +89,18 @@ async def find_offers(client: Client, settings: Settings, has_built_in: bool) ->
     return offers
 
 
-async def _find_servers(client: Client, settings: Settings) -> dict[str, Listing]:
+async def _find_servers(
+    client: Client, endpoints: Endpoints, settings: Settings
+) -> dict[str, Listing]:
     urls = settings.of(Discovery).servers
     listings: dict[str, Listing] = {}
 
     async def ask(url: str) -> None:
         # Nobody knows yet who listens there, so no key goes along.
-        target = Target(url, "openai-compat")
+        target = Target(url, ANY_SERVER)
         with suppress(UserError):
-            endpoint = Endpoint(target, RUNTIMES[target.runtime], api_url(url, "chat"))
+            address, kinds = api_url(url, "chat"), tuple(endpoints.providers.values())
+            endpoint = Endpoint(target, endpoints.provider(target), address, providers=kinds)
             listings[url] = await list_models(client, endpoint, DISCOVERY_SECONDS)
 
     async with trio.open_nursery() as nursery:

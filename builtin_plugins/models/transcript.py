@@ -1,15 +1,20 @@
 """A conversation in one model's spelling, kept so that no message is encoded twice."""
 
+import math
 import operator
-from collections.abc import Sequence
-from itertools import groupby, pairwise, takewhile
+from collections.abc import Iterator, Sequence
+from itertools import groupby, takewhile
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.images import fitted
+from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.models.wires import Speech
 from clio_coder.schemas.conversation import (
     AssistantMessage,
+    Image,
     ModelMessage,
     Thinking,
     ToolCall,
@@ -18,7 +23,23 @@ from clio_coder.schemas.conversation import (
 )
 from clio_coder.schemas.models import Route
 
-NO_VISION = "\n[An image was left out, because this model can't see images.]"
+
+class Omissions(NamedTuple):
+    """What a server has refused of this conversation, so that it is no longer sent."""
+
+    images: frozenset[Image] = frozenset()
+    reasoning_before: float = 0
+    """The place of the first message whose reasoning is sent."""
+    has_plain_roles: bool = False
+    """Only the user and the model speak in turn, and the system prompt opens the first message."""
+    has_plain_calls: bool = False
+    """Calls and their results go as text."""
+
+
+def images_in(message: ModelMessage) -> tuple[Image, ...]:
+    if isinstance(message, ToolMessage):
+        return message.result.images
+    return message.images if isinstance(message, UserMessage) else ()
 
 
 class Transcript:
@@ -30,36 +51,69 @@ class Transcript:
         self._ends: list[int] = []
         """For each turn, how many messages there are up to its end."""
         self._turns: list[bytes] = []
+        self._system = ""
+        self.omissions = Omissions()
         self.call_ids: set[str] = set()
+        self.notices: list[str] = []
+        """What the user has yet to be told was left out."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._turns)) + len(self._system)
+
+    def omit(self, omissions: Omissions) -> None:
+        self.omissions, self._messages, self._ends, self._turns = omissions, [], [], []
+
+    def has_new_images(self, messages: Sequence[ModelMessage]) -> bool:
+        return any(map(images_in, messages[self._count_same(messages) :]))
 
     def encode(self, system: str, messages: Sequence[ModelMessage]) -> msgspec.Raw:
         """Return the JSON list of a request's messages."""
-        # How many messages at the start are the very ones that were encoded before.
-        same = sum(takewhile(bool, map(operator.is_, self._messages, messages)))
+        is_folded, same = self.omissions.has_plain_roles, self._count_same(messages)
+        same, self._system = 0 if is_folded and system != self._system else same, system
         while self._ends and self._ends[-1] > same:
             del self._ends[-1], self._turns[-1]
+        if same < len(self._messages) and same < self.omissions.reasoning_before < math.inf:
+            self.omissions = self.omissions._replace(reasoning_before=same)
         del self._messages[self._ends[-1] if self._ends else 0 :]
         fresh = messages[len(self._messages) :]
         for _, group in groupby(fresh, lambda message: isinstance(message, AssistantMessage)):
             turn = list(group)
-            self._turns.append(_listed(self._spell(turn)))
+            folded = [UserMessage(system)] if is_folded and system and not self._turns else []
+            self._turns.append(_listed(self._spell([*folded, *turn])))
             self._messages += turn
             self._ends.append(len(self._messages))
-        opening = _listed(self._speech.opening(system))
+        opening = b"" if is_folded else _listed(self._speech.opening(system))
         return msgspec.Raw(b"[%b]" % b",".join(filter(None, (opening, *self._turns))))
 
-    def drop_reasoning(self) -> bool:
-        """Leave out the reasoning so far, from now on. Return whether there was any."""
-        unowned = [
-            replace(message, model="") if isinstance(message, AssistantMessage) else message
-            for message in self._messages
-        ]
-        before, spans = self._turns, pairwise([0, *self._ends])
-        self._turns = [_listed(self._spell(unowned[start:end])) for start, end in spans]
-        return self._turns != before
+    def alternatives(self, messages: Sequence[ModelMessage]) -> Iterator[tuple[str, Omissions]]:
+        """Yield what a server may be objecting to, the smallest loss first, and what avoids it."""
+        now = self.omissions
+        last = max(
+            (n for n, m in enumerate(messages) if isinstance(m, AssistantMessage)), default=0
+        )
+        older, newer = (
+            frozenset(image for m in part for image in images_in(m)) - now.images
+            for part in (messages[:last], messages[last:])
+        )
+        yield "its usual order of roles", now._replace(has_plain_roles=True)
+        # A server that has too many images should lose the older ones.
+        for images in (older - newer, newer, older | newer):
+            yield counted(len(images), "image"), now._replace(images=now.images | images)
+        # One that objects to reasoning a second time objects to all of it.
+        thoughtless = math.inf if now.reasoning_before else len(messages)
+        yield "the model's earlier reasoning", now._replace(reasoning_before=thoughtless)
+        plain = now._replace(has_plain_roles=True, has_plain_calls=True)
+        yield "roles for tools, whose calls go as text", plain
+        bare = plain._replace(images=now.images | older | newer, reasoning_before=thoughtless)
+        yield "images, earlier reasoning and roles for tools", bare
+
+    def _count_same(self, messages: Sequence[ModelMessage]) -> int:
+        """Return how many messages at the start are the very ones that were encoded before."""
+        return sum(takewhile(bool, map(operator.is_, self._messages, messages)))
 
     def _spell(self, turn: list[ModelMessage]) -> list[dict[str, object]]:
-        if not self._route.knows_tools:
+        if self.omissions.has_plain_calls or not self._route.knows_tools:
             from clio_coder.builtin_plugins.models.prompted_tools import as_plain_text
 
             turn = list(map(as_plain_text, turn))
@@ -68,24 +122,39 @@ class Transcript:
             seen = [self._visible(m) for m in turn if not isinstance(m, AssistantMessage)]
             results = [message for message in seen if isinstance(message, ToolMessage)]
             said = [message for message in seen if isinstance(message, UserMessage)]
-            return self._speech.user_turn(results, said)
+            return self._speech.user_turn(results, said, alternates=self.omissions.has_plain_roles)
         blocks = [block for reply in replies for block in self._portable(reply).blocks]
         self.call_ids.update(block.id for block in blocks if isinstance(block, ToolCall))
         return self._speech.model_turn(AssistantMessage(tuple(blocks)))
 
     def _portable(self, reply: AssistantMessage) -> AssistantMessage:
         """Reasoning and signatures mean something only to the model that made them."""
-        if reply.model == self._route.name:
+        is_wanted = len(self._messages) >= self.omissions.reasoning_before
+        if is_wanted and reply.model == self._route.name:
             return reply
         kept = (block for block in reply.blocks if not isinstance(block, Thinking))
         return replace(reply, blocks=tuple(replace(block, echo={}) for block in kept))
 
     def _visible(self, message: UserMessage | ToolMessage) -> UserMessage | ToolMessage:
         holder = message.result if isinstance(message, ToolMessage) else message
-        if self._route.vision or not holder.images:
+        if not holder.images:
             return message
-        blind = replace(holder, text=holder.text + NO_VISION, images=())
-        return blind if isinstance(blind, UserMessage) else replace(message, result=blind)
+        text, images = holder.text, []
+        for image in holder.images:
+            if not self._route.vision:
+                why = f"{self._route.name} can't see images"
+            elif image in self.omissions.images:
+                why = "the server refused it"
+            elif fit := fitted(image.data):
+                images.append(fit)
+                continue
+            else:
+                why = "it is no PNG, JPEG, GIF or WebP picture, or is too large to scale"
+            text += f"\n[An image was left out, because {why}.]"
+            if image not in self.omissions.images:
+                self.notices.append(f"An image was left out, because {why}.")
+        shown = replace(holder, text=text, images=tuple(images))
+        return shown if isinstance(shown, UserMessage) else replace(message, result=shown)
 
 
 def _listed(items: list[dict[str, object]]) -> bytes:

@@ -42,12 +42,14 @@ def wire_up(bus: Bus) -> None:
     async def find_offers(request: FindOffers) -> list[Offer]:
         from clio_coder.builtin_plugins.models import survey
 
-        return await survey.find_offers(client, request.settings, bus.serves(StartLocalModel))
+        return await survey.find_offers(
+            client, endpoints, request.settings, bus.serves(StartLocalModel)
+        )
 
     async def diagnose(request: Diagnose) -> list[Finding]:
         from clio_coder.builtin_plugins.models import doctor
 
-        return await doctor.diagnose(bus, client, endpoints, request)
+        return await doctor.diagnose(bus, client, endpoints, generator, request)
 
     async def answer(request: RunSlashCommand | Act) -> Response:
         from clio_coder.builtin_plugins.models.slash import act, run

@@ -22,7 +22,17 @@ from clio_coder.schemas.views import Act, AnswerQuestion, RunSlashCommand
 from harness import Live, call, say
 
 FRONT_ENDS = {"headless", "terminal", "app", "acp"}
-CORE = {"settings", "models", "sessions", "agent", "admission", "sandbox", "files", "bash"}
+CORE = {
+    "settings",
+    "models",
+    "providers",
+    "sessions",
+    "agent",
+    "admission",
+    "sandbox",
+    "files",
+    "bash",
+}
 SAFETY = {"policy", "judge", "approvals", "rewind"}
 # Others stand on these.
 SHARED = {"toolchain", "worktrees", "verify", "browser"}
@@ -122,7 +132,9 @@ socket.socket.send = spy
 main()
 """
 BEFORE_FIRST_REQUEST = {
-    *("clio_coder", "msgspec", "pluggy", "yaml", "h11", "typing_extensions"),
+    *("clio_coder", "msgspec", "pluggy", "yaml", "typing_extensions"),
+    # httpcore imports those of its optional parts that are installed.
+    *("httpcore2", "h11", "socksio", "truststore", "anyio", "h2", "hpack", "hyperframe"),
     *("trio", "attr", "attrs", "outcome", "sniffio", "sortedcontainers"),
 }
 

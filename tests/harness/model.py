@@ -1,6 +1,7 @@
 """A model server on loopback that follows a script and remembers what it was asked."""
 
 import json
+import ssl
 import threading
 from collections import deque
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness.steps import Raw, fail, spell
+
+GENERATING = ("/chat/completions", "/responses", "/messages", ":streamRawPredict")
 
 
 @dataclass
@@ -56,6 +59,14 @@ class ScriptedModel(ThreadingHTTPServer):
         """JSON by path, for all requests but those to generate."""
         self.closing = threading.Event()
 
+    def intercept_https(self, clio):
+        """Stand in for every https address that this user's commands ask for."""
+        import trustme
+
+        self.authority = trustme.CA()
+        self.authority.cert_pem.write_to_path(clio.root / "authority.pem")
+        return {"HTTPS_PROXY": self.origin, "SSL_CERT_FILE": str(clio.root / "authority.pem")}
+
     def script(self, *steps):
         self.steps.extend(steps)
 
@@ -65,7 +76,7 @@ class ScriptedModel(ThreadingHTTPServer):
         return self.requests[-1].results
 
     def answer(self, seen):
-        if not seen.path.endswith(("/chat/completions", "/responses", "/messages")):
+        if not seen.path.endswith(GENERATING):
             if seen.path not in self.pages:
                 return fail(404, "No such page.")
             return Raw(
@@ -93,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         try:
             super().handle()
-        except ConnectionError:
+        except (ConnectionError, ssl.SSLError):
             self.close_connection = True
 
     def do_POST(self):
@@ -117,6 +128,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
 
     do_GET = do_POST
+
+    def do_CONNECT(self):
+        """As a proxy it forwards nothing: it answers as the host that was asked for."""
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.server.authority.issue_cert(self.path.rpartition(":")[0]).configure_cert(context)
+        self.send_response(200)
+        self.end_headers()
+        self.request = context.wrap_socket(self.request, server_side=True)
+        self.setup()
+        self.close_connection = False
 
     def log_message(self, *_):
         pass

@@ -60,7 +60,7 @@ def spell(reply, path):
     words = reply.text.split(" ") if reply.pace else [reply.text]
     pieces = [word + " " for word in words[:-1]] + words[-1:] if reply.text else []
     chunks = [reply.delay]
-    for event in wire[path.rpartition("/")[2]](reply, pieces, calls):
+    for event in wire.get(path.rpartition("/")[2], _anthropic)(reply, pieces, calls):
         chunks += [event if isinstance(event, str) else sse(event), reply.pace]
     return Raw(chunks[:-1])
 

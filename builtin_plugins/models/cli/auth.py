@@ -7,10 +7,10 @@ from typer import Argument, Option
 from clio_coder.builtin_plugins.common.console import ask, remark, say, say_table
 from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.models.cli import own_settings, settings_here
-from clio_coder.builtin_plugins.models.cli.saving import check_key
-from clio_coder.builtin_plugins.models.endpoints import Endpoints
-from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
+from clio_coder.builtin_plugins.models.cli.saving import check_key, save_target
+from clio_coder.builtin_plugins.models.endpoints import Endpoints, known_providers
 from clio_coder.builtin_plugins.models.sections import Target
+from clio_coder.builtin_plugins.models.sign_in import revoke, sign_in
 from clio_coder.builtin_plugins.models.targets import all_targets, choose
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
@@ -38,10 +38,11 @@ async def status(
     settings, endpoints = await settings_here(bus), Endpoints(bus)
     targets = list(all_targets(settings).values())
     if name or not targets:
-        targets = [_target(settings, name)]
+        targets = [_target(bus, settings, name)]
     keys = [(target, endpoints.key(settings, target)) for target in targets]
     say_table([("TARGET", "KEY"), *((target.id, key.source) for target, key in keys)])
-    return int(any(RUNTIMES[t.runtime].kind == "hosted" and not key.secret for t, key in keys))
+    lacking = (target for target, key in keys if not (key.secret or key.command))
+    return int(any(endpoints.provider(target).kind == "hosted" for target in lacking))
 
 
 async def login(
@@ -51,9 +52,14 @@ async def login(
         str | None, Option(help="The key. Other users can see this; typed or piped, they can't.")
     ] = None,
 ) -> None:
-    """Store a key for a target, in a file that only you can read."""
+    """Store a key for a target, or sign in, in a file that only you can read."""
     settings, endpoints = await own_settings(bus), Endpoints(bus)
-    target = _target(settings, name)
+    target = _target(bus, settings, name)
+    if issuer := endpoints.provider(target).issuer:
+        await sign_in(endpoints.store(settings), target.auth.api_key_ref or target.id, issuer)
+        if target.id not in all_targets(settings):
+            await save_target(bus, {"id": target.id, "runtime": target.runtime})
+        return
     given = api_key or "".join(bus.flags.get("--api-key", ())[-1:])
     key = check_key(given or await ask(f"The API key for {target.id}:", secret=True))
     endpoints.store(settings).put(target.auth.api_key_ref or target.id, key)
@@ -67,15 +73,20 @@ async def logout(bus: Bus, name: Name = None) -> None:
     settings = await own_settings(bus)
     store = CredentialStore(settings.directories)
     if name is None or name not in store.read():
-        target = _target(settings, name)
+        target = _target(bus, settings, name)
         name = target.auth.api_key_ref or target.id
     if name not in store.read():
         raise UserError(f"No key is stored as {name}. See: clio-coder auth list")
+    if store.read()[name].client_id and not await revoke(store.read()[name]):
+        remark(
+            "The sign-in could not be revoked. Disconnect clio-coder in your account's settings."
+        )
     store.put(name, None)
     say(f"Deleted the key stored as {name}.")
 
 
-def _target(settings: Settings, name: str | None) -> Target:
-    if name in RUNTIMES and RUNTIMES[name].kind == "hosted" and name not in all_targets(settings):
+def _target(bus: Bus, settings: Settings, name: str | None) -> Target:
+    hosted = [one.name for one in known_providers(bus).values() if one.kind == "hosted"]
+    if name and name in hosted and name not in all_targets(settings):
         return Target(name, name)
     return choose(settings, ModelChoice(name))[0]

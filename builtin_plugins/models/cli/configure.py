@@ -20,8 +20,7 @@ from clio_coder.builtin_plugins.common.console import (
 from clio_coder.builtin_plugins.models.cli import AsJson, own_settings
 from clio_coder.builtin_plugins.models.cli.saving import check_id, check_url, save_target
 from clio_coder.builtin_plugins.models.cli.wizard import run_wizard
-from clio_coder.builtin_plugins.models.endpoints import Endpoints
-from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
+from clio_coder.builtin_plugins.models.endpoints import Endpoints, known_providers
 from clio_coder.builtin_plugins.models.sections import Target, Targets
 from clio_coder.builtin_plugins.models.targets import all_targets, chat_target_id
 from clio_coder.kernel.bus import Bus
@@ -39,6 +38,7 @@ async def configure(
     model: Annotated[str | None, Option(help="Its default model.")] = None,
     wire: Annotated[Wire | None, Option(help="Its API, if not the usual one.")] = None,
     api_key_env: Annotated[str | None, Option(help="The variable that holds its key.")] = None,
+    api_key_command: Annotated[str | None, Option(help="A command that prints its key.")] = None,
     api_key: Annotated[str | None, Option(help="A key to store for it.")] = None,
     context_window: Annotated[int | None, Option(min=1, help="Its context, in tokens.")] = None,
     use: Annotated[bool, Option("--set-orchestrator", help="Use it from now on.")] = False,
@@ -60,6 +60,7 @@ async def configure(
         "wire": wire,
         "defaultModel": model,
         "auth.apiKeyEnvVar": api_key_env,
+        "auth.apiKeyCommand": api_key_command,
         "capabilities.contextWindow": context_window,
     }
     fields: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
@@ -76,7 +77,7 @@ async def configure(
             route = {"fleet.default.target": name, "fleet.default.model": model}
             await bus.request(SaveSettings(route))
     elif lists or as_json:
-        _list_runtimes(as_json)
+        _list_runtimes(bus, as_json)
     elif edit:
         await _edit(bus)
     elif source:
@@ -85,10 +86,10 @@ async def configure(
         await run_wizard(bus, with_offers=not manual)
 
 
-def _list_runtimes(as_json: bool) -> None:
+def _list_runtimes(bus: Bus, as_json: bool) -> None:
     rows = [
         {"runtime": name, "wire": r.wire, "url": r.url, "key": next(iter(r.key_variables), None)}
-        for name, r in RUNTIMES.items()
+        for name, r in known_providers(bus).items()
     ]
     if as_json:
         say_json(rows)
@@ -134,5 +135,7 @@ def _describe_import(bus: Bus, settings: Settings, target: Target) -> str:
     line = f"{verb} {target.id}: {target.runtime} at {address}"
     # A target that names no key still gets the one under its id, or its provider's.
     found = Endpoints(bus).key(settings, target)
+    if found.command:
+        return f"{line}, sending it what this command prints: {found.command}"
     key = found.source if found.secret else target.auth.api_key_env_var or target.auth.api_key_ref
     return f"{line}, sending it the key {key}" if key else line

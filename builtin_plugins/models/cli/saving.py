@@ -7,8 +7,7 @@ from typing import Any
 from clio_coder.builtin_plugins.common.console import say
 from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.models.cli import own_settings
-from clio_coder.builtin_plugins.models.endpoints import api_url
-from clio_coder.builtin_plugins.models.runtimes import runtime_named
+from clio_coder.builtin_plugins.models.endpoints import api_url, known_providers, provider_named
 from clio_coder.builtin_plugins.models.sections import Chat
 from clio_coder.builtin_plugins.models.targets import all_targets, chat_target_id
 from clio_coder.kernel.bus import Bus
@@ -44,14 +43,19 @@ async def save_target(
     old, current = all_targets(settings).get(name), chat_target_id(settings)
     if not (runtime := fields.get("runtime") or (old and old.runtime)):
         raise UsageError(f"{name} is new, so it needs --runtime. See: clio-coder configure --list")
-    runtime_named(runtime, UsageError)
+    provider_named(known_providers(bus), runtime, UsageError)
     if "url" in fields:
         check_url(fields["url"])
     if not re.fullmatch(r"[A-Za-z_]\w*", fields.get("auth.apiKeyEnvVar", "_")):
         raise UsageError("--api-key-env takes the name of a variable, not a key.")
     if key is not None:
         CredentialStore(settings.directories).put(name, check_key(key))
-        fields = {"auth.apiKeyEnvVar": None, **fields, "auth.apiKeyRef": None}
+        fields = {
+            "auth.apiKeyEnvVar": None,
+            "auth.apiKeyCommand": None,
+            **fields,
+            "auth.apiKeyRef": None,
+        }
     values: dict[str, object] = {} if old else {f"targets.{name}": {"id": name}}
     if old and old.runtime != runtime:
         fields = {"url": None, "wire": None, "defaultModel": None, **fields}

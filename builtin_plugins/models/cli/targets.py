@@ -73,8 +73,8 @@ def _describe(
     except UserError as error:
         answer = error
     if isinstance(answer, Listing):
-        status = f"ok, {counted(len(answer.windows), 'model')}"
-        return row | {"status": status, "models": list(answer.windows)}
+        status = f"ok, {counted(len(answer.models), 'model')}"
+        return row | {"status": status, "models": list(answer.models)}
     return row if answer is None else row | {"status": "failed", "error": str(answer)}
 
 

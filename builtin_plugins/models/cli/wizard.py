@@ -9,14 +9,15 @@ from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.models.catalog import list_models
 from clio_coder.builtin_plugins.models.cli import own_settings
 from clio_coder.builtin_plugins.models.cli.saving import check_id, check_key, check_url, save_target
-from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, Key
-from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
+from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, Key, known_providers
 from clio_coder.builtin_plugins.models.sections import Target
+from clio_coder.builtin_plugins.models.sign_in import sign_in
 from clio_coder.builtin_plugins.models.survey import free_id
 from clio_coder.builtin_plugins.models.targets import all_targets
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.models import BUILT_IN_RUNTIME, FindOffers, Offer
+from clio_coder.schemas.providers import Provider
 from clio_coder.schemas.settings import Settings
 
 OTHER = Offer("another provider or server", {})
@@ -31,16 +32,19 @@ async def run_wizard(bus: Bus, *, with_offers: bool = True) -> None:
         )
     settings = await own_settings(bus)
     fields = await _choose_offer(bus, settings) if with_offers else {}
-    fields = fields or await _describe_server(settings)
+    fields = fields or await _describe_server(settings, known_providers(bus))
     key = None
     if fields["runtime"] != BUILT_IN_RUNTIME:
         target = Target(fields["id"], fields["runtime"], fields.get("url"))
-        endpoint = Endpoints(bus).of(settings, target)
+        endpoints = Endpoints(bus)
+        if issuer := endpoints.provider(target).issuer:
+            await sign_in(endpoints.store(settings), target.id, issuer)
+        endpoint = await endpoints.open(settings, target, None)
         if not (endpoint.key.secret or fields.get("defaultModel")):
             question = "Its API key, or Enter for none:"
             key = await _insist(question, lambda key: key and check_key(key), secret=True) or None
             endpoint = endpoint._replace(key=Key(key, "your answer") if key else Key())
-        proposal = fields.get("defaultModel") or endpoint.runtime.model
+        proposal = fields.get("defaultModel") or endpoint.provider.model
         fields["defaultModel"] = await _choose_model(endpoint, proposal)
     await save_target(bus, fields, key, use=True)
 
@@ -52,11 +56,13 @@ async def _choose_offer(bus: Bus, settings: Settings) -> dict[str, Any]:
     return dict(offers[labels.index(await _pick("Which model should Clio use?", labels))].target)
 
 
-async def _describe_server(settings: Settings) -> dict[str, Any]:
-    runtime = await _pick("What kind is it?", [name for name in RUNTIMES if RUNTIMES[name].url])
-    fields, usual = {"runtime": runtime}, RUNTIMES[runtime]
+async def _describe_server(settings: Settings, kinds: dict[str, Provider]) -> dict[str, Any]:
+    runtime = await _pick("What kind is it?", [name for name in kinds if kinds[name].url])
+    fields, usual = {"runtime": runtime}, kinds[runtime]
     if usual.kind != "hosted":
         fields["url"] = await _insist("Its address:", check_url, usual.url or "")
+    elif "{" in (usual.url or ""):
+        fields["url"] = await _insist(f"Its address, like {usual.url}:", check_url)
     taken = set(all_targets(settings))
 
     def check_new(name: str) -> str:
@@ -71,7 +77,8 @@ async def _choose_model(endpoint: Endpoint, proposal: str | None) -> str:
     models: list[str] = []
     try:
         async with aclosing(Client()) as client:
-            models = sorted((await list_models(client, endpoint)).windows)
+            if endpoint.provider.list_address:
+                models = sorted((await list_models(client, endpoint)).models)
     except UserError as error:
         remark(str(error))
         if not await confirm("Set it up anyway?"):

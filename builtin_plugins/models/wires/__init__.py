@@ -3,9 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from binascii import b2a_base64, crc32
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 import msgspec
 
@@ -15,6 +16,7 @@ from clio_coder.schemas.conversation import AssistantMessage, Image, ToolMessage
 from clio_coder.schemas.models import Generate
 
 Json = dict[str, Any]
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 NO_WORDS = "(empty)"
 """Stands in for empty content, which several providers refuse."""
 
@@ -26,14 +28,20 @@ class Speech(ABC):
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.runtime = endpoint.target.runtime
+        self.provider = endpoint.provider
+
+    def path_for(self, model: str) -> str:
+        return self.provider.model_path.format(model=quote(model, safe="@")) or self.path
 
     def opening(self, system: str) -> list[Json]:
         """Return what comes before the conversation in the list of messages."""
         return []
 
     @abstractmethod
-    def user_turn(self, results: list[ToolMessage], said: list[UserMessage]) -> list[Json]: ...
+    def user_turn(
+        self, results: list[ToolMessage], said: list[UserMessage], *, alternates: bool
+    ) -> list[Json]:
+        """With `alternates`, the model must speak between a result and the user."""
 
     @abstractmethod
     def model_turn(self, reply: AssistantMessage) -> list[Json]: ...
@@ -50,6 +58,14 @@ class Speech(ABC):
 def speech_for(endpoint: Endpoint) -> Speech:
     speech: Speech = import_module(f"{__name__}.{endpoint.wire}").SPEECH(endpoint)
     return speech
+
+
+def effort_for(level: str, renamed: Mapping[str, str], taken: Sequence[str]) -> str:
+    """Return the level as the server names it, or the nearest that it says that it takes."""
+    wanted = "none" if level == "off" else level
+    if known := [effort for effort in EFFORTS if effort in taken]:
+        return min(known, key=lambda effort: abs(EFFORTS.index(effort) - EFFORTS.index(wanted)))
+    return renamed.get(level, level)
 
 
 def data_url(image: Image) -> str:

@@ -1,13 +1,19 @@
 """Anthropic's Messages API."""
 
-import re
 from collections.abc import Callable
 
 import msgspec
 
 from clio_coder.builtin_plugins.models.draft import Draft, Stop
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
-from clio_coder.builtin_plugins.models.wires import NO_WORDS, Json, Speech, conforming, count
+from clio_coder.builtin_plugins.models.wires import (
+    NO_WORDS,
+    Json,
+    Speech,
+    conforming,
+    count,
+    effort_for,
+)
 from clio_coder.schemas.conversation import (
     AssistantMessage,
     Text,
@@ -17,14 +23,12 @@ from clio_coder.schemas.conversation import (
     Usage,
     UserMessage,
 )
-from clio_coder.schemas.models import Generate
+from clio_coder.schemas.models import Generate, Route
 from clio_coder.schemas.sessions import ThinkingLevel
 
 CALL_ID = "[A-Za-z0-9_-]+"
 CACHED = {"type": "ephemeral"}
 BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
-ADAPTIVE_MODELS = r"claude-(?!3|[a-z]+-4(?:[-.][015])?(?:[-@]20|$))"
-"""From 4.6 on, a Claude model takes an effort in place of a budget."""
 STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -35,7 +39,9 @@ STOPS: dict[str, Stop] = {
 class Messages(Speech):
     path = "/messages"
 
-    def user_turn(self, results: list[ToolMessage], said: list[UserMessage]) -> list[Json]:
+    def user_turn(
+        self, results: list[ToolMessage], said: list[UserMessage], *, alternates: bool
+    ) -> list[Json]:
         content: list[Json] = [
             {
                 "type": "tool_result",
@@ -59,7 +65,9 @@ class Messages(Speech):
                 content.append({"type": "tool_use", "id": conforming(block.id, CALL_ID), **call})
             elif "redacted" in block.echo:
                 content.append({"type": "redacted_thinking", "data": block.echo["redacted"]})
-            elif (signature := block.echo.get("signature", "")) or self.runtime != "anthropic":
+            elif (
+                signature := block.echo.get("signature", "")
+            ) or not self.provider.needs_signatures:
                 content.append({"type": "thinking", "thinking": block.text, "signature": signature})
         if not content or "thinking" in content[-1]["type"]:
             content.append(_text(NO_WORDS))
@@ -91,7 +99,7 @@ class Messages(Speech):
             named = {"type": "tool", "name": request.require_tool}
             body["tool_choice"] = {"type": "any"} if len(tools) == 1 else named
         elif choice.thinking:
-            body |= _thinking(route.model, choice.thinking, max_tokens)
+            body |= _thinking(route, choice.thinking, max_tokens)
         if request.answer_schema:
             schema = {"format": {"type": "json_schema", "schema": request.answer_schema}}
             body["output_config"] = body.get("output_config", {}) | schema
@@ -113,13 +121,16 @@ def _content(source: UserMessage | ToolResult) -> list[Json]:
     return [_text(source.text), *({"type": "image", "source": image} for image in sources)]
 
 
-def _thinking(model: str, level: ThinkingLevel, max_tokens: int) -> Json:
+def _thinking(route: Route, level: ThinkingLevel, max_tokens: int) -> Json:
+    types = route.thinking_types or ("disabled", "enabled")
     if level == "off":
-        return {"thinking": {"type": "disabled"}}
-    if re.search(ADAPTIVE_MODELS, model):
-        effort = "low" if level == "minimal" else level
+        return {"thinking": {"type": "disabled" if "disabled" in types else "between_tools"}}
+    if "adaptive" in types:
+        effort = effort_for(level, {"minimal": "low"}, route.efforts)
         thinking = {"type": "adaptive", "display": "summarized"}
         return {"thinking": thinking, "output_config": {"effort": effort}}
+    if "enabled" not in types:
+        return {}
     budget = min(BUDGETS.get(level, max_tokens), max_tokens * 7 // 8)
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= 1024 else {}
 
@@ -168,6 +179,8 @@ class _Reader:
             draft.parts[index].add_arguments(delta.get("partial_json"))
 
     def _tally(self, usage: Json | None, reason: str | None) -> None:
+        if reason == "schema_enforcement_failed":
+            raise ErrorEvent("the reply did not match its schema")
         if reason:
             self._draft.stop = STOPS.get(reason, "end")
         if usage:

@@ -12,6 +12,7 @@ from clio_coder.builtin_plugins.models.wires import (
     Speech,
     conforming,
     data_url,
+    effort_for,
     json_text,
 )
 from clio_coder.builtin_plugins.models.wires.chat_reader import Reader
@@ -23,13 +24,10 @@ from clio_coder.schemas.conversation import (
     UserMessage,
 )
 from clio_coder.schemas.models import Generate
-from clio_coder.schemas.sessions import ThinkingLevel
 
-CALL_IDS = {"mistral": "[A-Za-z0-9]{9}", "openai": ".{1,40}"}
 EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
 """Most servers know only low, medium and high."""
-UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-"""What Gemini asks for on a call that another model made."""
+SEALED = ("reasoning_details", "thinking_blocks")
 
 
 class ChatCompletions(Speech):
@@ -38,7 +36,9 @@ class ChatCompletions(Speech):
     def opening(self, system: str) -> list[Json]:
         return [{"role": "system", "content": system}] if system else []
 
-    def user_turn(self, results: list[ToolMessage], said: list[UserMessage]) -> list[Json]:
+    def user_turn(
+        self, results: list[ToolMessage], said: list[UserMessage], *, alternates: bool
+    ) -> list[Json]:
         messages: list[Json] = [
             {"role": "tool", "tool_call_id": self._id(m.call_id), "content": m.result.text}
             for m in results
@@ -50,29 +50,36 @@ class ChatCompletions(Speech):
             if m.result.images
         ]
         if spoken := shown + said:
+            if results and (alternates or self.provider.replies_to_results):
+                messages.append({"role": "assistant", "content": NO_WORDS})
             messages.append({"role": "user", "content": _content(spoken)})
         return messages
 
     def model_turn(self, reply: AssistantMessage) -> list[Json]:
         calls = [self._call(call) for call in reply.calls]
         message: Json = {"role": "assistant", "content": reply.text or ("" if calls else NO_WORDS)}
+        message |= self.provider.reply_fields
         for thought in (block for block in reply.blocks if isinstance(block, Thinking)):
             if field := thought.echo.get("field"):
                 message[field] = thought.text
-            if details := thought.echo.get("reasoning_details"):
-                message["reasoning_details"] = details
+            message |= {name: thought.echo[name] for name in SEALED if thought.echo.get(name)}
+            if chunk := thought.echo.get("chunk"):
+                chunks = [chunk | {"thinking": [{"type": "text", "text": thought.text}]}]
+                message["content"] = chunks + [{"type": "text", "text": reply.text}] * bool(
+                    reply.text
+                )
             if thought.echo.get(INLINE):
                 message["content"] = f"{OPEN}{thought.text}{CLOSE}\n\n{reply.text}"
         return [message | {"tool_calls": calls} if calls else message]
 
     def body(self, request: Generate, messages: msgspec.Raw, max_tokens: int | None) -> Json:
-        choice = request.route.choice
+        choice, provider = request.route.choice, self.provider
         tools = [{"type": "function", "function": tool} for tool in request.tools]
         body: Json = {
             "model": request.route.model,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "max_completion_tokens" if self.runtime == "openai" else "max_tokens": max_tokens,
+            provider.limit_field: max_tokens,
             "temperature": choice.temperature,
             "top_p": choice.top_p,
             "top_k": choice.top_k,
@@ -81,43 +88,31 @@ class ChatCompletions(Speech):
             "tools": tools or None,
             "messages": messages,
         }
-        if choice.thinking:
-            body |= self._thinking(choice.thinking)
+        if level := choice.thinking:
+            effort = effort_for(level, provider.efforts or EFFORTS, request.route.efforts)
+            body |= provider.thinking(effort)
         if name := request.require_tool:
             named = {"type": "function", "function": {"name": name}}
             body["tool_choice"] = "required" if len(tools) == 1 else named
-        if request.answer_schema:
+        if request.answer_schema and provider.takes_schemas:
             schema = {"name": "answer", "schema": request.answer_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if self.runtime == "openai":
-            body["prompt_cache_key"] = request.session_id
-        if self.runtime == "openrouter" and request.route.model.startswith("anthropic/"):
-            body["cache_control"] = {"type": "ephemeral"}
+        elif request.answer_schema:
+            body["response_format"] = {"type": "json_object"}
+        if request.session_id:
+            body |= provider.cache_fields(request.session_id)
         return body
 
     def reader(self, draft: Draft) -> Callable[[Json], None]:
         return Reader(draft).read
 
-    def _thinking(self, level: ThinkingLevel) -> Json:
-        effort = EFFORTS.get(level, level)
-        if self.runtime == "openrouter":
-            return {"reasoning": {"effort": effort}}
-        if self.runtime == "deepseek":
-            return {"thinking": {"type": "disabled" if level == "off" else "enabled"}}
-        if level == "off" and self.runtime in ("llamacpp", "builtin", "vllm", "sglang"):
-            return {"chat_template_kwargs": {"enable_thinking": False}}
-        return {"reasoning_effort": effort}
-
     def _call(self, call: ToolCall) -> Json:
         function = {"name": call.name, "arguments": json_text(call.arguments)}
-        spelled: Json = {"id": self._id(call.id), "type": "function", "function": function}
-        stand_in = UNSIGNED if self.runtime == "google" else None
-        if extra := call.echo.get("extra_content", stand_in):
-            spelled["extra_content"] = extra
-        return spelled
+        spelled = {"id": self._id(call.id), "type": "function", "function": function}
+        return spelled | self.provider.call_fields | dict(call.echo)
 
     def _id(self, call_id: str) -> str:
-        return conforming(call_id, CALL_IDS.get(self.runtime, ".+"))
+        return conforming(call_id, self.provider.call_id)
 
 
 def _content(messages: list[UserMessage]) -> str | list[Json]:

@@ -56,6 +56,9 @@ class Reader:
                 draft.write("thinking", "thinking", detail.get("text") or detail.get("summary"))
             echo = draft.part("thinking", "thinking").echo
             _add_detail(echo.setdefault("reasoning_details", []), detail)
+        for block in delta.get("thinking_blocks") or ():
+            echo = draft.part("thinking", "thinking").echo
+            _add_block(echo.setdefault("thinking_blocks", []), block)
 
     def _read_content(self, content: str | list[Json]) -> None:
         if not isinstance(content, list):
@@ -64,6 +67,10 @@ class Reader:
         for part in content:  # Mistral's reasoning models send a list.
             for piece in part.get("thinking", ()):
                 self._draft.write("thinking", "thinking", piece.get("text"))
+            if "thinking" in part:
+                echo = self._draft.part("thinking", "thinking").echo
+                chunk = echo.setdefault("chunk", {"type": "thinking"})
+                chunk |= {"signature": part["signature"]} if part.get("signature") else {}
             self._text.write(part.get("text", ""))
 
     def _read_call(self, fragment: Json) -> None:
@@ -112,10 +119,25 @@ def _add_detail(details: list[Json], piece: Json) -> None:
         details.append(dict(piece))
 
 
+def _add_block(blocks: list[Json], piece: Json) -> None:
+    """Join the pieces of a thinking block that LiteLLM passes on. Its signature ends it."""
+    if piece.get("type") == "redacted_thinking":
+        blocks.append({"type": piece["type"], "data": piece["data"]})
+        return
+    if not blocks or blocks[-1].get("signature") != "":
+        blocks.append({"type": "thinking", "thinking": "", "signature": ""})
+    text, signature = piece.get("thinking") or "", piece.get("signature") or ""
+    # Some releases repeat the whole text beside the signature.
+    if not (signature and text == blocks[-1]["thinking"]):
+        blocks[-1]["thinking"] += text
+    blocks[-1]["signature"] = signature
+
+
 def _usage(usage: Json) -> Usage:
     read = count(usage, "prompt_tokens_details", "cached_tokens")
     read = read or count(usage, "prompt_cache_hit_tokens")
     written = count(usage, "prompt_tokens_details", "cache_write_tokens")
+    written = written or count(usage, "cache_creation_input_tokens")
     prompt = count(usage, "prompt_tokens")
     return Usage(
         input=max(prompt - read - written, 0),

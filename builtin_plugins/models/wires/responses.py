@@ -14,6 +14,7 @@ from clio_coder.builtin_plugins.models.wires import (
     conforming,
     count,
     data_url,
+    effort_for,
     json_text,
 )
 from clio_coder.schemas.conversation import (
@@ -28,7 +29,7 @@ from clio_coder.schemas.conversation import (
 from clio_coder.schemas.models import Generate
 
 CALL_ID = ".{1,64}"
-EFFORTS = {"off": "none", "max": "xhigh"}
+EFFORTS = {"off": "none"}
 DELTAS: dict[str, Prose] = {
     "response.output_text.delta": "text",
     "response.refusal.delta": "text",
@@ -40,7 +41,13 @@ DELTAS: dict[str, Prose] = {
 class Responses(Speech):
     path = "/responses"
 
-    def user_turn(self, results: list[ToolMessage], said: list[UserMessage]) -> list[Json]:
+    def opening(self, system: str) -> list[Json]:
+        # `instructions` would go after the input, where it is never cached.
+        return [{"type": "message", "role": "developer", "content": system}] if system else []
+
+    def user_turn(
+        self, results: list[ToolMessage], said: list[UserMessage], *, alternates: bool
+    ) -> list[Json]:
         items: list[Json] = [
             {
                 "type": "function_call_output",
@@ -62,6 +69,8 @@ class Responses(Speech):
                 items.append(_said(block.text) | dict(block.echo))
             else:
                 call = {"name": block.name, "arguments": json_text(block.arguments)}
+                if namespace := self.provider.tool_namespace:
+                    call["namespace"] = namespace
                 call_id = conforming(block.id, CALL_ID)
                 items.append({"type": "function_call", "call_id": call_id, **call})
         # Reasoning that nothing follows is refused.
@@ -84,13 +93,20 @@ class Responses(Speech):
             "top_p": choice.top_p,
             "top_k": choice.top_k,
             "min_p": choice.min_p,
-            "instructions": request.system or None,
             "tools": tools or None,
             "input": messages,
         }
         if level := choice.thinking:
             summary = {} if level == "off" else {"summary": "auto"}
-            body["reasoning"] = {"effort": EFFORTS.get(level, level), **summary}
+            body["reasoning"] = {
+                "effort": effort_for(level, EFFORTS, request.route.efforts),
+                **summary,
+            }
+        if tools and (namespace := self.provider.tool_namespace):
+            about = "The tools of the coding agent."
+            body["tools"] = [
+                {"type": "namespace", "name": namespace, "description": about, "tools": tools}
+            ]
         if request.require_tool:
             named = {"type": "function", "name": request.require_tool}
             body["tool_choice"] = "required" if len(tools) == 1 else named

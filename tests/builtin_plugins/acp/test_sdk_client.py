@@ -15,6 +15,7 @@ from acp import schema
 from harness import call, fail, say
 from harness.judging import allow
 from harness.sandbox import is_running
+from harness.steps import Raw, sse
 from harness.workers import kept
 
 PIXEL = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
@@ -264,3 +265,58 @@ async def test_the_editors_mcp_server_serves_the_session_but_no_offline_worker(c
     assert "293.1" in model.results[0]
     (in_worker,) = model.requests[-2].results
     assert "no-network" in in_worker or "There is no tool" in in_worker
+
+
+def test_a_refusal_and_the_output_limit_are_stop_reasons(clio, model):
+    def stopped(reason):
+        choice = {"delta": {"content": "So"}, "finish_reason": reason}
+        return Raw([sse({"choices": [choice]}), "data: [DONE]\n\n"])
+
+    async def converse():
+        async with connected(clio) as editor:
+            session = await new(editor, clio.workspace)
+            return [await editor.say(session, "Go.") for _ in range(2)]
+
+    model.script(stopped("content_filter"))
+    model.otherwise = stopped("length")
+    assert asyncio.run(converse()) == ["refusal", "max_tokens"]
+
+
+def test_the_editors_picker_changes_the_model(clio, model):
+    async def converse():
+        async with connected(clio) as editor:
+            opened = await editor.agent.new_session(str(clio.workspace), mcp_servers=[])
+            [picker] = [option for option in opened.config_options if option.category == "model"]
+            assert [one.value for one in picker.options] == ["scripted/scripted", "scripted/a/b"]
+            chosen = {"session_id": opened.session_id, "config_id": "model"}
+            answer = await editor.agent.set_config_option(**chosen, value="scripted/a/b")
+            assert "scripted/a/b" in [option.current_value for option in answer.config_options]
+            await editor.say(opened.session_id, "Go.")
+            await editor.say(opened.session_id, "/thinking high")
+            assert editor.got("config_option_update")[-1].config_options[-1].current_value == "high"
+            with pytest.raises(acp.RequestError, match="no choice"):
+                await editor.agent.set_config_option(**chosen, value="absent/model")
+
+    model.pages["/v1/models"]["data"].append({"id": "a/b"})
+    model.script(say("Done."))
+    asyncio.run(converse())
+    assert model.requests[0].body["model"] == "a/b"
+
+
+def test_with_no_model_the_editor_is_asked_to_set_one_up(clio, model):
+    async def converse():
+        async with connected(clio) as editor:
+            able = schema.ClientCapabilities(auth=schema.AuthCapabilities(terminal=True))
+            [method] = (await editor.agent.initialize(1, client_capabilities=able)).auth_methods
+            assert "configure --id" in clio("acp", *method.args, code=2).stderr
+            session = await new(editor, clio.workspace)
+            with pytest.raises(acp.RequestError) as caught:
+                await editor.say(session, "Go.")
+            assert caught.value.code == -32000
+            clio.set(targets=[clio.target(model)])
+            await editor.agent.authenticate(method.id)
+            return await editor.say(session, "Go.")
+
+    clio.set(targets=[], chat={"target": None})
+    model.script(say("Done."))
+    assert asyncio.run(converse()) == "end_turn"

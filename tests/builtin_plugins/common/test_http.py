@@ -5,7 +5,8 @@ import shutil
 import socket
 import ssl
 import threading
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -181,3 +182,32 @@ async def test_a_header_cannot_smuggle_another_and_is_not_quoted(serve):
     with pytest.raises(HttpError, match="can't carry") as caught:
         await get(f"http://{serve().place}/", headers={"Authorization": "secret\r\nX: y"})
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h"])
+async def test_a_socks_proxy_carries_the_request(serve, trusted, monkeypatch, scheme):
+    server, asked = serve("model.invalid"), []
+
+    async def relay(near):
+        """RFC 1928, to the one server of this test whatever is asked for."""
+        await near.receive_some()
+        await near.send_all(b"\x05\x00")
+        asked.append(await near.receive_some())
+        await near.send_all(b"\x05\x00\x00\x01" + bytes(6))
+
+        async def pump(source, sink):
+            with suppress(trio.BrokenResourceError):
+                async for data in source:
+                    await sink.send_all(data)
+
+        async with await trio.open_tcp_stream(*server.server_address) as far:
+            nursery.start_soon(pump, far, near)
+            await pump(near, far)
+            await trio.sleep_forever()
+
+    async with trio.open_nursery() as nursery:
+        [proxy] = await nursery.start(partial(trio.serve_tcp, relay, 0, host="127.0.0.1"))
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{proxy.socket.getsockname()[1]}")
+        assert await get("https://model.invalid/a") == "/a"
+        nursery.cancel_scope.cancel()
+    assert b"model.invalid" in asked[0]

@@ -75,7 +75,7 @@ async def test_the_server_says_how_long_to_wait(live, model, refusal, delay):
         (fail(404, "The model `x` does not exist."), "no model 'scripted'.*clio-coder models"),
         (fail(404, "model: x", type="not_found_error"), "no model 'scripted'"),
         (fail(400, "Provider error", metadata={"raw": "Bad image"}), "HTTP 400: Bad image"),
-        (fail(400, "[{'msg': 'Bad role', 'input': {'stream_options': {}}}]"), "Bad role"),
+        (fail(400, "[{'msg': 'Bad name', 'input': {'stream_options': {}}}]"), "Bad name"),
         (fail(404, "Not Found"), "does not serve the chat API at http://127.0.0.1"),
         (fail(308, "", {"Location": "https://new.invalid/"}), "moved to https://new.invalid/"),
         (fail(400, "Odd\n\x1b[2J request"), r"rejected the request \(HTTP 400: Odd \\x1b"),

@@ -13,12 +13,12 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from clio_coder.builtin_plugins.models.draft import Draft
 from clio_coder.builtin_plugins.models.endpoints import Endpoint
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
-from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
 from clio_coder.builtin_plugins.models.sections import Target
 from clio_coder.builtin_plugins.models.sse import EventReader
 from clio_coder.builtin_plugins.models.wires import speech_for
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Generate
+from clio_coder.schemas.providers import Provider
 from harness import Raw, shared_file
 from harness.asking import generate
 
@@ -86,7 +86,9 @@ def summary(reply, usage):
 
 def as_we_read(wire, chunks):
     draft, events = Draft(Generate(None, None, "", ()), lambda *_: None), EventReader()
-    read = speech_for(Endpoint(Target("t", "vllm", wire=wire), RUNTIMES["vllm"], "")).reader(draft)
+    read = speech_for(
+        Endpoint(Target("t", "vllm", wire=wire), Provider("vllm", "local", None), "")
+    ).reader(draft)
     try:
         for event in [e for chunk in chunks for e in events.feed(chunk)] + events.finish():
             read(event)

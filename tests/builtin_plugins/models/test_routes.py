@@ -5,7 +5,6 @@ import socket
 import pytest
 
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, api_url
-from clio_coder.builtin_plugins.models.runtimes import RUNTIMES
 from clio_coder.builtin_plugins.models.sections import Target
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.conversation import Image
@@ -20,6 +19,7 @@ from clio_coder.schemas.models import (
     StartLocalModel,
 )
 from clio_coder.schemas.plugins import Envelope, Manifest
+from clio_coder.schemas.providers import Provider
 from clio_coder.schemas.sessions import Authority, ModelChoice, Notice
 from clio_coder.schemas.settings import CheckTrust, GrantTrust, LoadSettings
 from harness import Live, call, fail, say
@@ -174,7 +174,9 @@ async def test_a_model_that_loads_during_a_turn_has_its_size_heeded_in_that_turn
 
 
 def test_the_query_of_a_targets_url_goes_along_with_ours():
-    endpoint = Endpoint(Target("a", "llamacpp"), RUNTIMES["llamacpp"], "http://box/v1?team=1")
+    endpoint = Endpoint(
+        Target("a", "llamacpp"), Provider("llamacpp", "local", None), "http://box/v1?team=1"
+    )
     assert endpoint.address("/models") == "http://box/v1/models?team=1"
     assert endpoint.address("/props?model=m", from_root=True) == "http://box/props?model=m&team=1"
 

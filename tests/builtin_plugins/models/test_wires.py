@@ -22,7 +22,7 @@ from harness import Raw, Reply, call, fail, say
 from harness.asking import HELLO, WIRES, generate
 from harness.steps import sse
 
-PICTURE = Image("image/png", b"pixels")
+PICTURE = Image("image/png", b"GIF89apixels")
 every_wire = pytest.mark.parametrize("wire", WIRES, indirect=True)
 
 
@@ -129,7 +129,7 @@ async def test_a_messages_phase_goes_back_to_its_own_model(live, model, wire):
     history = (HELLO, await generate(live), HELLO)
     await generate(live, *history)
     await generate(live, *history, choice={"model": "another"})
-    assert [turns(seen)[1].get("phase") for seen in model.requests[1:]] == ["commentary", None]
+    assert [turns(seen)[2].get("phase") for seen in model.requests[1:]] == ["commentary", None]
 
 
 async def test_the_signatures_of_gemini_and_openrouter_go_back_whole(live, model):
@@ -184,8 +184,8 @@ async def test_the_thinking_level_and_sampling_are_sent(live, model, wire, expec
     assert model.requests[0].body.items() >= (expected | sampling).items()
 
 
-@pytest.mark.parametrize("wire", ["anthropic"], indirect=True)
-async def test_each_claude_model_is_asked_to_think_in_its_own_way(live, model, wire):
+async def test_each_claude_model_is_asked_to_think_in_its_own_way(live, clio, model):
+    clio.set(targets=[clio.target(model, runtime="anthropic-compat")])
     model.otherwise = say("A")
     kinds = {
         "claude-3-7-sonnet-latest": "enabled",
@@ -235,7 +235,7 @@ async def test_one_refused_thinking_level_does_not_rule_out_another(live, model,
 )
 async def test_a_model_that_cannot_stop_thinking_thinks_little(live, model, wire, refusal, field):
     model.script(fail(400, refusal), say("{}"), say("{}"))
-    choice, schema = {"model": "claude-opus-5-5", "thinking": "off"}, {"title": "Verdict"}
+    choice, schema = {"model": "claude-opus-5", "thinking": "off"}, {"title": "Verdict"}
     for _ in range(2):
         await generate(live, choice=choice, answer_schema=schema)
     for seen in model.requests[1:]:

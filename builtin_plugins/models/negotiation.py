@@ -1,0 +1,125 @@
+"""Gets one reply from a server, changing or leaving out whatever it refuses."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from clio_coder.builtin_plugins.models.draft import Draft
+from clio_coder.builtin_plugins.models.failures import Rejected, Transient, Unexplained
+from clio_coder.builtin_plugins.models.refusals import SAMPLING, Refusals, is_about_stale_reasoning
+from clio_coder.builtin_plugins.models.routes import output_cap
+from clio_coder.builtin_plugins.models.transcript import Transcript, images_in
+from clio_coder.builtin_plugins.models.wires import Json, Speech
+from clio_coder.schemas.conversation import AssistantMessage, UserMessage
+from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.models import ContextOverflow, Generate
+
+SHORT_BYTES = 4000
+"""Messages that are shorter than this together can't be too long for any server."""
+PROBE = UserMessage("Reply with the word ready.")
+Send = Callable[[Generate, bytes, bool], Awaitable[Draft]]
+"""Sends a body, and again after a passing failure if the flag is set."""
+
+
+class Negotiation:
+    def __init__(
+        self,
+        speech: Speech,
+        request: Generate,
+        transcript: Transcript,
+        refusals: Refusals,
+        send: Send,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._speech, self._request, self._transcript = speech, request, transcript
+        self._refusals, self._send, self._tell = refusals, send, tell
+
+    async def reply(self) -> Draft:
+        transcript, messages = self._transcript, self._request.messages
+        while True:
+            request = self._refusals.fitted(self._request)
+            body = await self._body(request, transcript)
+            try:
+                return await self._send(request, msgspec.json.encode(body), True)
+            except Rejected as error:
+                if is_about_stale_reasoning(error.said):
+                    transcript.omit(transcript.omissions._replace(reasoning_before=len(messages)))
+                    if await self._body(request, transcript) != body:
+                        continue
+                if not (fields := self._refusals.learn(error.said, request, body)):
+                    return await self._without_parts(request, body, error)
+                for field in fields.intersection(SAMPLING):
+                    self._tell(f"{request.route.name} takes no {field}, so it is left out.")
+            except Unexplained as error:
+                return await self._without_parts(request, body, error)
+
+    async def _without_parts(self, request: Generate, refused: Json, error: UserError) -> Draft:
+        """Find what the server objects to by trying without it, since its words are unknown."""
+        transcript, messages = self._transcript, request.messages
+        is_long = len(refused.get("messages") or refused["input"]) > SHORT_BYTES + len(
+            request.system
+        )
+        has_history = len(messages) > 1 or any(map(images_in, messages))
+        is_about_roles = "system" in str(error).lower() or "role" in str(error).lower()
+        before, tried, is_rejected = transcript.omissions, [refused], isinstance(error, Rejected)
+        try:
+            options = (
+                list(transcript.alternatives(messages)) if has_history or is_about_roles else []
+            )
+            for what, omissions in options:
+                transcript.omit(omissions)
+                if (body := await self._body(request, transcript)) in tried:
+                    continue
+                tried.append(body)
+                with suppress(Rejected, Unexplained, Transient):
+                    draft = await self._send(request, msgspec.json.encode(body), is_rejected)
+                    self._tell(f"{error} It goes on without {what}.")
+                    before = omissions
+                    return draft
+        finally:
+            if transcript.omissions != before:
+                transcript.omit(before)
+        if not is_long:
+            raise error
+        replies = (message for message in messages if isinstance(message, AssistantMessage))
+        has_answered = any(reply.model == request.route.name for reply in replies)
+        if not ((is_rejected and has_answered) or await self._takes_a_short_one(request)):
+            raise error
+        if not is_rejected:
+            with suppress(Transient):  # The server may only have been down.
+                return await self._send(request, msgspec.json.encode(refused), False)
+        self._tell(f"{error} It takes less, so the conversation is taken to be too long.")
+        raise ContextOverflow(str(error))
+
+    async def _takes_a_short_one(self, request: Generate) -> bool:
+        short = replace(request, messages=(PROBE,), session_id=None)
+        body = await self._body(short, Transcript(self._speech, request.route))
+        with suppress(UserError):
+            await self._send(short, msgspec.json.encode(body), False)
+            return True
+        return False
+
+    async def _body(self, request: Generate, transcript: Transcript) -> Json:
+        if request.tools and not request.route.knows_tools:
+            from clio_coder.builtin_plugins.models.prompted_tools import with_tools_described
+
+            request = with_tools_described(request)
+        if transcript.has_new_images(request.messages):
+            messages = await trio.to_thread.run_sync(
+                transcript.encode, request.system, request.messages
+            )
+        else:
+            messages = transcript.encode(request.system, request.messages)
+        while transcript.notices:
+            self._tell(transcript.notices.pop())
+        if transcript.omissions.has_plain_roles:
+            request = replace(request, system="")
+        provider = self._speech.provider
+        is_capped = output_cap(request.settings, self._speech.endpoint)
+        limit = request.max_tokens or (request.route.max_output_tokens if is_capped else None)
+        body = provider.extra_fields | self._speech.body(request, messages, limit)
+        unsupported = (*provider.unsupported, *["model"] * bool(provider.model_path))
+        return self._refusals.left_out_of({k: v for k, v in body.items() if k not in unsupported})
