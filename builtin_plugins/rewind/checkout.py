@@ -1,6 +1,7 @@
 """The user's own repository. Its refs are pinned and compared, and only `export` writes to it."""
 
 import contextlib
+import os
 import shlex
 from collections.abc import Iterator
 from itertools import islice
@@ -90,9 +91,15 @@ def export(store: Store, workspace: Path, snapshot: Snapshot) -> None:
         ) from error
 
 
-def holds_pins(workspace: Path, pins: Pins | None) -> bool:
-    """Whether the repository still has the commits that its refs pointed at."""
-    with contextlib.suppress(*GIT_ERRORS), _repository(workspace) as repository:
-        commits = [pins.head, *pins.refs.values()] if pins else []
-        return all(commit in repository for commit in commits if commit)
-    return pins is None
+def holds_objects(git_folder: bytes, ids: list[bytes]) -> bool:
+    with contextlib.suppress(*GIT_ERRORS):
+        objects = pygit2.Repository(os.fsdecode(git_folder), RepositoryOpenFlag.NO_SEARCH).odb
+        return all(pygit2.Oid(id_) in objects for id_ in ids)
+    return True
+
+
+def has_ref(git_folder: bytes, name: bytes) -> bool:
+    with contextlib.suppress(*GIT_ERRORS):
+        repository = pygit2.Repository(os.fsdecode(git_folder), RepositoryOpenFlag.NO_SEARCH)
+        return os.fsdecode(name) in repository.references
+    return True

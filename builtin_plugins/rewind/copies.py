@@ -54,8 +54,17 @@ class Copies:
                 self._linked[key] = LINKED + name
                 return LINKED + name
         name = (INTERMEDIATE if is_own else ORIGINAL) + name
-        self._copy(path, info, self._folder / name)
-        if info.st_ctime_ns < time.time_ns() - SETTLE_NS:
+        is_settled = info.st_ctime_ns < time.time_ns() - SETTLE_NS
+        if is_settled and not is_own:
+            # A database that is only read is opened for writing too, so sessions share its copy.
+            name = ORIGINAL + "-".join(f"{number:x}" for number in version)
+            for earlier in self._folder.parent.iterdir() if info.st_size > MB // 16 else ():
+                with contextlib.suppress(OSError):
+                    os.link(earlier / name, self._folder / name)
+        if not (self._folder / name).exists():
+            self._copy(path, info, self._folder / "draft")
+            (self._folder / "draft").replace(self._folder / name)
+        if is_settled:
             self._unchanged[version] = name
         return name
 
@@ -114,7 +123,7 @@ class Copies:
     def _evict(self, allowed: int) -> int:
         """Return the bytes that all sessions' copies take, after making room if that is enough."""
         copies = {path: path.lstat() for path in counted_copies(self._folder.parent)}
-        used = sum(info.st_size for info in copies.values())
+        used = sum({info.st_ino: info.st_size for info in copies.values()}.values())
         spare = [path for path in copies if path.name.startswith(INTERMEDIATE)]
         if used - sum(copies[path].st_size for path in spare) > allowed:
             return used

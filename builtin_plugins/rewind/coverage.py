@@ -12,10 +12,9 @@ CACHES = frozenset(
     b"node_modules __pycache__ .venv .tox .nox .mypy_cache .pytest_cache .ruff_cache "
     b".gradle .next .nuxt .turbo .parcel-cache".split()
 )
-BUILD_FOLDERS = frozenset(
-    b"build _build dist target htmlcov coverage CMakeFiles .eggs venv".split()
-)
+BUILD_FOLDERS = frozenset(b"build _build dist target htmlcov CMakeFiles .eggs venv".split())
 BUILD_ENDINGS = (b".pyc", b".o", b".a", b".so", b".class", b".egg-info", b".coverage")
+TARGET_MAKERS = (b"Cargo.toml", b"pom.xml", b"build.sbt", b"project.clj", b"dbt_project.yml")
 SHARED_TEMPORARY = ("/tmp", "/var/tmp")
 GIT_FOLDER = re.compile(
     rb"(.*?/\.git(?:/modules/.+?(?=/(?:objects|refs|logs|HEAD)\b))?)/(.*)", re.S
@@ -48,9 +47,15 @@ class Coverage:
         if not CACHES.isdisjoint(names):
             tracked = self._scope(self._inside[:-1]).tracked
             return not (tracked and tracked.holds(path))
-        # A folder named `build` that git doesn't ignore holds sources.
-        is_named = any(name in BUILD_FOLDERS or name.endswith(BUILD_ENDINGS) for name in names)
-        return is_named and self.is_ignored(path)
+        for depth, name in enumerate(names):
+            if name in BUILD_FOLDERS or name.endswith(BUILD_ENDINGS):
+                folder = self._inside + b"".join(part + b"/" for part in names[:depth])
+                # A `build` that git doesn't ignore holds sources, and one in `results` results.
+                if depth and self.is_ignored(folder[:-1]):
+                    return False
+                if self.is_ignored(path) and (name != b"target" or _has_build_file(folder)):
+                    return True
+        return False
 
     def is_ignored(self, path: bytes) -> bool:
         if not self.is_inside(path):
@@ -62,6 +67,10 @@ class Coverage:
         if not self.is_inside(folder):
             return IgnoreScope.at(self.workspace, self.workspace)
         return self._scope(os.path.dirname(folder)).enter(os.fsdecode(folder))
+
+
+def _has_build_file(folder: bytes) -> bool:
+    return any(os.path.exists(folder + name) for name in TARGET_MAKERS)
 
 
 def is_secret(path: bytes) -> bool:

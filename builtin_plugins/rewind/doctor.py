@@ -60,4 +60,4 @@ def _examine(request: Diagnose, pulse: Pulse) -> Finding:
         except UserError as error:
             return Finding("FAIL", NAME, str(error))
     held = f"{counted(count, 'snapshot')} of this workspace ({size / MB:,.1f} MB)"
-    return Finding("OK", NAME, f"{held} in {root}; {free:,} MB free", dull=True)
+    return Finding("OK", NAME, f"{held} in {root}; {free:,} MB free")

@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +41,7 @@ from clio_coder.schemas.rewind import FileOperation, NotSaved, SnapshotLimits
 from clio_coder.schemas.settings import Settings
 
 GAPS_NAMED = 20
+MAX_IGNORED_FOLLOWED = 5000
 FILES_WORTH_CACHING = 200
 KEPT_OF_A_WORKTREE = 5
 QUICK_SECONDS, HURRIED_SECONDS = 1.5, 0.05
@@ -65,6 +67,7 @@ class History:
         self._unsaved_reads = self._untidy_bytes = 0
         self._late_scans = 0
         self._stamps_at_scan: dict[bytes, Stamp | None] = {}
+        self._ignored_at_scan: dict[bytes, Stamp] = {}
         self.scan_seconds = 0.0
 
     @cached_property
@@ -158,6 +161,7 @@ class History:
                     self.scan(store, pulse)
                 recorder.settle()
                 self._stamps_at_scan = {path: stamp_at(path) for path in recorder.left}
+                self._ignored_at_scan = self._ignored_files()
                 recorder.log.append(ScanBegun(self._top.listing))
                 recorder.scan_begun = self._top.listing
             operation: FileOperation = "remove" if may_link else "write"
@@ -202,7 +206,7 @@ class History:
         for name, why in self.gaps():
             if why == "too large" and look_up(store.listing, begun, name) is None:
                 entries[name] = None
-        lines = []
+        lines, device = [], self.workspace.stat().st_dev
         for name, entry in entries.items():
             path, copy, data = os.path.join(bytes(self.workspace), name), "", b""
             stamp = Stamp(entry.mode) if entry else None
@@ -213,8 +217,42 @@ class History:
                 copy, data = ORIGINAL + entry.id.hex(), b""
                 (self.recorder.log.folder / copy).write_bytes(store.read(entry.id))
             if not self.recorder.coverage.is_disposable(path):
-                lines.append(Before(path, stamp, 0, copy, data, is_found_late=True))
-        self.recorder.found_late(lines)
+                lines.append(Before(path, stamp, device, copy, data, is_found_late=True))
+        vanished = {
+            path: stamp
+            for path, stamp in self._ignored_at_scan.items()
+            if not (os.path.lexists(path) or self.recorder.has_saved(path))
+        }
+        self._ignored_at_scan, moved = {}, {}
+        if vanished:
+            # Nothing has a copy of these, but those that were only moved can be moved back.
+            places = {stamp: path for path, stamp in self._ignored_files().items()}
+            found = {line.path for line in lines}
+            places |= {now: path for path in found if (now := stamp_at(path))}
+            for path, stamp in vanished.items():
+                if place := places.get(stamp):
+                    moved[device, stamp.inode] = place
+                    lines += [Before(place, is_found_late=True)] * (place not in found)
+                known = stamp if place else stamp._replace(inode=-1)
+                lines.append(Before(path, known, device, is_found_late=True))
+        self.recorder.found_late(lines, moved)
+
+    def _ignored_files(self) -> dict[bytes, Stamp]:
+        """Return the first of the files that the latest scan left out, the shallowest first."""
+        top, found = bytes(self.workspace), {}
+        waiting = deque(os.path.join(top, path) for path, why in self._left_out() if why != "git")
+        for _ in range(MAX_IGNORED_FOLLOWED):
+            if not waiting:
+                break
+            with contextlib.suppress(OSError):
+                stamp = stamp_at(path := waiting.popleft())
+                if not stamp or self.recorder.coverage.is_disposable(path):
+                    continue
+                if stat.S_ISDIR(stamp.mode) and path not in self._barred:
+                    waiting += (os.path.join(path, name) for name in os.listdir(path))
+                elif stat.S_ISREG(stamp.mode):
+                    found[path] = stamp
+        return found
 
     def gaps(self) -> list[tuple[bytes, Why]]:
         """Return what the latest scan should have stored, but could not."""

@@ -8,7 +8,9 @@ import contextlib
 import filecmp
 import hashlib
 import os
+import re
 import stat
+import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,17 +21,34 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.rewind import checkout
-from clio_coder.builtin_plugins.rewind.coverage import split_git_path
+from clio_coder.builtin_plugins.rewind.coverage import CACHES, split_git_path
 from clio_coder.builtin_plugins.rewind.history import History
+from clio_coder.builtin_plugins.rewind.objects import packed_ids
 from clio_coder.builtin_plugins.rewind.records import Entry, Snapshot, Why, look_up, shown
-from clio_coder.builtin_plugins.rewind.stamps import Stamp, accessible, look_at, reachable, stamp_at
+from clio_coder.builtin_plugins.rewind.stamps import (
+    Stamp,
+    accessible,
+    digest_of,
+    look_at,
+    reachable,
+    stamp_at,
+)
 from clio_coder.builtin_plugins.rewind.store import Pulse, Store
-from clio_coder.builtin_plugins.rewind.undo_log import After, Before, Mark, ScanBegun, Settled
+from clio_coder.builtin_plugins.rewind.undo_log import (
+    After,
+    Before,
+    Mark,
+    ScanBegun,
+    Settled,
+    Superseded,
+)
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 
 BOTH_CHANGED = "changed by someone else too"
 NO_COPY = "no copy is left"
+MOVED_HERE = "it was moved here, and has changed since"
+LASTING_GIT_FILES = (b"objects", b"refs", b"logs", b"HEAD", b"index", b"packed-refs", b"config")
 IN_THE_WAY = "something else is in its way"
 
 
@@ -103,18 +122,28 @@ class Planner:
             history.recorder.settle()
         self._lines = _in_order_of_time(history)
         self._marks = {x.number: n for n, x in enumerate(self._lines) if isinstance(x, Mark)}
-        self._left = {x.path: x.stamp for x in self._lines if isinstance(x, After)}
+        self._after = {x.path: x for x in self._lines if isinstance(x, After)}
+        self._left = {path: line.stamp for path, line in self._after.items()}
+        self._lost_objects = lru_cache(None)(self._has_lost_objects)
         self._copies: dict[tuple[int, int], list[int]] = defaultdict(list)
+        """By inode, the lines that have its copy or that found it changed by someone else."""
+        self._foreign: set[int] = set()
+        left: dict[bytes, Stamp | None] = {}
         for index, line in enumerate(self._lines):
-            if isinstance(line, Before) and line.stamp and line.copy:
-                self._copies[line.device, line.stamp.inode].append(index)
+            if isinstance(line, After):
+                left[line.path] = line.stamp
+            elif isinstance(line, Before):
+                if left.pop(line.path, line.stamp) != line.stamp and not line.is_mid_step:
+                    self._foreign.add(index)
+                if line.stamp and (line.copy or index in self._foreign):
+                    self._copies[line.device, line.stamp.inode].append(index)
 
     def plan(self, wish: Wish) -> Plan:
         snapshot = self._store.snapshot(self._history.session, wish.number)
         moved = checkout.moved_pins(self._history.workspace, snapshot.pins)
         plan = Plan(snapshot, [], [], [], {}, moved)
         is_logged = wish.number in self._marks
-        by_listing = wish.everything or not is_logged
+        by_listing, lost = wish.everything or not is_logged, []
         for step, is_contested in self._logged(snapshot) if is_logged else self._rescued(snapshot):
             self._pulse()
             held = self._held(snapshot, step.path)
@@ -125,14 +154,16 @@ class Planner:
                 continue
             if step.wanted and stat.S_ISREG(step.wanted.mode) and not (step.source or step.blob):
                 plan.spared[step.path] = NO_COPY
+                lost.append(step)
+            elif is_contested and not wish.everything:
+                plan.conflicts.append(step)
             elif step.now and not wish.ignored and self._is_ignored(step, held):
                 plan.ignored.append(step)
             else:
-                (plan.conflicts if is_contested and not wish.everything else plan.steps).append(
-                    step
-                )
+                plan.steps.append(step)
         if by_listing:
             self._add_listed(plan, wish)
+        self._follow_moves(plan, lost)
         for path in wish.only:
             if not (os.path.lexists(path) or path in self._left or self._held(snapshot, path)):
                 raise UserError(
@@ -140,6 +171,21 @@ class Planner:
                     "Nothing was changed."
                 )
         return plan._replace(steps=self._feasible(plan))
+
+    def _follow_moves(self, plan: Plan, lost: list[Step]) -> None:
+        """What goes back leaves its new place, even an ignored one. What can't go back stays."""
+        sources = {step.source for step in plan.steps if step.source}
+        emptied = {folder for source in sources for folder in _folders_above(source)}
+        for step in list(plan.ignored):
+            if not step.wanted and (step.path in sources or step.path in emptied):
+                plan.steps.append(step)
+        taken = {step.path for step in plan.steps}
+        plan.ignored[:] = [step for step in plan.ignored if step.path not in taken]
+        inodes = {step.wanted.inode for step in lost if step.wanted}
+        places = {path for path, left in self._left.items() if left and left.inode in inodes}
+        for step in [s for s in plan.steps if s.now and not s.wanted and s.path in places]:
+            plan.steps.remove(step)
+            plan.spared[step.path] = MOVED_HERE
 
     def count_saved(self, snapshot: Snapshot) -> int:
         """How many files that a snapshot leaves out were saved before the next one."""
@@ -168,16 +214,23 @@ class Planner:
                     contested.discard(line.path)
             elif isinstance(line, After) and line.path in first:
                 left[line.path] = line.stamp
+            elif isinstance(line, Superseded):
+                first.pop(line.path, None)
+        removed = {x.path: x for n in first.values() if isinstance(x := self._lines[n], Before)}
         for path, index in first.items():
             line, now = self._lines[index], self._now(path)
             assert isinstance(line, Before)
-            if line.is_routine and (now or not self._lacks_history(snapshot, path)):
+            if line.is_routine and (now or not self._lacks_history(snapshot, line, removed)):
                 continue
             step = self._step(snapshot, line, index)
             if now and not line.stamp and path.endswith(b"/.git") and stat.S_ISDIR(now.mode):
                 yield from self._new_repository(step)
             elif self._differs(step):
-                is_agents = left.get(path, now) == now or (step.is_folder and not step.wanted)
+                is_agents = (
+                    path not in left
+                    or self._is_as_left(path)
+                    or (step.is_folder and not step.wanted)
+                )
                 yield step, not is_agents or (path in contested and not split_git_path(path))
 
     def _step(self, snapshot: Snapshot, line: Before, index: int) -> Step:
@@ -187,23 +240,36 @@ class Planner:
         later = self._copies[line.device, line.stamp.inode]
         holder = line if line.copy else None
         if not holder and (at := bisect_right(later, index)) < len(later):
+            if later[at] in self._foreign:
+                return self._from_listing(snapshot, step)
             holder = self._lines[later[at]]  # type: ignore[assignment]
         copy = bytes(self._history.recorder.log.folder / holder.copy) if holder else b""
-        for source in (copy, self._by_inode.get(line.stamp.inode, b"")):
-            found = source and look_at(source)
+        for source in filter(None, (copy, self._by_inode.get(line.stamp.inode))):
+            found = look_at(source)
             # A link that was saved may have been moved back since, and is then the file itself.
             is_whole = source == copy or not holder or self._now(source) == holder.stamp
             if found and found.st_size >= line.stamp.size and is_whole:
                 return replace(step, source=source, is_shared=line.is_shared)
-        held = self._held(snapshot, line.path)
+        return self._from_listing(snapshot, step)
+
+    def _from_listing(self, snapshot: Snapshot, step: Step) -> Step:
+        held = self._held(snapshot, step.path)
         return replace(step, blob=held.id) if isinstance(held, Entry) else step
+
+    def _is_as_left(self, path: bytes) -> bool:
+        """A file that someone else has only touched, or put back, is still the agent's work."""
+        now, after = self._now(path), self._after.get(path)
+        if after is None or after.stamp == now:
+            return True
+        is_alike = now and after.stamp and now[:2] == after.stamp[:2]
+        return bool(is_alike and after.digest and after.digest == digest_of(path, now))
 
     @cached_property
     def _by_inode(self) -> dict[int, bytes]:
         """Where the files are now that nobody else has changed since the agent did."""
         paths = {line.path for line in self._lines if isinstance(line, Before)}
-        stamps = ((path, self._now(path)) for path in sorted(paths))
-        return {now.inode: p for p, now in stamps if now and self._left.get(p, now) == now}
+        stamps = ((path, self._left.get(path, self._now(path))) for path in sorted(paths))
+        return {left.inode: path for path, left in stamps if left and self._is_as_left(path)}
 
     def _look(self, path: bytes) -> Stamp | None:
         with contextlib.suppress(PermissionError):
@@ -231,13 +297,33 @@ class Planner:
                 return not is_same
         return now != wanted
 
-    def _lacks_history(self, snapshot: Snapshot, path: bytes) -> bool:
+    def _lacks_history(self, snapshot: Snapshot, line: Before, first: dict[bytes, Before]) -> bool:
         """Whether git's own removal of this path was part of destroying history."""
-        folder, name = split_git_path(path) or (path, b"")
+        folder, name = split_git_path(line.path) or (line.path, b"")
+        head = first.get(folder + b"/HEAD")
         if not os.path.exists(folder + b"/HEAD"):
-            return True
-        is_ours = folder == self._top + b"/.git" and name.startswith(b"objects/")
-        return is_ours and not checkout.holds_pins(self._history.workspace, snapshot.pins)
+            # What a merge or a rebase made and removed would say that it is still under way.
+            is_old = line.stamp and 0 < line.stamp.mtime_ns < snapshot.time * 1e9
+            is_lasting = is_old or name.partition(b"/")[0] in LASTING_GIT_FILES
+            return name.startswith(b"objects/") or bool(
+                is_lasting and (not head or head.is_routine)
+            )
+        if name.startswith(b"refs/"):
+            return self._lost_objects(folder) and not checkout.has_ref(folder, name)
+        return name.startswith(b"objects/") and self._lost_objects(folder)
+
+    def _has_lost_objects(self, folder: bytes) -> bool:
+        """Whether git has pruned something, and not only packed it."""
+        ids, log = [], self._history.recorder.log
+        for line in self._lines:
+            if isinstance(line, Before) and line.is_routine and line.copy:
+                name = line.path.removeprefix(folder + b"/objects/")
+                if re.fullmatch(rb"[0-9a-f]{2}/[0-9a-f]{38}", name):
+                    ids.append(bytes.fromhex(name.replace(b"/", b"").decode()))
+                elif name.startswith(b"pack/") and name.endswith(b".idx"):
+                    with contextlib.suppress(OSError, struct.error):
+                        ids += packed_ids(log.folder / line.copy)
+        return not checkout.holds_objects(folder, ids)
 
     def _new_repository(self, step: Step) -> Iterator[tuple[Step, bool]]:
         """One that the agent cloned goes whole. The workspace's own stays, with its commits."""
@@ -308,6 +394,10 @@ class Planner:
             return False
         return held == "ignored" or self._coverage.is_ignored(step.path)
 
+    def _is_cache(self, path: bytes) -> bool:
+        """Build output is not among these: it may be the only copy of a paper."""
+        return os.path.basename(path) in CACHES and self._coverage.is_disposable(path)
+
     def _feasible(self, plan: Plan) -> list[Step]:
         """Leave out the folders that someone's files keep, and what has no folder to go in."""
         steps = {step.path: step for step in plan.steps}
@@ -318,7 +408,7 @@ class Planner:
                 with contextlib.suppress(OSError), accessible(path):
                     names = os.listdir(path)
                 inside = (os.path.join(path, name) for name in names)
-                if not all(p in steps or self._coverage.is_disposable(p) for p in inside):
+                if not all(p in steps or self._is_cache(p) for p in inside):
                     del steps[path]
                     if step.wanted:
                         plan.spared[path] = IN_THE_WAY
@@ -342,6 +432,11 @@ def _in_order_of_time(history: History) -> list[object]:
             groups += [begun := [], []]
         (begun if isinstance(line, Before) and line.is_found_late else groups[-1]).append(line)
     return [line for group in groups for line in group]
+
+
+def _folders_above(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path
 
 
 def worth_listing(steps: list[Step]) -> list[Step]:

@@ -5,6 +5,7 @@ sandbox's threads call this while a program waits, so the usual case does little
 """
 
 import contextlib
+import filecmp
 import os
 import stat
 import threading
@@ -22,7 +23,14 @@ from clio_coder.builtin_plugins.rewind.copies import Copies
 from clio_coder.builtin_plugins.rewind.coverage import Coverage, is_secret, split_git_path
 from clio_coder.builtin_plugins.rewind.places import MB
 from clio_coder.builtin_plugins.rewind.records import shown
-from clio_coder.builtin_plugins.rewind.stamps import Stamp, accessible, look_at, reachable, stamp_at
+from clio_coder.builtin_plugins.rewind.stamps import (
+    Stamp,
+    accessible,
+    digest_of,
+    look_at,
+    reachable,
+    stamp_at,
+)
 from clio_coder.builtin_plugins.rewind.undo_log import (
     After,
     Before,
@@ -30,11 +38,13 @@ from clio_coder.builtin_plugins.rewind.undo_log import (
     ScanBegun,
     ScanEnded,
     Settled,
+    Superseded,
     UndoLog,
 )
 from clio_coder.schemas.rewind import FileChange, FileOperation, NotSaved, SnapshotLimits
 
-FEW_PATHS = 10
+FEW_PATHS, MAX_DIGESTED = 10, 200
+SETTLE_EVERY_SECONDS = 0.25
 IN_FLIGHT_SECONDS = 1
 """A change that a running program announced this recently may not have been made yet."""
 GIT_ADDS_TO = (b"objects/", b"logs/", b"lfs/")
@@ -57,12 +67,19 @@ class Recorder:
         self._owed: dict[Inode, set[bytes]] = defaultdict(set)
         """Files whose bytes the log relies on without having a copy, with their names."""
         self._own_temporary: set[bytes] = set()
-        self._has_used_git = False
+        self._git_originals: dict[bytes, Before] = {}
+        """How the agent found each of git's files that it changed without git."""
+        self._has_used_git = self._is_settling = False
         for line in self.log.read():
+            if isinstance(line, Before):
+                self._note_git_original(line)
+            elif isinstance(line, Superseded):
+                self._git_originals.pop(line.path, None)
             if isinstance(line, After):
                 self.left[line.path] = line.stamp
             elif isinstance(line, Before) and line.stamp and stat.S_ISREG(line.stamp.mode):
-                self._note_debt(line, (line.device, line.stamp.inode))
+                if not (is_secret(line.path) and self.left.get(line.path) == line.stamp):
+                    self._note_debt(line, (line.device, line.stamp.inode))
             elif isinstance(line, ScanBegun | ScanEnded):
                 self.scan_begun = line.listing if isinstance(line, ScanBegun) else None
 
@@ -86,6 +103,9 @@ class Recorder:
                 name = relative(Path(shown(path)), self.coverage.workspace)
                 cause = error.strerror if isinstance(error, OSError) else error
                 raise NotSaved(f"{name} could not be saved first: {cause}") from error
+            if self.running and self._pending and not self._is_settling:
+                self._is_settling = True
+                threading.Thread(target=self._keep_settling, daemon=True).start()
 
     def before_tree(self, path: bytes, operation: FileOperation) -> Iterator[NotSaved]:
         """Save a path and all below it. Yield why for each that can't be."""
@@ -110,28 +130,52 @@ class Recorder:
     def settle(self) -> None:
         """Note how the agent has left what it changed."""
         with self._lock:
-            now, lines = time.monotonic(), []
-            is_real = cache(lambda folder: os.path.realpath(folder) == folder)
+            now = time.monotonic()
             self._pending |= {c.path: now for c in self._open_files() if c.path in self.left}
-            for path in self._pending:
-                with contextlib.suppress(OSError):
-                    is_plain = is_real(os.path.dirname(path))
-                    self.left[path] = stamp_at(path) if is_plain else None
-                    lines.append(After(path, self.left[path]))
-            if lines or self._has_used_git:
-                self.log.append(*lines, Settled(time.time_ns()))
+            self._stamp(list(self._pending))
             recent = now - IN_FLIGHT_SECONDS if self.running else now
             self._pending = {path: at for path, at in self._pending.items() if at > recent}
-            self._has_used_git = False
             if not self.running:
                 self.copies.settle()
 
-    def found_late(self, lines: list[Before]) -> None:
+    def found_late(self, lines: list[Before], moved: dict[Inode, bytes]) -> None:
         with self._lock:
             self.log.append(*lines, ScanEnded())
             self.scan_begun = None
             self._pending |= dict.fromkeys((line.path for line in lines), 0)
+            for inode, path in moved.items():
+                self._owed[inode].add(path)
             self.settle()
+
+    def has_saved(self, path: bytes) -> bool:
+        return path in self._saved
+
+    def _stamp(self, paths: list[bytes]) -> None:
+        is_real, lines = cache(lambda folder: os.path.realpath(folder) == folder), []
+        for path in paths:
+            with contextlib.suppress(OSError):
+                stamp = self.left[path] = stamp_at(path) if is_real(os.path.dirname(path)) else None
+                is_digested = len(paths) <= MAX_DIGESTED and not is_secret(path)
+                lines.append(After(path, stamp, digest_of(path, stamp) if is_digested else b""))
+        if lines or self._has_used_git:
+            self.log.append(*lines, Settled(time.time_ns()))
+        self._has_used_git = False
+
+    def _keep_settling(self) -> None:
+        """While a program runs on, what the user then does to a file is not that program's work."""
+        while True:
+            time.sleep(SETTLE_EVERY_SECONDS)
+            with self._lock, contextlib.suppress(OSError):
+                self._is_settling = bool(self.running and self._pending)
+                if not self._is_settling:
+                    return
+                now = time.monotonic()
+                quiet = [p for p, at in self._pending.items() if at < now - IN_FLIGHT_SECONDS]
+                still_open = {change.path for change in self._open_files()} if quiet else set()
+                self._pending |= dict.fromkeys(still_open.intersection(quiet), now)
+                self._stamp(done := [path for path in quiet if path not in still_open])
+                for path in done:
+                    del self._pending[path]
 
     def _open_files(self) -> list[FileChange]:
         return [change for list_open in list(self.running) for change in list_open()]
@@ -142,7 +186,11 @@ class Recorder:
             return
         if not info and operation in ("remove", "touch"):
             return
+        if path in self._git_originals and _is_git(process):
+            self._leave_to_git(path, info)
         needs_copy = operation in ("write", "remove")
+        if info and operation == "append":
+            self._refuse_secret(path, info)
         if info and info.st_nlink > 1 and stat.S_ISREG(info.st_mode) and operation != "remove":
             self.copies.detach(info)
             self._leave_other_names(path, info)
@@ -165,17 +213,25 @@ class Recorder:
         git = split_git_path(source) and split_git_path(target)
         if git and (source.endswith(b".lock") or _is_routine(git[1], "create", process)):
             self._has_used_git = True
+            self._leave_to_git(target, info := look_at(target))
+            if target in self._git_originals or (info and (info.st_dev, info.st_ino) in self._owed):
+                self._change(target, "remove", 0)
+                self._pending[target] = time.monotonic()
             return
+        if process and (info := look_at(source)) and not is_secret(target):
+            self._refuse_secret(source, info)
         pairs = [(source, target), (target, source)][: 1 + is_swap]
         if not is_swap and look_at(source):
-            if len(list(islice(self._tree(target, lambda _: False), 2))) > 1:
+            if len(list(islice(self._tree(target, _never), 2))) > 1:
                 return  # Nothing can be moved over a folder that is not empty.
             self._change(target, "remove", process)
         arrivals, occupied = [], {target} if look_at(target) else set()
         for start, end in pairs:
-            for path in self._tree(start, self._holds_nothing_to_save):
+            # Caches and build output go with the folder that they are in, and come back with it.
+            is_whole = not self._is_exempt(start, look_at(start))
+            for path in self._tree(start, _never if is_whole else self._holds_nothing_to_save):
                 if info := look_at(path):
-                    self._leave(path, info)
+                    self._leave(path, info, is_whole and not stat.S_ISSOCK(info.st_mode))
                     occupied.add(path)
                     arrivals.append((end + path[len(start) :], (info.st_dev, info.st_ino)))
         for path, inode in arrivals:
@@ -189,9 +245,49 @@ class Recorder:
             self._leave(source, info)
         self._arrive(target, (info.st_dev, info.st_ino) if info else (0, 0), is_occupied=False)
 
-    def _leave(self, path: bytes, info: os.stat_result) -> None:
-        if not (self._is_saved(path, info) or self._is_exempt(path, info)):
+    def _leave(self, path: bytes, info: os.stat_result, is_covered: bool = False) -> None:
+        if not self._is_saved(path, info) and (is_covered or not self._is_exempt(path, info)):
             self._log(path, info, "move")
+
+    def _refuse_secret(self, path: bytes, info: os.stat_result) -> None:
+        """For a change that needs no copy, but that no secret of the user's may undergo."""
+        is_file = stat.S_ISREG(info.st_mode)
+        if (
+            is_file
+            and is_secret(path)
+            and not (self._is_own(path, info) or self._is_exempt(path, info))
+        ):
+            raise NotSaved("it is a secret, which no program may change")
+
+    def _is_own(self, path: bytes, info: os.stat_result) -> bool:
+        """Whether the agent wrote these bytes."""
+        is_as_left = self.left.get(path) == Stamp.of(info)
+        is_in_hand = path in self._saved and path in self._pending
+        return (is_as_left or is_in_hand) and (info.st_dev, info.st_ino) not in self._owed
+
+    def _leave_to_git(self, path: bytes, info: os.stat_result | None) -> None:
+        """Git is about to change a file of its own. Unless that was damaged, this is its work."""
+        if not (original := self._git_originals.get(path)):
+            return
+        stamp = info and Stamp.of(info)
+        is_agents = path in self._pending or self.left.get(path) == stamp
+        is_intact = False
+        if original.copy and stamp:
+            with contextlib.suppress(OSError):
+                is_intact = filecmp.cmp(self.log.folder / original.copy, os.fsdecode(path), False)
+        elif stamp and original.stamp:  # It was only touched, so it still holds its bytes.
+            is_intact = (stamp.size, stamp.inode) == (original.stamp.size, original.stamp.inode)
+        if is_intact or not is_agents:
+            self.log.append(Superseded(path))
+            del self._git_originals[path]
+            self._saved.discard(path)
+            self._pending.pop(path, None)
+            if info and self._owed.get(inode := (info.st_dev, info.st_ino)) == {path}:
+                del self._owed[inode]
+
+    def _note_git_original(self, line: Before) -> None:
+        if not line.is_routine and split_git_path(line.path):
+            self._git_originals.setdefault(line.path, line)
 
     def _leave_other_names(self, path: bytes, info: os.stat_result) -> None:
         known = [name for name, left in self.left.items() if left and left.inode == info.st_ino]
@@ -256,7 +352,13 @@ class Recorder:
         is_shared = bool(info and copy and info.st_nlink > 1)
         line = Before(path, stamp, info.st_dev if info else 0, copy, target, is_shared, is_routine)
         self.log.append(replace(line, is_mid_step=path in self._pending))
-        if info and stat.S_ISREG(info.st_mode):
+        self._note_git_original(line)
+        # A secret of the agent's own making has no copy, and none is owed.
+        if (
+            info
+            and stat.S_ISREG(info.st_mode)
+            and not (is_secret(path) and self._is_own(path, info))
+        ):
             self._note_debt(line, (info.st_dev, info.st_ino))
         if not is_routine:
             self._saved.add(path)
@@ -265,7 +367,7 @@ class Recorder:
     def _note_debt(self, line: Before, inode: Inode) -> None:
         if line.copy:
             self._owed.pop(inode, None)
-        elif not is_secret(line.path):
+        else:
             self._owed[inode].add(line.path)
 
     def _tree(self, top: bytes, is_passed_over: Callable[[bytes], bool]) -> Iterator[bytes]:
@@ -284,6 +386,14 @@ def _is_routine(name: bytes, operation: FileOperation, process: int) -> bool:
         operation in ("create", "append") and name.startswith(GIT_ADDS_TO)
     ):
         return True
+    return _is_git(process)
+
+
+def _never(_: bytes) -> bool:
+    return False
+
+
+def _is_git(process: int) -> bool:
     with contextlib.suppress(OSError), open(f"/proc/{process}/comm", "rb") as program:
         return program.read().startswith((b"git\n", b"git-"))
     return False

@@ -1,6 +1,7 @@
 """Bounds the room that snapshots take."""
 
 import contextlib
+import filecmp
 import os
 import shutil
 import time
@@ -10,7 +11,6 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import ObjectType
 
-from clio_coder.builtin_plugins.common.ignore import Tracked
 from clio_coder.builtin_plugins.common.paths import git_root
 from clio_coder.builtin_plugins.rewind.objects import ObjectWriter, packed_ids
 from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, MB, UNTOLD
@@ -71,17 +71,20 @@ def _only_copies(folder: Path) -> list[str]:
         if isinstance(line, Before):
             first.setdefault(line.path, line)
     changed = (x for x in first.values() if x.copy and not x.is_routine)
-    lost = [x.path for x in changed if x.stamp and not _is_back(x.path, x.stamp.size)]
-    return [shown(path) for path in lost if not _is_tracked(Path(os.fsdecode(path)))]
+    return [shown(x.path) for x in changed if not _is_elsewhere(folder / x.copy, x.path)]
 
 
-def _is_back(path: bytes, size: int) -> bool:
-    return os.path.isfile(path) and os.path.getsize(path) == size
-
-
-def _is_tracked(path: Path) -> bool:
-    top = git_root(path.parent)
-    return top is not None and Tracked(top).holds(bytes(path))
+def _is_elsewhere(copy: Path, path: bytes) -> bool:
+    """Whether the same bytes are back in their place, or in the project's repository."""
+    file = Path(os.fsdecode(path))
+    with contextlib.suppress(OSError):
+        if filecmp.cmp(copy, file, shallow=False):
+            return True
+    top = git_root(file.parent)
+    with contextlib.suppress(OSError, pygit2.GitError):
+        if top and copy.exists():
+            return pygit2.hashfile(str(copy)) in pygit2.Repository(top).odb
+    return not copy.exists()
 
 
 def _may_expire(folder: Path) -> bool:

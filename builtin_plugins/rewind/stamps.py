@@ -2,10 +2,15 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import stat
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from clio_coder.builtin_plugins.common.paths import open_to_read
+
+MAX_DIGESTED_BYTES = 1 << 20
 
 
 class Stamp(NamedTuple):
@@ -58,3 +63,14 @@ def accessible(path: bytes, access: int = os.R_OK) -> Iterator[None]:
 
 def reachable(path: bytes) -> contextlib.AbstractContextManager[None]:
     return accessible(os.path.dirname(path), os.X_OK)
+
+
+def digest_of(path: bytes, stamp: Stamp | None) -> bytes:
+    """Return nothing for what is no small file."""
+    if not (stamp and stat.S_ISREG(stamp.mode) and stamp.size <= MAX_DIGESTED_BYTES):
+        return b""
+    try:
+        with open_to_read(path, os.O_NOFOLLOW | os.O_NONBLOCK) as file:
+            return hashlib.sha256(file.read(MAX_DIGESTED_BYTES)).digest()[:16]
+    except OSError:
+        return b""

@@ -48,6 +48,14 @@ class Before(Line, tag="before"):
 class After(Line, tag="after"):
     path: bytes
     stamp: Stamp | None = None
+    digest: bytes = b""
+    """Of a small file's bytes, by which it is known after it has been put back or checked out."""
+
+
+class Superseded(Line, tag="superseded"):
+    """Git has since replaced this file of its own, to which the agent had done no harm."""
+
+    path: bytes
 
 
 class Mark(Line, tag="mark"):
@@ -72,7 +80,7 @@ class ScanEnded(Line, tag="scan_ended"):
     pass
 
 
-AnyLine = Header | Before | After | Mark | Settled | ScanBegun | ScanEnded
+AnyLine = Header | Before | After | Superseded | Mark | Settled | ScanBegun | ScanEnded
 _encode = msgspec.json.Encoder().encode_lines
 _decode = msgspec.json.Decoder(AnyLine).decode
 

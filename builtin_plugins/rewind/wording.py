@@ -103,7 +103,8 @@ def cautions(plan: Plan, unkept: list[Step], options: tuple[str, str]) -> list[s
         (spared, f"Left as is: {spared}."),
         (unkept, f"Deleted for good, since the disk is nearly full: {_names(plan, unkept)}."),
     )
-    is_repaired = any(split_git_path(step.path) for step in plan.steps)
+    in_git = (git[1] for step in plan.steps if (git := split_git_path(step.path)))
+    is_repaired = any(name.startswith((b"HEAD", b"refs/", b"packed-refs")) for name in in_git)
     return [line for applies, line in lines if applies] + ([] if is_repaired else plan.moved)
 
 
