@@ -23,8 +23,9 @@ _DOUBTFUL = (".pem", ".key", ".dump", ".sql", ".envrc", ".npmrc", ".renviron")
 _SAMPLES = ("example", "sample", "template", "dist", "default", "schema")
 _SETTING = (
     r"(?i)_(mode|level|env|host|name|dir|path|file|region|user|db|database|type|backend|device|lang"
-    r"|tz|format|model|port|url|version|root|home|engine|profile|debug|threads|seed|size)_.*="
-    r"|=(true|false|on|off|yes|no|-?[\d.e-]{1,6}|[~./$].*|\w+://.*|[\w/-]+\.[a-z]\w{0,6}|)$"
+    r"|tz|format|model|port|url|version|root|home|engine|profile|debug|threads|seed|size|dataset|experiment|project|bucket|partition|queue|steps|epochs|rate)_.*="
+    r""
+    r"|=(true|false|on|off|yes|no|-?\d{1,6}|-?\d*\.[\d.e-]{1,10}|\de-?\d+|[~./$].*|\w+://.*|[\w/-]+\.[a-z]\w{0,6}|)$"
 )
 LOOKED_AT_BYTES = 1 << 16
 # These are looked for in a name that has an underscore added at each end.
@@ -90,7 +91,7 @@ def is_secret_name(name: str) -> bool:
 def is_secret_file(path: str | Path) -> bool:
     """Whether a file is a secret by its name and, where that leaves doubt, by its content."""
     name = os.path.basename(path)
-    if not is_secret_name(name) or not name.casefold().endswith(_DOUBTFUL):
+    if not is_secret_name(name) or not (name.casefold().endswith(_DOUBTFUL) or _is_named_env(name)):
         return is_secret_name(name)
     try:
         with open_to_read(path, os.O_NONBLOCK) as file:
@@ -107,10 +108,17 @@ def holds_secret(name: str, data: bytes) -> bool:
     if name.endswith((".key", ".pem")):
         is_public = data.startswith(b"PK\3\4") or (b"-----BEGIN" in data and b"PRIVATE" not in data)
         # An input deck or a table has words apart on its lines, where a key has none.
-        is_prose = data.isascii() and len(re.findall(rb"\S[ \t]+\S.*", data)) > 1
+        is_prose = data.isascii() and len(re.findall(rb"\S[ \t,]+\S.*", data)) > 1
         is_small = 0 < len(data) < LOOKED_AT_BYTES
         return b"PRIVATE KEY" in data or (is_small and not is_public and not is_prose)
+    if _is_named_env(name):
+        return b"=" in data
     return not name.endswith(_DOUBTFUL) or without_secret_lines(name, data) != data
+
+
+def _is_named_env(name: str) -> bool:
+    """Such as `prod.env`, or the input deck of an acoustics code."""
+    return name.casefold().endswith(".env") and not name.startswith(".")
 
 
 def without_secret_lines(name: str, data: bytes) -> bytes:
@@ -127,7 +135,9 @@ def without_secret_lines(name: str, data: bytes) -> bytes:
             key, value = setting[1], setting[2].strip("\"'")
             # A password may be plain words too, so a word needs a name that says what it is.
             is_known = name == ".npmrc" or re.search(_SETTING, f"_{key}_={value}")
-            is_plain = bool(is_known) and not has_secret_name(key) and is_harmless_value(value)
+            is_plain = (
+                bool(is_known) and not is_secret_setting(key, value) and is_plain_setting(value)
+            )
         else:  # In a plain dotenv file, this is a comment or a piece of some long value.
             is_plain = name in (".envrc", ".npmrc") and not re.search(r"=|[\w+/-]{30}", text)
         kept += [line] * is_plain
@@ -141,6 +151,15 @@ def is_harmless_value(value: str) -> bool:
     return "@" not in value and all(re.fullmatch(word, part) for part in parts if part)
 
 
+def is_plain_setting(value: str) -> bool:
+    """Whether a value is harmless, or a name such as `Llama-3.1-8B` that is mostly words."""
+    parts = re.findall(r"[^\W_]+", value)
+    is_tidy = all(len(re.findall(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|\d{1,8}", p)) <= 3 for p in parts)
+    words = re.findall(r"(?<![A-Za-z])[A-Z]?[a-z]{3,}(?![A-Z])", value)
+    is_wordy = is_tidy and 3 * len("".join(words)) >= len("".join(parts))
+    return is_harmless_value(value) or (is_wordy and not re.search(r"[^\w\s/.,:+-]", value))
+
+
 def has_secret_name(variable: str) -> bool:
     name = variable.upper()
     if name in _HARMLESS_VARIABLES:
@@ -149,6 +168,18 @@ def has_secret_name(variable: str) -> bool:
         return True
     padded = "_" + name.replace(":", "_").replace("-", "_").rstrip("0123456789_") + "_"
     return padded.endswith(_VARIABLE_ENDS) or any(part in padded for part in _VARIABLE_PARTS)
+
+
+def is_secret_setting(name: str, value: str) -> bool:
+    """Whether a name suggests a secret, and its value is no flag, count or place."""
+    if not has_secret_name(name):
+        return False
+    name = name.upper()
+    is_flag = (len(value) < 4 and value.isdigit()) or value.lower() in ("true", "false")
+    is_count = "TOKENS" in name and value.isdigit() and len(value) < 8
+    is_place = name.endswith(("_DIR", "_PATH", "_HOME", "_URL")) and "WEBHOOK" not in name
+    is_column = name.endswith("_KEY") and name.startswith(("SORT", "GROUP", "INDEX", "PRIMARY"))
+    return not (is_flag or is_count or ((is_place or is_column) and is_harmless_value(value)))
 
 
 def own_secrets(directories: Directories) -> tuple[Path, ...]:

@@ -44,6 +44,7 @@ def change(request: WriteFile | EditFile, target: Path, seen: str | None) -> tup
             if original and is_write and seen is None:
                 _check_holds_no_news(original, request.call.session.began_at)
             old, new, encoding = _texts(request, original.data if original else b"")
+            _check_keeps_secrets(old, new)
         except UserError as error:
             raise UserError(f"Did not change {request.path}. {error}") from None
         data = encoding.encode(new)
@@ -99,6 +100,15 @@ def _texts(request: WriteFile | EditFile, before: bytes) -> tuple[str, str, Enco
     for edit in request.edits:
         _check_is_unicode(edit.new_text)
     return old, edited(old, request.edits), encoding
+
+
+def _check_keeps_secrets(old: str, new: str) -> None:
+    marks = ("[redacted:known]", "[redacted:shape]")
+    if old and any(mark in new and mark not in old for mark in marks):
+        raise UserError(
+            "The new text holds a [redacted] mark, where the file has a secret that you were not "
+            "shown. Use edit on the text around it."
+        )
 
 
 def _check_is_unicode(text: str) -> None:

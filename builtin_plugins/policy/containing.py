@@ -84,6 +84,9 @@ def _split(footprint: Footprint, parsed: Parsed, scene: Scene, found: Findings) 
     is_whole = footprint.unsandboxed or scene.is_unconfined or scene.box.backend is None
     pushes = () if scene.by_user else splitting.pushes_in(parsed)
 
+    if found.unsandboxed and not (is_whole or scene.by_user):
+        _refuse_redirected_programs(found, scene)
+
     def leaves(step: Step) -> bool:
         return found.unsandboxed and (is_whole or step.source in outward)
 
@@ -102,8 +105,26 @@ def _split(footprint: Footprint, parsed: Parsed, scene: Scene, found: Findings) 
             "own, with no pipe or substitution. A plain list with && works too."
         )
         raise Blocked("mixed-line", reason)
+    elif not found.segments and splitting.commits_and_pushes(parsed):
+        reason = "A push is checked for secrets before its line starts. Make it a call of its own."
+        raise Blocked("mixed-line", reason)
     elif not found.segments:
         found.segments = (Segment(text, ";", Path(cwd), found.unsandboxed, pushes),)
+
+
+def _refuse_redirected_programs(found: Findings, scene: Scene) -> None:
+    """In `make > ~/log` only the output has a reason to leave."""
+    leaving = [concern for concern in found.concerns if concern.leaves]
+    for step in (concern.step for concern in leaving if concern.step and concern.step.words):
+        targets = {redirect.target for redirect in step.redirects}
+        is_output = all(change.word in targets for change in changes_of(step))
+        has_reason = any(c.step is step and not _is_redirection(c) for c in leaving)
+        if is_output and not (has_reason or INSPECTS.first(step, scene)):
+            raise Blocked(
+                "mixed-line",
+                f"Only its output has a reason to leave the sandbox, not {examining.named(step)} "
+                "itself. Write the output in the workspace or /tmp, and then copy it.",
+            )
 
 
 def _spare_named_steps(parsed: Parsed, scene: Scene, found: Findings) -> None:

@@ -40,6 +40,20 @@ SETS_STATE = frozenset(
     ]
 )
 """What these do would be lost between one segment's shell and the next."""
+MOVES_HEAD = frozenset(
+    {
+        "commit",
+        "merge",
+        "rebase",
+        "cherry-pick",
+        "am",
+        "revert",
+        "pull",
+        "switch",
+        "checkout",
+        "reset",
+    }
+)
 SET_UP = ("module", "ml")
 """These run only the site's own code, so they may go along with the step that needs them."""
 
@@ -69,6 +83,7 @@ def segments_of(
             (is_outside and strangers(parsed, leaves))
             or programs & SETS_STATE
             or assigns
+            or commits_and_pushes(parsed)
             or "$?" in member
         ):
             return None
@@ -103,7 +118,19 @@ def strangers(parsed: Parsed, leaves: Callable[[Step], bool]) -> list[Step]:
 
 def pushes_in(parsed: Parsed) -> tuple[Push, ...]:
     steps = (s for s in parsed.steps if s.program == "git" and s.arguments[:1] == ["push"])
-    return tuple(Push(Path(s.folder), tuple(s.arguments[1:])) for s in steps if s.folder)
+    pushes = [Push(Path(s.folder), tuple(s.arguments[1:])) for s in steps if s.folder]
+    for step in parsed.steps:
+        words = step.arguments
+        if step.program == "git" and words[:1] == ["subtree"] and "push" in words and step.folder:
+            pushes.append(Push(Path(step.folder), (words[-2], "HEAD")))
+    return tuple(pushes)
+
+
+def commits_and_pushes(parsed: Parsed) -> bool:
+    """Whether a push may publish commits that don't exist until the text runs."""
+    verbs = [step.arguments[0] for step in parsed.steps if step.program == "git" and step.arguments]
+    last = max((n for n, verb in enumerate(verbs) if verb in ("push", "subtree")), default=0)
+    return bool(pushes_in(parsed)) and not MOVES_HEAD.isdisjoint(verbs[:last])
 
 
 def _members(node: Node, operator: str, tail: str = "") -> Iterator[tuple[str, str]]:

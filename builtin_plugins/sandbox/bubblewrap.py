@@ -19,7 +19,7 @@ def command(program: str, layout: Layout, store: Path, filter_fd: int) -> list[s
     It must end by itself when we do. With `--die-with-parent`, bubblewrap can die between making
     its child and waking it, and that child then waits for ever.
     """
-    words = [program, "--new-session", "--as-pid-1", *_privileges()]
+    words = [program, "--new-session", "--as-pid-1", *_privileges(layout)]
     words += ["--unshare-pid", "--unshare-ipc", "--seccomp", str(filter_fd), "--chdir", "/"]
     if layout.network != "open":
         words.append("--unshare-net")
@@ -52,12 +52,15 @@ def stand_in_file(store: Path, mask: Mask) -> Path:
     return path
 
 
-def _privileges() -> list[str]:
+def _privileges(layout: Layout) -> list[str]:
     if os.getuid() != 0:
         return []
     held = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
     if not int(held, 16) & CAP_SYS_ADMIN:
         return ["--unshare-user", "--cap-drop", "ALL"]
+    if any(mask.is_closed for mask in layout.masks) and layout.workspace.stat().st_uid == 0:
+        # Else a closed path would read as empty, and `git commit -a` would record that.
+        return ["--cap-drop", "ALL"]
     # Root's project often belongs to someone else. This gets past file modes, but not past mounts.
     return ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
 

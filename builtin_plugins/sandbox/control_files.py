@@ -7,11 +7,12 @@ what the program wrote is renamed, since it may have been the user who wrote it 
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, resolved
+from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, is_under, resolved
 from clio_coder.builtin_plugins.sandbox.git_config import guarded_changes
 from clio_coder.builtin_plugins.sandbox.repository import (
     Git,
@@ -116,12 +117,22 @@ def _is_harmless(
         target = resolved(path.parent / first_line(path))
         return stat.S_ISREG(new.mode) and target / "worktrees" == resolved(path.parent).parent
     if path.name in ("config", "config.worktree") and stat.S_ISREG(new.mode):
-        return _risky_keys(old, new, git) == set()
+        is_free = partial(_is_free_in_a_nested_repository, path.parent, workspace)
+        return guarded_changes(old.content if old else None, new.content, git, is_free) == set()
     return False
 
 
-def _risky_keys(old: Saved | None, new: Saved, git: Git) -> set[str] | None:
-    return guarded_changes(old.content if old else None, new.content, git)
+def _is_free_in_a_nested_repository(folder: Path, workspace: Path, key: str, value: str) -> bool:
+    """Git sets these as it moves a submodule or gives it another address."""
+    if not is_under(folder, [workspace]) or folder == workspace / ".git":
+        return False
+    if key == "core.worktree":
+        tree = resolved(folder / value)
+        return is_under(tree.parent, [workspace]) and not {".git", PROJECT_FOLDER} & set(
+            tree.relative_to(workspace).parts
+        )
+    is_address = key.startswith("remote.") and key.endswith(".url")
+    return is_address and "::" not in value and not value.startswith("-")
 
 
 def _undo(path: Path, old: Saved | None, new: Saved | None, git: Git) -> None:
@@ -145,7 +156,7 @@ def _undo(path: Path, old: Saved | None, new: Saved | None, git: Git) -> None:
 
 def _keep_harmless_keys(path: Path, new: Saved, git: Git) -> None:
     """A new repository needs its config, so only what could run a program is left out."""
-    if keys := _risky_keys(None, new, git):
+    if keys := guarded_changes(None, new.content, git):
         write_atomically(path, new.content)
         for key in keys:
             if git(Path("/"), "config", "--file", str(path), "--unset-all", key) is None:

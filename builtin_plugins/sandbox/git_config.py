@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from clio_coder.builtin_plugins.sandbox.repository import Git
@@ -20,7 +21,9 @@ GUARDED = re.compile(
 FREE_IN_A_NEW_REPOSITORY = re.compile(r"remote\..*\.url|core\.worktree", re.DOTALL)
 
 
-def guarded_changes(old: bytes | None, new: bytes, git: Git) -> set[str] | None:
+def guarded_changes(
+    old: bytes | None, new: bytes, git: Git, is_free: Callable[[str, str], bool] = lambda *_: False
+) -> set[str] | None:
     """Return the guarded keys that `new` sets anew, or None if git can't read it."""
     arguments = ("config", "--file", "-", "--no-includes", "--list", "-z")
     listed = git(Path("/"), *arguments, input=new) if len(new) <= MAX_BYTES else None
@@ -29,7 +32,15 @@ def guarded_changes(old: bytes | None, new: bytes, git: Git) -> set[str] | None:
     known = (old and git(Path("/"), *arguments, input=old)) or b""
     entries = set(listed.split(b"\0")) - set(known.split(b"\0"))
     settings = (os.fsdecode(entry).partition("\n")[::2] for entry in entries)
-    keys = {key for key, value in settings if _is_guarded(key, value)}
+    # A renamed branch takes its settings along.
+    had = {re.sub(r"(?s)^branch\..*?\.(\w+\n)", r"\1", e) for e in os.fsdecode(known).split("\0")}
+    keys = {
+        key
+        for key, value in settings
+        if _is_guarded(key, value)
+        and not (key.startswith("branch.") and f"{key.rpartition('.')[2]}\n{value}" in had)
+        and not is_free(key, value)
+    }
     return (
         keys if old is not None else {k for k in keys if not FREE_IN_A_NEW_REPOSITORY.fullmatch(k)}
     )

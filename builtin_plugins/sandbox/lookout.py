@@ -1,5 +1,6 @@
 """Watches a site's control files for as long as contained programs run there."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from clio_coder.builtin_plugins.sandbox.site import Plan, Site
 class Lookout:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._running = 0
+        self._running, self._has_tried_lfs = 0, False
         self._before: Picture = {}
         self._places: tuple[object, list[str]] = (None, [])
         self._lock = EagerLock()
@@ -40,6 +41,7 @@ class Lookout:
         async with self._lock:
             try:
                 await self._compare(plan)
+                await self._add_lfs_hooks(plan)
             finally:
                 self._running -= 1
 
@@ -77,6 +79,20 @@ class Lookout:
                 f"The sandbox undid changes to {names}: such files can run programs outside it. "
                 f"What was written is kept as *{SET_ASIDE}. Tell the user."
             )
+
+    async def _add_lfs_hooks(self, plan: Plan) -> None:
+        """Git LFS can't add them from inside, and without them a push lacks its files."""
+        repository = plan.roots.repository
+        if self._has_tried_lfs or not (
+            repository and os.access(f"{repository.common}/lfs/objects", os.F_OK)
+        ):
+            return
+        self._has_tried_lfs = True
+        hooks = repository.common / "hooks"
+        if "core.hookspath" not in plan.roots.git_settings and not (hooks / "pre-push").exists():
+            update = ("-c", f"core.hooksPath={hooks}", "lfs", "update")
+            await trio.to_thread.run_sync(self._site.git, repository.top, *update)
+            self.accept(plan)
 
     def _can_write(self, plan: Plan, path: Path) -> bool:
         if self._site.backend.name == "landlock":

@@ -25,7 +25,7 @@ from clio_coder.schemas.settings import Settings
 
 MOST_MASKS = 512
 MOST_BYTES = 1 << 20
-MAX_NEIGHBOURS, MAX_NEIGHBOUR_FOLDERS = 32, 1000
+MAX_NEIGHBOURS, MAX_NEIGHBOUR_FOLDERS = 128, 1000
 
 
 def outside_secrets(settings: Settings) -> list[Path]:
@@ -53,21 +53,32 @@ def targets(secrets: Iterable[Path]) -> set[Path]:
     return found
 
 
-def neighbours(workspace: Path) -> list[Path]:
-    """Return the dotenv files of other projects, as far as a short look nearby finds them."""
-    found, home = [], resolved(Path.home())
-    waiting = [(workspace.parent, 2), (home, 3)]
-    for folder, depth in islice(waiting, MAX_NEIGHBOUR_FOLDERS):
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in islice(entries, MAX_NEIGHBOUR_FOLDERS):
-                if entry.name.startswith(".env") and entry.is_file(follow_symlinks=False):
-                    found += [Path(entry.path)] * is_secret_file(entry.path)
-                elif depth and entry.name[0] != "." and entry.is_dir(follow_symlinks=False):
-                    is_passed = entry.name in SKIPPED or entry.path == str(workspace)
-                    waiting += [(Path(entry.path), depth - 1)] * (not is_passed)
-    return [path for path in dict.fromkeys(found) if not is_under(path, [workspace])][
-        :MAX_NEIGHBOURS
-    ]
+def neighbours(workspace: Path, added: Iterable[Path]) -> list[Path]:
+    """Return the secret files of added folders and other projects that a short look finds."""
+    found: dict[Path, None] = {}
+    starts = [[(folder, 6)] for folder in added]
+    for waiting in (*starts, [(workspace.parent, 2), (resolved(Path.home()), 6)]):
+        for folder, depth in islice(waiting, MAX_NEIGHBOUR_FOLDERS):
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                for entry in islice(entries, MAX_NEIGHBOUR_FOLDERS):
+                    name = entry.name
+                    if entry.is_dir(follow_symlinks=False):
+                        is_hidden = name[0] == "." and name != ".streamlit"
+                        if depth and not (
+                            is_hidden or name in SKIPPED or entry.path == str(workspace)
+                        ):
+                            waiting.append((Path(entry.path), depth - 1))
+                    elif _is_settings_file(entry):
+                        found[Path(entry.path)] = None
+    return [path for path in found if not is_under(path, [workspace])][:MAX_NEIGHBOURS]
+
+
+def _is_settings_file(entry: os.DirEntry[str]) -> bool:
+    """Keys, certificates and dumps elsewhere may be what a program is there to read."""
+    is_named = is_secret_name(entry.name) and not entry.name.endswith(
+        (".pem", ".key", ".dump", ".sql")
+    )
+    return is_named and entry.is_file(follow_symlinks=False) and is_secret_file(entry.path)
 
 
 def by_repository(files: Iterable[Path]) -> dict[Path, list[Path]]:

@@ -73,7 +73,7 @@ def find_roots(
     """The confinement's workspace is resolved already. Links in it may be a program's work."""
     workspace, home = confinement.workspace, resolved(Path.home())
     repository = _repository(workspace, last)
-    values, files = git.settings(repository.top) if repository else ({}, [])
+    values, files = git.settings(repository.top if repository else Path("/"))
     controls = [*files, *_controls(repository, values.get("core.hookspath"))] if repository else []
 
     ours = own_folders(confinement)

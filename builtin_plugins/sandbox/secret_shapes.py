@@ -11,6 +11,7 @@ from importlib import import_module
 from clio_coder.builtin_plugins.common.secrets import (
     has_secret_name,
     is_harmless_value,
+    is_plain_setting,
     is_secret_name,
 )
 from clio_coder.builtin_plugins.sandbox.variables import is_distinctive
@@ -43,17 +44,20 @@ NEWER_TOKENS = (
 LONG_WORD = r"(?<![\w-])(?=[\w-]{0,200}[A-Z_-])(?=[\w-]{0,200}\d)[\w-]{20}"
 PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:[\s\w+/=:,\\]|-(?!-)){40,20000})"
 IN_ADDRESS = (
+    r"https?://((?=[A-Za-z]*\d)[A-Za-z0-9]{32,200})(?::[^\s/@]*)?@",
     r"://[^\s/:@'\"]{0,100}:([^\s/@'\"]{3,200})@",
     r"(?i)[?&](?:\w{0,20}_)?(?:token|password|secret|api_?key|sig|x-amz-signature)=([\w%.~+-]{12,})",
 )
 PLACEHOLDER = (
-    r"(?i)[$<{*%\[]|\.\.\.|^x+$|^(my|your)?[_-]?(pass(word|wd)?|pwd?|secret|token|bar)$|EXAMPLE"
+    r"^[$<{*%\[]|\$([{(]|[A-Z_]{3,}\b)|[<{\[]\w*[>}\]]|%(\(|s\b)|\*\*|\.\.\."
+    r"|(?i:^x+$|^(my|your)?[_-]?(pass(word|wd)?|pwd?|secret|token|bar)$|EXAMPLE)"
 )
 ASSIGNED = (
     r"(?m)(?:^[+-]?|[\s:])([A-Z][A-Z0-9_]{2,60})=[\"']?([^\s\"'`;()]{8,500})(?=[\"']?(?:\s|$))"
 )
 FOUND_BY_GREP = (
-    r"(?m)^(?:[^\s:]{0,300}/)?([^\s:/]{1,80})[:-](?:\d+[:-])?(?:export )?[\w.]+ ?= ?(\S.*)$"
+    r"(?m)^(?:[^\s:]{0,300}/)?([^\s:/]{1,80})[:-](?:\d+[:-])?(?:export |[\s{]{0,20}\")?"
+    r"[\w./:-]{1,200}(?: ?=|\":) ?([^\s,].*?)[,}\s]{0,3}$"
 )
 MAX_LINE_CHARACTERS = 2000
 
@@ -78,11 +82,11 @@ def secrets_by_shape(text: str) -> set[str]:
     if "=" in text:
         named = (value for name, value in re.findall(ASSIGNED, text) if has_secret_name(name))
         guesses += [v for v in named if is_distinctive(v) and not is_harmless_value(v)]
-    if "=" in text and ("env" in text or "secret" in text):
+    if any(word in text for word in ("env", "secret", "npmrc", "credentials")):
         values = (
             v.strip("\"' \r") for file, v in re.findall(FOUND_BY_GREP, text) if is_secret_name(file)
         )
-        guesses += [v for v in values if is_distinctive(v) and not is_harmless_value(v)]
+        guesses += [v for v in values if is_distinctive(v) and not is_plain_setting(v)]
     return found | {value for value in guesses if not re.search(PLACEHOLDER, value)}
 
 

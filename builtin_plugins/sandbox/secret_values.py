@@ -1,10 +1,10 @@
 """Reads the values out of secret files, so that they can be redacted wherever they turn up."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.secrets import is_harmless_value
+from clio_coder.builtin_plugins.common.secrets import is_plain_setting
 from clio_coder.builtin_plugins.common.text import decoded
 from clio_coder.builtin_plugins.sandbox.masks import MOST_MASKS, by_repository
 from clio_coder.builtin_plugins.sandbox.repository import Git, read_start
@@ -17,7 +17,8 @@ IN_HOME = (
     *(".cdsapirc", ".cache/huggingface/token"),
 )
 _ASSIGNMENT = r"""(?<![\w.-])([\w.-]{1,80})["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,]+)"""
-MAX_VERSIONS = 50
+MAX_COMMITS = 2000
+_LIST_ITEM = r"""[\[,\n]\s*["']([^\s"']{12,})["'](?=\s*[,\]])"""
 _DOTENV_LINE = r"(?m)^\W?(?:export )?(\w+) *= *(.*?)(?: +#.*)?$"
 _NETRC_PASSWORD = r"\bpassword[ \t]+([^\s=:]\S*)"
 _RANDOM = r"(?=.*[0-9])(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9_+=]{24,}"
@@ -27,26 +28,23 @@ def files_at_home() -> list[Path]:
     return [Path.home() / name for name in IN_HOME]
 
 
-def read_values(in_project: Iterable[Path], git: Git) -> set[str]:
+def read_values(paths: Sequence[Path]) -> set[str]:
     values: set[str] = set()
-    for path in [*sorted(in_project)[:MOST_MASKS], *files_at_home()]:
+    for path in [*paths[:MOST_MASKS], *files_at_home()]:
         if path.suffix not in (".dump", ".sql") and (data := read_start(path, MOST_BYTES)):
             values |= values_in_file(decoded(data))
-    for top, paths in by_repository(in_project).items():
-        if tracked := list(git.staged(top, paths)):
-            # Git's history is readable, and holds what they were before.
-            options = (
-                "--no-ext-diff",
-                "--no-textconv",
-                "--format=",
-                "-p",
-                "-U0",
-                "-n",
-                str(MAX_VERSIONS),
-            )
-            history = git(top, "log", *options, "--", *map(str, tracked)) or b""
-            lines = re.findall(r"(?m)^[+-](?!\+\+|--)(.*)", decoded(history[: MOST_BYTES * 16]))
-            values |= values_in_file("\n".join(lines))
+    return values
+
+
+def read_past_values(git: Git, files: frozenset[Path]) -> set[str]:
+    """Git's history is readable, and holds what they were, even if it tracks them no more."""
+    values: set[str] = set()
+    for top, paths in by_repository(files).items():
+        commits = git(top, "rev-list", "--all", "-n", str(MAX_COMMITS)) or b""
+        options = ("--stdin", "--root", "--no-ext-diff", "--no-textconv", "-p", "-U0", "--")
+        history = git(top, "diff-tree", *options, *map(str, paths), input=commits) or b""
+        lines = re.findall(r"(?m)^[+-](?!\+\+|--)(.*)", decoded(history[: MOST_BYTES * 16]))
+        values |= values_in_file("\n".join(lines))
     return values
 
 
@@ -65,7 +63,6 @@ def values_in_file(text: str) -> set[str]:
         pieces = (
             re.split(r"[,\s]+", value) if "://" not in value else re.split(r"[/?&=]", value)[3:]
         )
-        found.update(
-            p for p in pieces if len(p) >= 16 and "@" not in p and not is_harmless_value(p)
-        )
+        found.update(p for p in pieces if len(p) >= 16 and "@" not in p and not is_plain_setting(p))
+    found.update(item for item in re.findall(_LIST_ITEM, text) if not is_plain_setting(item))
     return set(filter(is_distinctive, found))

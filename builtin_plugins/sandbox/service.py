@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -10,12 +11,17 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.paths import resolved, shown
-from clio_coder.builtin_plugins.common.secrets import is_harmless_value
+from clio_coder.builtin_plugins.common.secrets import (
+    LOOKED_AT_BYTES,
+    is_harmless_value,
+    without_secret_lines,
+)
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.sandbox import backends, hints, report, user_shell
 from clio_coder.builtin_plugins.sandbox.backends import Backend
 from clio_coder.builtin_plugins.sandbox.process import Running, collect
 from clio_coder.builtin_plugins.sandbox.redaction import KnownSecrets, scrub
+from clio_coder.builtin_plugins.sandbox.repository import read_start
 from clio_coder.builtin_plugins.sandbox.roots import is_too_wide
 from clio_coder.builtin_plugins.sandbox.secret_shapes import secrets_by_shape, without_shapes
 from clio_coder.builtin_plugins.sandbox.site import Site
@@ -48,6 +54,8 @@ MOST_SPARE_STATIONS = 4
 """Those that no session uses, kept for whoever asks next."""
 HOME_DEPTH = 2
 """How far down a workspace that holds the home folder is searched for secrets."""
+
+FILLER = r"(?i)your|change|example|sample|here|insert|replace|dummy|test|dev|local|secret|password"
 
 
 class Sandbox:
@@ -124,7 +132,12 @@ class Sandbox:
         station = await self._station(request.confinement)
         await station.plan()
         await self._secrets.keys(request.confinement.settings)
-        known = [value for value in self._secrets.values if not is_harmless_value(value)]
+        # Words that are left for the user to replace stand in samples and guides too.
+        known = [
+            value
+            for value in self._secrets.values
+            if not is_harmless_value(value) or (len(value) >= 12 and not re.search(FILLER, value))
+        ]
         git, folder = station.site.git, request.folder
         return await trio.to_thread.run_sync(
             files_with_secrets, git, folder, request.arguments, known
@@ -137,10 +150,11 @@ class Sandbox:
     async def review_aftermath(self, request: ReviewAftermath) -> str:
         station = await self._station(await self._ruled(request.confinement))
         notes = station.lookout.take_notes() + station.take_notes()
-        if opened := [shown(path, station.site.workspace) for path in station.opened_secrets()]:
+        paths = station.opened_secrets()
+        if opened := [shown(path, station.site.workspace) for path in paths]:
             notes.append(
                 f"A program opened {one_line(', '.join(opened), 300)}, which the sandbox hides: "
-                "it saw at most the plain settings there, and no secret. "
+                f"it saw at most the plain settings there, and no secret{_left_out(paths)}. "
                 "Its result may differ outside."
             )
         if station.refused_hosts:
@@ -246,3 +260,14 @@ def _key(confinement: Confinement) -> object:
         (confinement.unhidden, confinement.path_rules),
         (confinement.read_only, confinement.network, confinement.is_worktree, confinement.hosts),
     )
+
+
+def _left_out(paths: list[Path]) -> str:
+    """Name the settings that a program did not get, since it may have used its defaults."""
+    names = []
+    for path in paths:
+        data = read_start(path, LOOKED_AT_BYTES) if ".env" in path.name else b""
+        kept = without_secret_lines(path.name, data).splitlines()
+        hidden = b"\n".join(line for line in data.splitlines() if line not in kept)
+        names += re.findall(rb"(?m)^(?:export )?([A-Z][A-Z0-9_]{1,40}) *=[^=\s]", hidden)
+    return f" (not {one_line(b', '.join(names).decode(), 300)})" if names else ""

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -38,7 +38,11 @@ from clio_coder.builtin_plugins.sandbox.roots import (
     own_folders,
     tool_cache,
 )
-from clio_coder.builtin_plugins.sandbox.secret_values import files_at_home, read_values
+from clio_coder.builtin_plugins.sandbox.secret_values import (
+    files_at_home,
+    read_past_values,
+    read_values,
+)
 from clio_coder.builtin_plugins.sandbox.stamps import Stamps
 from clio_coder.builtin_plugins.sandbox.survey import Survey
 from clio_coder.builtin_plugins.sandbox.user_shell import environment_places, project_python
@@ -73,7 +77,6 @@ class Site:
         self._rule_surveys = {
             rule: [Survey(root, None, partial(_is_listed, rule.paths)) for root in self._surveyed()]
             for rule in confinement.path_rules
-            if rule.kind != "no_delete"
         }
         self._all_surveys = [*self.surveys, *chain.from_iterable(self._rule_surveys.values())]
         self._neighbours: list[Path] | None = None
@@ -83,6 +86,7 @@ class Site:
         self._roots: tuple[Roots, Stamps] | None = None
         self._plan: tuple[Plan, Stamps, list[frozenset[Path]]] | None = None
         self._linked: set[Path] = set()
+        self._past_values = cache(partial(read_past_values, self.git))
         self.values: set[str] = set()
         """What the secret files hold. It is known even if no sandbox can be made."""
 
@@ -149,9 +153,9 @@ class Site:
             return None
         repository, rules = plan.roots.repository, self.confinement.path_rules
         config = bytes(repository.common / "config") if repository else b""
-        return Vetting(
-            plan.layout, rules, self.git, config, has_mounts=self.backend.name == "bwrap"
-        )
+        has_mounts, kept = self.backend.name == "bwrap", self._ruled("no_delete")
+        kept = [path for path in kept if not is_under(path, [self.workspace])]
+        return Vetting(plan.layout, rules, kept, self.git, config, has_mounts=has_mounts)
 
     @property
     def _homes(self) -> list[Path]:
@@ -162,15 +166,19 @@ class Site:
         surveys = (
             s for rule, some in self._rule_surveys.items() if rule.kind == kind for s in some
         )
-        return sorted(
-            path for survey in surveys for path in survey.secrets if not path.is_symlink()
-        )
+        # On a cluster the data often lies elsewhere, behind a link.
+        found = {resolved(path) for survey in surveys for path in survey.secrets}
+        return sorted(p for p in found if p.exists() and not is_under(self.workspace, [p]))
 
     def _nearby(self, roots: Roots) -> list[Path]:
+        added = [resolved(folder) for folder in self.confinement.also_writable]
         if self._neighbours is None:
             is_wanted = self.confinement.only_readable is None and not is_too_wide(self.workspace)
-            self._neighbours = masks.neighbours(self.workspace) if is_wanted else []
-        return [path for path in self._neighbours if not is_under(path, roots.writable)]
+            self._neighbours = masks.neighbours(self.workspace, added) if is_wanted else []
+        # One in a temporary folder is some program's work in progress.
+        return [
+            p for p in self._neighbours if is_under(p, added) or not is_under(p, roots.writable)
+        ]
 
     def _mirrors_hold(self) -> bool:
         return not self._caches or all(_changed_at(path) == at for path, at in self._caches[1])
@@ -207,7 +215,7 @@ class Site:
             secrets += tuple(place / "pyvenv.cfg" for place in environment_places(self._homes))
             # Stamped before they are read, so that a change meanwhile makes a new plan.
             stamps = Stamps((*secrets, *roots.writable, *roots.protected, roots.excludes))
-            self.values = read_values(inside, self.git) | read_values(nearby, self.git)
+            self.values = read_values([*inside, *nearby]) | self._past_values(frozenset(inside))
             if self.backend.name:
                 self._make_folders(roots)
             layout = self._lay_out(roots, inside, outside + nearby)
@@ -231,9 +239,8 @@ class Site:
     def _lay_out(self, roots: Roots, inside: set[Path], outside: list[Path]) -> Layout:
         # A root that has become a link would make the link's target writable.
         writable = existing(root for root in roots.writable if resolved(root) == root)
-        protected = existing(
-            [*map(resolved, roots.protected), *self._ruled("read_only")[:MAX_RULE_MOUNTS]]
-        )
+        ruled = [path for path in self._ruled("read_only") if is_under(path, writable)]
+        protected = existing([*map(resolved, roots.protected), *ruled[:MAX_RULE_MOUNTS]])
         # TMPDIR, for one, may lie in the user's runtime folder.
         runtime = Path(f"/run/user/{os.getuid()}")
         if any(is_under(root, [runtime]) for root in writable):
@@ -241,7 +248,7 @@ class Site:
         unhidden, own = [*map(resolved, self.confinement.unhidden)], own_folders(self.confinement)
         chosen = masks.choose_masks(inside, outside, self.git)
         chosen = [m for m in chosen if not is_under(m.path, unhidden) or is_under(m.path, own)]
-        closed = outermost(path for path in self._ruled("closed") if not path.is_symlink())
+        closed = outermost(self._ruled("closed"))
         chosen = [mask for mask in chosen if not is_under(mask.path, closed)]
         chosen += [Mask(path, None if path.is_dir() else b"", is_closed=True) for path in closed]
         readable = None
@@ -287,7 +294,9 @@ class Site:
 
 
 def _is_listed(paths: PathList, path: str, is_folder: bool) -> bool:
-    return is_on_list(path, paths, is_folder=is_folder)
+    if is_on_list(path, paths, is_folder=is_folder):
+        return True
+    return not is_folder and is_on_list(path, paths, is_folder=True) and os.path.isdir(path)
 
 
 def _changed_at(path: Path) -> int:

@@ -28,6 +28,8 @@ if lacks module && [ -f "$MODULESHOME/init/bash" ]; then . "$MODULESHOME/init/ba
 unset -f lacks
 builtin printf '\0clio-coder\0'; builtin declare -f
 builtin printf '\0clio-coder\0'; /usr/bin/env -0
+builtin printf '\0clio-coder\0'
+for _n in $(compgen -v); do builtin printf '%s=' "$_n"; declare -p "$_n"; builtin printf '\0'; done
 """
 """For users of another shell, it makes from their variables what bash's files would have."""
 WRAPPED_PROGRAMS = ("conda", "mamba", "micromamba", "module", "ml", "spack", "pyenv")
@@ -42,7 +44,7 @@ def has_start_up_files() -> bool:
 def stubs_from(output: bytes, store: Path, given: Iterable[str]) -> Path | None:
     """Return the file for `BASH_ENV`, if the start-up files define any function."""
     parts = os.fsdecode(output).split(MARK)
-    if len(parts) != 3:
+    if len(parts) != 4:
         return None
     defined = re.findall(r"(?m)^([A-Za-z][\w-]*) \(\) ?$", parts[1])
     # One that stands in for a common program would make a command mean something else to us.
@@ -60,6 +62,14 @@ def stubs_from(output: bytes, store: Path, given: Iterable[str]) -> Path | None:
         for name, value in variables
         if name.isidentifier() and name not in (*given, *OWN_VARIABLES)
         if not is_secret_variable(name, value)
+    ]
+    # The variables that the functions use, though the user never exported them.
+    used = set(re.findall(r"\$\{?[#!]?(\w+)", parts[1])) - {*OWN_VARIABLES, "_n"}
+    exports += [
+        f"declare -p {name} &>/dev/null || {line.strip().replace('declare', 'declare -g', 1)}"
+        for name, _, line in (entry.partition("=") for entry in parts[3].split("\0"))
+        if name in used and re.match(r"declare -[-aAi] ", line) and not name.startswith("BASH")
+        if not is_secret_variable(name, line.partition("=")[2].strip('"\n'))
     ]
     lines = ["shopt -s extglob", parts[1], *exports, f"unset -f {' '.join(sorted(shadowing))}"]
     real = shlex.quote(str(stored(store, os.fsencode("\n".join(lines)))))

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from clio_coder.builtin_plugins.common.secrets import has_secret_name, is_harmless_value
+from clio_coder.builtin_plugins.common.secrets import is_harmless_value, is_secret_setting
 
 SHORTEST_SECRET = 8
 _KEY_LINE = r"[A-Za-z0-9+/]{40,}={0,2}"
@@ -16,7 +16,7 @@ _URL_PASSWORD = r"://[^/\s:@]*:([^/\s@]+)@"
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
     yield from _url_passwords(value)
-    if has_secret_name(name) and not _is_plain_url(value):
+    if is_secret_setting(name, value) and not _is_plain_url(value):
         yield value
         yield from re.split(r"[,\s]+", value) if "," in value or " " in value else ()
     if _holds_private_key(value):
@@ -25,7 +25,7 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
 
 def is_distinctive(value: str) -> bool:
     """Redacting a word such as `postgres`, or a file's name, would garble ordinary output."""
-    is_word = len(value) < 16 and (value.isalpha() or value.isdigit())
+    is_word = (len(value) < 12 and value.isalpha()) or (len(value) < 16 and value.isdigit())
     is_path = value.startswith(("/", "./", "~/")) and os.path.exists(os.path.expanduser(value))
     return len(value) >= SHORTEST_SECRET and not (is_word or is_path or value.startswith("${"))
 
@@ -40,7 +40,9 @@ def without_secrets(keys: Collection[str], passed: Collection[str]) -> dict[str,
 
 
 def is_secret_variable(name: str, value: str) -> bool:
-    return has_secret_name(name) or _holds_private_key(value) or bool(_url_passwords(value))
+    return (
+        is_secret_setting(name, value) or _holds_private_key(value) or bool(_url_passwords(value))
+    )
 
 
 def _url_passwords(value: str) -> list[str]:

@@ -2,8 +2,9 @@
 
 import os
 import re
+from pathlib import Path
 
-from clio_coder.builtin_plugins.common.paths import with_all_below
+from clio_coder.builtin_plugins.common.paths import is_under, with_all_below
 from clio_coder.builtin_plugins.common.scope import is_on_list
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.sandbox.git_config import MAX_BYTES, guarded_changes
@@ -24,12 +25,14 @@ class Vetting:
         self,
         layout: Layout,
         rules: tuple[PathRule, ...],
+        kept: list[Path],
         git: Git,
         config: bytes,
         *,
         has_mounts: bool,
     ) -> None:
-        """`config` is the path of the project's git config."""
+        """`config` is the project's git config, and `kept` where links of no-delete paths lead."""
+        self._kept = kept
         self.is_for_service = False
         """Whether the program runs all session, so that no comparison follows it."""
         self._rules, self._git, self._config = rules, git, config
@@ -79,6 +82,8 @@ class Vetting:
         top = os.fsdecode(path)
         for name in with_all_below(top) if is_lost else (top,):
             is_folder = os.path.isdir(name)
+            if is_lost and is_under(Path(name), self._kept):
+                return "is protected by a rule for the link that leads to it"
             for rule in self._rules:
                 is_bound = is_lost or rule.kind != "no_delete"
                 if is_bound and is_on_list(name, rule.paths, is_folder=is_folder):

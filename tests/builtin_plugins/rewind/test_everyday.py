@@ -107,7 +107,8 @@ def test_history_returns_from_under_a_new_repository(user):
 def test_a_commit_after_a_change_of_modes_stays(user):
     user.run("chmod -R g+w . ; echo 2 > n.txt; git commit -qam Second; git log --oneline")
     out = user.restore()
-    assert "Second" in user.sh("git log --oneline") and "no copy" not in out
+    assert "Second" in user.sh("git log --oneline")
+    assert "no copy" not in out
 
 
 def test_a_commit_after_a_harmless_rewrite_of_gits_files_stays(user):
