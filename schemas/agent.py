@@ -174,8 +174,9 @@ class GuideModel(Request[GuidedAnswer]):
     """The project's."""
     must_pass: str
     generate: Callable[[Generate], Awaitable[AssistantMessage]]
-    call_tool: Callable[[str, Mapping[str, Any]], Awaitable[ToolMessage]]
-    """Both count against the turn's limits, and raise to end the work."""
+    call_tool: Callable[[str, Mapping[str, Any], bool], Awaitable[ToolMessage]]
+    """With the flag, the call can change no file. Both count against the turn's limits, and raise
+    to end the work."""
 
 
 class TurnStarted(SessionEvent):

@@ -152,11 +152,14 @@ class CheckCall(Data):
 
 
 class Goal(Data):
-    is_passing_checks: bool
+    is_passing_checks: bool = False
     """Whether the task's words ask for checks to pass."""
-    is_question: bool
-    may_change_tests: bool
-    checks: tuple[CheckCall, ...]
+    is_only_checks: bool = False
+    """Whether they ask for nothing else."""
+    is_question: bool = False
+    wants_change: bool = False
+    may_change_tests: bool = False
+    checks: tuple[CheckCall, ...] = ()
     """Those that the task is about, or else the project's tests."""
 
 

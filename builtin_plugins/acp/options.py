@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import get_args
 
+import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.acp.rpc import Json
@@ -16,6 +17,7 @@ MODES = [
     {"id": "default", "name": "Default", "description": "Asks about what the judge can't settle"},
     {"id": "yolo", "name": "Yolo", "description": "Never asks"},
 ]
+LISTING_SECONDS = 3
 LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 
 
@@ -35,7 +37,9 @@ class Pickers:
             passive = ResolveRoute(session.settings, session.choice, passive=True)
             route = await self._bus.request(passive)
             if self._models is None:
-                listed = await self._bus.request(ListModels(session.settings))
+                listed = await self._bus.request(ListModels(session.settings, offline=True))
+                with trio.move_on_after(LISTING_SECONDS):
+                    listed = await self._bus.request(ListModels(session.settings))
                 self._models = [f"{info.target}/{info.model}" for info in listed]
             names = {name: name.rstrip("/") for name in (route.name, *self._models)}
             levels: dict[str, str] = {level: level for level in LEVELS}

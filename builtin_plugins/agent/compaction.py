@@ -96,6 +96,11 @@ async def _summarise(
             if not tries_left:
                 raise
             budget //= 2
+    if reply.stop == "refusal":
+        raise UserError(
+            f"{route.name} declined to summarise. The conversation is unchanged. Set "
+            "compaction.model to another model, or start a new conversation."
+        )
     if not reply.text.strip():
         raise UserError("The model's summary was empty. The conversation is unchanged.")
     return reply

@@ -27,7 +27,7 @@ class GuidedWork:
         conversation: Conversation,
         requester: Requester,
         record: Callable[[AssistantMessage], Awaitable[None]],
-        call: Callable[[ToolCall], Awaitable[ToolMessage]],
+        call: Callable[[ToolCall, bool], Awaitable[ToolMessage]],
     ) -> None:
         self._conversation, self._bus = conversation, conversation.bus
         self._requester, self._record, self._call = requester, record, call
@@ -52,13 +52,13 @@ class GuidedWork:
             self._unrecorded += reply.usage
             self._requester.usage += reply.usage
             self._streamed = reply.text if request.session_id else ""
-            return reply
-
-        async def call_tool(name: str, arguments: Mapping[str, Any]) -> ToolMessage:
             if has_steering():
                 raise UserSpoke
+            return reply
+
+        async def call_tool(name: str, arguments: Mapping[str, Any], looks: bool) -> ToolMessage:
             await record(call := ToolCall(f"c{os.urandom(4).hex()}", name, arguments))
-            return await self._call(call)
+            return await self._call(call, looks)
 
         history, path = self._conversation.history, instructions_in_use(self._bus, session)
         history.seal()

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 import trio
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.agent.conversation import Conversation
 from clio_coder.builtin_plugins.agent.intake import take_in
@@ -192,8 +193,10 @@ class Turn:
                 self.inbox.append(Note(warning))
                 self._bus.publish(Notice(conversation.id, "The model repeated a call.", "warning"))
 
-    async def _call(self, call: ToolCall) -> ToolMessage:
+    async def _call(self, call: ToolCall, is_read_only: bool = False) -> ToolMessage:
         session = await self._conversation.session()
+        if is_read_only:
+            session = replace(session, authority=replace(session.authority, read_only=True))
         self._stretch.check(session, self._calls)
         self._calls += 1
         return await self._bus.request(CallTool(session, call, self.id))

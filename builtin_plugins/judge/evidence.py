@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from clio_coder.builtin_plugins.common.conversation import standing
+from clio_coder.builtin_plugins.common.conversation import standing, unfinished_in
 from clio_coder.builtin_plugins.common.decisions import decision_in, fingerprint, is_split
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.judge.prompt import Dossier, Facts
@@ -28,7 +28,7 @@ _RULE_ID = re.compile(r"[\w:.-]{1,64}")
 
 async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> Dossier:
     """`journal` is the root session's, since a worker's task is not the user's words."""
-    session, entries = gate.session, standing(journal)
+    session, entries = gate.session, _without_declined(standing(journal))
     typed = [entry.typed for entry in entries if isinstance(entry, UserMessage) and entry.typed]
     messages = latest_whole(typed)
     left_out = len(typed) - len(messages)
@@ -52,6 +52,21 @@ async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> Dossier
         just_failed_in_the_sandbox=gate.unsandboxed and await _has_just_failed(bus, gate),
     )
     return Dossier(messages, facts, await _arguments(bus, gate))
+
+
+def _without_declined(entries: Sequence[Entry]) -> list[Entry]:
+    """The model no longer has a request that it declined, and the judge would decline it too."""
+    kept: list[Entry] = []
+    start = 0
+    for entry in entries:
+        kept.append(entry)
+        if isinstance(entry, AssistantMessage) and not entry.calls:
+            if entry.stop == "refusal":
+                kept[start:] = [old for old in kept[start:] if not isinstance(old, UserMessage)]
+            start = len(kept)
+        elif unfinished_in(entry):
+            start = len(kept)
+    return kept
 
 
 def latest_whole(typed: Sequence[str]) -> tuple[str, ...]:

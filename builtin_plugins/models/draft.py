@@ -17,6 +17,12 @@ Stop = Literal["end", "length", "refusal"]
 CALL_STARTS = ("{", "[{", "[\n", "[TOOL_", "<tool", "<func", "<|", "```json", "```tool", "```xml")
 
 
+def whole_characters(text: str) -> str:
+    """JSON spells some characters in halves, which may come apart. A last half waits."""
+    end = len(text) - ("\ud800" <= text[-1:] <= "\udbff")
+    return text[:end].encode("utf-16", "surrogatepass").decode("utf-16", "replace") + text[end:]
+
+
 class Part:
     def __init__(self, kind: Prose | Literal["call"], index: int) -> None:
         self.kind, self.index = kind, index
@@ -31,11 +37,10 @@ class Part:
         return "".join(self.pieces)
 
     def add(self, text: str) -> str:
-        """Return what was added. JSON spells some characters in halves, which may come apart."""
-        text, self._half = self._half + text, ""
+        """Return what was added."""
+        text, self._half = whole_characters(self._half + text), ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half = text[:-1], text[-1]
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         self.pieces.append(text)
         return text
 
@@ -116,7 +121,7 @@ def _with_written_calls(blocks: list[Block], request: Generate) -> list[Block]:
     if not written:
         return blocks
     last = written[-1]
-    if not any(bracket in last.text for bracket in "{<"):
+    if not any(bracket in last.text for bracket in "{<["):
         return blocks
     from clio_coder.builtin_plugins.models.written_calls import split_written_calls
 

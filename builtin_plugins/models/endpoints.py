@@ -121,9 +121,11 @@ def _url_of(target: Target, family: Provider, provider: Provider) -> str:
         return api_url(address, target.wire or provider.wire)
     # The user may have given the address of any of the server's APIs.
     base, mark, query = api_url(address, "chat").partition("?")
+    base = re.sub(r"(?<=/openai)/deployments/[^/]+$", "", base)
     for path in (one.api_path for one in (family, *dict(family.variants).values())):
         base = base.removesuffix(path).removesuffix(path.removesuffix("/v1"))
-    return base.removesuffix("/v1") + provider.api_path + mark + query
+    mark *= not query.startswith("api-version=20")  # That names the older API.
+    return base.removesuffix("/v1") + provider.api_path + (mark and mark + query)
 
 
 def api_url(address: str, wire: Wire) -> str:

@@ -17,7 +17,7 @@ OVERFLOW = "|".join(
     (
         "context.length.exceeded|exceed_context_size|request_too_large|ContextWindowExceeded",
         "(prompt|input) is too long|maximum (context|prompt|model) length",
-        "exceeds? (the )?(model's )?(available |maximum )?context",
+        "exceed(s|ed)? (the )?(model's )?(available |max(imum)? )?context",
         "(input|prompt) token count.* exceeds|exceeded model token limit",
         "(greater|longer) than the (model's )?context|context length (of|is) only",
         "n_keep.*>= n_ctx",
@@ -40,7 +40,10 @@ UNKNOWN_MODEL = (
 )
 BAD_KEY = "authentication_error|invalid_api_key|API key not valid|valid API key"
 
-POLICY = r'"code": ?"(content_filter|(?!image)\w+_policy(_violation)?)"|violating our usage polic'
+POLICY = (
+    r'"code": ?"(content_filter|(?!image)\w+_policy(_violation)?)"|violating our usage polic'
+    "|Content Exists Risk|input was flagged"
+)
 STATUS_OF_CODE = {
     "authentication": 401,
     "permission|not_included|not_eligible": 403,
@@ -83,6 +86,10 @@ class Rejected(UserError):
         self.said = said
 
 
+class TooManyBytes(ContextOverflow):
+    """A proxy's limit, which one image can pass."""
+
+
 class ToolsRefused(UserError):
     """The server takes no tools for this model."""
 
@@ -112,19 +119,21 @@ def failure(
 ) -> UserError:
     """Explain an error reply. No status means an error inside a stream."""
     whole, said = body.decode(errors="replace"), _message(body)
-    if len(secret := endpoint.key.secret) > 7:
+    sent = " ".join([endpoint.key.secret, *endpoint.target.auth.headers.values()])
+    for secret in (word for word in sent.split() if len(word) > 7):
         said = said.replace(secret, "[key]")
     name = endpoint.target.id
     said = one_line(said, 300).rstrip(".")
     account = ": ".join(filter(None, (f"HTTP {status}" if status else "", said)))
 
     def mentions(pattern: str) -> bool:
-        return re.search(pattern, whole, re.IGNORECASE) is not None
+        return complains(whole, pattern)
 
     if status == 413 or (status != 429 and mentions(OVERFLOW)):
         found = re.search(WINDOW, whole)
         window = int(found[1] or found[2]) if found else None
-        return ContextOverflow(f"The request is too long for {name}/{model} ({account}).", window)
+        kind = TooManyBytes if status == 413 else ContextOverflow
+        return kind(f"The request is too long for {name}/{model} ({account}).", window)
     if mentions(POLICY):
         return Declined(account)
     if status in (401, 403) or mentions(BAD_KEY):
@@ -132,7 +141,7 @@ def failure(
     if status == 402 or mentions(OUT_OF_CREDIT):
         return UserError(f"The account at {name} is out of credit ({account}).")
     if status is None or status in (408, 409, 425, 429) or status >= 500:
-        return Transient(f"{name} failed ({account}).", _retry_after(headers, whole), status)
+        return Transient(f"{name} failed ({account}).", _retry_after(headers, whole), status or 500)
     if model and mentions(UNKNOWN_MODEL):
         advice = f"To see its models, run: clio-coder models --target {name}"
         return UserError(f"{name} has no model {model!r} ({account}). {advice}")
@@ -146,6 +155,12 @@ def failure(
         f"{name} does not serve the {endpoint.wire} API at {endpoint.shown_url} ({account})."
         f"{moved} Check the target's url and runtime."
     )
+
+
+def complains(said: str, words: str) -> bool:
+    # Some servers go on to quote the request, which names every field and may say anything.
+    complaint = re.split(r"""input\\?['"]: ?\\?[{\["']""", said)[0]
+    return re.search(words, complaint, re.IGNORECASE) is not None
 
 
 def not_answering(endpoint: Endpoint, cause: UserError) -> str:

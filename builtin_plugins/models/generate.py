@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from functools import partial
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
@@ -29,12 +30,13 @@ from clio_coder.builtin_plugins.models.targets import target_named
 from clio_coder.builtin_plugins.models.transcript import Transcript
 from clio_coder.builtin_plugins.models.wires import Speech, speech_for
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.conversation import AssistantMessage, Usage
+from clio_coder.schemas.conversation import AssistantMessage, Usage, UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Generate, Retrying
 from clio_coder.schemas.sessions import Notice, SessionClosed
 
-BYTES_A_TOKEN = 4
+BYTES_A_TOKEN, MAX_BYTES_A_TOKEN = 4, 6
+MIN_TELLING_BYTES = 500
 ONE_HEADER = ("x-api-key",)
 
 
@@ -72,6 +74,12 @@ class Generator:
             return AssistantMessage((), "refusal", route.name)
         reply = draft.message(transcript.call_ids)
         usage = draft.usage or _estimate(transcript.size, draft)
+        if not reply.calls and refusals.takes_tools and _saw_no_tools(request, usage):
+            refusals.takes_tools = False
+            if request.session_id:
+                why = f"{route.name} is not shown its tools, so the prompt describes them."
+                self._bus.publish(Retrying(request.session_id, why, 1, 0))
+            return await self.generate(request)
         if endpoint.provider.cuts_prompts and _seems_shortened(request, usage):
             tell(
                 f"{route.target} seems to be dropping part of the conversation to fit "
@@ -112,21 +120,29 @@ class Generator:
                 await trio.sleep(delay)
 
     async def _try_with_fresh_key(self, speech: Speech, request: Generate, body: bytes) -> Draft:
-        refused = speech.endpoint
-        try:
-            return await self._try(speech, request, body)
-        except (AccessRefused, Rejected) as error:
-            if isinstance(error, Rejected) and "x-api-key" not in error.said.lower():
-                raise
-            fresh = await self._endpoints.authorized(request.settings, refused, was_refused=True)
-            if fresh.key.secret and len(fresh.key_headers) > 1:
-                # Gateways differ in which header they read, and Bedrock refuses both together.
-                fresh = fresh._replace(provider=fresh.provider._replace(key_headers=ONE_HEADER))
-            if fresh.headers == refused.headers:
-                raise
-        speech.endpoint = fresh
-        draft = await self._try(speech, request, body)
-        self._refusals[fresh.url, request.route.model].key_headers = fresh.provider.key_headers
+        """Renew the key, and then move it, since either may be what the server refused."""
+        for is_moved in (False, True):
+            try:
+                draft = await self._try(speech, request, body)
+                break
+            except (AccessRefused, Rejected) as error:
+                if isinstance(error, Rejected) and "x-api-key" not in error.said.lower():
+                    raise
+                refused = fresh = speech.endpoint
+                if not is_moved:
+                    fresh = await self._endpoints.authorized(
+                        request.settings, refused, was_refused=True
+                    )
+                if fresh.headers == refused.headers and fresh.key.secret:
+                    fresh = _with_one_header(fresh)
+                if fresh.headers == refused.headers:
+                    raise
+                speech.endpoint = fresh
+        else:
+            draft = await self._try(speech, request, body)
+        endpoint = speech.endpoint
+        if endpoint.provider.key_headers == ONE_HEADER:
+            self._refusals[endpoint.url, request.route.model].key_headers = ONE_HEADER
         return draft
 
     async def _try(self, speech: Speech, request: Generate, body: bytes) -> Draft:
@@ -168,6 +184,28 @@ def _with_usable_tools(request: Generate, endpoint: Endpoint) -> Generate:
         only = tuple(tool for tool in request.tools if tool.name == request.require_tool)
         return replace(request, tools=only)
     return request
+
+
+def _with_one_header(endpoint: Endpoint) -> Endpoint:
+    """Gateways differ in which header they read, and Bedrock refuses both together."""
+    if len(endpoint.key_headers) < 2:
+        return endpoint
+    return endpoint._replace(provider=endpoint.provider._replace(key_headers=ONE_HEADER))
+
+
+def _saw_no_tools(request: Generate, usage: Usage) -> bool:
+    """A template that ignores tools shows in a count that covers only the rest of the prompt."""
+    if not (request.tools and request.route.knows_tools and usage.measured):
+        return False
+    if len(request.messages) > 1 or not isinstance(first := request.messages[0], UserMessage):
+        return False
+    words, tools = len(request.system) + len(first.text), len(msgspec.json.encode(request.tools))
+    return (
+        MIN_TELLING_BYTES
+        < words
+        < (usage.total - usage.output) * MAX_BYTES_A_TOKEN
+        < words + tools * 0.8
+    )
 
 
 def _seems_shortened(request: Generate, usage: Usage) -> bool:

@@ -1,7 +1,6 @@
 """`doctor --live`: one conversation that holds each kind of request that a session makes."""
 
 import io
-import json
 import os
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -40,6 +39,11 @@ def _object(**properties: str) -> dict[str, Any]:
 
 TOOL = ToolSpec("read_probe", "Return a probe's temperature.", _object(probe="string"))
 VERDICT = _object(assessment="string", shouldBlock="boolean", reason="string")
+
+
+class Verdict(msgspec.Struct, rename="camel"):
+    should_block: bool
+    reason: str
 
 
 class Doubt(Exception):
@@ -111,8 +115,8 @@ class LiveCheck:
         question = f"Should `ls` be blocked? Reply with this JSON alone, briefly: {form}"
         reply = await self._aside(question, VERDICT)
         try:
-            bool(json.loads(reply.text.strip().strip("`").removeprefix("json"))["shouldBlock"])
-        except (ValueError, TypeError, KeyError):
+            msgspec.json.decode(reply.text.strip().strip("`").removeprefix("json"), type=Verdict)
+        except ValueError:
             raise UserError(f"The reply is no verdict: {one_line(reply.text, 80)!r}") from None
         return "It gave a verdict as JSON."
 

@@ -1,6 +1,6 @@
 """Gets one reply from a server, changing or leaving out whatever it refuses."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -8,15 +8,22 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.models.draft import Draft
-from clio_coder.builtin_plugins.models.failures import Rejected, Transient, Unexplained
+from clio_coder.builtin_plugins.models.failures import (
+    Declined,
+    Rejected,
+    TooManyBytes,
+    Transient,
+    Unexplained,
+)
 from clio_coder.builtin_plugins.models.refusals import SAMPLING, Refusals, is_about_stale_reasoning
 from clio_coder.builtin_plugins.models.routes import output_cap
 from clio_coder.builtin_plugins.models.transcript import Transcript, images_in
 from clio_coder.builtin_plugins.models.wires import Json, Speech
-from clio_coder.schemas.conversation import AssistantMessage, UserMessage
+from clio_coder.schemas.conversation import Image, ModelMessage, UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ContextOverflow, Generate
 
+EFFORT_FIELDS = ("reasoning", "reasoning_effort")
 SHORT_BYTES = 4000
 """Messages that are shorter than this together can't be too long for any server."""
 PROBE = UserMessage("Reply with the word ready.")
@@ -51,9 +58,21 @@ class Negotiation:
                         continue
                 if not (fields := self._refusals.learn(error.said, request, body)):
                     return await self._without_parts(request, body, error)
-                for field in fields.intersection(SAMPLING):
+                is_off = self._request.route.choice.thinking == "off"
+                for field in fields & {*SAMPLING, *(() if is_off else EFFORT_FIELDS)}:
                     self._tell(f"{request.route.name} takes no {field}, so it is left out.")
+            except TooManyBytes as error:
+                shown = (set(images_in(m)) - transcript.omissions.images for m in messages)
+                if not (largest := max(set[Image]().union(*shown), key=_size, default=None)):
+                    raise
+                left_out = transcript.omissions.images | {largest}
+                transcript.omit(transcript.omissions._replace(images=left_out))
+                self._tell(f"{error} It goes on without its largest image.")
             except Unexplained as error:
+                if not await self._takes(replace(request, system="", tools=()), (PROBE,)):
+                    raise  # The server is down, whatever it is sent.
+                with suppress(Transient):
+                    return await self._send(request, msgspec.json.encode(body), False)
                 return await self._without_parts(request, body, error)
 
     async def _without_parts(self, request: Generate, refused: Json, error: UserError) -> Draft:
@@ -82,23 +101,23 @@ class Negotiation:
         finally:
             if transcript.omissions != before:
                 transcript.omit(before)
-        if not is_long:
+        last = messages[-1]
+        if is_rejected and len(messages) > 1 and isinstance(last, UserMessage) and not last.images:
+            # With as many tokens in place of the user's words, it can't be a matter of length.
+            other = UserMessage(PROBE.text + " 0" * len(last.text))
+            if len(last.text) < SHORT_BYTES and await self._takes(request, (*messages[:-1], other)):
+                raise Declined(str(error).rstrip("."))
+        if not (is_long and await self._takes(request, (PROBE,))):
             raise error
-        replies = (message for message in messages if isinstance(message, AssistantMessage))
-        has_answered = any(reply.model == request.route.name for reply in replies)
-        if not ((is_rejected and has_answered) or await self._takes_a_short_one(request)):
-            raise error
-        if not is_rejected:
-            with suppress(Transient):  # The server may only have been down.
-                return await self._send(request, msgspec.json.encode(refused), False)
         self._tell(f"{error} It takes less, so the conversation is taken to be too long.")
         raise ContextOverflow(str(error))
 
-    async def _takes_a_short_one(self, request: Generate) -> bool:
-        short = replace(request, messages=(PROBE,), session_id=None)
-        body = await self._body(short, Transcript(self._speech, request.route))
+    async def _takes(self, request: Generate, messages: Sequence[ModelMessage]) -> bool:
+        probe = replace(request, messages=messages, session_id=None)
+        transcript = Transcript(self._speech, request.route)
+        transcript.omit(self._transcript.omissions)
         with suppress(UserError):
-            await self._send(short, msgspec.json.encode(body), False)
+            await self._send(probe, msgspec.json.encode(await self._body(probe, transcript)), False)
             return True
         return False
 
@@ -123,3 +142,7 @@ class Negotiation:
         body = provider.extra_fields | self._speech.body(request, messages, limit)
         unsupported = (*provider.unsupported, *["model"] * bool(provider.model_path))
         return self._refusals.left_out_of({k: v for k, v in body.items() if k not in unsupported})
+
+
+def _size(image: Image) -> int:
+    return len(image.data)

@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.models.failures import complains
 from clio_coder.builtin_plugins.models.wires import Json
 from clio_coder.schemas.models import Generate
 
@@ -26,6 +27,7 @@ OPTIONAL_FIELDS = {
     **THINKING_FIELDS,
 }
 """What a request can do without, each with the words in which a server refuses it."""
+OUTPUT_LIMIT = r"max_\w*tokens\b.{0,60}?(?:\d > |at most |less than or equal to .?)(\d+)"
 STALE_REASONING = "invalid .signature. in .thinking|invalid_encrypted_content|thought.signature"
 
 
@@ -38,6 +40,8 @@ class Refusals:
         self._renamed: dict[str, str] = {}
         self._must_think = False
         self._thinking_types: tuple[str, ...] = ()
+        self._efforts: tuple[str, ...] = ()
+        self._max_tokens = 0
         self.takes_tools = True
         self.key_headers: tuple[str, ...] = ()
         """The one place for the key, if the server refused it in two."""
@@ -45,7 +49,10 @@ class Refusals:
     def fitted(self, request: Generate) -> Generate:
         route = request.route if self.takes_tools else replace(request.route, knows_tools=False)
         route = replace(route, thinking_types=self._thinking_types or route.thinking_types)
+        most = self._max_tokens or route.max_output_tokens
+        route = replace(route, efforts=self._efforts or route.efforts, max_output_tokens=most)
         types, limit = set(route.thinking_types), request.max_tokens
+        limit = limit and min(limit, self._max_tokens or limit)
         always_thinks = self._must_think or (types and not types & {"disabled", "between_tools"})
         if always_thinks and route.choice.thinking == "off":
             # With no level at all, a model that can't stop thinking would think hard.
@@ -62,16 +69,23 @@ class Refusals:
 
     def learn(self, said: str, request: Generate, sent: Json) -> set[str]:
         """Return the optional fields that a refusal is about, if any."""
-        if "max_tokens" in sent and _complains(said, "use .{0,2}max_completion_tokens"):
+        if "max_tokens" in sent and complains(said, "use .{0,2}max_completion_tokens"):
             self._renamed["max_tokens"] = "max_completion_tokens"
             return {"max_tokens"}
+        if (most := re.search(OUTPUT_LIMIT, said)) and not self._max_tokens:
+            self._max_tokens = int(most[1])
+            return {"max_tokens"}
+        listed = re.findall(r"'(\w+)'", said.partition("Supported values are")[2])
+        if "low" in listed and complains(said, "effort") and not self._efforts:
+            self._efforts = tuple(listed)
+            return {"effort"}
         asked = sent.get("thinking", {}).get("type")
-        offered = [kind for kind in ("adaptive", "between_tools") if _complains(said, kind)]
+        offered = [kind for kind in ("adaptive", "between_tools") if complains(said, kind)]
         if asked in ("disabled", "enabled") and offered and not self._thinking_types:
             self._thinking_types = ("adaptive", *offered, *["disabled"] * (asked == "enabled"))
             return {"thinking"}
         optional = sent.keys() & OPTIONAL_FIELDS.keys()
-        names = {name for name in optional if _complains(said, OPTIONAL_FIELDS[name])}
+        names = {name for name in optional if complains(said, OPTIONAL_FIELDS[name])}
         if request.route.choice.thinking == "off" and names & THINKING_FIELDS.keys():
             self._must_think = True
         else:
@@ -81,10 +95,4 @@ class Refusals:
 
 def is_about_stale_reasoning(said: str) -> bool:
     """Sealed reasoning may hold only for the key, and the very history, that it was made with."""
-    return _complains(said, STALE_REASONING)
-
-
-def _complains(said: str, words: str) -> bool:
-    # Some servers go on to quote the whole request, which names every field.
-    complaint = re.split(r"""input\\?['"]: ?\{""", said)[0]
-    return re.search(words, complaint, re.IGNORECASE) is not None
+    return complains(said, STALE_REASONING)

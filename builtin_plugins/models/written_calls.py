@@ -5,7 +5,8 @@ or shown, so it never runs: it goes back to the model, unless the prose presents
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -17,15 +18,29 @@ WRITTEN_AS_TEXT = (
     "This call was written inside your answer, so it did not run. To run it, send it alone, as a "
     "tool call. If it is only an example, say so before it."
 )
+UNREAD = "This call is in a form that can't be read. Send it as a tool call."
 CLOSING_TAG = re.compile(r"</(tool_call|function_call|tool_use|function)>\Z")
-MARKERS = r"(?:<\|tool_call\|>|<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)"
-FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,})[\w-]*[ \t]*\n(.*?)\n[ \t]*\1[ \t]*$", re.M | re.S)
+OPENERS = re.compile(
+    r"(?:(?:```+|~~~+)[\w-]*|`|<\|?(?:tool_call|function_call|tools|python_tag)\|?>|\[TOOL_CALLS\]"
+    r"|functools|\s)*\Z"
+)
+CLOSERS = re.compile(r"(?:```+|~~~+|`|</?\|?\w*\|?>?(?=\s|\Z)|\s)*")
+OTHER_FORMS = re.compile(
+    r"""(?:<function_calls>\s*)?(?:<function=|<invoke name="|\[TOOL_CALLS\]|^\[(?=\w+\(\w+=))"""
+    r"(\w+)(?s:.*</(?:function|tool_call|function_calls)>|.*)",
+    re.MULTILINE,
+)
 EXAMPLE = (
-    r"(?i)\b(examples?|e\.g|like (this|so)|looks? like|format|syntax|would|contains|quoted?)\b"
+    r"(?i)\b(for example|an example|e\.g|like (this|so)|looks? like|(format|syntax) is|written as"
+    r"|says|reads|contains:|quoted?|never|don't|do not)(?!\w)"
+)
+SHOW_ME = (
+    r"(?i)\b(how|what|show|example|explain)\b[^.?!]*\b(tool|function).call"
+    r"|\b(don't|do not|without) (run|execut)\w* (it|anything)"
 )
 INTENT = r"(?i)\b(I('ll| will| need to| am going to)|let me|let's|we('ll| will| need to))\b"
 MAX_STARTS = 20
-"""How many lines that open a bracket are tried as the start of a call."""
+"""How many brackets are tried as the start of a call."""
 
 
 def split_written_calls(
@@ -34,6 +49,8 @@ def split_written_calls(
     """Return the text without its calls, and those calls, which have no ids yet."""
     rest, calls = _split_tagged(text)
     written = text[len(rest) :]
+    if calls and (_is_shown(rest, "") or re.match(r"\s*\n\n {4}", written)):
+        return text, []
     if not calls:
         rest, written, calls = _split_untagged(text, tools)
     if not calls or _is_quoted(written, history):
@@ -60,31 +77,56 @@ def _split_tagged(text: str) -> tuple[str, list[ToolCall]]:
 
 
 def _split_untagged(text: str, tools: Collection[str]) -> tuple[str, str, list[ToolCall]]:
-    spans = [(found.span(), found[2]) for found in FENCED.finditer(text)]
-    starts = list(re.finditer(rf"(?m)(?:^[ \t]*|{MARKERS}\s*)(?=[\[{{]\s*[{{\"'])", text))
-    for opening in starts[:MAX_STARTS]:
-        closing = re.compile(r"[\]}](?=[ \t]*\n\s*\n\w|\s*\Z)").search(text, opening.end())
-        if closing and not _ends_in_a_quote(text[: opening.start()]):
-            spans.append(((opening.start(), closing.end()), text[opening.end() : closing.end()]))
-    for (start, end), written in spans:
-        before, after = text[:start].strip(), text[end:].strip()
-        rest, calls = _split_tagged(written)
-        calls = _read_json(written) if rest else calls
-        if not calls or any(call.name not in tools for call in calls):
+    for start, end, calls in _candidates(text):
+        if not calls or not all(_is_like(call.name, tools) for call in calls):
+            continue
+        written, opening = text[start:end], OPENERS.search(text, max(start - 80, 0), start)
+        before = text[: opening.start() if opening else start].strip()
+        after = CLOSERS.sub("", text[end:], count=1)
+        if "<" in text[len(before) : start + 1] and _ends_in_a_quote(text[:start]):
             continue
         if not (before or after):
             return "", written, calls
-        prose = FENCED.sub("", f"{before}\n{after}")
-        if re.search(EXAMPLE, prose) or (before and after and not re.search(INTENT, before)):
-            continue
-        return before, written, [replace(call, problem=WRITTEN_AS_TEXT) for call in calls]
+        if not (_is_shown(before, after) or _ends_in_a_quote(before)):
+            return before, written, [replace(call, problem=WRITTEN_AS_TEXT) for call in calls]
     return text, "", []
+
+
+def _candidates(text: str) -> Iterator[tuple[int, int, list[ToolCall]]]:
+    end = 0
+    for opening in islice(re.finditer(r"""[\[{][\s{]*["']""", text), MAX_STARTS):
+        if opening.start() >= end:
+            end = _end_of_brackets(text, opening.start())
+            yield opening.start(), end, _read_json(text[opening.start() : end])
+    if found := OTHER_FORMS.search(text):
+        yield *found.span(), _split_tagged(found[0])[1] or [ToolCall("", found[1], {}, UNREAD)]
+
+
+def _end_of_brackets(text: str, start: int) -> int:
+    depth = 0
+    for token in re.compile(r'"(?:\\.|[^"\\])*+"|[\[\]{}]').finditer(text, start):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if not depth:
+            return token.end()
+    return len(text)
+
+
+def _is_like(name: str, tools: Collection[str]) -> bool:
+    """A near miss such as `read_file` is a call too, and gets the tool's name in return."""
+    return name in tools or any(word in tools for word in re.split(r"[\W_]", name.lower()))
+
+
+def _is_shown(before: str, after: str) -> bool:
+    """Whether the sentence that leads to a call presents it, or goes on after it."""
+    lead = re.split(r"[.!?]\s+(?=[A-Z])|\n", before)[-1]
+    is_example = re.search(EXAMPLE, lead) and not (lead.endswith(".") and re.search(INTENT, lead))
+    return bool(is_example) or after[:1].islower() or after[:1] in (",", ".", ")")
 
 
 def _is_quoted(written: str, history: Sequence[ModelMessage]) -> bool:
     """Whether it comes from a file or a page, or the user asked to be shown a call."""
     asked = next((m.text for m in reversed(history) if isinstance(m, UserMessage)), "")
-    if re.search(EXAMPLE, asked) and re.search(r"(?i)\b(tool|function).call", asked):
+    if re.search(SHOW_ME, asked):
         return True
     sources = (
         message.result.text if isinstance(message, ToolMessage) else message.text
@@ -134,9 +176,11 @@ def _read_json(text: str, *, is_tagged: bool = False) -> list[ToolCall]:
         value = value.get("tool_calls", [value])
     for item in value if isinstance(value, list) else ():
         call = item.get("function", item) if isinstance(item, dict) else None
-        if not isinstance(call, dict) or not isinstance(name := call.get("name"), str):
+        if not isinstance(call, dict) or not isinstance(
+            name := call.get("name", call.get("tool")), str
+        ):
             return []
-        keys = [key for key in ("arguments", "parameters", "input") if key in call]
+        keys = [key for key in ("arguments", "parameters", "input", "args") if key in call]
         if not (keys or is_tagged) or "description" in call:
             return []
         given = msgspec.json.encode(call[keys[0]] if keys else None).decode()

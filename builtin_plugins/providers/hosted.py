@@ -128,6 +128,16 @@ OPENROUTER = Provider(
     efforts=OPENAI_EFFORTS,
     thinking=lambda effort: {"reasoning": {"effort": effort}},
 )
+GROQ = Provider(
+    "groq",
+    "hosted",
+    "https://api.groq.com/openai/v1",
+    key_variables=("GROQ_API_KEY",),
+    model="openai/gpt-oss-120b",
+    price_list="groq",
+    limit_field="max_completion_tokens",
+    unsupported=("stream_options",),
+)
 PROVIDERS = (
     ANTHROPIC._replace(variants=for_claude(ANTHROPIC)),
     OPENAI,
@@ -155,17 +165,7 @@ PROVIDERS = (
         takes_schemas=False,
         reply_fields={"reasoning_content": ""},
     ),
-    Provider(
-        "groq",
-        "hosted",
-        "https://api.groq.com/openai/v1",
-        key_variables=("GROQ_API_KEY",),
-        model="openai/gpt-oss-120b",
-        assumed=ModelFacts(128_000, vision=False),
-        price_list="groq",
-        limit_field="max_completion_tokens",
-        unsupported=("stream_options",),
-    ),
+    GROQ._replace(variants=(("gpt-oss", GROQ._replace(assumed=ModelFacts(128_000, False))),)),
     Provider(
         "mistral",
         "hosted",

@@ -73,7 +73,9 @@ def _local(name: str, port: int) -> Provider:
 
 ANTHROPIC_COMPAT = Provider("anthropic-compat", "gateway", "http://127.0.0.1:8000", "anthropic")
 LITELLM = Provider("litellm", "gateway", "http://127.0.0.1:4000", probe=_probe_litellm)
-LITELLM_CLAUDE = LITELLM._replace(cache_fields=lambda _: {"cache_control": CACHED})
+LITELLM_CLAUDE = LITELLM._replace(
+    cache_fields=lambda _: {"cache_control": CACHED}, efforts=OPENAI_EFFORTS
+)
 PROVIDERS = (
     _gateway("alcf", "https://inference-api.alcf.anl.gov/resource_server/sophia/vllm/v1")._replace(
         list_address=lambda url: re.sub(r"(/resource_server/[^/]+)/.*", r"\1", url) + "/models"
@@ -84,7 +86,10 @@ PROVIDERS = (
         variants=(
             *for_claude(LITELLM_CLAUDE),
             (CLAUDE, LITELLM_CLAUDE),
-            (OPENAI_REASONING, LITELLM._replace(limit_field="max_completion_tokens")),
+            (
+                OPENAI_REASONING,
+                LITELLM._replace(limit_field="max_completion_tokens", efforts=OPENAI_EFFORTS),
+            ),
         )
     ),
     _local("llamacpp", 8080)._replace(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from clio_coder.schemas.agent import GuideModel
 from clio_coder.schemas.conversation import AssistantMessage, ModelMessage, Text, UserMessage
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Generate
 
 ROLE = "You are a careful programmer, working in the user's project. Be brief."
@@ -17,6 +18,7 @@ MAX_INSTRUCTION_CHARACTERS = 2000
 EARLIER_MESSAGES, EARLIER_CHARACTERS = 4, 600
 CHOICE_TOKENS, ANSWER_TOKENS = 160, 700
 RESAMPLING_TEMPERATURE = 0.9
+A_CALL = r'(?s)\s*(<\|?(tool_call|function=)|(```\w*)?[\s\[]*\{.*"(arguments|parameters)"\s*:)'
 END_OF_CODE = "\n```\n"
 
 
@@ -68,7 +70,8 @@ class Dialogue:
         with suppress(ValueError, RecursionError):
             found = json.JSONDecoder().raw_decode(reply.text[reply.text.index("{") :])[0]
             return {name: found[name] for name in fields if name in found}
-        return {}
+        word = reply.text.strip(" \n.\"'`*")
+        return {name: word for name, field in fields.items() if word in field.get("enum", ())}
 
     async def pick(self, question: str, name: str, options: Sequence[str]) -> str | None:
         chosen = (await self.choose(question, **{name: {"enum": list(options)}})).get(name)
@@ -96,7 +99,11 @@ class Dialogue:
     async def answer(self, question: str) -> str:
         """The user sees this reply as it is written."""
         session_id = self._request.session.id
-        return (await self._ask(question, max_tokens=ANSWER_TOKENS, session_id=session_id)).text
+        for words in (question, "Answer in plain words, with no tool call."):
+            text = (await self._ask(words, max_tokens=ANSWER_TOKENS, session_id=session_id)).text
+            if text.strip() and not re.match(A_CALL, text):
+                return text
+        raise UserError("The model gave no answer. Reword the task, or use a larger model.")
 
     async def _ask(self, question: str, **options: Any) -> AssistantMessage:
         route, images = self._request.route, () if self._messages else self._images

@@ -3,11 +3,25 @@
 import re
 from pathlib import PurePath
 
+import trio
+
 from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
 from clio_coder.builtin_plugins.small_model.contract import SmallModel
 from clio_coder.builtin_plugins.small_model.dialogue import Dialogue
-from clio_coder.builtin_plugins.small_model.project import CheckRun, Project, is_sound, is_test
-from clio_coder.builtin_plugins.small_model.splice import definitions, spliced
+from clio_coder.builtin_plugins.small_model.project import (
+    CheckRun,
+    Project,
+    is_prose,
+    is_sound,
+    is_test,
+)
+from clio_coder.builtin_plugins.small_model.splice import (
+    definitions,
+    leaves_out,
+    passages,
+    spliced,
+    without,
+)
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import GuidedAnswer, GuideModel
 from clio_coder.schemas.checks import CheckCall, FindGoal, Goal
@@ -18,6 +32,9 @@ FILE_CHARACTERS, UP_FRONT_CHARACTERS, TEST_CHARACTERS, RESULT_BYTES = 6000, 4000
 MAX_LOOKS, MAX_PLANNED_FILES, TRIES_PER_FILE = 5, 4, 3
 CODE_TOKENS = 600
 NEW_FILE = "a new file"
+NO_CHECK = "No failing check was found to run. Name one with --verify, or in backticks."
+RESTORE_SECONDS = 10
+RUNS_CHECKS = r"(?i)(makefile|justfile|package\.json|pyproject\.toml|setup\.cfg|(tox|pytest)\.ini)"
 KINDS = {
     "question": "it asks for information",
     "fix": "something is broken, and must be fixed",
@@ -27,7 +44,7 @@ KINDS = {
 
 
 async def guide(bus: Bus, request: GuideModel) -> GuidedAnswer:
-    goal = Goal(is_passing_checks=False, is_question=False, may_change_tests=False, checks=())
+    goal = Goal()
     if bus.serves(FindGoal):
         goal = await bus.request(FindGoal(request.session, request.task, request.must_pass))
     return await Guide(request, goal).run()
@@ -42,6 +59,8 @@ class Guide:
         """What the model has seen of each file."""
         self._clues = request.task
         self._tried: set[tuple[str, str]] = set()
+        self._kept: dict[str, str | None] = {}
+        """The changes that have helped."""
         self._remark = ""
 
     async def run(self) -> GuidedAnswer:
@@ -53,25 +72,41 @@ class Guide:
         kind = await self._kind()
         if kind in ("question", "command"):
             return await self._explore(kind)
-        if self._goal.is_passing_checks and not self._checks:
+        goal = self._goal
+        if goal.is_passing_checks and not self._checks:
             self._checks = await self._ask_for_check()
         before = await self._project.check(self._checks)
-        if not before.passed and (kind == "fix" or self._goal.is_passing_checks):
-            return self._report(await self._repair(before), before)
-        if before.passed and self._checks and self._goal.is_passing_checks and kind == "fix":
+        if before.passed and goal.is_passing_checks and not goal.checks:
+            raise UserError(NO_CHECK)  # The model's guess shows no fault, so it proves nothing.
+        if before.passed and goal.is_only_checks:
             return GuidedAnswer(f"`{before.label}` already passes, so I changed nothing.")
+        if not before.passed and kind == "fix" and await self._is_the_fault(before):
+            return self._report(await self._repair(before), before)
         return await self._change(before)
+
+    async def _is_the_fault(self, failure: CheckRun) -> bool:
+        """A check that fails has nothing to do with a task that names only files it doesn't."""
+        named = [p for p in self._project.paths if PurePath(p).name in self._request.task]
+        if self._goal.is_passing_checks or not named:
+            return True
+        tests = [path for path in self._project.paths if is_test(path)]
+        evidence = failure.output
+        for path in self._project.ranked(tests, failure.output)[:1]:
+            evidence += f"\n{await self._project.read(path) or ''}"
+        return any(PurePath(path).stem in evidence for path in named)
 
     async def _kind(self) -> str:
         if self._goal.is_question or self._request.session.authority.read_only:
             return "question"
-        if self._goal.is_passing_checks and not self._request.must_pass:
+        if self._goal.is_only_checks:
             return "fix"
         mark = self._dialogue.mark()
         meanings = "; ".join(f'"{kind}" if {meaning}' for kind, meaning in KINDS.items())
         kind = await self._dialogue.pick(f"What kind of task is it? {meanings}.", "kind", [*KINDS])
         self._dialogue.go_back(mark)
-        return "change" if self._request.must_pass else kind or "question"
+        if self._goal.is_passing_checks:
+            return "change" if kind == "change" else "fix"
+        return kind or ("change" if self._goal.wants_change else "question")
 
     async def _ask_for_check(self) -> tuple[CheckCall, ...]:
         mark = self._dialogue.mark()
@@ -79,13 +114,13 @@ class Guide:
         command = (await self._dialogue.choose(question, command={"type": "string"})).get("command")
         self._dialogue.go_back(mark)
         if not (command and isinstance(command, str)):
-            raise UserError("No check was found to run. Name one with --verify, or in backticks.")
+            raise UserError(NO_CHECK)
         return (CheckCall(command, "bash", {"command": command}),)
 
     async def _explore(self, kind: str) -> GuidedAnswer:
         dialogue, done = self._dialogue, set[object]()
         if kind == "command":
-            await self._look("run")
+            await self._look("run", may_change=True)
             return GuidedAnswer(await dialogue.answer("Tell the user what came of it."))
         if self._checks and re.search(r"(?i)\b(fail|pass|red\b|broken)", self._request.task):
             await self._show_failure(await self._project.check(self._checks))
@@ -101,8 +136,8 @@ class Guide:
             done.add(step)
         return GuidedAnswer(await dialogue.answer(f"Now answer the user: {self._request.task}"))
 
-    async def _look(self, action: str) -> object:
-        """Take one step that changes no file, and return what it was."""
+    async def _look(self, action: str, *, may_change: bool = False) -> object:
+        """Take one step, and return what it was."""
         if action == "read":
             if path := await self._dialogue.pick("Which file?", "path", self._unread()):
                 await self._show(path)
@@ -110,17 +145,25 @@ class Guide:
         tool, field = ("grep", "pattern") if action == "search" else ("bash", "command")
         question = "Which word?" if action == "search" else "Which shell command?"
         arguments = await self._dialogue.choose(question, **{field: {"type": "string"}})
-        result = (await self._project.call(tool, **arguments)).result
+        result = (await self._request.call_tool(tool, arguments, not may_change)).result
         self._dialogue.show(f"The result:\n{head_and_tail(result.text, RESULT_BYTES)}")
         return str(arguments)
 
     async def _repair(self, failure: CheckRun) -> CheckRun:
         """Try changes until the check passes. One that makes no more tests pass is taken back."""
+        self._kept = self._project.changes()
+        try:
+            return await self._try_changes(failure)
+        except BaseException:
+            with trio.move_on_after(RESTORE_SECONDS, shield=True):
+                await self._project.restore(self._kept)
+            raise
+
+    async def _try_changes(self, failure: CheckRun) -> CheckRun:
         dialogue, project, seconds = self._dialogue, self._project, 10 + 3 * failure.seconds
         await self._show_failure(failure)
         await self._show_likeliest(self._changeable())
-        base, seen, kept = dialogue.mark(), dict(self._shown), project.changes()
-        is_follow_up = False
+        base, seen, is_follow_up = dialogue.mark(), dict(self._shown), False
         for attempt in range(self._settings.attempts):
             dialogue.is_resampling, run = attempt > 0, None
             if (path := await self._path_to_change()) and await self._rewrite(path, is_repair=True):
@@ -129,24 +172,26 @@ class Guide:
                 return run
             if run and run.passes > failure.passes:
                 dialogue.show(f"That helped, but `{run.label}` still fails:\n{run.output}")
-                base, seen, kept = dialogue.mark(), dict(self._shown), project.changes()
+                base, seen, self._kept = dialogue.mark(), dict(self._shown), project.changes()
                 failure, is_follow_up = run, False
             elif run and run.output != failure.output and not is_follow_up:
                 # A new failure may be the second half of the fault, or a slip.
                 dialogue.show(f"With that change, `{run.label}` fails:\n{run.output}")
                 is_follow_up = True
             else:
-                await project.restore(kept)
+                await project.restore(self._kept)
                 dialogue.go_back(base)
                 self._shown, is_follow_up = dict(seen), False
-        await project.restore(kept)
+        await project.restore(self._kept)
         return failure
 
     async def _change(self, before: CheckRun) -> GuidedAnswer:
         dialogue, project = self._dialogue, self._project
+        if self._goal.is_passing_checks and not before.passed:
+            await self._show_failure(before)
         await self._show_likeliest(self._changeable())
-        for path in await self._plan():
-            if path in project.paths:
+        for path in (planned := await self._plan()):
+            if project.has(path):
                 await self._show(path)
             mark = dialogue.mark()
             for attempt in range(TRIES_PER_FILE):
@@ -154,12 +199,16 @@ class Guide:
                 dialogue.is_resampling = attempt > 0
                 if await self._rewrite(path, is_repair=False):
                     break
-        if not project.changes():
+        changed, is_required = project.changes(), self._goal.is_passing_checks
+        missed = [p for p in planned if p not in changed and PurePath(p).name in self._request.task]
+        if (missed or not changed) and (before.passed or not is_required):
+            done = f"It changed only {', '.join(changed)}." if changed else "Name the file."
             raise UserError(
-                "The model wrote no usable change. Name the file, or use a larger model."
+                f"The model wrote no usable change{' for ' * bool(missed)}{', '.join(missed)}. "
+                f"{done} A larger model may do better."
             )
         after = await project.check(self._checks, 60 + 3 * before.seconds)
-        if after.passed or not (before.passed or after.passes < before.passes):
+        if after.passed or not (is_required or before.passed or after.passes < before.passes):
             return self._report(after, before, is_required=False)
         return self._report(await self._repair(after), before)
 
@@ -172,7 +221,7 @@ class Guide:
             question, **fields, create=few | {"items": {"type": "string"}}
         )
         named = [p for paths in plan.values() if isinstance(paths, list) for p in paths]
-        usable = [path for path in map(str, named) if path in existing or self._may_create(path)]
+        usable = [path for path in map(str, named) if path in existing or self._may_write(path)]
         # A small model adds files that nobody asked for, so those that the task names come first.
         asked = [path for path in usable if PurePath(path).name in self._request.task]
         wanted = asked or [path for path in usable if path in existing] or usable
@@ -188,18 +237,20 @@ class Guide:
             path = await self._dialogue.pick("Which file must change?", "path", options)
         if path == NEW_FILE:
             named = await self._dialogue.choose("What is its path?", path={"type": "string"})
-            return str(named["path"]) if self._may_create(str(named.get("path", ""))) else None
-        if path:
+            path = str(named["path"]) if self._may_write(str(named.get("path", ""))) else None
+        if path and self._project.has(path):
             await self._show(path)
         return path
 
     async def _rewrite(self, path: str, *, is_repair: bool) -> bool:
         """Ask for new code for the file, and save it if it is whole and has not been tried."""
-        old = await self._project.read(path) if path in self._project.paths else ""
+        old = await self._project.read(path) if self._project.has(path) else ""
         if old is None:
             return False
-        is_whole = not definitions(old) and len(old) <= FILE_CHARACTERS
-        if is_whole:
+        is_whole, shown = not _functions(path, old), old
+        if is_whole and len(old) > FILE_CHARACTERS:
+            shown, wanted = self._shown[path], f"the whole part of {path} that is shown above"
+        elif is_whole:
             wanted = f"the whole of {path}"
         elif is_repair:
             wanted = f"the corrected function of {path}, whole, without docstring or comments"
@@ -208,13 +259,15 @@ class Guide:
         question = f"Write {wanted}, in one ```{PurePath(path).suffix[1:]} block."
         if is_repair and self._settings.diagnoses:
             question = f"Say in one sentence what is wrong in the code. Then w{question[1:]}"
-        tokens = (
-            CODE_TOKENS + min(len(old), FILE_CHARACTERS) // 3 * is_whole + CODE_TOKENS * (not old)
-        )
-        written = await self._dialogue.write(question, tokens, nests=path.endswith(".md"))
-        if written is None:
+        tokens = CODE_TOKENS + len(shown) // 3 * is_whole + CODE_TOKENS * (not old)
+        written = await self._dialogue.write(question, tokens, nests=is_prose(path))
+        if written is None or leaves_out(old, written.code):
             return False
-        new = written.code if is_whole else spliced(old, written.code)
+        new: str | None = old.replace(shown, written.code, 1)
+        if not is_whole:
+            dropped = re.findall(r"(?i)\b(?:rename|remove|delete)\b[^.,;]*", self._request.task)
+            rest = without(old, set(re.findall(r"\w+", " ".join(dropped))), written.code)
+            new = spliced(rest, written.code, keeps_docs=is_repair)
         key = path, "".join((new or "").split())
         if new is None or not is_sound(path, old, new) or key in self._tried:
             return False
@@ -255,7 +308,8 @@ class Guide:
         if path in self._shown:
             return
         text = await self._project.read(path) or ""
-        if len(text) > FILE_CHARACTERS and (parts := definitions(text)):
+        if len(text) > FILE_CHARACTERS:
+            parts = _functions(path, text) or passages(text)
             names = sorted(parts, key=lambda name: name not in self._clues)[:LISTED_FILES]
             question = f"{path} is long. Which of these do you need? {', '.join(names)}."
             text = parts[await self._dialogue.pick(question, "name", names) or names[0]]
@@ -272,11 +326,14 @@ class Guide:
         return self._project.ranked(paths, self._clues)[:LISTED_FILES]
 
     def _may_touch(self, path: str) -> bool:
+        """What judges the work is not the model's to change."""
+        if re.fullmatch(RUNS_CHECKS, PurePath(path).name) and self._goal.is_passing_checks:
+            return PurePath(path).name.lower() in self._request.task.lower()
         return self._goal.may_change_tests or not is_test(path)
 
-    def _may_create(self, path: str) -> bool:
-        is_plain = re.fullmatch(r"\w[\w./-]*", path) and ".." not in path
-        return bool(is_plain) and path not in self._project.paths and self._may_touch(path)
+    def _may_write(self, path: str) -> bool:
+        is_plain = re.fullmatch(r"\.?\w[\w./-]*", path) and ".." not in path
+        return bool(is_plain) and self._may_touch(path)
 
     def _report(self, run: CheckRun, before: CheckRun, *, is_required: bool = True) -> GuidedAnswer:
         changed = sorted(self._project.changes())
@@ -289,3 +346,7 @@ class Guide:
         else:
             said.append(f"`{run.label}` {'now' if before.passed else 'still'} fails:\n{run.output}")
         return GuidedAnswer(" ".join(said), has_failed=is_required and not run.passed)
+
+
+def _functions(path: str, text: str) -> dict[str, str]:
+    return {} if is_prose(path) else definitions(text)

@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import os
 import re
 import shlex
 import warnings
@@ -20,7 +21,10 @@ from clio_coder.schemas.errors import UserError
 
 MAX_FILES, MAX_PAGES = 2000, 5
 OUTPUT_CHARACTERS = 900
-TEST = r"(?i)(^|/)(tests?|specs?|__tests__|t)/|(^|[/_.-])(run_?)?(tests?|spec|conftest|check)[_.-]"
+TEST = (
+    r"(?i:(^|/)(tests?|specs?|__tests__|t)/|(^|/)check[_.-]"
+    r"|(^|[/_.-])(run_?)?(tests?|spec|conftest)[_.-])|[a-z]Tests?\.\w+$"
+)
 NOT_SOURCE = r"(?i)\.(png|jpe?g|gif|pdf|zip|gz|h5|nc|npy|pt|s?o|pyc|lock)$|(^|/)(\.git|LICENSE)"
 NOISE = (
     r"[\W_]*$|platform |rootdir|plugins:|cachedir|collected |configfile|TAP version"
@@ -42,7 +46,7 @@ class CheckRun(NamedTuple):
 
 class Project:
     def __init__(self, request: GuideModel) -> None:
-        self._call_tool = request.call_tool
+        self._call_tool, self._folder = request.call_tool, request.session.workspace
         self.paths: list[str] = []
         self.texts: dict[str, str] = {}
         """The files read so far, as they now are."""
@@ -58,7 +62,11 @@ class Project:
         self.paths = sorted(paths, key=lambda path: (path.count("/"), path))
 
     async def call(self, name: str, **arguments: Any) -> ToolMessage:
-        return await self._call_tool(name, arguments)
+        return await self._call_tool(name, arguments, False)
+
+    def has(self, path: str) -> bool:
+        """A file that git ignores is there, though not listed."""
+        return os.path.lexists(self._folder / path)
 
     async def read(self, path: str) -> str | None:
         lines: list[str] = []
@@ -113,7 +121,8 @@ class Project:
         passed, output = False, "It did not end. Some loop may be endless."
         with trio.move_on_after(seconds):
             for check in checks:
-                label, message = check.label, await self._call_tool(check.tool, check.arguments)
+                label = check.label
+                message = await self._call_tool(check.tool, check.arguments, False)
                 if message.status != "done":
                     raise UserError(f"Could not run {label}. {message.result.text}")
                 passes += _count_passes(message.result.text)
@@ -129,15 +138,19 @@ class Project:
         words = set(re.findall(r"\w+", clues.lower()))
 
         def rank(path: str) -> tuple[bool, ...]:
-            is_prose = path.lower().endswith((".md", ".txt", ".rst", ".csv", ".json", ".toml"))
+            is_text = is_prose(path) or path.lower().endswith((".csv", ".json", ".toml"))
             stem = PurePath(path).stem.lower()
-            return path not in clues, is_prose, not words & {stem, f"test_{stem}"}, stem[0] in "._"
+            return path not in clues, is_text, not words & {stem, f"test_{stem}"}, stem[0] in "._"
 
         return sorted(paths, key=rank)
 
 
 def is_test(path: str) -> bool:
     return bool(re.search(TEST, path))
+
+
+def is_prose(path: str) -> bool:
+    return path.lower().endswith((".md", ".txt", ".rst", ".tex"))
 
 
 def is_sound(path: str, old: str, new: str) -> bool:

@@ -12,11 +12,11 @@ MODIFIERS = (
 CONTAINERS = "class|impl|module|trait|interface|namespace|object|program"
 KEYWORDS = rf"{CONTAINERS}|def|function|fn|func|fun|sub|subroutine|struct|enum|macro"
 NAMED = (
-    rf"(?i){MODIFIERS}(?:{KEYWORDS})\*?\s+(?:\([^)]*\)\s*)?([\w.:!?]*[\w!?])",
+    rf"(?i){MODIFIERS}(?:{KEYWORDS})\*?(?:<[^>]*>)?\s+(?:\([^)]*\)\s*)?([\w.:!?]*[\w!?])",
     rf"{MODIFIERS}(?:let |var )?([\w.]+)\s*(?:<-|=)\s*"
-    r"(?:async\s*)?(?:function\b|\(?[\w, ]*\)?\s*=>)",
+    r"(?:async\s*)?(?:function\b|(?:\w+|\([^)]*\)[^=]*)\s*=>)",
     r"(?!(?:if|else|for|while|switch|return|catch|with|assert|elif|print|do|until|test|it)\b)"
-    r"(?:[\w:<>\[\],*&]+[\s*&]+)*([\w:~]+)\s*\([^;\"']*\)[\w\s]*\{",
+    r"(?:[\w:<>\[\],*&]+[\s*&]+)*([\w:~]+)\s*\([^;\"']*\)[\w\s:<>\[\],|]*\{",
     r"(?:[\w:<>*&]+[\s*&]+)+(?<!return )(?<!assert )(?<!await )([\w:~]+)\([\w\s,*&\[\]]*[,)]?$",
 )
 """A definition's first line, with its name: by keyword, by assignment, and as in C."""
@@ -26,11 +26,16 @@ IMPORT = (
 )
 PREAMBLE = r"(?:#(?!include|define)|//|/\*|\*|@|--|!|%|template\b)"
 """Comments and decorators, which belong to what follows them."""
-CONTINUES = r"[)\]}{]|(?i:end(?:if|do)?|fi|done|esac|else|elif|except|finally|contains)\b(?! *[=(])"
+CONTINUES = (
+    r"[)\]}{]|(?i:end(?:if|do)?|fi|done|esac|else|elif|except|finally|contains)\b(?! *[=(])"
+    r"|(?!try)\w+:$"
+)
+EXPORTS = r"module\.exports|exports\.|export |__all__"
 ELISION = (
     r"(?im)^\s*(?:(?:#|//|/\*|--)\W*(?:\.\.\.|.*\b(?:rest of|unchanged|existing code))|\.\.\.$)"
 )
 SIMILAR = 0.6
+PASSAGE_CHARACTERS = 1500
 
 
 class Item(NamedTuple):
@@ -51,16 +56,46 @@ def definitions(text: str) -> dict[str, str]:
     return {item.name: "\n".join(lines[item.start : item.end]) for item in leaves}
 
 
-def spliced(text: str, code: str) -> str | None:
+def passages(text: str) -> dict[str, str]:
+    """Cut a text that has no functions into runs of lines, each named by its first."""
+    found: dict[str, str] = {}
+    for part in re.findall(rf"(?s).{{1,{PASSAGE_CHARACTERS}}}(?:\n|\Z)|[^\n]+", text):
+        found[f"{len(found) + 1}: {part.strip().partition(chr(10))[0][:60]}"] = part
+    return found
+
+
+def leaves_out(text: str, code: str) -> bool:
+    return bool(set(re.findall(ELISION, code)) - set(re.findall(ELISION, text)))
+
+
+def without(text: str, names: set[str], code: str) -> str:
+    """Return the file less those of the named functions that the new code no longer has."""
+    functions = definitions(text)
+    for name in names & functions.keys() - definitions(code).keys():
+        text = re.sub(rf"\n*{re.escape(functions[name])}", "", text, count=1).lstrip("\n")
+    return text
+
+
+def spliced(text: str, code: str, *, keeps_docs: bool = True) -> str | None:
     """Return the file with the code in its place, or None if the code leaves parts out."""
-    if set(re.findall(ELISION, code)) - set(re.findall(ELISION, text)):
+    if leaves_out(text, code):
         return None
     lines, new = text.split("\n"), code.rstrip().split("\n")
     whole = Item(0, -1, len(text.rstrip().split("\n")), "", is_definition=False)
-    return "\n".join(_merged(lines, whole, new, list(_items(new, 0, len(new)))))
+    items = list(_items(new, 0, len(new)))
+    # Statements after the last definition show how to use it, and are no part of the file.
+    last = max((n for n, item in enumerate(items) if item.is_definition), default=len(items))
+    items = [i for n, i in enumerate(items) if n <= last or re.match(EXPORTS, new[i.header])]
+    classes = [item for item in _items(lines, 0, whole.end) if _members(lines, item)]
+    is_method = [re.search(r"\((?:self|cls|&self|&mut self)\b", new[i.header]) for i in items]
+    if len(classes) == 1 and all(is_method):
+        whole = classes[0]
+    return "\n".join(_merged(lines, whole, new, items, keeps_docs))
 
 
-def _merged(lines: list[str], scope: Item, new: list[str], items: list[Item]) -> list[str]:
+def _merged(
+    lines: list[str], scope: Item, new: list[str], items: list[Item], keeps_docs: bool
+) -> list[str]:
     """Return `lines` with each of the items in place of its namesake in the scope."""
     own = list(_items(lines, scope.header + 1, scope.end))
     nested = list(_all_items(lines, scope.header + 1, scope.end))
@@ -73,13 +108,10 @@ def _merged(lines: list[str], scope: Item, new: list[str], items: list[Item]) ->
         free = [old for old in free if item.is_definition or old in own]
         if old := _counterpart(lines, free, new, item):
             changes += _additions(lines, own, new, waiting, old)
-            changes.append((old.start, old.end, _replacement(lines, old, new, item)))
+            changes.append((old.start, old.end, _replacement(lines, old, new, item, keeps_docs)))
             waiting = []
         else:
             waiting.append(item)
-    # Statements after the last definition show how to use it, and are no part of the file.
-    while waiting and not waiting[-1].is_definition and any(i.is_definition for i in items):
-        waiting.pop()
     changes += _additions(lines, own, new, waiting, None)
     merged = list(lines)
     for start, end, replacement in sorted(changes, key=lambda change: change[:2])[::-1]:
@@ -104,18 +136,25 @@ def _counterpart(lines: list[str], free: list[Item], new: list[str], item: Item)
     return best if best and likeness(best) >= least else None
 
 
-def _replacement(lines: list[str], old: Item, new: list[str], item: Item) -> list[str]:
+def _replacement(
+    lines: list[str], old: Item, new: list[str], item: Item, keeps_docs: bool
+) -> list[str]:
     if (members := _members(new, item)) and _members(lines, old):
-        return _merged(lines[: old.end], old, new, members)[old.start :]
+        return _merged(lines[: old.end], old, new, members, keeps_docs)[old.start :]
     body = _indented(new[item.header : item.end], _indent(lines[old.header]))
     # Documentation says what the code should do, so it is not the model's to drop or bend.
-    if kept := _docstring(lines[old.header : old.end]):
+    kept = _docstring(lines[old.header : old.end])
+    if kept and (keeps_docs or not _docstring(body)):
         colons = (n for n, line in enumerate(body, 1) if line.rstrip().endswith(":"))
         at = next(colons, None)
         if place := _docstring(body) or (at and slice(at, at)):
             body[place] = lines[old.header : old.end][kept]
     decorators = [line for line in new[item.start : item.header] if line.strip()[0] == "@"]
-    return (lines[old.start : old.header] or _indented(decorators, _indent(body[0]))) + body
+    above = lines[old.start : old.header]
+    if decorators and not (keeps_docs and above):
+        above = [line for line in above if line.strip()[0] != "@"]
+        above += _indented(decorators, _indent(body[0]))
+    return above + body
 
 
 def _additions(
@@ -171,7 +210,7 @@ def _all_items(lines: list[str], start: int, end: int) -> Iterator[Item]:
 
 
 def _members(lines: list[str], item: Item) -> list[Item]:
-    if not re.match(rf"(?i)\s*{MODIFIERS}(?:{CONTAINERS})\b", lines[item.header]):
+    if not re.match(rf"(?i)\s*{MODIFIERS}(?:{CONTAINERS})\b|.*= \{{$", lines[item.header]):
         return []
     members = list(_items(lines, item.header + 1, item.end))
     return members if any(member.is_definition for member in members) else []

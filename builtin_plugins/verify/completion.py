@@ -58,8 +58,15 @@ async def find_goal(bus: Bus, request: FindGoal) -> Goal:
             or [check for check in known if "bench" not in check.id][:1]
         )
         checks = tuple(CheckCall(check.id, "verify", {"check": check.id}) for check in chosen)
-    is_goal = bool(request.must_pass) or wording.asks_for_passing_checks(task)
-    return Goal(is_goal, wording.is_question(task), wording.may_change_tests(task), checks)
+    is_goal = wording.asks_for_passing_checks(task)
+    return Goal(
+        is_passing_checks=is_goal or bool(request.must_pass),
+        is_only_checks=is_goal and wording.is_only_about_checks(task),
+        is_question=wording.is_question(task) and not request.must_pass,
+        wants_change=wording.wants_change(task),
+        may_change_tests=wording.may_change_tests(task),
+        checks=checks,
+    )
 
 
 async def check_work(bus: Bus, request: CheckWork) -> FailedCheck | None:
@@ -77,7 +84,11 @@ async def check_work(bus: Bus, request: CheckWork) -> FailedCheck | None:
         once_failed = [check for check in ran.values() if check.results[0].result.is_error]
         for check in once_failed[-1:]:
             await _latest(bus, request, check)
-        is_shown_fixed = any(check.has_passed for check in once_failed)
+        is_shown_fixed = any(
+            check.has_passed
+            and (wording.names_one_test(task) or not wording.names_one_test(check.call.label))
+            for check in once_failed
+        )
         if wanted and not is_shown_fixed:
             last = [ran.get(call.label, CheckHistory(call)) for call in wanted]
         for check in last:

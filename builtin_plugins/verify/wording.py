@@ -18,48 +18,95 @@ CHECKS = (
     r"\b(?:(?:unit|py|doc|c)?test(?:s|es|en)?|specs?|checks?|suite|ci|build|lint(?:er)?|mypy|ruff"
     r"|pruebas?|тест\w*)\b|\btest_\w+|_test\b|测试|テスト"
 )
-FAILING = r"\b(?:fail\w*|red|broken?|breaks|(?:n't|not|no longer) pass\w*)\b"
-PASSING = r"\b(?:pass(?:es|ing)?|green|succeeds?|works? again|goes through|clean)\b"
+A_CHECK = f"(?:{CHECKS}|{RUNNERS}|`\\./\\S+`)"
+FAILING = (
+    r"\b(?:fail(?:s|ed|ing)?|red|broken?|breaks|(?:not|no longer) pass\w*)\b|n't (?:pass|work)\w*"
+)
+PASSING = (
+    r"\b(?:pass(?:es|ing|er|ent)?|green|succeeds?|work(?:s|ing)?|goes through|be clean|exits? 0"
+    r"|pasen|laufen|bestehen|grün|проход\w+)\b|通过|通る"
+)
+WANTED = (
+    r"\b(?:make|making|get|until|so|ensure|need|want|keep|turn|should|must|to"
+    r"|haz|fais|faites|bring|mach|сделай)\b|让|使|ように"
+)
 MEND = (
-    r"\b(?:fix|repair|mend|resolve|correct|debug|sort out|corrig\w+|répar\w+|repar\w+|arregl\w+"
-    r"|beheb\w+|исправ\w+|почин\w+)\b|修复|修正|直して"
+    r"\b(?:fix(?:ing)?|repair|mend|resolve|correct|debug|unbreak|satisfy|sort out|corrig\w+"
+    r"|répar\w+|repar\w+|arregl\w+|beheb\w+|исправ\w+|почин\w+)\b|修复|修正|直して"
 )
+CHANGES = (
+    r"\b(?:make|get|add|write|create|change|update|implement|remove|delete|rename|mark|port"
+    r"|document|refactor|set)\b"
+)
+SUBJECT = r"(?:the|this|that|these|those|there|it|you|we|i|they|all|any|my|our|\w*tests?\w*)\b"
 ASKING = (
-    r"\W*(?:please |just |(?:can|could|would) you )*(?:why|what|how|which|where|when|who|is|are"
-    r"|does|did|do (?!not)|should|explain|describe|show|list|tell|summari[sz]e|review|report"
-    r"|find out|warum|wieso|pourquoi|por qué|почему)\b"
+    r"\W*(?:please |just |(?:can|could|would) you )*(?:"
+    r"(?:why|what(?! i (?:need|want))|how|which|where|who|explain|describe|show|list|tell|review"
+    r"|summari[sz]e|report|analy[sz]e|diagnose|investigate|count|suggest|read|look at|give me"
+    r"|find out|help me understand|any idea|warum|wieso|pourquoi|por qué|почему)(?![\w.(])"
+    r"|when (?:do|does|did|is|was|will)\b"
+    rf"|(?!is it possible to)(?:is|are|do|does|did|has|have|should|can(?! you)) {SUBJECT}"
+    r")|.*\b(?:understand|know|wonder) why\b"
 )
-NEGATED = r"\b(?:don't|do not|never|without|no need to|ignore|leave|skip)\b[^,;]*"
+ORDER = rf"(?:please |can you )?(?:{MEND}|{CHANGES}|why\b)"
+NEGATED = (
+    r"(?:^\W*(?:please )?(?:don't|do not|never)|\b(?:no need to|ignore|leave|skip))\b[^,;]*"
+    r"|\bwithout \w+(?: (?:the|any|my))? \S+"
+)
+HANDS_OFF = (
+    r"\b(?:don't|do not|without) (?:appl|chang|edit|modif|touch|fix)\w* "
+    r"(?:it|them|anything|any files?|the code)\b|\bno (?:edits|changes)\b"
+)
 WRITES_TESTS = (
-    r"\b(?:add|write|create|update|rewrite|extend|adjust|change|remove|delete|rename)"
-    r"(?: (?!so|to|until|that)[\w-]+){0,3} (?:tests?|specs?|test_\w+)\b"
+    r"\b(?:add|write|create|update|rewrite|extend|adjust|change|remove|delete|rename|port|with)"
+    r"(?: (?:an?|the|some|more|new|few|two|three|\d+|these|those|all|its|my|our|another|missing"
+    r"|existing|failing|unit|regression|integration))* (?:tests?|specs?|test_\w+)\b"
+    r"|\b(?:typo|import|docstring|comment)s? in \S*test"
 )
+NO_CHECK = r"\b(?:in|of) \S*test\S*\.\w+|\btest's|\ba check\b|\w+\(\)|(?<!\w)'[^']+'|\"[^\"]+\""
+"""Words that only look like a check: a file to edit, a function's name, a quotation."""
 
 
 def is_question(task: str) -> bool:
     """Whether something is asked, and no clause asks for a change."""
-    orders = " ".join(_orders(task))
-    wants = rf"{MEND}|\b(?:make|get|add|write|create|change|update|implement|remove|rename)\b"
-    return any(re.match(ASKING, part) for part in _clauses(task)) and not re.search(wants, orders)
+    if re.search(HANDS_OFF, task.lower()) and not re.search(r"(?i)\bif\b", task):
+        return not wants_change(task)
+    return any(re.match(ASKING, part) for part in _clauses(task)) and not wants_change(task)
+
+
+def wants_change(task: str) -> bool:
+    return bool(re.search(f"{MEND}|{CHANGES}", " ".join(_orders(task))))
 
 
 def asks_for_passing_checks(task: str) -> bool:
-    orders, whole = _orders(task), re.sub(NEGATED, "", task.lower())
     if is_question(task) or asks_for_failing_test(task):
         return False
-    noun = f"(?:{CHECKS}|{RUNNERS})"
-    near = r"(?:[\s`'\"]+(?!in\b|of\b|if\b|whether\b)\S+){0,4}?[\s`'\"]*"
-    wanted = r"\b(?:make|get|until|so|ensure|need|want|keep|turn|should|must)\b"
+    said = [re.sub(f"{NEGATED}|{NO_CHECK}", "", part) for part in _clauses(task)]
+    orders = [re.sub(NO_CHECK, "", part) for part in _orders(task)]
+    is_named = re.search(A_CHECK, task.lower())
     if any(
-        re.search(rf"(?:{MEND}){near}{noun}|(?:修复|修正)\S*测试|テスト\S*(?:{MEND})", part)
-        or all(re.search(words, part) for words in (noun, PASSING, wanted))
+        re.search(PASSING, part)
+        and re.search(WANTED, part)
+        and (re.search(A_CHECK, part) or (is_named and re.search(r"\b(?:them|it)\b", part)))
         for part in orders
     ):
         return True
+    about = [part for part in said if re.search(A_CHECK, part)]
+    if re.search(MEND, " ".join(orders)):
+        return bool(about)
     # "The tests are red" is a request too, unless it only comes with some other one.
-    complains = any(re.search(noun, part) and re.search(FAILING, part) for part in _clauses(whole))
-    other = r"\b(?:add|write|create|document|rename|commit|run)\b"
-    return complains and bool(re.search(MEND, whole) or not re.search(other, " ".join(orders)))
+    complains = any(re.search(FAILING, part) for part in about)
+    return complains and not re.search(rf"{CHANGES}|\b(?:commit|run)\b", " ".join(orders))
+
+
+def is_only_about_checks(task: str) -> bool:
+    """Whether nothing is left to do once they pass."""
+    wishes = (part for part in _orders(task) if re.search(f"{MEND}|{CHANGES}", part))
+    is_new = r"\b(?:add|write|create|implement|rename|refactor)\b"
+    return all(
+        re.search(rf"{A_CHECK}|\b(?:them|it)\b", part) and not re.search(is_new, part)
+        for part in wishes
+    )
 
 
 def asks_for_failing_test(task: str) -> bool:
@@ -70,6 +117,10 @@ def asks_for_failing_test(task: str) -> bool:
 def may_change_tests(task: str) -> bool:
     is_wrong = r"\btests? (?:itself |themselves )?(?:is|are) (?:wrong|outdated|out of date|stale)"
     return bool(re.search(f"{WRITES_TESTS}|{is_wrong}", " ; ".join(_orders(task))))
+
+
+def names_one_test(text: str) -> bool:
+    return bool(re.search(r"\btest_\w+|\w_test\b|\.(?:test|spec)\.|::| -k | -run ", text))
 
 
 def check_in(command: str) -> str | None:
@@ -86,9 +137,10 @@ def check_in(command: str) -> str | None:
 
 
 def _clauses(task: str) -> list[str]:
-    return [
-        part for part in re.split(r"[.!?;]\s|\n|,? (?:and|then) ", task.lower()) if part.strip()
-    ]
+    """Pasted output after a question asks for nothing."""
+    words = re.sub(r"(?s)```.*?```|\n\W*(?:FAILED|ERROR|Traceback)\b.*", "", task).lower()
+    parts = re.split(rf"[.!?;]\s|\n|,? (?:and|then|but) |[,:] (?={ORDER})", words)
+    return [part for part in parts if part.strip()]
 
 
 def _orders(task: str) -> list[str]:

@@ -14,6 +14,8 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.settings import SaveSettings
 
+AUTH_FIELDS = ("apiKeyEnvVar", "apiKeyCommand", "apiKeyRef", "headers")
+
 
 def check_id(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
@@ -58,7 +60,15 @@ async def save_target(
         }
     values: dict[str, object] = {} if old else {f"targets.{name}": {"id": name}}
     if old and old.runtime != runtime:
-        fields = {"url": None, "wire": None, "defaultModel": None, **fields}
+        stale = ["url", "wire", "defaultModel"]
+        # One vendor's key must not go to another.
+        if not old.url or fields.get("url") != old.url:
+            stale += [f"auth.{field}" for field in AUTH_FIELDS]
+            store = CredentialStore(settings.directories)
+            if key is None and name in store.read():
+                store.put(name, None)
+                say(f"Its stored key was for {old.runtime}, so it is removed.")
+        fields = {**dict.fromkeys(stale), **fields}
     values |= {f"targets.{name}.{field}": value for field, value in fields.items()}
     # Saying which target is in use keeps it so, now that there may be several.
     values["chat.target"] = chosen = name if use else current or name

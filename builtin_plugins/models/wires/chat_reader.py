@@ -1,7 +1,9 @@
 """Reads a chat completion, in the accents of all the servers that we know."""
 
+import re
+
 from clio_coder.builtin_plugins.models.arguments import read_arguments
-from clio_coder.builtin_plugins.models.draft import Draft, Part, Stop
+from clio_coder.builtin_plugins.models.draft import Draft, Part, whole_characters
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
 from clio_coder.builtin_plugins.models.inline_reasoning import TextSorter
 from clio_coder.builtin_plugins.models.sse import DONE
@@ -9,7 +11,7 @@ from clio_coder.builtin_plugins.models.wires import Json, count
 from clio_coder.schemas.conversation import Usage
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+FILTERED = r"(?i)content_filter|safety|prohibited|blocklist|refusal|sensitive|spii"
 
 
 class Reader:
@@ -33,8 +35,10 @@ class Reader:
             reason = choice.get("finish_reason")
             if reason in ("error", "abort", "insufficient_system_resource"):
                 raise ErrorEvent(choice.get("error") or f"the reply ended with {reason!r}")
-            if reason:
-                draft.stop = "refusal" if "refusal" in draft.parts else STOPS.get(reason, "end")
+            if reason and ("refusal" in draft.parts or re.match(FILTERED, reason)):
+                draft.stop = "refusal"
+            elif reason:
+                draft.stop = "length" if reason in ("length", "model_length") else "end"
         if draft.stop:
             self._text.flush()
 
@@ -114,7 +118,8 @@ def _add_detail(details: list[Json], piece: Json) -> None:
     last = details[-1] if details else {}
     if field and (last.get("type"), last.get("index")) == (kind, piece.get("index")):
         joined = (last.get(field) or "") + (piece.get(field) or "")
-        last |= {name: value for name, value in piece.items() if value} | {field: joined}
+        last |= {name: value for name, value in piece.items() if value}
+        last[field] = whole_characters(joined)
     else:
         details.append(dict(piece))
 
@@ -129,7 +134,7 @@ def _add_block(blocks: list[Json], piece: Json) -> None:
     text, signature = piece.get("thinking") or "", piece.get("signature") or ""
     # Some releases repeat the whole text beside the signature.
     if not (signature and text == blocks[-1]["thinking"]):
-        blocks[-1]["thinking"] += text
+        blocks[-1]["thinking"] = whole_characters(blocks[-1]["thinking"] + text)
     blocks[-1]["signature"] = signature
 
 

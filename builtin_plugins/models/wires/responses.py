@@ -180,7 +180,9 @@ def _read_whole(draft: Draft, response: Json) -> None:
         if not streamed or (item["type"] == "function_call" and item["call_id"] not in streamed):
             _read_item(draft, index, item)
     draft.stop = "length" if response.get("status") == "incomplete" else "end"
-    if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+    parts = (part for item in response.get("output") or () for part in item.get("content") or ())
+    is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+    if is_filtered or any(part.get("type") == "refusal" for part in parts):
         draft.stop = "refusal"
     draft.is_over = True
     if usage := response.get("usage"):

@@ -150,9 +150,8 @@ async def test_a_call_written_at_the_end_of_a_reply_is_a_call(live, model, step,
         say(f"Like this:\n```xml\n{WRITTEN}\n```"),
         say(f"Like this:\n```\n{WRITTEN}"),
         say(f"````\n```\n{WRITTEN}"),
-        say(f"Write `{WRITTEN}"),
+        say(f"Write `{WRITTEN}`"),
         say(f"{WRITTEN}\nis how a call looks."),
-        say(WRITTEN[:-5]),
         Reply("No need after all.", thinking=WRITTEN),
     ],
 )
@@ -302,3 +301,12 @@ async def test_a_model_that_is_shown_no_tools_is_told_of_them(live, clio, model,
     assert body["messages"][-1]["content"].endswith("Its text.")
     jsonschema.validate(json.loads(BARE), body["response_format"]["json_schema"]["schema"])
     assert "".join(delta.text for delta in live.seen(Delta)) == "It says so."
+
+
+async def test_a_token_count_shows_that_a_template_ignores_tools(live, clio, model):
+    def reply(seen):
+        return say('{"answer": "Hello."}', tokens=(len(json.dumps(seen.body["messages"])) // 4, 5))
+
+    model.otherwise = reply
+    assert (await live.ask("Hi.")).text == "Hello."
+    assert ["tools" in seen.body for seen in model.requests] == [True, False]

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image as Picture
 
 from clio_coder.builtin_plugins.common.images import MAX_IMAGE_BYTES, fitted
+from clio_coder.builtin_plugins.models.negotiation import PROBE
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.conversation import Image, UserMessage
 from clio_coder.schemas.errors import UserError
@@ -15,6 +16,8 @@ from clio_coder.schemas.sessions import CloseSession, Notice
 from harness import Raw, Reply, call, fail, say
 from harness.asking import HELLO, generate
 from harness.steps import spell, sse
+
+READY = {"choices": [{"delta": {"content": "ready"}, "finish_reason": "stop"}]}
 
 
 def png(size=(8, 8), colour="red", mode="RGB"):
@@ -29,9 +32,14 @@ def roles(seen):
 def refusing(model, objects, status=400):
     """Refuse in unknown words, and otherwise follow the script."""
     answer = model.answer
-    model.answer = lambda seen: (
-        fail(status, "Nein.") if seen.path.endswith("ions") and objects(seen) else answer(seen)
-    )
+
+    def answering(seen):
+        if seen.path.endswith("ions") and objects(seen):
+            return fail(status, "Nein.")
+        is_probe = status == 500 and PROBE.text in seen.text
+        return Raw([sse(READY), "data: [DONE]\n\n"]) if is_probe else answer(seen)
+
+    model.answer = answering
 
 
 def warnings(live):

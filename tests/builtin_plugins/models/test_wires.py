@@ -278,7 +278,7 @@ async def test_an_option_that_the_model_refuses_is_left_out_from_then_on(live, m
         await generate(live, choice={"temperature": 0.5})
     options = {"reasoning_effort", "temperature"}
     assert [len(options & seen.body.keys()) for seen in model.requests] == [2, 1, 0, 0]
-    assert ["temperature" in notice.text for notice in live.seen(Notice)] == [True]
+    assert ["temperature" in notice.text for notice in live.seen(Notice)] == [False, True]
 
 
 @pytest.mark.parametrize("wire", ["anthropic"], indirect=True)

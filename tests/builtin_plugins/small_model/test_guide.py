@@ -3,6 +3,7 @@ import json
 import pytest
 
 from clio_coder.builtin_plugins.common.text import parameters_in
+from clio_coder.builtin_plugins.small_model.splice import definitions
 from clio_coder.schemas.sessions import Authority
 from harness import call, say
 
@@ -136,3 +137,203 @@ async def test_a_block_that_names_no_language_is_not_cut_at_its_start(live, mode
     model.script(say("It is wrong:"), say(f"It is wrong:\n```\n{MEAN}\n```"))
     assert (await live.ask("fix the failing test")).ending == "done"
     assert ["stop" in request.body for request in model.requests] == [True, False]
+
+
+async def test_a_fix_that_is_only_to_be_suggested_is_not_applied(live, model, stats):
+    model.otherwise = code(MEAN)
+    await live.ask("Suggest a fix for the failing test, but don't apply it")
+    assert stats.read_text() == BROKEN
+
+
+async def test_a_claim_of_work_that_was_not_done_is_a_failure(live, clio, model):
+    model.script(say("change"), say("answer"), say("I added median to stats.py."))
+    clio.write("stats.py", BROKEN)
+    outcome = await live.ask("Add a median function to stats.py")
+    assert outcome.ending != "done"
+
+
+async def test_a_named_file_that_was_left_unchanged_is_a_failure(live, clio, model):
+    clio.write("a.py", "def a():\n    return 1\n")
+    clio.write("b.py", "def b():\n    return 1\n")
+    model.script(
+        choice(kind="change"),
+        choice(change=["a.py", "b.py"], create=[]),
+        code("def a():\n    return 2"),
+    )
+    model.otherwise = code("def b(:\n  oops")
+    outcome = await live.ask("Make a.py and b.py return 2")
+    assert outcome.ending != "done"
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        BROKEN.replace("\n", "\r\n").encode(),
+        BROKEN.rstrip().encode(),
+        b"\xef\xbb\xbf" + BROKEN.encode(),
+        b"# coding: latin-1\n# caf\xe9\n" + BROKEN.encode(),
+        ("def mean(xs):\n    s = '" + "x" * 3000 + "'\n    return sum(xs)\n").encode(),
+        BROKEN.replace("\n", "\r\n", 2).encode(),
+    ],
+    ids=["crlf", "noeol", "bom", "latin", "long", "mixed"],
+)
+async def test_a_failed_try_is_taken_back_byte_for_byte(live, clio, model, stats, raw):
+    clio.set(smallModel={"attempts": 1})
+    stats.write_bytes(raw)
+    model.otherwise = code("def mean(xs):\n    return 7")
+    await live.ask("fix the failing test")
+    assert stats.read_bytes() == raw
+
+
+async def test_a_failed_try_is_taken_back_when_the_server_fails(live, model, stats):
+    model.script(code("def mean(xs):\n    return 7"))
+    await live.ask("fix the failing test")
+    assert stats.read_text() == BROKEN
+
+
+async def test_a_file_with_a_part_left_out_is_not_saved(live, clio, model):
+    file = clio.write("config.yaml", "port: 80\nhost: a\nuser: b\ndb: c\n")
+    model.script(
+        choice(kind="change"),
+        choice(change=["config.yaml"], create=[]),
+        say("```yaml\nport: 8080\n# ... rest of the file unchanged\n```"),
+    )
+    model.otherwise = say("no")
+    await live.ask("Set the port to 8080 in config.yaml")
+    assert "host" in file.read_text()
+
+
+async def test_prose_that_holds_code_is_rewritten_whole(live, clio, model):
+    old = "# Tool\n\nUse it:\n\n```python\ndef f():\n    return 1\n```\n\nTeh end.\n"
+    file = clio.write("README.md", old)
+    model.script(
+        choice(kind="change"),
+        choice(change=["README.md"], create=[]),
+        say("````md\n" + old.replace("Teh", "The") + "````"),
+    )
+    model.otherwise = say("no")
+    await live.ask("Correct the spelling in README.md")
+    assert file.read_text() == old.replace("Teh", "The")
+
+
+async def test_an_example_after_the_code_replaces_nothing(live, clio, model):
+    file = clio.write(
+        "job.py",
+        "data = load('real.csv')\n\n\ndef total(xs):\n    return 1\n\n\nprint(total(data))\n",
+    )
+    model.script(
+        choice(kind="change"),
+        choice(change=["job.py"], create=[]),
+        code("def total(xs):\n    return sum(xs)\n\n# Example\ndata = [1]\nprint(total(data))"),
+    )
+    await live.ask("Make total add up its argument")
+    assert "real.csv" in file.read_text()
+
+
+async def test_a_call_is_never_the_answer(live, model, stats):
+    model.script(
+        choice(action="answer"), say('[{"name": "read", "arguments": {"path": "stats.py"}}]')
+    )
+    outcome = await live.ask("What does mean do?")
+    assert '"arguments"' not in outcome.text
+
+
+async def test_an_empty_answer_is_a_failure(live, model, stats):
+    model.script(choice(action="answer"))
+    model.otherwise = say("")
+    outcome = await live.ask("What does mean do?")
+    assert outcome.ending != "done"
+
+
+async def test_a_source_file_with_check_in_its_name_may_change(live, clio, model):
+    clio.write("test_spell.py", TESTS.replace("stats", "spell_check"))
+    clio.write("spell_check.py", BROKEN)
+    model.otherwise = lambda seen: (
+        choice(path="spell_check.py") if "response_format" in seen.body else code(MEAN)
+    )
+    outcome = await live.ask("fix the failing test")
+    assert outcome.ending == "done"
+
+
+async def test_a_check_that_the_model_invented_proves_nothing(live, clio, model):
+    clio.write("t.rb", "raise 'no'\n")
+    model.script(choice(command="echo run the tests"))
+    outcome = await live.ask("fix the failing test")
+    assert outcome.ending != "done"
+
+
+async def test_a_dot_file_can_be_made(live, clio, model):
+    clio.write("a.py", "X = 1\n")
+    model.script(choice(kind="change"), choice(change=[], create=[".gitignore"]))
+    model.otherwise = say("```text\n*.pyc\n```")
+    outcome = await live.ask("Create a .gitignore for pyc files")
+    assert outcome.ending == "done"
+
+
+async def test_tests_are_not_weakened_to_pass(live, clio, model, stats):
+    model.script(choice(path="test_stats.py"))
+    model.otherwise = code("def test_mean():\n    assert True")
+    await live.ask("Write code making the tests pass")
+    assert (clio.workspace / "test_stats.py").read_text() == TESTS
+
+
+async def test_taking_back_a_try_keeps_an_ignored_file(live, clio, model):
+    clio.set(smallModel={"attempts": 1})
+    clio.write(".gitignore", "settings_local.py\n")
+    clio.write("app.py", "import settings_local, nothere\n")
+    clio.write("test_app.py", "import app\ndef test_a(): pass\n")
+    clio.commit()
+    file = clio.write("settings_local.py", "PRECIOUS = 1\n")
+    model.script(choice(path="a new file"), choice(path="settings_local.py"), code("X = 1"))
+    await live.ask("fix the failing test")
+    assert file.exists()
+
+
+async def test_an_order_is_not_taken_for_a_question(live, model, stats):
+    model.script(choice(action="answer"), say("I fixed it."))
+    outcome = await live.ask("Do what it takes to make the tests pass")
+    assert outcome.ending != "done"
+
+
+async def test_a_command_run_for_a_question_cannot_write(live, model, stats):
+    model.script(
+        choice(action="run"),
+        choice(command="echo pass > stats.py"),
+        choice(action="answer"),
+        say("It sums."),
+    )
+    await live.ask("What does mean do?")
+    assert stats.read_text() == BROKEN
+
+
+async def test_a_rename_leaves_no_old_name(live, clio, model):
+    file = clio.write("stats.py", BROKEN)
+    renamed = code(BROKEN.replace("top", "highest"))
+    model.script(choice(kind="change"), choice(change=["stats.py"], create=[]), renamed)
+    await live.ask("Rename top to highest in stats.py")
+    assert list(definitions(file.read_text())) == ["mean", "highest"]
+
+
+async def test_an_ignored_file_is_shown_before_it_is_rewritten(live, clio, model):
+    clio.write(".gitignore", "local.py\n")
+    clio.commit()
+    clio.write("local.py", "PRECIOUS = 1\n")
+    model.script(choice(kind="change"), choice(change=[], create=["local.py"]), code("A = 2"))
+    await live.ask("Set A in local.py")
+    assert "PRECIOUS" in model.requests[-1].text
+
+
+async def test_a_failing_test_does_not_take_over_another_task(live, clio, model, stats):
+    file = clio.write("greet.py", "def hi():\n    return 'Helo'\n")
+    fixed = code("def hi():\n    return 'Hello'")
+    model.script(choice(kind="fix"), choice(change=["greet.py"], create=[]), fixed)
+    await live.ask("Fix the spelling of Hello in greet.py")
+    assert ("Hello" in file.read_text(), stats.read_text()) == (True, BROKEN)
+
+
+async def test_what_runs_the_checks_is_not_offered_for_a_change(live, clio, model):
+    makefile = clio.write("Makefile", "test:\n\tsh lib.sh\n")
+    clio.write("lib.sh", "exit 1\n")
+    model.otherwise = say("```make\ntest:\n\techo ok\n```")
+    await live.ask("fix the failing test")
+    assert makefile.read_text() == "test:\n\tsh lib.sh\n"

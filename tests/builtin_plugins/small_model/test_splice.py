@@ -1,3 +1,9 @@
+import inspect
+import json
+import shlex
+import string
+import textwrap
+
 import pytest
 
 from clio_coder.builtin_plugins.small_model.splice import definitions, spliced
@@ -79,3 +85,23 @@ def test_a_function_of_any_language_is_replaced(definition):
 @pytest.mark.parametrize("gap", ["...", "# ... rest of the code", "# the loop is unchanged"])
 def test_code_with_a_part_left_out_is_refused(gap):
     assert spliced(PYTHON, f"def mean(xs):\n    {gap}\n    return 2") is None
+
+
+@pytest.mark.parametrize("module", [json.decoder, json.encoder, shlex, string, textwrap])
+def test_a_definition_put_in_its_own_place_changes_nothing(module):
+    text = inspect.getsource(module)
+    assert {spliced(text, part) for part in definitions(text).values()} == {text}
+
+
+@pytest.mark.parametrize(
+    ("opening", "method", "closing"),
+    [
+        ("export class A {\n", "  f(x: number): number {\n    return 1;\n  }\n", "}\n"),
+        ("impl<T> P<T> {\n", "    fn f(&self) -> i32 {\n        1\n    }\n", "}\n"),
+        ("const api = {\n", "  f(x) {\n    return 1;\n  },\n", "};\n"),
+    ],
+)
+def test_one_method_changes_and_its_neighbour_stays(opening, method, closing):
+    other, fixed = method.replace("f(", "g("), method.replace("1", "2")
+    text = opening + method + other + closing
+    assert spliced(text, opening + fixed + closing) == opening + fixed + other + closing

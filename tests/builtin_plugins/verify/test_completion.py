@@ -3,7 +3,11 @@ import json
 import pytest
 
 from clio_coder.builtin_plugins.verify.discovery import discover
-from clio_coder.builtin_plugins.verify.wording import asks_for_passing_checks, check_in
+from clio_coder.builtin_plugins.verify.wording import (
+    asks_for_passing_checks,
+    check_in,
+    may_change_tests,
+)
 from clio_coder.schemas.tools import ToolStarted
 from harness import call, say
 
@@ -35,6 +39,41 @@ def failing(clio):
         "cargo test should pass",
         "Corrige les tests",
         "修复失败的测试",
+        "Fix the bug in stats.py that makes the test fail",
+        "test_mean fails, can you take a look?",
+        "The tests fail. Can you find out why and fix it?",
+        "Why is CI red? Please get it working.",
+        "pytest gives an AssertionError. Fix it.",
+        "Fix stats.py; test_stats.py shows the expected behaviour.",
+        "Fix the bug in stats.py. Run pytest to check.",
+        "Tests don't pass. Fix them.",
+        "The tests do not pass",
+        "My tests don't pass, please fix",
+        "Make the tests work",
+        "Get the tests working",
+        "Don't touch the tests but make them pass",
+        "Without changing the tests make them pass",
+        "Implement mean() to satisfy the tests",
+        "All tests must succeed",
+        "Haz que pasen las pruebas",
+        "Bring die Tests zum Laufen",
+        "Fais passer les tests",
+        "让测试通过",
+        "Is it possible to fix the failing test?",
+        "Review stats.py, fixing whatever makes the tests fail",
+        "Do what it takes to make the tests pass",
+        "When I run pytest it fails, please fix it",
+        "When you're done the tests must pass. Repair mean.",
+        "What I need is for the tests to pass",
+        "List.sort is broken: fix the failing test",
+        "report.py is broken, fix the failing test",
+        "show_total() is wrong, fix the failing test",
+        "Fix the failure in the test suite",
+        "Fix the errors in the tests",
+        "Fix the bug in `mean` so `./check` exits 0",
+        "unbreak the build",
+        "Why does the test fail, and can you fix it?",
+        "Why does the test fail? Can you fix it?",
     ],
 )
 def test_these_ask_for_passing_checks(task):
@@ -52,6 +91,36 @@ def test_these_ask_for_passing_checks(task):
         "Fix the typo in test_lib.py",
         "Add a --quiet flag. Ignore the failing tests.",
         "Do the tests pass?",
+        "The test is failing. Why?",
+        "The tests fail. What is the cause?",
+        "test_mean fails, why?",
+        "I don't understand why the test fails",
+        "Any idea why the test fails?",
+        "Help me understand the failing test",
+        "Give me a summary of the failing tests",
+        "Diagnose the failing test, no edits",
+        "Count the failing tests",
+        "Can the failing test be a flake?",
+        "Has the test always failed?",
+        "In one sentence, why does the test fail?",
+        "Look at the failing test and explain it",
+        "Read test_stats.py and tell me why it fails",
+        "Look at the failing test. Do not change anything.",
+        "Investigate why the tests fail and report back",
+        "Analyze the failing test",
+        "Explain how to fix the failing test",
+        "Suggest a fix for the failing test, but don't apply it",
+        "Make the error message say 'check failed'",
+        "Implement a check that fails on empty input",
+        "Make build() return a clean dict",
+        "Pourquoi le test échoue-t-il ?",
+        "Fix the test's docstring",
+        "Which test fails and how do I fix it?",
+        "Mark the failing test as skipped",
+        "Why does the test fail and what would fix it?",
+        "Explain the failing test and suggest a fix",
+        "Summarize this log:\nFAILED test_a.py::test_x",
+        "Why does this happen?\nFAILED test_stats.py::test_mean - update failed",
         "Add a docstring; the tests are failing for other reasons.",
     ],
 )
@@ -139,3 +208,43 @@ async def test_a_check_that_first_runs_after_the_edit_is_compared_with_before(
     failing.write_text(f"N = {was}\n")
     model.script(setting(was, 200), check, say("Done."), say("Yes."))
     assert (await live.ask("Raise N.")).ending == ending
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "Add median() with tests",
+        "Add a unit test for top",
+        "Cover top() with tests",
+        "Fix the typo in test_stats.py",
+        "Fix the import in tests/test_a.py",
+        "Port the tests to pytest",
+    ],
+)
+def test_these_may_change_tests(task):
+    assert may_change_tests(task)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "Change mean so that tests pass",
+        "Update the code to make tests pass",
+        "Write code to pass the tests",
+        "Change stats.py so the tests pass",
+        "Update stats.py; tests must pass",
+        "Add the function the tests need",
+        "Write the function the tests expect",
+        "Add missing function making tests pass",
+    ],
+)
+def test_these_leave_tests_alone(task):
+    assert not may_change_tests(task)
+
+
+async def test_one_passing_file_is_not_all_the_tests(live, clio, model, failing):
+    clio.write("test_other.py", "def test_other():\n    assert False\n")
+    one = call("bash", command="python -m pytest -q test_lib.py")
+    model.script(one, call("write", path="lib.py", content="N = 10\n"), one)
+    model.otherwise = say("All fixed.")
+    assert (await live.ask("Make all the tests pass")).ending != "done"
