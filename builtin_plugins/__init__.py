@@ -15,6 +15,7 @@ NAMES = (
     "approvals",
     "sandbox",
     "files",
+    "lint",
     "bash",
     "web_fetch",
     "tasks",

@@ -64,6 +64,13 @@ class Steer(Request[bool]):
     typed: str
 
 
+class Withdraw(Request[bool]):
+    """Take back words that were added by `Steer`, or reply False if the model has them."""
+
+    session_id: str
+    typed: str
+
+
 class Assign(Request[TurnOutcome]):
     """Run a turn on a task that isn't in the user's words, as for a worker."""
 
@@ -83,6 +90,21 @@ class Tell(Request[None]):
 
     session_id: str
     text: str
+
+
+class Wake(Request[None]):
+    """As `Tell`. If it is urgent and the user is there, the model acts on it without waiting."""
+
+    session_id: str
+    text: str
+    is_urgent: bool = True
+
+
+class RecallContext(Request[str]):
+    """Return what the model must still know after a compaction, or nothing."""
+
+    directed = True
+    session: Session
 
 
 class RequireTool(Request[None]):
@@ -110,7 +132,11 @@ class ContextUse(Data):
     parts: dict[str, int]
     """Estimated tokens by what they hold."""
     instructions: Path | None
-    """The file of project instructions in use."""
+    """The nearest file of project instructions."""
+    loaded: tuple[Path, ...] = ()
+    """Every file of instructions in use."""
+    sections: tuple[str, ...] = ()
+    """What plugins have added to the system prompt."""
 
 
 class MeasureContext(Request[ContextUse]):
@@ -177,6 +203,12 @@ class GuideModel(Request[GuidedAnswer]):
     call_tool: Callable[[str, Mapping[str, Any], bool], Awaitable[ToolMessage]]
     """With the flag, the call can change no file. Both count against the turn's limits, and raise
     to end the work."""
+
+
+class TurnWanted(SessionEvent):
+    """The front end should start a turn with this text attached, once no other runs."""
+
+    text: str
 
 
 class TurnStarted(SessionEvent):

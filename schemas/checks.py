@@ -184,3 +184,12 @@ class CheckWork(Request[FailedCheck | None]):
     must_pass: str
     start: int
     """Where the turn began in the journal."""
+
+
+class ReviewEdit(Request[str]):
+    """Say what a change of a file has broken, or nothing."""
+
+    session: Session
+    path: Path
+    old: str
+    new: str

@@ -9,6 +9,12 @@ from clio_coder.schemas.conversation import Entry, Usage
 from clio_coder.schemas.settings import Section, Settings
 
 Autonomy = Literal["default", "yolo", "unconfined"]
+Mode = Literal["work", "plan", "ask"]
+MODES: dict[Mode, str] = {
+    "work": "edit without asking",
+    "plan": "plan, changing nothing",
+    "ask": "ask before each edit",
+}
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
@@ -65,6 +71,8 @@ class Session(Data):
     """For a worker, the name of its agent."""
     added_folders: tuple[Path, ...] = ()
     """Those that the user has made writable for this conversation."""
+    mode: Mode = "work"
+    """In `plan`, the authority is read-only."""
 
 
 class AutonomySettings(Section):
@@ -118,6 +126,14 @@ class ChangeSession(Request[Session]):
     reload_settings: bool = False
     """Every open session reads them again, so that a tighter setting holds everywhere."""
     added_folders: tuple[Path, ...] | None = None
+    mode: Mode | None = None
+
+
+class WarnOfClosing(Request[str]):
+    """Say what would be lost if the session closed now, or nothing."""
+
+    directed = True
+    session: Session
 
 
 class CloseSession(Request[None]):

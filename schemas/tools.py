@@ -1,6 +1,6 @@
 """Tools, and the one path that every call takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -101,6 +101,10 @@ class Tool(Data):
     """For a ForeignToolRequest: its description and schema."""
     footprint: Footprint | None = None
     """For a ForeignToolRequest: what any call to it touches."""
+    gist: str = ""
+    """A few words to go with its name, if it is on demand."""
+    is_concurrent: bool = False
+    """Whether it only reads, so that several calls in one reply may run together."""
 
 
 class DiscoverTools(Request[None]):
@@ -114,6 +118,8 @@ class DiscoverTools(Request[None]):
 class Toolset(Data):
     direct: tuple[ToolSpec, ...]
     on_demand: tuple[str, ...]
+    gists: Mapping[str, str] = {}
+    concurrent: frozenset[str] = frozenset()
 
 
 class ListTools(Request[Toolset]):
@@ -128,6 +134,8 @@ class CallTool(Request[ToolMessage]):
     turn_id: str = ""
     by_user: bool = False
     """The user typed this very command, so it needs nobody's approval. Blocks still hold."""
+    record_after: Callable[[], Awaitable[None]] | None = None
+    """Keeps the results of calls that run together in the order of the calls."""
 
 
 class VetCall(Request[Refuse | None]):

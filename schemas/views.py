@@ -198,6 +198,10 @@ class Response(Data):
     """Text to send as attached to the command that the user typed."""
     switch_to: str | None = None
     """The id of a stored session for the front end to open instead, or "" for a new one."""
+    copy: str | None = None
+    """Text for the user's clipboard."""
+    typed: str = ""
+    """The command that a button stands for, if it submits."""
 
 
 class SlashCommand(Data):
@@ -205,6 +209,8 @@ class SlashCommand(Data):
     """Without the slash. The longest name that matches wins, as `reload extensions` does."""
     summary: str
     hint: str = ""
+    yields: bool = False
+    """Whether a prompt or an extension may take its name, which is one that users often give."""
 
 
 class RunSlashCommand(Request[Response]):

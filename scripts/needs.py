@@ -125,6 +125,7 @@ NEEDS = [
     from_conda("llama-server", RECIPES["llama.cpp"].specs),
     small_model(),
     from_apt("chromium", "chromium"),
+    from_apt("git-lfs", "git-lfs"),
     from_apt("slurmctld", "slurmctld", "slurmd", "slurm-client", "munge"),
 ]
 

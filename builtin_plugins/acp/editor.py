@@ -1,5 +1,6 @@
 """The methods that an editor calls."""
 
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from clio_coder.builtin_plugins.common.conversation import standing
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
+from clio_coder.schemas.agent import TurnWanted
 from clio_coder.schemas.bus import Fault
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.mcp import AddServers
@@ -66,6 +68,8 @@ class Editor:
             self._threads.pop(event.session_id, None)
         elif thread := self._threads.get(event.session_id):
             await thread.follower.follow(event)
+            if isinstance(event, TurnWanted):
+                self._bus.spawn(partial(thread.wake, event.text))
 
     async def _log(self, event: Fault | Progress) -> None:
         if isinstance(event, Fault):
@@ -185,7 +189,11 @@ class Editor:
 
     async def _set_mode(self, request: params.SetMode) -> Answer:
         self._thread(request.session_id)
-        change = sessions.ChangeSession(request.session_id, autonomy=request.mode_id)
+        match request.mode_id:
+            case "plan" | "ask" as mode:
+                change = sessions.ChangeSession(request.session_id, mode=mode)
+            case level:
+                change = sessions.ChangeSession(request.session_id, autonomy=level, mode="work")
         session = await self._bus.request(change)
         await self._bus.caught_up()
         if mode_of(session) != request.mode_id:

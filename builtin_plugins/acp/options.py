@@ -16,12 +16,16 @@ from clio_coder.schemas.sessions import ChangeSession, Session, ThinkingLevel
 MODES = [
     {"id": "default", "name": "Default", "description": "Asks about what the judge can't settle"},
     {"id": "yolo", "name": "Yolo", "description": "Never asks"},
+    {"id": "plan", "name": "Plan", "description": "Looks and proposes, and changes nothing"},
+    {"id": "ask", "name": "Ask", "description": "Asks before each edit"},
 ]
 LISTING_SECONDS = 3
 LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 
 
 def mode_of(session: Session) -> str:
+    if session.mode != "work":
+        return session.mode
     return "default" if session.autonomy == "default" else "yolo"
 
 

@@ -72,7 +72,7 @@ class InSession(Params):
 
 
 class SetMode(InSession):
-    mode_id: Literal["default", "yolo"]
+    mode_id: Literal["default", "yolo", "plan", "ask"]
 
 
 class SetOption(InSession):

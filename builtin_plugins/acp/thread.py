@@ -1,5 +1,7 @@
 """One of the editor's conversations: its start, and one prompt at a time."""
 
+from contextlib import suppress
+
 import trio
 from msgspec.structs import replace
 
@@ -33,7 +35,7 @@ STOP_REASONS = {
     "call_limit": "max_turn_requests",
     "cost_limit": "max_turn_requests",
 }
-EDITORS_OWN = ("new", "resume")
+EDITORS_OWN = ("new", "clear", "resume")
 """Slash commands that switch conversations, which here only the editor can do."""
 
 
@@ -43,6 +45,7 @@ class Thread:
         self.follower = Follower(bus, peer, session)
         self._ready, self._busy = trio.Event(), trio.Lock()
         self._beginning, self._work = trio.CancelScope(), trio.CancelScope()
+        self._is_woken = False
 
     async def begin(self) -> None:
         """Do what had to wait until the editor knew of the session."""
@@ -69,8 +72,22 @@ class Thread:
         async with self._busy:
             await self._bus.request(CloseSession(self._session.id))
 
+    async def wake(self, text: str) -> None:
+        """Run a turn that the editor did not ask for. The user's next prompt ends it."""
+        async with self._busy:
+            self._is_woken = True
+            try:
+                with trio.CancelScope() as self._work, suppress(UserError):
+                    await self._bus.request(Prompt(self._session.id, "", text))
+            finally:
+                self._is_woken = False
+
     async def prompt(self, prompt: Prompt) -> str:
         """Run a turn or a slash command, and return why it stopped."""
+        while self._is_woken:
+            self._work.cancel()
+            async with self._busy:
+                pass
         if self._busy.locked():
             raise UsageError("The session is still at work. Wait for it, or cancel first.")
         self._work = trio.CancelScope()
@@ -113,6 +130,8 @@ class Thread:
         session = await self._bus.request(GetSession(self._session.id))
         response = await run_slash_command(self._bus, session, line)
         lines = [response_text(response), response.fill]
+        if response.copy is not None:
+            lines = ["An editor keeps its clipboard to itself, so copy this:", response.copy]
         if response.switch_to is not None:
             lines.append("To switch conversations, use the editor's own list of them.")
         if text := "\n".join(filter(None, lines)):

@@ -22,7 +22,7 @@ from clio_coder.schemas.views import SlashCommand, Step
 
 KINDS = {
     **dict.fromkeys(("read", "ls"), "read"),
-    **dict.fromkeys(("write", "edit"), "edit"),
+    **dict.fromkeys(("write", "edit", "notebook"), "edit"),
     **dict.fromkeys(("grep", "find"), "search"),
     **dict.fromkeys(("bash", "verify"), "execute"),
     **dict.fromkeys(("web_fetch", "browser"), "fetch"),

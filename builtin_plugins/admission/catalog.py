@@ -41,7 +41,12 @@ class Catalog:
         has_gateway = any(tool.request is Gateway for tool in usable)
         later = [tool.name for tool in usable if tool.on_demand and has_gateway]
         direct = [spec_of(tool) for tool in usable if tool.name not in later]
-        return Toolset(tuple(sorted(direct, key=lambda s: s.name == Gateway.name)), tuple(later))
+        return Toolset(
+            tuple(sorted(direct, key=lambda spec: spec.name == Gateway.name)),
+            tuple(later),
+            {tool.name: tool.gist for tool in usable if tool.gist},
+            frozenset(tool.name for tool in usable if tool.is_concurrent),
+        )
 
     async def discover(self, session: Session, query: str) -> None:
         await self._bus.poll(DiscoverTools(session, query))

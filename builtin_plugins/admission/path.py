@@ -59,6 +59,8 @@ class Admission:
             # Providers reject a history in which a call has no result, even a cancelled one.
             with trio.CancelScope(shield=True):
                 ending = message or await passage.stopped()
+                if request.record_after:
+                    await request.record_after()
                 await self._bus.request(Record(request.session.id, ending))
         return message
 

@@ -10,10 +10,11 @@ from clio_coder.schemas import agent, models, sessions
 from clio_coder.schemas.checks import CheckWork
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Command, Envelope, Flag, Manifest
-from clio_coder.schemas.sandbox import Redact
+from clio_coder.schemas.policy import FindClosedPaths
+from clio_coder.schemas.sandbox import DescribeSandbox, Redact
 from clio_coder.schemas.settings import Section
 from clio_coder.schemas.tools import CallTool, ListTools
-from clio_coder.schemas.views import RunSlashCommand, SlashCommand
+from clio_coder.schemas.views import AskUser, RunSlashCommand, SlashCommand
 
 
 @hookimpl
@@ -24,12 +25,19 @@ def manifest() -> Manifest:
             *(models.ResolveRoute, models.Generate, ListTools, CallTool, Redact),
             *(agent.SubmitPrompt, agent.FinishTurn, agent.TurnStarted, agent.TurnEnded),
             *(agent.Compacting, agent.Compact, agent.MeasureContext, sessions.Notice, models.Delta),
+            *(agent.TurnWanted, agent.RecallContext, agent.Tell, DescribeSandbox),
         ),
-        sends_if_served=(agent.NeedsGuidance, agent.GuideModel, CheckWork),
+        sends_if_served=(
+            agent.NeedsGuidance,
+            agent.GuideModel,
+            CheckWork,
+            FindClosedPaths,
+            AskUser,
+        ),
         handles=(
             *(agent.Prompt, agent.Assign, agent.Steer, agent.Interrupt, agent.Tell),
             *(agent.RequireTool, agent.RewindConversation, agent.Compact, agent.MeasureContext),
-            RunSlashCommand,
+            *(agent.Wake, agent.Withdraw, RunSlashCommand),
         ),
         overhears=(models.Delta, models.Retrying, sessions.SessionClosed),
     )
@@ -48,6 +56,8 @@ def connect(bus: Bus) -> None:
     bus.handle(agent.Assign, service.assign)
     bus.handle(agent.Steer, service.steer)
     bus.handle(agent.Interrupt, service.interrupt)
+    bus.handle(agent.Withdraw, service.withdraw)
+    bus.handle(agent.Wake, service.wake)
     bus.handle(agent.Tell, service.tell)
     bus.handle(agent.RequireTool, service.require_tool)
     bus.handle(agent.RewindConversation, service.rewind)
@@ -82,4 +92,7 @@ def slash_commands() -> list[SlashCommand]:
         SlashCommand("context compact", "Summarise the conversation to free context", "[focus]"),
         SlashCommand("context init", "Write a first CLIO-CODER.md for this project"),
         SlashCommand("context refresh", "Have the model bring CLIO-CODER.md up to date"),
+        SlashCommand("init", "Write a first CLIO-CODER.md for this project", yields=True),
+        SlashCommand("remember", "Add a line to your instructions", "TEXT", yields=True),
+        SlashCommand("status", "Show the model, mode, sandbox and spending", yields=True),
     ]

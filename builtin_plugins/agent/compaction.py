@@ -9,7 +9,7 @@ from clio_coder.builtin_plugins.agent.conversation import Conversation
 from clio_coder.builtin_plugins.agent.declared import CompactionSettings
 from clio_coder.builtin_plugins.agent.history import BYTES_PER_TOKEN, estimate
 from clio_coder.builtin_plugins.common.text import head_and_tail
-from clio_coder.schemas.agent import Compacting
+from clio_coder.schemas.agent import Compacting, RecallContext
 from clio_coder.schemas.conversation import (
     AssistantMessage,
     Compacted,
@@ -57,6 +57,7 @@ async def compact(
         requests = fair_shares(history.requests, int(budget * REQUESTS_SHARE) * BYTES_PER_TOKEN)
         last = history.messages[-1]
         images = last.images if isinstance(last, UserMessage) else ()
+        summary = "\n\n".join(filter(None, [summary, *await bus.poll(RecallContext(session))]))
         opening = UserMessage(_opening(summary, requests), images)
         kept = (opening, *_latest_steps(history.messages, int(room * LATEST_SHARE)))
         # A note that came while the model wrote the summary isn't in it.

@@ -1,13 +1,17 @@
 """One session's history, kept in step with its journal."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import asdict, replace
 
 from clio_coder.builtin_plugins.agent.history import History, estimate
+from clio_coder.builtin_plugins.agent.instructions import instructions_near
 from clio_coder.builtin_plugins.agent.preamble import (
-    DATE_LEAD,
+    MODE_NOTES,
     build_preamble,
-    is_same_but_for_date,
+    is_same_but_for_news,
     name_tools,
+    news_in,
     today,
 )
 from clio_coder.builtin_plugins.common.conversation import UNFINISHED, standing
@@ -37,6 +41,7 @@ class Conversation:
         self.required_tool: str | None = None
         self.windows: dict[str, int] = {}
         """By route, a smaller context window that its server has owned up to."""
+        self.concurrent_tools: frozenset[str] = frozenset()
         self.length = 0
         """How many of the journal's entries are in the history."""
         self.bad_calls = 0
@@ -83,12 +88,15 @@ class Conversation:
     async def preamble(self, session: Session, *, renew: bool = False) -> Preamble:
         """Return the frozen preamble. A resumed session keeps its own unless that is stale."""
         if self._preamble is None or renew:
-            fresh = build_preamble(self.bus, session, await self.bus.request(ListTools(session)))
+            toolset = await self.bus.request(ListTools(session))
+            fresh = await build_preamble(self.bus, session, toolset)
             stored = self.history.preamble
-            if stored is None or renew or not is_same_but_for_date(stored, fresh):
+            if stored is None or renew or not is_same_but_for_news(stored, fresh):
                 await self.record(stored := fresh)
+            elif (situation := news_in(fresh)[1]) != news_in(stored)[1]:
+                await self.record(Note(situation))
             self._preamble, self._preamble_tokens, self._undercount = stored, estimate(stored), 0
-            date = stored.system.rpartition(DATE_LEAD)[2].rstrip(".")
+            date = news_in(stored)[0]
             self._told = {date, *stored.on_demand, *(spec.name for spec in stored.tools)}
         return self._preamble
 
@@ -98,10 +106,24 @@ class Conversation:
         toolset = await self.bus.request(ListTools(session))
         names = (*toolset.on_demand, *(spec.name for spec in toolset.direct))
         if new := tuple(name for name in names if name not in self._told):
-            await self.record(Note(name_tools(new)))
+            await self.record(Note(name_tools(new, toolset.gists)))
         if today() not in self._told:
             await self.record(Note(f"Today is {today()}."))
         self._told |= {today(), *new}
+        self.concurrent_tools = toolset.concurrent
+
+    async def tell_mode(self, session: Session) -> None:
+        note = MODE_NOTES["plan" if session.mode == "plan" else "work"]
+        said = (text for text in reversed(self.history.said) if text in MODE_NOTES.values())
+        if note != next(said, MODE_NOTES["work"]):
+            await self.record(Note(note))
+
+    async def new_instructions(self, session: Session, names: Iterable[str]) -> list[Note]:
+        """Return those of the subfolders that these paths are the first to touch."""
+        found = await instructions_near(self.bus, session, names, self.history.visited)
+        known = (*self.history.said, self._preamble.system if self._preamble else "")
+        self.history.instructions += [file.path for file in found]
+        return [Note(f.section) for f in found if not any(f.section in text for text in known)]
 
     @property
     def fixed_tokens(self) -> int:

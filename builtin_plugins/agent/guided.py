@@ -7,9 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.agent.conversation import Conversation
-from clio_coder.builtin_plugins.agent.instructions import read_instructions
+from clio_coder.builtin_plugins.agent.instructions import standing_instructions
 from clio_coder.builtin_plugins.agent.limits import check_cost
-from clio_coder.builtin_plugins.agent.preamble import instructions_in_use
 from clio_coder.builtin_plugins.agent.requester import Requester
 from clio_coder.schemas.agent import GuidedAnswer, GuideModel
 from clio_coder.schemas.conversation import AssistantMessage, Text, ToolCall, ToolMessage, Usage
@@ -60,9 +59,9 @@ class GuidedWork:
             await record(call := ToolCall(f"c{os.urandom(4).hex()}", name, arguments))
             return await self._call(call, looks)
 
-        history, path = self._conversation.history, instructions_in_use(self._bus, session)
+        history, files = self._conversation.history, await standing_instructions(self._bus, session)
         history.seal()
-        rules = read_instructions(path) if path else ""
+        rules = "\n".join(file.text for file in files)
         messages = tuple(history.messages)
         answer = await self._bus.request(
             GuideModel(session, route, messages, task, rules, must_pass, generate, call_tool)

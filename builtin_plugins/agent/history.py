@@ -5,6 +5,7 @@ providers and chat templates reject anything else. And a message that has been s
 so each request begins with the one before and hits the provider's cache.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -65,6 +66,11 @@ class History:
         self._started: set[str] = set()
         self.notes: list[Note] = []
         """Those that have yet to join a message."""
+        self.said: list[str] = []
+        """The text of every note since the last compaction."""
+        self.visited: set[Path] = set()
+        """The subfolders whose `instructions` have been looked for since then."""
+        self.instructions: list[Path] = []
         self._turn = TurnStart(0, 0, [])
 
     def add(self, entry: Entry) -> None:
@@ -73,6 +79,7 @@ class History:
                 self.preamble = entry
             case Note():
                 self.notes.append(entry)
+                self.said.append(entry.text)
             case UserMessage():
                 self._close_calls()
                 if not self.awaits_reply:
@@ -91,6 +98,7 @@ class History:
                 self._append(replace(entry, name=self._open_calls.pop(entry.call_id).name))
             case Compacted():
                 self.messages, self._open_calls = list(entry.messages), {}
+                self.said, self.visited, self.instructions = [], set(), []
                 self.notes, self._turn = (
                     [],
                     TurnStart(1, self._turn.requests, [], is_compacted=True),
@@ -138,6 +146,7 @@ class History:
                 text = text.replace(f"<user>\n{request}\n</user>", "")
             self.messages = [UserMessage(text), AssistantMessage((NO_REPLY,))]
         self.notes, self._open_calls = list(start.notes), {}
+        self.said, self.visited = [], set()
         if any(isinstance(message, ToolMessage) for message in dropped):
             self.notes.append(
                 Note("A declined turn is left out. Its calls may have changed files.")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -17,6 +18,11 @@ from clio_coder.schemas.tools import CallTool
 
 MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 MOST_MENTIONS = 20
+IMAGE_PATH = re.compile(
+    r"""(?i)(?<!\S)(?:(['"])([^'"\n]{1,999}\.(?:png|jpe?g|gif|webp))\1"""
+    r"|((?:file://|~|\.{0,2}/)(?:\\.|[^\s\\]){1,999}?\.(?:png|jpe?g|gif|webp))(?![\w/]|\.\w))"
+)
+"""As a terminal pastes a file that is dropped on it: quoted, escaped, or as an address."""
 
 
 async def take_in(
@@ -31,16 +37,26 @@ async def take_in(
     if outcome.refusal:
         raise UserError(f"The message was not sent. {outcome.refusal.reason}")
     message = UserMessage(outcome.gate.text, message.images, typed)
-    for name in _mentioned_files(session, typed or ""):
+    for name in mentioned_files(session, typed or ""):
         message = await _with_file(bus, session, turn_id, message, name)
     return [message, *map(Note, outcome.gate.notes)]
 
 
-def _mentioned_files(session: Session, typed: str) -> list[str]:
+def mentioned_files(session: Session, typed: str) -> list[str]:
     names = []
     for quoted, bare in MENTION.findall(typed):
         forms = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
         names += [form for form in forms if os.path.isfile(spelled(session.workspace, form))][:1]
+    pasted = [
+        quoted or re.sub(r"\\(.)", r"\1", bare) for _, quoted, bare in IMAGE_PATH.findall(typed)
+    ]
+    for name in (
+        *pasted,
+        typed.strip() if re.search(r"(?i)\.(png|jpe?g|gif|webp)\s*\Z", typed) else "",
+    ):
+        path = unquote(name.removeprefix("file://")) if name.startswith("file://") else name
+        if path and "\0" not in path and os.path.isfile(spelled(session.workspace, path)):
+            names.append(path)
     return list(dict.fromkeys(names))[:MOST_MENTIONS]
 
 

@@ -82,6 +82,7 @@ class Requester:
     async def _generate(self, session: Session, route: Route) -> AssistantMessage:
         conversation = self._conversation
         preamble = await conversation.preamble(session)
+        await conversation.tell_mode(session)
         conversation.history.seal()
         required, conversation.required_tool = conversation.required_tool, None
         is_direct = any(spec.name == required for spec in preamble.tools)

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from clio_coder.builtin_plugins.agent.compaction import compact
 from clio_coder.builtin_plugins.agent.conversation import Conversation
 from clio_coder.builtin_plugins.agent.history import BYTES_PER_TOKEN, estimate
+from clio_coder.builtin_plugins.agent.instructions import candidates_in, standing_instructions
 from clio_coder.builtin_plugins.agent.intake import take_in
-from clio_coder.builtin_plugins.agent.preamble import build_preamble, instructions_in_use
+from clio_coder.builtin_plugins.agent.preamble import build_preamble
 from clio_coder.builtin_plugins.agent.requester import Requester
 from clio_coder.builtin_plugins.agent.turn import Turn
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas import agent
+from clio_coder.schemas import agent, hooks
 from clio_coder.schemas.conversation import Note, Rewound, UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Delta, Retrying
@@ -66,8 +67,24 @@ class Agent:
         session = await self._conversation(request.session_id).session()
         message = UserMessage(request.typed, typed=request.typed)
         entries = await take_in(self._bus, session, turn.id, message, starts_turn=False)
-        turn.inbox += entries
+        turn.queue(request.typed, entries)
         return self._turns.get(request.session_id) is turn
+
+    async def withdraw(self, request: agent.Withdraw) -> bool:
+        turn = self._turns.get(request.session_id)
+        return bool(turn and turn.withdraw(request.typed))
+
+    async def wake(self, request: agent.Wake) -> None:
+        session = await self._conversation(request.session_id).session()
+        is_urgent, turn = request.is_urgent and session.attended, self._turns.get(session.id)
+        if is_urgent and not turn:
+            self._bus.publish(
+                agent.TurnWanted(session.id, f"<system-note>{request.text}</system-note>")
+            )
+            return
+        if turn:
+            turn.has_news |= is_urgent
+        await self.tell(agent.Tell(session.id, request.text))
 
     async def interrupt(self, request: agent.Interrupt) -> None:
         if turn := self._turns.get(request.session_id):
@@ -103,8 +120,8 @@ class Agent:
         conversation = self._conversation(request.session_id)
         await conversation.catch_up()
         session, history = await conversation.session(), conversation.history
-        preamble = history.preamble or build_preamble(
-            self._bus, session, await self._bus.request(ListTools(session))
+        preamble = history.preamble or await build_preamble(
+            self._bus, session, await self._bus.request(ListTools(session)), with_situation=False
         )
         system = len(preamble.system.encode()) // BYTES_PER_TOKEN
         parts = Counter({"System prompt": system, "Tools": estimate(preamble) - system})
@@ -114,7 +131,13 @@ class Agent:
             0 if request.passive else (await Requester(conversation).route(session)).context_window
         )
         used = max(parts.total(), conversation.tokens)
-        return agent.ContextUse(window, used, dict(parts), instructions_in_use(self._bus, session))
+        files = [file.path for file in await standing_instructions(self._bus, session)]
+        own = (f for f in reversed(files) if f in candidates_in(f.parent)[:1])
+        nearest = next((f for f in own if f.parent != session.settings.directories.config), None)
+        sections = self._bus.gather(hooks.prompt_sections, session=session)
+        loaded = tuple(dict.fromkeys([*files, *history.instructions]))
+        names = tuple(section.name for _, section in sections)
+        return agent.ContextUse(window, used, dict(parts), nearest, loaded, names)
 
     async def follow_reply(self, event: Delta | Retrying) -> None:
         """Keep the reply's text so far, so that a stopped turn remembers what the user saw."""

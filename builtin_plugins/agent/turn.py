@@ -1,13 +1,16 @@
 """One turn: ask the model, run its calls, and repeat until it answers."""
 
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby, islice
 
 import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.agent.conversation import Conversation
-from clio_coder.builtin_plugins.agent.intake import take_in
+from clio_coder.builtin_plugins.agent.instructions import paths_named_in
+from clio_coder.builtin_plugins.agent.intake import mentioned_files, take_in
 from clio_coder.builtin_plugins.agent.limits import LimitReached, Stretch, check_cost
 from clio_coder.builtin_plugins.agent.requester import Requester
 from clio_coder.kernel.failures import describe, root_cause
@@ -37,6 +40,7 @@ from clio_coder.schemas.tools import CallTool
 MOST_NUDGES = 2
 MOST_CONTINUATIONS = 3
 MAX_VERIFY_ROUNDS = 5
+MAX_CONCURRENT_CALLS = 8
 SETTLE_SECONDS = 1
 
 
@@ -45,6 +49,9 @@ class Turn:
         self.id = os.urandom(6).hex()
         self.inbox: list[UserMessage | Note] = []
         """What came in meanwhile. It joins the history between steps, never inside one."""
+        self.has_news = False
+        """Whether the inbox holds something that the model must hear before the turn ends."""
+        self._queued: list[tuple[str, list[UserMessage | Note]]] = []
         self.partial_reply = self.partial_thinking = ""
         self._has_begun = False
         self._conversation, self._bus = conversation, conversation.bus
@@ -62,6 +69,18 @@ class Turn:
     def stop(self, reason: str = "") -> None:
         self._halt_reason = self._halt_reason or reason
         self._scope.cancel()
+
+    def queue(self, typed: str, entries: list[UserMessage | Note]) -> None:
+        self._queued.append((typed, entries))
+        self.inbox += entries
+
+    def withdraw(self, typed: str) -> bool:
+        for queued in reversed(self._queued):
+            if queued[0] == typed:
+                self._queued = [other for other in self._queued if other is not queued]
+                self.inbox = [e for e in self.inbox if not any(e is own for own in queued[1])]
+                return True
+        return False
 
     async def run(self) -> TurnOutcome:
         began, session_id = trio.current_time(), self._conversation.id
@@ -99,6 +118,9 @@ class Turn:
         self._start = conversation.length
         await conversation.record(*entries)
         self._has_begun = True
+        self.inbox += await conversation.new_instructions(
+            session, mentioned_files(session, self._words)
+        )
         if self._must_pass:
             self.inbox.append(Note(f"The task is done only once this passes: {self._must_pass}"))
 
@@ -130,7 +152,8 @@ class Turn:
         self._stretch.count_usage(reply.usage)
 
     async def _goes_on(self, session: Session, *, is_guided: bool = False) -> bool:
-        if await self._is_finished(session) and await self._is_checked(session, is_guided):
+        is_finished = not self.has_news and await self._is_finished(session)
+        if is_finished and await self._is_checked(session, is_guided) and not self.has_news:
             await self._empty_inbox()
             return False
         self._answer = ""
@@ -177,29 +200,65 @@ class Turn:
         return False
 
     async def _run_calls(self, reply: AssistantMessage) -> None:
-        for call in reply.calls:
+        conversation = self._conversation
+        for calls in _batches(reply.calls, conversation.concurrent_tools):
             await trio.lowlevel.checkpoint_if_cancelled()
             if self._has_steering():
                 # The words may be "don't", and neither the model nor the judge has heard them yet.
                 skipped = ToolResult("Not run: the user spoke first.", is_error=True)
-                await self._conversation.record(ToolMessage(call.id, call.name, skipped, "not_run"))
+                results = (ToolMessage(call.id, call.name, skipped, "not_run") for call in calls)
+                await conversation.record(*results)
                 continue
-            message = await self._call(call)
-            conversation = self._conversation
-            conversation.bad_calls = (
-                conversation.bad_calls + 1 if message.status == "not_run" else 0
-            )
-            if warning := self._stretch.count_call(call, message):
-                self.inbox.append(Note(warning))
-                self._bus.publish(Notice(conversation.id, "The model repeated a call.", "warning"))
+            for call, message in zip(calls, await self._call_together(calls), strict=True):
+                await self._note_result(call, message)
+
+    async def _call_together(self, calls: list[ToolCall]) -> list[ToolMessage]:
+        if len(calls) == 1:
+            return [await self._call(calls[0])]
+        messages: list[ToolMessage] = []
+
+        async def run(request: CallTool, recorded: trio.Event) -> None:
+            try:
+                messages.append(await self._bus.request(request))
+            finally:
+                recorded.set()
+
+        session, before = await self._conversation.session(), None
+        async with trio.open_nursery() as nursery:
+            for call in calls:
+                try:
+                    self._count_call(session)
+                except LimitReached as limit:
+                    reached = limit
+                    break
+                recorded = trio.Event()
+                nursery.start_soon(
+                    run, CallTool(session, call, self.id, record_after=before), recorded
+                )
+                before = recorded.wait
+        if len(messages) < len(calls):
+            raise reached
+        return messages
+
+    async def _note_result(self, call: ToolCall, message: ToolMessage) -> None:
+        conversation = self._conversation
+        conversation.bad_calls = conversation.bad_calls + 1 if message.status == "not_run" else 0
+        if message.status == "done" and (names := paths_named_in(call)):
+            self.inbox += await conversation.new_instructions(await conversation.session(), names)
+        if warning := self._stretch.count_call(call, message):
+            self.inbox.append(Note(warning))
+            self._bus.publish(Notice(conversation.id, "The model repeated a call.", "warning"))
 
     async def _call(self, call: ToolCall, is_read_only: bool = False) -> ToolMessage:
         session = await self._conversation.session()
         if is_read_only:
             session = replace(session, authority=replace(session.authority, read_only=True))
+        self._count_call(session)
+        return await self._bus.request(CallTool(session, call, self.id))
+
+    def _count_call(self, session: Session) -> None:
         self._stretch.check(session, self._calls)
         self._calls += 1
-        return await self._bus.request(CallTool(session, call, self.id))
 
     def _nudge_for(self, reply: AssistantMessage) -> str | None:
         """Return what to tell a model that gave no whole answer, or raise once that is futile."""
@@ -243,7 +302,7 @@ class Turn:
     async def _empty_inbox(self) -> None:
         if self._has_steering():
             self._stretch = Stretch()
-        entries, self.inbox = self.inbox, []
+        entries, self.inbox, self._queued, self.has_news = self.inbox, [], [], False
         typed = (entry.typed for entry in entries if isinstance(entry, UserMessage))
         self._words = "\n".join(filter(None, (self._words, *typed)))
         await self._conversation.record(*entries)
@@ -257,3 +316,10 @@ class Turn:
             await self._empty_inbox()
             if self._has_begun:
                 await self._conversation.record_unfinished(how)
+
+
+def _batches(calls: Iterable[ToolCall], concurrent: frozenset[str]) -> Iterator[list[ToolCall]]:
+    """Group neighbours that only read. Any other call stands alone."""
+    for is_read, group in groupby(calls, lambda call: call.name in concurrent):
+        while batch := list(islice(group, MAX_CONCURRENT_CALLS if is_read else 1)):
+            yield batch

@@ -16,6 +16,7 @@ def manifest() -> Manifest:
             *(sessions.ListSessions, sessions.DeleteSession, sessions.GetSession),
             *(sessions.ReadJournal, sessions.TallySession),
             *(agent.Prompt, agent.Steer, agent.Interrupt, agent.MeasureContext),
+            *(agent.Withdraw, sessions.WarnOfClosing),
             *(views.RunSlashCommand, views.Act, views.FetchDetail, views.AnswerQuestion),
             *(models.ResolveRoute, models.ListModels, models.FindOffers),
             *(FindDirectories, LoadSettings, SaveSettings),

@@ -77,8 +77,19 @@ class Conversation:
             with trio.move_on_after(RETRY_SECONDS):
                 await self._turn_over.wait()
         self._turn_over = trio.Event()
-        self.transcript.expect(typed, images)
+        if typed or images:
+            self.transcript.expect(typed, images)
         self._bus.spawn(partial(self._run, agent.Prompt(self.session.id, typed, attached, images)))
+
+    async def withdraw(self, typed: str) -> None:
+        if not await self._bus.request(agent.Withdraw(self.session.id, typed)):
+            raise UserError("The model already has that message.")
+        self.transcript.withdraw(typed)
+
+    async def _wake(self, text: str) -> None:
+        while not self._turn_over.is_set():
+            await self._turn_over.wait()
+        await self.send("", text)
 
     async def run_command(self, line: str) -> views.Response:
         """A slow slash command shows as the conversation's activity, and can be stopped."""
@@ -136,7 +147,9 @@ class Conversation:
         if response.submit:
             await self.send(typed, response.submit)
         text = response.text if panel else ""
-        return views.Response(text, panel, response.fill, switch_to=response.switch_to)
+        return views.Response(
+            text, panel, response.fill, switch_to=response.switch_to, copy=response.copy
+        )
 
     async def apply(self, event: SessionEvent) -> None:
         match event:
@@ -149,6 +162,12 @@ class Conversation:
             case sessions.SessionChanged():
                 self.session = event.session
                 await self._show_setup()
+            case agent.TurnWanted():
+                self._bus.spawn(partial(self._wake, event.text))
+            case views.ViewShown(view=views.View(slot="status")) | views.ViewCleared():
+                self._follow_views(event)
+                warnings = await self._bus.poll(sessions.WarnOfClosing(self.session))
+                self.feed.put("closing", " ".join(warnings).strip() or None)
             case agent.TurnStarted():
                 self._is_in_turn, self.transcript.ending = True, None
                 self._show_activity(WORKING)
@@ -240,7 +259,7 @@ class Conversation:
         except UserError as error:
             has_targets = not isinstance(error, models.NoModel)
         setup = {"model": model, "has_targets": has_targets, "autonomy": session.autonomy}
-        self.feed.put("setup", setup)
+        self.feed.put("setup", setup | {"mode": session.mode, "modes": sessions.MODES})
 
     async def _show_usage(self) -> None:
         with suppress(UserError):  # The session may have closed since the event.

@@ -8,9 +8,14 @@ from starlette.websockets import WebSocket
 from clio_coder.builtin_plugins.app.conversation import Conversation
 from clio_coder.builtin_plugins.app.hub import Hub
 from clio_coder.builtin_plugins.app.wire import ask_optional, endpoint, read
-from clio_coder.builtin_plugins.common.slash import as_message, is_slash_command, run_slash_command
+from clio_coder.builtin_plugins.common.slash import (
+    as_message,
+    is_slash_command,
+    offered_commands,
+    run_slash_command,
+)
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas import addons, hooks, sessions, views
+from clio_coder.schemas import addons, sessions, views
 from clio_coder.schemas import bus as messages
 from clio_coder.schemas.agent import MeasureContext
 from clio_coder.schemas.browser import OpenPage
@@ -55,6 +60,7 @@ class ConversationRoutes:
             endpoint("PATCH", one, self._change),
             endpoint("DELETE", one, self._delete),
             endpoint("POST", f"{one}/messages", self._send),
+            endpoint("POST", f"{one}/withdraw", self._withdraw),
             endpoint("GET", f"{one}/items/{{before:int}}", self._earlier_items),
             endpoint("POST", f"{one}/stop", self._stop),
             endpoint("GET", f"{one}/commands", self._commands),
@@ -130,6 +136,9 @@ class ConversationRoutes:
             response = msgspec.structs.replace(response, switch_to=conversation.session.id)
         return await conversation.take(response, text, is_action=False)
 
+    async def _withdraw(self, request: Request) -> None:
+        await self._find(request).withdraw((await read(request, Line)).text)
+
     async def _earlier_items(self, request: Request) -> object:
         return list(self._find(request).transcript.latest(request.path_params["before"]).items())
 
@@ -137,7 +146,7 @@ class ConversationRoutes:
         await self._find(request).stop()
 
     async def _commands(self, request: Request) -> object:
-        offered = self._bus.gather(hooks.slash_commands, session=self._find(request).session)
+        offered = offered_commands(self._bus, self._find(request).session).values()
         return sorted((command for _, command in offered), key=lambda command: command.name)
 
     async def _context(self, request: Request) -> object:
@@ -149,7 +158,9 @@ class ConversationRoutes:
         response = await self._ask_owner(request, act)
         if "aside" in request.query_params:
             return response
-        return await conversation.take(response, f"/{act.view_id}", is_action=True)
+        return await conversation.take(
+            response, response.typed or f"/{act.view_id}", is_action=True
+        )
 
     async def _detail(self, request: Request) -> object:
         asked = await read(request, views.FetchDetail, session=self._find(request).session)

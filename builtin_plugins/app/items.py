@@ -51,6 +51,7 @@ class Called(Item, tag="call"):
     diff: str = ""
     images: tuple[Image, ...] = ()
     seconds: float = 0
+    broke: str = ""
 
     @classmethod
     def of(cls, call: ToolCall, summary: str = "") -> "Called":
@@ -72,6 +73,7 @@ class Called(Item, tag="call"):
             status=status,
             output=head_and_tail(output, MOST_SHOWN_BYTES),
             diff=head_and_tail(str(result.details.get("diff") or ""), MOST_SHOWN_BYTES),
+            broke=str(result.details.get("broke") or ""),
             images=result.images,
             seconds=message.seconds,
         )

@@ -61,6 +61,8 @@ class Transcript:
 
     def record(self, entry: entries.Entry) -> None:
         match entry:
+            case entries.UserMessage(typed="", images=()):
+                self._awaits_reply = True
             case entries.UserMessage():
                 if self._waiting:
                     self._drop(self._waiting.pop(0))
@@ -91,6 +93,13 @@ class Transcript:
     def expect(self, text: str, images: tuple[entries.Image, ...] = ()) -> None:
         """Show the user's words before the agent has taken them in."""
         self._waiting.append(self.add(Said(text, images, "waiting")))
+
+    def withdraw(self, text: str) -> None:
+        for number in reversed(self._waiting):
+            if isinstance(item := self._items[number], Said) and item.text == text:
+                self._waiting.remove(number)
+                self._drop(number)
+                break
 
     def grow(self, delta: Delta) -> None:
         if not isinstance(draft := self._items.get(self._draft), Answered):

@@ -1,51 +1,83 @@
 """Runs shell commands."""
 
+from functools import cache
 from typing import TYPE_CHECKING
 
 from clio_coder.builtin_plugins.bash.requests import Bash, Jobs
-from clio_coder.schemas.agent import Tell
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas import sessions, views
+from clio_coder.schemas.agent import Wake
+from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.hooks import hookimpl
-from clio_coder.schemas.plugins import Envelope, Manifest
+from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.sandbox import FindUnpushedSecrets, ReviewAftermath, Spawn
-from clio_coder.schemas.sessions import Session, SessionClosed
-from clio_coder.schemas.tools import Tool, ToolOutput
-from clio_coder.schemas.views import ViewShown
+from clio_coder.schemas.tools import CallTool, Tool, ToolOutput
 
 if TYPE_CHECKING:
-    from clio_coder.kernel.bus import Bus
+    from clio_coder.builtin_plugins.bash.jobs import JobTable
 
 
 @hookimpl
 def manifest() -> Manifest:
-    return Manifest(
-        "Runs shell commands",
-        Envelope(
-            sends=(Spawn, ReviewAftermath, FindUnpushedSecrets, ToolOutput, ViewShown),
-            sends_if_served=(Tell,),
-            handles=(Bash, Jobs),
-            overhears=(SessionClosed,),
+    envelope = Envelope(
+        sends=(
+            *(Spawn, ReviewAftermath, FindUnpushedSecrets, ToolOutput, sessions.Notice),
+            *(views.ViewShown, views.ViewCleared),
+            *(sessions.OpenSession, sessions.ChangeSession, sessions.CloseSession, CallTool),
         ),
+        sends_if_served=(Wake,),
+        handles=(
+            *(Bash, Jobs, views.RunSlashCommand, views.Act),
+            *(sessions.PrepareSession, sessions.WarnOfClosing),
+        ),
+        overhears=(sessions.SessionClosed, ToolOutput),
     )
+    return Manifest("Runs shell commands", envelope)
 
 
 @hookimpl
-def tools(session: Session) -> list[Tool]:
-    return [Tool("bash", Bash), Tool("jobs", Jobs, on_demand=True)]
+def tools(session: sessions.Session) -> list[Tool]:
+    return [Tool("bash", Bash), Tool("jobs", Jobs, on_demand=True, gist="background commands")]
 
 
 @hookimpl
-def connect(bus: "Bus") -> None:
-    from clio_coder.builtin_plugins.bash.command import run_in_foreground
-    from clio_coder.builtin_plugins.bash.jobs import JobTable
-    from clio_coder.schemas.conversation import ToolResult
+def slash_commands() -> list[views.SlashCommand]:
+    hint = "[follow N | stop N]"
+    return [views.SlashCommand("jobs", "List, follow and stop jobs", hint, yields=True)]
 
-    jobs = JobTable(bus)
+
+@hookimpl
+def commands() -> list[Command]:
+    return [
+        Command("job", "kept:run", "Run a job that outlives its conversation (for our own use)")
+    ]
+
+
+@hookimpl
+def connect(bus: Bus) -> None:
+    @cache
+    def jobs() -> "JobTable":
+        from clio_coder.builtin_plugins.bash.jobs import JobTable
+
+        return JobTable(bus)
 
     async def run(request: Bash) -> ToolResult:
-        if request.background:
-            return await jobs.start(request)
-        return await run_in_foreground(bus, request)
+        from clio_coder.builtin_plugins.bash.command import run_in_foreground
+
+        return await (jobs().start(request) if request.is_job else run_in_foreground(bus, request))
+
+    async def prepare(request: sessions.PrepareSession) -> None:
+        if (request.session.folder / "jobs").exists():
+            await jobs().adopt(request.session)
+
+    async def forget(event: sessions.SessionClosed) -> None:
+        if jobs.cache_info().currsize:
+            await jobs().forget(event)
 
     bus.handle(Bash, run)
-    bus.handle(Jobs, jobs.manage)
-    bus.listen(SessionClosed, jobs.forget)
+    bus.handle(sessions.PrepareSession, prepare)
+    bus.handle(Jobs, lambda request: jobs().manage(request))
+    bus.handle(views.RunSlashCommand, lambda request: jobs().command(request))
+    bus.handle(views.Act, lambda request: jobs().act(request))
+    bus.handle(sessions.WarnOfClosing, lambda request: jobs().warn(request))
+    bus.listen(sessions.SessionClosed, forget)

@@ -1,46 +1,73 @@
-"""Commands that keep running between calls. They end with their session."""
+"""Commands that keep running between calls, and `/jobs`."""
 
 import contextlib
 from functools import partial
+from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.bash.capture import Capture
+from clio_coder.builtin_plugins.bash import kept
+from clio_coder.builtin_plugins.bash.capture import Capture, readable
 from clio_coder.builtin_plugins.bash.command import follow, review, segments_of, start
 from clio_coder.builtin_plugins.bash.requests import Bash, Jobs
-from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Tell
+from clio_coder.schemas import views
+from clio_coder.schemas.agent import Wake
 from clio_coder.schemas.conversation import ToolResult
-from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.sandbox import Process
-from clio_coder.schemas.sessions import SessionClosed
-from clio_coder.schemas.views import Table, View, ViewShown
+from clio_coder.schemas.sessions import Notice, Session, SessionClosed, WarnOfClosing
+from clio_coder.schemas.views import Button, Response, View
 
-MOST_RUNNING = 16
+MAX_RUNNING = 16
 FIRST_LOOK_SECONDS = 0.3
 """Long enough to see a command that fails at once."""
+TAIL_BYTES, FOLLOWED_LINES, FOLLOW_SECONDS = 8000, 7, 0.5
 
 
 class Job:
-    def __init__(self, number: int, request: Bash) -> None:
-        self.number, self.request = number, request
+    def __init__(self, number: int, command: str, session: Session, folder: Path | None) -> None:
+        self.number, self.command, self.session = number, command, session
+        self.folder = folder
+        """Of a job that outlives the session."""
         self.state = "running"
         self.exit_code: int | None = None
-        self.note = ""
+        self.note, self.tail = "", b""
+        self.is_awaited = self.is_followed = False
         self.running, self.ended = trio.CancelScope(), trio.Event()
-        self.unread = Capture(request.output_folder)
+        self.unread = Capture(session.folder / "output")
 
     @property
     def row(self) -> tuple[str, str, str]:
-        return str(self.number), self.state, one_line(self.request.command, 100)
+        is_kept = self.folder and not self.ended.is_set()
+        return str(self.number), self.state + ", kept" * bool(is_kept), one_line(self.command, 100)
+
+    def take(self, chunk: bytes) -> None:
+        self.unread.add(chunk)
+        self.tail = (self.tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
+
+    def last_lines(self, count: int) -> str:
+        return "\n".join(readable(self.tail).rstrip("\n").split("\n")[-count:])
 
     async def wait(self, seconds: float) -> None:
-        with trio.move_on_after(seconds):
-            await self.ended.wait()
+        self.is_awaited = True
+        try:
+            with trio.move_on_after(seconds):
+                await self.ended.wait()
+        finally:
+            self.is_awaited = False
+
+    async def stop(self) -> None:
+        if self.folder and not self.ended.is_set():
+            (self.folder / "stop").touch()
+        else:
+            self.running.cancel()
+        await self.ended.wait()
 
     def read(self) -> ToolResult:
-        capture, self.unread = self.unread, Capture(self.request.output_folder)
+        capture, self.unread = self.unread, Capture(self.session.folder / "output")
         note, self.note = self.note, ""
         parts = [f"Job {self.number}: {self.state}.", capture.text().rstrip("\n"), note]
         details = {"job": self.number, "exit_code": self.exit_code, "lines": capture.lines}
@@ -50,69 +77,168 @@ class Job:
 class JobTable:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._jobs: dict[str, list[Job]] = {}
+        self._jobs: dict[str, dict[int, Job]] = {}
         self._revision = 0
         bus.on_close(self._close)
 
+    async def adopt(self, session: Session) -> None:
+        """Find again the jobs that outlived this conversation's last sitting."""
+        jobs = self._jobs.setdefault(session.id, {})
+        for folder in kept.folders_of(session):
+            number = int(folder.name)
+            job = jobs[number] = Job(number, kept.read_job(folder).command, session, folder)
+            self._bus.spawn(partial(self._attend_kept, job, folder, wakes=kept.is_running(folder)))
+        self._show(session.id)
+
     async def start(self, request: Bash) -> ToolResult:
-        jobs = self._jobs.setdefault(request.call.session.id, [])
-        if sum(not job.ended.is_set() for job in jobs) >= MOST_RUNNING:
-            raise UserError(f"Nothing ran: {MOST_RUNNING} jobs are running. Stop one with `jobs`.")
-        process = await start(self._bus, request, segments_of(request)[0])
-        jobs.append(job := Job(len(jobs) + 1, request))
-        self._bus.spawn(partial(self._attend, job, process))
-        self._show(request.call.session.id)
+        session = request.call.session
+        jobs = self._jobs.setdefault(session.id, {})
+        if len(self._running(session.id)) >= MAX_RUNNING:
+            raise UserError(f"Nothing ran: {MAX_RUNNING} jobs are running. Stop one with `jobs`.")
+        number = max(jobs, default=0) + 1
+        if request.keep:
+            job = Job(number, request.command, session, folder := kept.launch(request, number))
+            self._bus.spawn(partial(self._attend_kept, job, folder, wakes=True))
+        else:
+            process = await start(self._bus, request, segments_of(request)[0])
+            job = Job(number, request.command, session, None)
+            self._bus.spawn(partial(self._attend, job, request, process))
+        jobs[number] = job
+        self._show(session.id)
         request.call.keep_partial(f"It goes on as job {job.number}.")
         await job.wait(FIRST_LOOK_SECONDS)
         if not job.ended.is_set():
-            job.note = "Read or stop it with the `jobs` tool."
+            woken = " You are told when it ends, so you need not wait." * session.attended
+            job.note = f"Read or stop it with the `jobs` tool.{woken}"
         return job.read()
 
     async def manage(self, request: Jobs) -> ToolResult:
-        jobs = self._jobs.get(request.call.session.id, [])
-        listing = "\n".join("  ".join(job.row) for job in jobs) or "There are no jobs."
+        jobs = self._jobs.get(request.call.session.id, {})
+        listing = "\n".join("  ".join(job.row) for job in jobs.values()) or "There are no jobs."
         if request.action == "list":
             return ToolResult(listing)
-        if request.id is None or not 1 <= request.id <= len(jobs):
+        if not (job := jobs.get(request.id or 0)):
             raise UserError(f"Give the id of a job to {request.action}.\n{listing}")
-        job = jobs[request.id - 1]
         if request.action == "stop":
-            await _stop([job])
+            await job.stop()
         await job.wait(request.wait_ms / 1000)
         return job.read()
 
+    async def command(self, request: views.RunSlashCommand) -> Response:
+        session_id, words = request.session.id, request.arguments.lower().split()
+        if words:
+            return await self._use(session_id, words[0] if words[1:] else "open", words[-1])
+        if not (jobs := self._jobs.get(session_id)):
+            return Response("There are no jobs in this conversation.")
+        rows = (job.row for job in reversed(jobs.values()))
+        items = tuple(views.Item(number, text, state, number) for number, state, text in rows)
+        meta = "/jobs follow N, /jobs stop N"
+        view = View(self._bus.name, "list", views.Items(items, "open"), "Jobs", meta, "panel")
+        return Response(view=view)
+
+    async def act(self, act: views.Act) -> Response:
+        return await self._use(act.session.id, act.action, act.key or act.view_id.partition("-")[2])
+
+    async def warn(self, request: WarnOfClosing) -> str:
+        ending = [job.row[2] for job in self._running(request.session.id) if not job.folder]
+        return f"{counted(len(ending), 'job')} would be stopped: {'; '.join(ending)}" * bool(ending)
+
     async def forget(self, event: SessionClosed) -> None:
-        await _stop(self._jobs.pop(event.session_id, []))
+        await _let_go(list(self._jobs.pop(event.session_id, {}).values()))
 
     async def _close(self) -> None:
-        await _stop([job for jobs in self._jobs.values() for job in jobs])
+        await _let_go([job for jobs in self._jobs.values() for job in jobs.values()])
 
-    async def _attend(self, job: Job, process: Process) -> None:
-        session_id = job.request.call.session.id
+    def _running(self, session_id: str) -> list[Job]:
+        return [job for job in self._jobs.get(session_id, {}).values() if not job.ended.is_set()]
+
+    async def _use(self, session_id: str, action: str, number: str) -> Response:
+        jobs = {str(key): job for key, job in self._jobs.get(session_id, {}).items()}
+        if not (job := jobs.get(number)) or action not in ("open", "follow", "stop"):
+            raise UsageError("Use /jobs, or with a job's number: /jobs [follow | stop] N")
+        if action == "stop":
+            await job.stop()
+            await self._wake(job, is_urgent=False)
+            return Response(f"Job {number} {job.state}.")
+        if action == "follow" and not job.ended.is_set():
+            job.is_followed = not job.is_followed
+            if job.is_followed:
+                self._bus.spawn(partial(self._follow, job))
+            return Response(f"{'Following' if job.is_followed else 'Left'} job {number}.")
+        buttons = (Button("follow", "Follow", "f"), Button("stop", "Stop", "s"))
+        nodes = [views.Code(job.last_lines(200) or "(no output yet)"), views.Buttons(buttons)]
+        body = views.Box(tuple(nodes[: 1 if job.ended.is_set() else 2]))  # type: ignore[arg-type]
+        title = f"Job {number}: {job.row[2]}"
+        return Response(
+            view=View(self._bus.name, f"job-{number}", body, title, job.row[1], "panel")
+        )
+
+    async def _follow(self, job: Job) -> None:
+        name, shown = f"output-{job.number}", None
+        while job.is_followed and not job.ended.is_set():
+            if (text := job.last_lines(FOLLOWED_LINES)) != shown:
+                shown, title = text, f"Job {job.number}: {job.row[2]}"
+                self._publish(
+                    job.session.id, View(self._bus.name, name, views.Code(text), title, slot="dock")
+                )
+            await trio.sleep(FOLLOW_SECONDS)
+        self._bus.publish(views.ViewCleared(job.session.id, self._bus.name, name))
+
+    async def _attend(self, job: Job, request: Bash, process: Process) -> None:
         try:
-            code, _ = await follow(process, lambda chunk: job.unread.add(chunk), job.running)
-            job.exit_code = code
-            job.state = "stopped" if code is None else f"ended with exit code {code}"
-            job.note = await review(self._bus, job.request, process, code, job.unread.text())
+            job.exit_code, _ = await follow(process, job.take, job.running)
+            job.note = await review(self._bus, request, process, job.exit_code, job.unread.text())
         finally:
-            job.ended.set()
-        if session_id in self._jobs:
-            self._show(session_id)
-            if code is not None and self._bus.serves(Tell):
-                with contextlib.suppress(UserError):
-                    await self._bus.request(Tell(session_id, f"Job {job.number} {job.state}."))
+            is_news = self._end(job)
+        if is_news:
+            await self._wake(job, is_urgent=True)
+
+    async def _attend_kept(self, job: Job, folder: Path, *, wakes: bool) -> None:
+        try:
+            with job.running:
+                job.exit_code = await kept.watch(folder, job.take)
+        finally:
+            is_news = self._end(job)
+        if is_news and not (folder / "told").exists():
+            (folder / "told").touch()
+            await self._wake(job, is_urgent=wakes)
+
+    def _end(self, job: Job) -> bool:
+        """Return whether the model has yet to hear of it."""
+        job.state = "stopped" if job.exit_code is None else f"ended with exit code {job.exit_code}"
+        job.ended.set()
+        if job.session.id not in self._jobs:
+            return False
+        self._show(job.session.id)
+        return job.exit_code is not None and not job.is_awaited
+
+    async def _wake(self, job: Job, *, is_urgent: bool) -> None:
+        if job.exit_code is not None:
+            level = "warning" if job.exit_code else "info"
+            text = f"Job {job.number} {job.state}: {job.row[2]}"
+            self._bus.publish(Notice(job.session.id, text, level))  # type: ignore[arg-type]
+        if self._bus.serves(Wake):
+            with contextlib.suppress(UserError):
+                news = f"Job {job.number} {job.state}. Read its output with `jobs`."
+                await self._bus.request(Wake(job.session.id, news, is_urgent))
 
     def _show(self, session_id: str) -> None:
+        rows = tuple(job.row for job in self._jobs[session_id].values())[-2 * MAX_RUNNING :]
+        table = views.Table(("Job", "State", "Command"), rows, tuple(r[0] for r in rows), "open")
+        self._publish(session_id, View(self._bus.name, "jobs", table, "Jobs", slot="dashboard"))
+        if running := self._running(session_id):
+            count = views.Label(f"{counted(len(running), 'job')} running (/jobs)", tone="info")
+            self._publish(session_id, View(self._bus.name, "count", count, slot="status"))
+        else:
+            self._bus.publish(views.ViewCleared(session_id, self._bus.name, "count"))
+
+    def _publish(self, session_id: str, view: View) -> None:
         self._revision += 1
-        rows = tuple(job.row for job in self._jobs.get(session_id, [])[-2 * MOST_RUNNING :])
-        table = Table(("Job", "State", "Command"), rows)
-        view = View(
-            self._bus.name, "jobs", table, "Jobs", slot="dashboard", revision=self._revision
-        )
-        self._bus.publish(ViewShown(session_id, view))
+        self._bus.publish(views.ViewShown(session_id, replace(view, revision=self._revision)))
 
 
-async def _stop(jobs: list[Job]) -> None:
+async def _let_go(jobs: list[Job]) -> None:
+    """Stop them, but for those that are kept, which we only stop watching."""
     for job in jobs:
         job.running.cancel()
     for job in jobs:

@@ -8,6 +8,8 @@ from msgspec import Meta
 
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
+OUTLIVES = ("job-outlives-session", "It would go on running after you leave this conversation.")
+
 
 class Bash(ToolRequest):
     """Run a shell command in the sandbox, with no terminal. Each call starts a new shell."""
@@ -16,7 +18,12 @@ class Bash(ToolRequest):
     cwd: str = ""
     timeout_ms: Annotated[int, Meta(ge=0, le=86_400_000)] = 300_000
     background: Annotated[bool, Meta(description="Keep it running as a job")] = False
+    keep: Annotated[bool, Meta(description="A job that outlives the session")] = False
     unsandboxed: Annotated[bool, Meta(description="Only if the sandbox blocked it")] = False
+
+    @property
+    def is_job(self) -> bool:
+        return self.background or self.keep
 
     @property
     def folder(self) -> Path:
@@ -33,12 +40,14 @@ class Bash(ToolRequest):
             command=self.command,
             cwd=self.folder,
             unsandboxed=self.unsandboxed,
-            can_split=not self.background,
+            needs_user=OUTLIVES if self.keep else None,
+            can_split=not self.is_job,
         )
 
 
 class Jobs(ToolRequest):
-    """List background jobs, read what one has printed since the last read, or stop one."""
+    """Manage the commands that bash started with `background`: list them, read what one has
+    printed since the last read, or stop one. To wait for one, read it with wait_ms."""
 
     action: Literal["list", "read", "stop"] = "list"
     id: int | None = None

@@ -7,6 +7,7 @@ import msgspec
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.agent import Unfinished
 from clio_coder.schemas.conversation import Entry, Fact, Rewound, Usage, UserMessage
+from clio_coder.schemas.sessions import MODES, Mode
 from clio_coder.schemas.views import Pair, Pairs
 
 UNFINISHED = ("agent", "unfinished")
@@ -60,3 +61,8 @@ def dollars(usage: Usage) -> str:
         return "unknown"
     cost = usage.cost_usd or 0
     return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
+
+
+def next_mode(mode: Mode) -> Mode:
+    modes = list(MODES)
+    return modes[(modes.index(mode) + 1) % len(modes)]

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 PROJECT_FOLDER = ".clio-coder"
+SHARED_FOLDERS = (".agents", ".claude")
+"""Where other agents keep skills, commands and agents, in a project or a home."""
 
 
 def spelled(base: Path, name: str) -> Path:

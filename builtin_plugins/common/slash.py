@@ -25,8 +25,11 @@ def as_message(line: str) -> str:
 def offered_commands(bus: Bus, session: Session) -> dict[str, tuple[str, SlashCommand]]:
     """Return each command and its plugin, by name. The first plugin to list a name has it."""
     offered: dict[str, tuple[str, SlashCommand]] = {}
-    for owner, command in bus.gather(hooks.slash_commands, session=session):
-        offered.setdefault(command.name, (owner, command))
+    listed = bus.gather(hooks.slash_commands, session=session)
+    taken = {command.name for _, command in listed if not command.yields}
+    for owner, command in listed:
+        if not (command.yields and command.name.split()[0] in taken):
+            offered.setdefault(command.name, (owner, command))
     return offered
 
 

@@ -9,6 +9,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,9 +21,31 @@ from clio_coder.schemas.sandbox import Containment
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.tools import Call
 
+MAX_COMPARED = 5000
 NO_LINKS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 # O_PATH passes through a folder that may be entered but not listed, as on shared machines.
 _PASSING = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class MissingPath(UserError):
+    pass
+
+
+def nearest_spelling(path: Path) -> Path | None:
+    """Mend each name on the way that is only a slip away from one that exists."""
+    from difflib import get_close_matches
+
+    found = Path("/")
+    for name in path.parts[1:]:
+        if not os.path.lexists(found / name):
+            names: dict[str, str] = {}
+            with contextlib.suppress(OSError), os.scandir(found) as entries:
+                names = {entry.name.lower(): entry.name for entry in islice(entries, MAX_COMPARED)}
+            if not (near := get_close_matches(name.lower(), names, 1, 0.75)):
+                return None
+            name = names[near[0]]
+        found /= name
+    return found if found.exists() else None
 
 
 def readable_target(path: Path, session: Session) -> Path:
@@ -108,7 +131,7 @@ def explained(verb: str, name: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise UserError(f"Could not {verb} {name}: it does not exist. Try ls or find.") from None
+        raise MissingPath(f"Could not {verb} {name}: it does not exist.") from None
     except OSError as error:
         remedy = " Free some space." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
         raise UserError(f"Could not {verb} {name}. {error.strerror}.{remedy}") from None

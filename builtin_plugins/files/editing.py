@@ -26,7 +26,9 @@ def edited(text: str, edits: Sequence[Replacement]) -> str:
     changes = []
     for number, edit in enumerate(edits, 1):
         try:
-            changes.append(locate(plain, _with_lf(edit.old_text), _with_lf(edit.new_text)))
+            old, new = _with_lf(edit.old_text), _with_lf(edit.new_text)
+            places = re.finditer(re.escape(old), plain) if edit.replace_all and old else ()
+            changes += [Change(*at.span(), new) for at in places] or [locate(plain, old, new)]
         except UserError as error:
             raise UserError(f"Edit {number}: {error}" if len(edits) > 1 else str(error)) from None
     changes.sort()

@@ -60,7 +60,8 @@ def _only_place(text: str, part: str) -> int | None:
         numbers = ", ".join(str(text.count("\n", 0, at) + 1) for at in places)
         more = ", …" if len(places) == MAX_PLACES else ""
         raise UserError(
-            f"oldText occurs more than once (lines {numbers}{more}). Quote more lines around it."
+            f"oldText occurs more than once (lines {numbers}{more}). Quote more lines around it, "
+            "or set replaceAll."
         )
     return places[0] if places else None
 

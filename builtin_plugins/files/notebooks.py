@@ -1,53 +1,85 @@
-"""Notebooks as text."""
+"""Changes a notebook's cells, through nbformat, so that it stays valid."""
 
-import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-import msgspec
+import nbformat
 
-from clio_coder.builtin_plugins.common.text import head_and_tail
-from clio_coder.schemas.bus import Data
+from clio_coder.builtin_plugins.common.notebooks import read_cells
+from clio_coder.builtin_plugins.common.text import counted
+from clio_coder.builtin_plugins.files.editing import edited
+from clio_coder.builtin_plugins.files.tools import EditCell, Replacement
+from clio_coder.schemas.errors import UserError
 
-MAX_OUTPUT_BYTES = 2000
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-
-
-class _Output(Data):
-    text: str | list[str] = ""
-    data: dict[str, Any] = {}
-    ename: str = ""
-    evalue: str = ""
+BOUNDARY = "\n\x1e\n"
+"""Stands between two cells' sources while an edit looks for its place."""
+FIRST_WITH_IDS = 5
 
 
-class _Cell(Data):
-    cell_type: str
-    source: str | list[str] = ""
-    outputs: list[_Output] = []
-
-
-class _Notebook(Data):
-    cells: list[_Cell]
-
-
-def notebook_text(data: bytes) -> str | None:
-    """Return the cells with their outputs, or None for a broken notebook, best read as text."""
+def with_edits(text: str, edits: Sequence[Replacement]) -> str:
+    """Apply edits that quote cells as `read` shows them, or else the JSON around the cells."""
+    notebook = _parse(text)
     try:
-        notebook = msgspec.json.decode(data, type=_Notebook)
-    except (ValueError, RecursionError):
-        return None
-    parts = ["[A notebook's cells. The file itself is JSON, so edit one source line at a time.]"]
-    for number, cell in enumerate(notebook.cells, 1):
-        parts += [f"--- Cell {number} ({cell.cell_type}) ---", "".join(cell.source).rstrip("\n")]
-        if printed := "\n".join(map(_output_text, cell.outputs)):
-            parts += ["--- Output ---", head_and_tail(_COLOUR.sub("", printed), MAX_OUTPUT_BYTES)]
-    return "\n".join(parts)
+        sources = edited(BOUNDARY.join(cell.source for cell in notebook.cells), edits)
+    except UserError:
+        with suppress(UserError):
+            if read_cells((raw := edited(text, edits)).encode()) is not None:
+                return raw
+        raise
+    if len(parts := sources.split(BOUNDARY)) != len(notebook.cells):
+        raise UserError("An edit must stay within one cell. To add or delete one, use `notebook`.")
+    for cell, source in zip(notebook.cells, parts, strict=True):
+        _set_source(cell, source)
+    return _spell(notebook)
 
 
-def _output_text(output: _Output) -> str:
-    if output.ename:
-        return f"{output.ename}: {output.evalue}"
-    text = output.data.get("text/plain", output.text)
-    plain = "".join(map(str, text)) if isinstance(text, list) else str(text)
-    pictures = [f"[{kind}]" for kind in output.data if kind.startswith("image/")]
-    return " ".join(filter(None, [plain.rstrip("\n"), *pictures]))
+def with_cell(text: str, request: EditCell) -> str:
+    notebook = _parse(text) if text.strip() else nbformat.v4.new_notebook()
+    cells, number = notebook.cells, request.cell
+    is_add = request.action == "add"
+    if number is None and is_add:
+        number = len(cells)
+    if number is None or not 1 - is_add <= number <= len(cells):
+        raise UserError(
+            f"It has {counted(len(cells), 'cell')}. Give `cell` as `read` numbers them."
+        )
+    if request.action == "delete":
+        del cells[number - 1]
+    elif is_add:
+        cells.insert(number, _new_cell(notebook, request.cell_type or "code", request.source))
+    elif request.cell_type in (None, cells[number - 1].cell_type):
+        _set_source(cells[number - 1], request.source)
+    else:
+        cells[number - 1] = _new_cell(notebook, request.cell_type or "code", request.source)
+    return _spell(notebook)
+
+
+def _parse(text: str) -> Any:
+    """As it is: a whole read would also add ids and drop fields that it doesn't know."""
+    if read_cells(text.encode(errors="replace")) is None:
+        raise UserError("It is no valid notebook of version 4. Mend its JSON with edit or write.")
+    try:
+        return nbformat.v4.reads(text)
+    except (AttributeError, TypeError, KeyError) as error:
+        raise UserError(f"It is no whole notebook ({error}). Write it anew.") from None
+
+
+def _spell(notebook: Any) -> str:
+    with warnings.catch_warnings(action="ignore"):
+        return f"{nbformat.v4.writes(notebook)}\n"
+
+
+def _new_cell(notebook: Any, kind: str, source: str) -> Any:
+    cell = getattr(nbformat.v4, f"new_{kind}_cell")(source)
+    if notebook.get("nbformat_minor", 0) < FIRST_WITH_IDS:
+        del cell["id"]
+    return cell
+
+
+def _set_source(cell: Any, source: str) -> None:
+    """Output that other code made would be a wrong result."""
+    if source != cell.source and cell.cell_type == "code":
+        cell.outputs, cell.execution_count = [], None
+    cell.source = source

@@ -2,10 +2,13 @@
 
 import io
 import os
+from base64 import b64decode
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import trio
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common import pdf
 from clio_coder.builtin_plugins.common.images import (
@@ -13,6 +16,13 @@ from clio_coder.builtin_plugins.common.images import (
     MAX_SOURCE_BYTES,
     fitted,
     image_type,
+)
+from clio_coder.builtin_plugins.common.notebooks import (
+    Cell,
+    cells_text,
+    encoded_images,
+    is_notebook,
+    read_cells,
 )
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
@@ -24,12 +34,12 @@ from clio_coder.builtin_plugins.files.content import (
     legible,
     stamp_of,
 )
-from clio_coder.builtin_plugins.files.notebooks import notebook_text
+from clio_coder.builtin_plugins.files.data import DataFile, data_kind
 from clio_coder.builtin_plugins.files.tools import ReadFile, ReadLimits
-from clio_coder.schemas.conversation import ToolResult
+from clio_coder.schemas.conversation import Image, ToolResult
 from clio_coder.schemas.errors import UserError
 
-MAX_LINES = 2000
+MAX_LINES, MAX_OUTPUT_IMAGES = 2000, 8
 MAX_DOCUMENT_BYTES = 64 << 20
 CHUNK_BYTES = 1 << 20
 
@@ -54,7 +64,30 @@ def read(request: ReadFile, target: Path) -> tuple[ToolResult, str]:
             scaled = "" if image.data == data else f", scaled to at most {MAX_IMAGE_SIDE} pixels"
             text = f"{request.path} ({media_type}, {counted(len(data), 'byte')}{scaled})"
             return ToolResult(text, images=(image,)), stamp
+        if kind := data_kind(head, request.path):
+            raise DataFile(kind)
+        if is_notebook(request.path):
+            cells = read_cells(_whole(file, MAX_DOCUMENT_BYTES, request.path))
+            if cells is not None:
+                return _read_notebook(cells, request), stamp
         return _window(_as_utf8(file, head, request.path), request), stamp
+
+
+def _read_notebook(cells: list[Cell], request: ReadFile) -> ToolResult:
+    """The pictures are those of the cells whose titles are in the window."""
+    text = cells_text(cells) or "[The notebook has no cells.]"
+    result = _window(io.BytesIO(text.encode(errors="replace")), request)
+    found = [one for one in encoded_images(cells) if f"--- Cell {one[0]} (" in result.text]
+    images: list[tuple[int, Image]] = []
+    for number, encoded in found[:MAX_OUTPUT_IMAGES]:
+        with suppress(ValueError):
+            images += [(number, image) for image in [fitted(b64decode(encoded))] if image]
+    if not found:
+        return result
+    numbers = ", ".join(str(number) for number, _ in images) or "none"
+    more = " For the rest, use offset." * (len(found) > MAX_OUTPUT_IMAGES)
+    note = f"[The pictures shown are of cells: {numbers}.{more}]"
+    return replace(result, text=f"{result.text}\n{note}", images=tuple(i for _, i in images))
 
 
 def _whole(file: BinaryIO, limit: int, name: str) -> bytes:
@@ -74,10 +107,6 @@ def _as_utf8(file: BinaryIO, head: bytes, name: str) -> BinaryIO:
         return io.BytesIO(pdf.pdf_text(_whole(file, MAX_DOCUMENT_BYTES, name), name).encode())
     if (encoding := encoding_of(head)) is None:
         raise UserError(f"{name} is a binary file. Inspect it with a program, through bash.")
-    if name.lower().endswith(".ipynb") and (
-        cells := notebook_text(_whole(file, MAX_DOCUMENT_BYTES, name)[len(encoding.mark) :])
-    ):
-        return io.BytesIO(cells.encode())
     if encoding.is_wide:
         return io.BytesIO(encoding.decode(_whole(file, MAX_LOADED_BYTES, name)).encode())
     file.seek(len(encoding.mark))

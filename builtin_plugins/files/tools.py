@@ -17,6 +17,8 @@ from clio_coder.schemas.tools import Footprint, ToolRequest
 PATH = ("file_path", "filePath", "filepath", "file", "filename", "directory", "dir")
 OLD = ("old_text", "old_string", "oldString", "old_str", "old", "search")
 NEW = ("new_text", "new_string", "newString", "new_str", "new", "replace")
+ALL = ("replace_all", "all")
+EDIT_KEYS = ("oldText", "newText", "replaceAll")
 
 
 class ReadLimits(Section):
@@ -29,7 +31,7 @@ class ReadLimits(Section):
 
 
 class ReadFile(ToolRequest):
-    """Read a text file, image, PDF or notebook."""
+    """Read a text file, image, PDF, notebook, or HDF5, NetCDF, Parquet or NumPy data."""
 
     path: str
     offset: Annotated[int, Meta(description="First line, from 1")] = 0
@@ -63,19 +65,20 @@ class WriteFile(ToolRequest):
 class Replacement(Data, rename="camel"):
     old_text: str
     new_text: str
+    replace_all: bool = False
 
 
 class EditFile(ToolRequest):
-    """Replace text in a file. Each oldText must occur exactly once."""
+    """Replace text in a file. Each oldText must occur once, unless replaceAll."""
 
     path: str
     edits: tuple[Replacement, ...]
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        given = renamed(arguments, path=PATH, oldText=OLD, newText=NEW)
+        given = renamed(arguments, path=PATH, oldText=OLD, newText=NEW, replaceAll=ALL)
         if "edits" not in given and "oldText" in given:
-            given["edits"] = {key: given.pop(key) for key in ("oldText", "newText") if key in given}
+            given["edits"] = {key: given.pop(key) for key in EDIT_KEYS if key in given}
         if isinstance(given.get("edits"), str):
             with contextlib.suppress(ValueError, RecursionError):
                 given["edits"] = msgspec.json.decode(given["edits"])
@@ -83,14 +86,45 @@ class EditFile(ToolRequest):
             given["edits"] = [given["edits"]]
         if isinstance(given.get("edits"), list):
             given["edits"] = [
-                renamed(edit, oldText=OLD, newText=NEW) if isinstance(edit, dict) else edit
+                renamed(edit, oldText=OLD, newText=NEW, replaceAll=ALL)
+                if isinstance(edit, dict)
+                else edit
                 for edit in given["edits"]
             ]
+            if (is_all := given.pop("replaceAll", None)) is not None:
+                given["edits"] = [
+                    {"replaceAll": is_all} | edit if isinstance(edit, dict) else edit
+                    for edit in given["edits"]
+                ]
         return given
 
     def footprint(self) -> Footprint:
-        diff = "".join(_hunk(edit.old_text, edit.new_text) for edit in self.edits)
+        diff = "".join(
+            _hunk(edit.old_text, edit.new_text, " everywhere" * edit.replace_all)
+            for edit in self.edits
+        )
         return Footprint("write", self.path, writes=(place(self),), diff=diff)
+
+
+class EditCell(ToolRequest):
+    """Replace, add or delete a cell of a Jupyter notebook. A changed cell loses its output."""
+
+    path: str
+    action: Literal["replace", "add", "delete"] = "replace"
+    cell: Annotated[int | None, Meta(description="From 1. add goes after it; 0 is the top")] = None
+    source: str = ""
+    cell_type: Literal["code", "markdown", "raw"] | None = None
+
+    @classmethod
+    def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return renamed(arguments, path=(*PATH, "notebook_path"), source=("new_source", "content"))
+
+    def footprint(self) -> Footprint:
+        if self.action == "replace" and not self.source:
+            raise UserError("Give the cell's new `source`. To remove it, use the action delete.")
+        change = f"{self.action} cell {self.cell or ''}".strip()
+        diff = _hunk("", self.source, f" {change}")
+        return Footprint("write", f"{self.path}: {change}", writes=(place(self),), diff=diff)
 
 
 class SearchFiles(ToolRequest):
@@ -150,14 +184,18 @@ class ListFolder(ToolRequest):
         return Footprint("read", self.path or ".", reads=(place(self),))
 
 
-def place(request: ReadFile | WriteFile | EditFile | SearchFiles | FindFiles | ListFolder) -> Path:
+Change = WriteFile | EditFile | EditCell
+FileRequest = ReadFile | Change | SearchFiles | FindFiles | ListFolder
+
+
+def place(request: FileRequest) -> Path:
     """Return the absolute path that a call names, with its links unresolved."""
     if "\0" in request.path:
         raise UserError("A path can't hold a NUL character. Nothing was done.")
     return spelled(request.call.session.workspace, request.path)
 
 
-def _hunk(old: str, new: str) -> str:
+def _hunk(old: str, new: str, remark: str = "") -> str:
     """Show a requested change without opening the file, which may turn out to be a secret."""
     lines = [f"-{line}" for line in old.splitlines()] + [f"+{line}" for line in new.splitlines()]
-    return "\n".join(["@@ @@", *lines, ""])
+    return "\n".join([f"@@ @@{remark}", *lines, ""])

@@ -5,9 +5,11 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pygit2
 
+from clio_coder.builtin_plugins.common.notebooks import for_diff, is_notebook, read_cells
 from clio_coder.builtin_plugins.common.paths import shown
 from clio_coder.builtin_plugins.common.text import counted, encodable, head_and_tail
 from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
@@ -21,22 +23,30 @@ from clio_coder.builtin_plugins.files.content import (
 )
 from clio_coder.builtin_plugins.files.editing import edited, rewritten
 from clio_coder.builtin_plugins.files.saving import Original, save
-from clio_coder.builtin_plugins.files.tools import EditFile, WriteFile
+from clio_coder.builtin_plugins.files.tools import Change, EditCell, WriteFile
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 
 MAX_DIFF_BYTES = 200_000
 
 
-def change(request: WriteFile | EditFile, target: Path, seen: str | None) -> tuple[ToolResult, str]:
-    """Return the result and the file's new stamp. `seen` is its stamp when last read, if it was."""
+class Changed(NamedTuple):
+    result: ToolResult
+    stamp: str
+    old: str
+    new: str
+
+
+def change(request: Change, target: Path, seen: str | None) -> Changed:
+    """`seen` is the file's stamp when last read, if it was."""
     is_write = isinstance(request, WriteFile)
+    may_be_new = is_write or (isinstance(request, EditCell) and request.action == "add")
     if request.path.endswith("/"):
         raise UserError(f"{request.path} names a folder. Give the path of a file.")
     with (
         explained("change", request.path),
-        folder_handle(target.parent, create=is_write) as folder,
-        _opened(folder, target.name, may_be_new=is_write) as original,
+        folder_handle(target.parent, create=may_be_new) as folder,
+        _opened(folder, target.name, may_be_new=may_be_new) as original,
     ):
         try:
             if original:
@@ -49,13 +59,14 @@ def change(request: WriteFile | EditFile, target: Path, seen: str | None) -> tup
             raise UserError(f"Did not change {request.path}. {error}") from None
         data = encoding.encode(new)
         if original and data == original.data:
-            return ToolResult(f"{request.path} already has this content."), stamp_of_bytes(data)
+            result = ToolResult(f"{request.path} already has this content.")
+            return Changed(result, stamp_of_bytes(data), old, new)
         diff, counts = _diff(old, new, shown(target, request.call.session.workspace))
         save(folder, target.name, data, original)
     verb = "Wrote" if is_write else "Edited"
     text = f"{verb if original else 'Created'} {request.path} ({counts})."
     result = ToolResult(text, details={"diff": diff})
-    return result, stamp_of_bytes(data)
+    return Changed(result, stamp_of_bytes(data), old, new)
 
 
 @contextlib.contextmanager
@@ -89,16 +100,30 @@ def _check_holds_no_news(original: Original, began_at: float) -> None:
         )
 
 
-def _texts(request: WriteFile | EditFile, before: bytes) -> tuple[str, str, Encoding]:
+def _texts(request: Change, before: bytes) -> tuple[str, str, Encoding]:
     """Return the file's text as it is and as it should be, and what it is written in."""
     if (encoding := encoding_of(before)) is None:
         raise UserError("It is a binary file. Change or remove it with bash.")
     old = encoding.decode(before)
+    has_cells = is_notebook(request.path) and read_cells(old.encode(errors="replace")) is not None
     if isinstance(request, WriteFile):
         _check_is_unicode(request.text)
+        if is_notebook(request.path) and read_cells(request.text.encode()) is None:
+            raise UserError("That is no valid notebook. Build it by cells, with `notebook`.")
         return old, rewritten(old, request.text), encoding
+    if isinstance(request, EditCell):
+        from clio_coder.builtin_plugins.files.notebooks import with_cell
+
+        _check_is_unicode(request.source)
+        if not is_notebook(request.path):
+            raise UserError("A notebook's name ends in .ipynb.")
+        return old, rewritten(old, with_cell(old, request)), encoding
     for edit in request.edits:
         _check_is_unicode(edit.new_text)
+    if has_cells:
+        from clio_coder.builtin_plugins.files.notebooks import with_edits
+
+        return old, rewritten(old, with_edits(old, request.edits)), encoding
     return old, edited(old, request.edits), encoding
 
 
@@ -119,6 +144,8 @@ def _check_is_unicode(text: str) -> None:
 def _diff(old: str, new: str, name: str) -> tuple[str, str]:
     """Return a unified diff, and how many lines it adds and removes."""
     before, after = legible(old).encode(), legible(new).encode()
+    if (cells := (for_diff(name, before), for_diff(name, after)))[0] != cells[1]:
+        before, after = cells
     patch = pygit2.Patch.create_from(before, after, flag=pygit2.enums.DiffOption.FORCE_TEXT)
     _, added, removed = patch.line_stats
     _, at, hunks = patch.data.decode().partition("\n@@")

@@ -83,7 +83,7 @@ def _split_untagged(text: str, tools: Collection[str]) -> tuple[str, str, list[T
         written, opening = text[start:end], OPENERS.search(text, max(start - 80, 0), start)
         before = text[: opening.start() if opening else start].strip()
         after = CLOSERS.sub("", text[end:], count=1)
-        if "<" in text[len(before) : start + 1] and _ends_in_a_quote(text[:start]):
+        if (tag := text.find("<", len(before), start + 1)) >= 0 and _ends_in_a_quote(text[:tag]):
             continue
         if not (before or after):
             return "", written, calls

@@ -8,7 +8,7 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import examining, paths, recognition, splitting
 from clio_coder.builtin_plugins.policy.catalog.harmless import INSPECTS, TESTS
 from clio_coder.builtin_plugins.policy.changes import changes_of
-from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
+from clio_coder.builtin_plugins.policy.findings import EDIT_CONFIRM, Blocked, Concern, Findings
 from clio_coder.builtin_plugins.policy.mentions import RULE
 from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.builtin_plugins.policy.shell import TooComplex, parse
@@ -51,6 +51,9 @@ def route_command(footprint: Footprint, scene: Scene) -> Findings:
     elif found.unsandboxed:
         _ask_to_leave(footprint, found)
     found.concerns += examining.confirmations(parsed, text, scene)
+    if scene.session.mode == "ask" and not (footprint.approved or _is_inspection(parsed, scene)):
+        reason = "The command may change files, and you chose to be asked first."
+        found.concerns.append(Concern(EDIT_CONFIRM, reason, of="user"))
     found.is_lone_delete = bool(found.deletes) and _is_lone_delete(parsed)
     return found
 
@@ -158,11 +161,9 @@ def _ask_without_sandbox(
     parsed: Parsed, text: str, scene: Scene, found: Findings, *, is_declared: bool
 ) -> None:
     unknown = examining.strangers(parsed, scene, may_edit=True)
-    if scene.session.authority.read_only:
-        looks = all(_only_looks(step, scene) for step in parsed.steps)
-        if not (looks and parsed.is_plain):
-            reason = "This run is read-only and has no sandbox, so only plain inspection runs."
-            raise Blocked("read-only-run", reason)
+    if scene.session.authority.read_only and not _is_inspection(parsed, scene):
+        reason = "This run is read-only and has no sandbox, so only plain inspection runs."
+        raise Blocked("read-only-run", reason)
     if is_declared or (parsed.is_plain and not unknown):
         return
     if parsed.is_plain and all(recognition.is_harmless(step, scene, TESTS) for step in unknown):
@@ -177,6 +178,10 @@ def _ask_without_sandbox(
     what = _listed(unknown) if parsed.is_plain else f"`{one_line(text, 300)}`"
     reason = f"There is no sandbox, and {what} is not known to be harmless."
     found.concerns.append(Concern("bash-unrecognized", reason))
+
+
+def _is_inspection(parsed: Parsed, scene: Scene) -> bool:
+    return parsed.is_plain and all(_only_looks(step, scene) for step in parsed.steps)
 
 
 def _only_looks(step: Step, scene: Scene) -> bool:

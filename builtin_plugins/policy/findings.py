@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from clio_coder.builtin_plugins.policy.steps import Step
 from clio_coder.schemas.tools import Segment
 
+EDIT_CONFIRM = "edit-confirm"
+
 
 class Blocked(Exception):
     """Ends routing with a refusal that no confirmation lifts."""

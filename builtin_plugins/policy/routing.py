@@ -10,7 +10,7 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import paths
 from clio_coder.builtin_plugins.policy.containing import route_command
 from clio_coder.builtin_plugins.policy.declared import ReviewSettings
-from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
+from clio_coder.builtin_plugins.policy.findings import EDIT_CONFIRM, Blocked, Concern, Findings
 from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.schemas.bus import Ask, Data, Refuse
 from clio_coder.schemas.errors import UserError
@@ -34,7 +34,9 @@ def route(tool: str, footprint: Footprint, scene: Scene) -> Route:
     try:
         found = _examine(tool, footprint, scene)
     except Blocked as block:
-        return Route(Refuse(block.rule, block.reason))
+        is_planning = block.rule == "read-only-run" and scene.session.mode == "plan"
+        advice = " Plan mode is on: answer with a plan, for the user to approve." * is_planning
+        return Route(Refuse(block.rule, block.reason + advice))
     concerns = found.concerns
     if scene.session.autonomy == "unconfined":
         concerns = [concern for concern in concerns if _holds_when_unconfined(concern, scene)]
@@ -85,6 +87,14 @@ def _examine(tool: str, footprint: Footprint, scene: Scene) -> Findings:
         _check_url(url, scene, who)
     if footprint.needs_user:
         found.concerns.append(Concern(*footprint.needs_user, of="user"))
+    if (
+        scene.session.mode == "ask"
+        and footprint.command is None
+        and (footprint.writes or action in ("write", "destructive"))
+    ):
+        found.concerns.append(
+            Concern(EDIT_CONFIRM, "You chose to be asked before each edit.", of="user")
+        )
     is_exempt = found.concerns or found.is_named_by_user or (is_read and not footprint.urls)
     if not is_exempt and scene.session.settings.of(ReviewSettings).review == "all":
         reason = f"The settings have the judge review every call, and so this one of {who}."
@@ -125,7 +135,7 @@ def _weigh_write(spelled: str, tool: str, scene: Scene, found: Findings) -> None
         found.concerns.append(concern)
         found.unsandboxed = True
     # An edit keeps all of the file but what it quotes. Any other tool may replace the whole.
-    found.destructive |= tool != "edit" and is_inside and os.path.isfile(path)
+    found.destructive |= tool not in ("edit", "notebook") and is_inside and os.path.isfile(path)
 
 
 def _ask_for_own_settings(path: str, scene: Scene, who: str) -> Concern | None:

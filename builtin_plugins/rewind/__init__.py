@@ -21,7 +21,15 @@ from clio_coder.schemas.sessions import (
 )
 from clio_coder.schemas.settings import FindDirectories, LoadSettings, Section
 from clio_coder.schemas.tools import AdmitCall, ReviewResult
-from clio_coder.schemas.views import Act, FetchDetail, Node, Response, RunSlashCommand, SlashCommand
+from clio_coder.schemas.views import (
+    Act,
+    AskUser,
+    FetchDetail,
+    Node,
+    Response,
+    RunSlashCommand,
+    SlashCommand,
+)
 
 if TYPE_CHECKING:
     from clio_coder.builtin_plugins.rewind.guard import Guard
@@ -46,6 +54,7 @@ def manifest() -> Manifest:
                 DescribeSandbox,
                 *SETTINGS,
             ),
+            sends_if_served=(AskUser,),
             handles=(RunSlashCommand, Act, FetchDetail, Diagnose, RecordChanges, CopyTurnStart),
             listens=(FirstRequestSent, SessionDeleted),
             overhears=(TurnEnded, SessionClosed),
@@ -63,6 +72,7 @@ def settings_sections() -> list[type[Section]]:
 def slash_commands(session: Session) -> list[SlashCommand]:
     return [
         SlashCommand("rewind", "Undo the agent's changes since a message or step", "[number]"),
+        SlashCommand("undo", "Undo what the last message led to", yields=True),
         SlashCommand("diff", "Show what this session has changed"),
     ]
 

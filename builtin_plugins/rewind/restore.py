@@ -13,6 +13,7 @@ import pygit2
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.ignore import READ_FLAGS
+from clio_coder.builtin_plugins.common.notebooks import for_diff
 from clio_coder.builtin_plugins.common.paths import open_to_read
 from clio_coder.builtin_plugins.rewind import turns
 from clio_coder.builtin_plugins.rewind.coverage import is_secret
@@ -195,6 +196,8 @@ def _patch(store: Store, step: Step, name: str, is_forward: bool) -> str:
         new = store.read(step.blob) if step.blob else _read(step.source, wanted.size)
     if old == new:
         return ""
+    cells = [side and for_diff(name, side) for side in (old, new)]
+    old, new = cells if cells[0] != cells[1] else (old, new)
     sides = (new, old) if is_forward else (old, new)
     patch = pygit2.Patch.create_from(*sides, old_as_path=name, new_as_path=name)
     return patch.data.decode(errors="backslashreplace")

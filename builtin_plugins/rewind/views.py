@@ -1,6 +1,8 @@
-"""`/rewind` and `/diff`."""
+"""`/rewind`, `/undo` and `/diff`."""
 
 from itertools import groupby
+
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.rewind import restore, wording
@@ -18,14 +20,18 @@ from clio_coder.schemas.rewind import SnapshotSettings
 from clio_coder.schemas.sessions import ReadJournal, Session
 from clio_coder.schemas.views import (
     Act,
+    AskUser,
     Box,
     Button,
     Buttons,
     Diff,
+    Field,
     Item,
     Items,
     Label,
     Node,
+    Option,
+    Question,
     Response,
     RunSlashCommand,
     Table,
@@ -34,6 +40,7 @@ from clio_coder.schemas.views import (
 
 MAX_MESSAGE_CHARACTERS = 100
 OPTIONS = ("“With ignored files”", "“Everything”")
+UNDO_OPTIONS = (Option("conversation", "Files and conversation"), Option("files", "Files only"))
 
 
 class Panels:
@@ -45,6 +52,8 @@ class Panels:
     async def command(self, command: RunSlashCommand) -> Response:
         if command.name == "diff":
             return await self._diff()
+        if command.name == "undo":
+            return await self._undo()
         if command.arguments:
             return await self._preview(Wish(read_number(command.arguments)))
         return await self._list()
@@ -58,12 +67,38 @@ class Panels:
         wish = Wish(read_number(number), ignored="i" in reach, everything="e" in reach)
         if act.action in ("ignored", "everything"):
             return await self._preview(wish._replace(**{act.action: True}))  # type: ignore[arg-type]
+        return await self._apply(wish, digest, goes_back=act.action == "conversation")
+
+    async def _undo(self) -> Response:
+        snapshots, _ = await in_thread(restore.overview, self._history)
+        turns = groupby(snapshots, lambda pair: pair[0].occasion.journal_length)
+        starts = (list(steps)[-1] for length, steps in turns if length is not None)
+        if not (start := next((first for first, files in starts if files), None)):
+            return Response("There is nothing to undo. /rewind lists every snapshot.")
+        wish = Wish(start.number)
+        plan, _, unkept = await in_thread(restore.preview, self._history, wish)
+        cautions = (Label(line, tone="warning") for line in wording.cautions(plan, unkept, OPTIONS))
+        body = Box(
+            (_files(plan, wording.BACKWARD) or Label(wording.nothing_to_do(plan)), *cautions)
+        )
+        title = f"Undo “{one_line(start.occasion.message, MAX_MESSAGE_CHARACTERS)}”?"
+        question = Question(
+            "question", title, (Field("undo", "Take back", options=UNDO_OPTIONS),), body
+        )
+        # The user typed the command, so they are there to answer even under yolo.
+        asked = AskUser(replace(self._session, autonomy="default"), question)
+        answer = await self._bus.request(asked)
+        if answer.by != "user" or not (chosen := answer.values.get("undo")):
+            return Response("Nothing was changed.")
+        return await self._apply(wish, plan.digest, goes_back=chosen == ("conversation",))
+
+    async def _apply(self, wish: Wish, digest: str, *, goes_back: bool) -> Response:
         await self._bus.caught_up()
         if self._watch.running_turn:
             # It would write over the files as they come back.
             raise UserError("A turn is running, so nothing was changed. Stop it first.")
         try:
-            return await self._restore(wish, digest, goes_back=act.action == "conversation")
+            return await self._restore(wish, digest, goes_back=goes_back)
         except PlanChanged as change:
             return await self._preview(wish, f"{change} This is the new plan.")
 

@@ -28,6 +28,7 @@ def manifest() -> Manifest:
             *(FindDirectories, LoadSettings, sessions.PrepareSession, sessions.Notice),
             *(sessions.SessionOpened, sessions.SessionChanged, sessions.SessionClosed),
             *(sessions.SessionDeleted, sessions.Recorded, sessions.TallySession, *STORED),
+            sessions.ReadJournal,
         ),
         sends_if_served=(sessions.GrantAutonomy,),
         handles=(
@@ -92,6 +93,8 @@ def commands() -> list[Command]:
 def slash_commands() -> list[SlashCommand]:
     return [
         SlashCommand("new", "Start a new conversation"),
+        SlashCommand("clear", "Start a new conversation", yields=True),
+        SlashCommand("copy", "Copy the last answer, or its last code", "[code]", yields=True),
         SlashCommand("resume", "Go back to an earlier conversation", "[id]"),
         SlashCommand("fork", "Go on in a copy of this conversation"),
         SlashCommand("export", "Save this conversation as Markdown or .jsonl", "[path]"),

@@ -19,7 +19,7 @@ from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.sessions import ModelChoice, Notice, OpenSession, Session
 from clio_coder.schemas.settings import LoadSettings
 
-CHOICE, FOLDERS = "choice", "folders"
+CHOICE, FOLDERS, MODE = "choice", "folders", "mode"
 TORN = "The session ended while writing a record. That one is dropped, and all before it are whole."
 
 
@@ -33,6 +33,12 @@ class Opened:
         self.known_cost_usd = 0.0
         self.held = ExitStack()
         self._appender: Appender | None = None
+        self._is_always_read_only = session.authority.read_only
+
+    def set_mode(self, mode: sessions.Mode) -> None:
+        is_read_only = self._is_always_read_only or mode == "plan"
+        authority = replace(self.session.authority, read_only=is_read_only)
+        self.session = replace(self.session, mode=mode, authority=authority)
 
     def append(self, entry: Entry) -> None:
         if self._appender is None:
@@ -121,6 +127,7 @@ class OpenSessions:
             began_at=header.began_at,
             agent=request.agent,
             added_folders=parent.added_folders if parent and not request.is_worktree else (),
+            mode=_mode_below(parent, request.is_worktree),
         )
         return Opened(session, journal, load)
 
@@ -136,6 +143,8 @@ class OpenSessions:
             if isinstance(entry, Fact) and (entry.plugin, entry.kind) == (self._bus.name, FOLDERS):
                 folders = tuple(map(Path, entry.data["paths"]))
                 opened.session = replace(opened.session, added_folders=folders)
+            if isinstance(entry, Fact) and (entry.plugin, entry.kind) == (self._bus.name, MODE):
+                opened.set_mode(entry.data["mode"] if opened.session.attended else "work")
         session = opened.session
         opened.session = replace(session, choice=overlaid(choice, session.choice, session.settings))
         notices = [Notice(session.id, TORN)] if drop_torn_end(opened.journal.path) else []
@@ -150,7 +159,7 @@ class OpenSessions:
             # A child is never freer than its parent. Even an unconfined one stays sandboxed.
             level = self._find(session.parent_id).session.autonomy
             return replace(session, autonomy="default" if wanted == "default" else level)
-        if wanted is None and session.attended:
+        if wanted is None and session.attended and session.mode != "ask":
             wanted = session.settings.of(sessions.AutonomySettings).autonomy
         if wanted != "yolo":
             return replace(session, autonomy="default")
@@ -178,6 +187,13 @@ class OpenSessions:
         if request.choice:
             self._append(opened, Fact(self._bus.name, CHOICE, msgspec.to_builtins(request.choice)))
             opened.session = replace(opened.session, choice=request.choice)
+        if request.mode and request.mode != opened.session.mode:
+            self._append(opened, Fact(self._bus.name, MODE, {"mode": request.mode}))
+            opened.set_mode(request.mode)
+        if request.mode == "ask":
+            request = replace(request, autonomy="default")  # Under yolo nobody would be asked.
+        elif request.autonomy == "yolo" and opened.session.mode == "ask":
+            return await self.change(replace(request, mode="work"))
         if request.autonomy:
             level = (await self._at_level(opened.session, request.autonomy)).autonomy
             opened.session = replace(opened.session, autonomy=level)
@@ -247,6 +263,11 @@ class OpenSessions:
         return sessions.Tally(
             len(opened.entries), opened.usage, opened.with_children, opened.known_cost_usd
         )
+
+
+def _mode_below(parent: Session | None, is_worktree: bool) -> sessions.Mode:
+    """A worktree's edits are asked about when they are merged."""
+    return "ask" if parent and parent.mode == "ask" and not is_worktree else "work"
 
 
 def _check_workspace(session_id: str, home: str, workspace: Path) -> None:

@@ -3,12 +3,13 @@
 import os
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.conversation import spending
+from clio_coder.builtin_plugins.common.conversation import spending, standing
 from clio_coder.builtin_plugins.common.paths import spelled
-from clio_coder.builtin_plugins.common.text import local_time
+from clio_coder.builtin_plugins.common.text import counted, local_time
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
-from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.conversation import AssistantMessage
+from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.views import Act, Item, Items, Response, RunSlashCommand, View
 
@@ -22,7 +23,7 @@ class SlashCommands:
     async def run(self, request: RunSlashCommand) -> Response:
         session = request.session
         match request.name:
-            case "new":
+            case "new" | "clear":
                 return Response(switch_to="")
             case "resume" if request.arguments:
                 return Response(switch_to=request.arguments)
@@ -31,6 +32,8 @@ class SlashCommands:
             case "fork":
                 copy = await self._bus.request(sessions.ForkSession(session.id))
                 return Response(f"Going on in {copy}, a copy of {session.id}.", switch_to=copy)
+            case "copy":
+                return await self._copy(session, request.arguments.lower())
             case "export":
                 return await self._export(session, request.arguments)
         return await self._cost(session)
@@ -50,6 +53,21 @@ class SlashCommands:
             return Response("There is no earlier conversation in this folder.")
         body = Items(tuple(items), action="resume")
         return Response(view=View(self._bus.name, "resume", body, "Resume", slot="panel"))
+
+    async def _copy(self, session: Session, part: str) -> Response:
+        from markdown_it import MarkdownIt
+
+        if part not in ("", "code"):
+            raise UsageError("Use /copy for the last answer, or /copy code for its last code.")
+        entries = standing(await self._bus.request(sessions.ReadJournal(session.id)))
+        found = [e.text for e in entries if isinstance(e, AssistantMessage) and e.text.strip()]
+        if found and part:
+            tokens = MarkdownIt().parse(found[-1])
+            found = [token.content for token in tokens if token.type in ("fence", "code_block")]
+        if not found:
+            raise UserError(f"There is no {'code in the last answer' if part else 'answer yet'}.")
+        lines = counted(len(found[-1].splitlines()), "line")
+        return Response(f"Copied {lines}.", copy=found[-1])
 
     async def _export(self, session: Session, name: str) -> Response:
         path = spelled(session.workspace, name or f"clio-{session.id}.md")

@@ -60,8 +60,10 @@ def connect(bus: Bus) -> None:
         return Service(bus)
 
     async def prepare(request: sessions.PrepareSession) -> None:
-        session, kept = request.session, ("skills", "prompts", "playbooks", STATE_FILE)
-        if EXTRA_SKILL.names[0] in bus.flags or _has_any(session.settings, session.workspace, kept):
+        from clio_coder.builtin_plugins.common.project_files import has_any_folder
+
+        session, kept = request.session, ("skills", "prompts", "commands", "playbooks", STATE_FILE)
+        if EXTRA_SKILL.names[0] in bus.flags or has_any_folder(session, *kept):
             await service().prepare(session)
 
     async def list_packages(request: ListPackages) -> list[ContentPackage]:

@@ -70,7 +70,7 @@ class Offering:
             offered = self._bus.gather(hooks.slash_commands, session=session)
         finally:
             self._is_asking_others = False
-        return {command.name.split()[0] for _, command in offered}
+        return {command.name.split()[0] for _, command in offered if not command.yields}
 
     async def use(self, session: Session, arguments: str) -> Response:
         name, task = [*arguments.split(maxsplit=1), "", ""][:2]

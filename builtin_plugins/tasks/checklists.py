@@ -50,14 +50,23 @@ class Checklists:
         self._lists: dict[str, Checklist] = {}
 
     async def replace(self, request: SetTasks) -> ToolResult:
-        session_id = request.call.session.id
-        checklist = await self._of(session_id)
-        data = {"steps": msgspec.to_builtins(list(request.steps))}
-        await self._bus.request(RecordFact(session_id, FACT, data))
-        checklist.steps, checklist.is_recalled = request.steps, False
-        self._draw(session_id, checklist)
+        checklist = await self.store(request.call.session.id, request.steps)
         following = "".join(f" Next: {step.label}" for step in checklist.open[:1])
         return ToolResult(f"{checklist.progress}.{following}" if request.steps else "Cleared.")
+
+    async def store(self, session_id: str, steps: tuple[Task, ...]) -> Checklist:
+        checklist = await self._of(session_id)
+        data = {"steps": msgspec.to_builtins(list(steps))}
+        await self._bus.request(RecordFact(session_id, FACT, data))
+        checklist.steps, checklist.is_recalled = steps, False
+        self._draw(session_id, checklist)
+        return checklist
+
+    async def text(self, session_id: str) -> str:
+        """Return the steps with their states, unless all are done."""
+        steps = (await self._of(session_id)).steps
+        is_done = all(step.state == "done" for step in steps)
+        return "" if is_done else "\n".join(f"- {step.label} ({step.state})" for step in steps)
 
     async def show(self, command: RunSlashCommand) -> Response:
         checklist = await self._of(command.session.id)

@@ -8,6 +8,7 @@ from clio_coder.builtin_plugins.common.arguments import renamed
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
+MAX_STEPS = 50
 STATES = {"pending": "todo", "in_progress": "active", "completed": "done"}
 
 
@@ -17,9 +18,10 @@ class Task(Data):
 
 
 class SetTasks(ToolRequest):
-    """Keep a todo checklist for a long task. Send all the steps each time; [] clears it."""
+    """Keep a todo checklist, which the user sees, for a task of three steps or more. Send all
+    the steps each time, as one begins and as one is done. [] clears it."""
 
-    steps: Annotated[tuple[Task, ...], Meta(max_length=50)]
+    steps: Annotated[tuple[Task, ...], Meta(max_length=MAX_STEPS)]
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:

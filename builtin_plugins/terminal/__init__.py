@@ -20,6 +20,7 @@ def manifest() -> Manifest:
             *(sessions.OpenSession, sessions.ChangeSession, sessions.CloseSession),
             *(sessions.ListSessions, sessions.ReadJournal, sessions.TallySession),
             *(agent.Prompt, agent.Steer, agent.Interrupt, agent.Tell, agent.MeasureContext),
+            *(agent.Withdraw, sessions.WarnOfClosing),
             *(ResolveRoute, FindOffers, SaveSettings, CheckTrust, CallTool, Redact, *viewing),
         ),
         sends_if_served=(views.AnswerQuestion,),
@@ -47,4 +48,5 @@ def slash_commands(session: sessions.Session) -> list[views.SlashCommand]:
         views.SlashCommand("editor", "Write the message in your editor", "[text]"),
         views.SlashCommand("reload", "Do every kind of reload", "[all]"),
         views.SlashCommand("quit", "Leave"),
+        views.SlashCommand("exit", "Leave", yields=True),
     ]

@@ -62,6 +62,10 @@ class Activity:
         return self.turn_began is not None or bool(self.errand or self.calls or self._working)
 
     @property
+    def held(self) -> list[str]:
+        return [*self.queued, *self.waiting]
+
+    @property
     def _working(self) -> list[Worker]:
         return [worker for worker in self.workers.values() if worker.is_working]
 
@@ -76,8 +80,9 @@ class Activity:
             lines.append(_progress(self.progress))
         if not is_asking:
             lines += self._status()
-        held = [*self.queued, *self.waiting][-MOST_QUEUED:]
-        return lines + [line((f"  queued: {one_line(text[:MOST_KEPT])}", MUTED)) for text in held]
+        for text in self.held[-MOST_QUEUED:]:
+            lines.append(line((f"  queued: {one_line(text[:MOST_KEPT])}", MUTED)))
+        return lines + [line(("  ↑ takes it back", MUTED))] * bool(self.held)
 
     def _status(self) -> list[Text]:
         now = trio.current_time()

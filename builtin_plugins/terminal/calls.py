@@ -69,7 +69,11 @@ def _output(message: ToolMessage, number: int, folds: bool) -> Sequence[Text]:
         return [words(str(result.details.get("reason", result.text)))]
     if isinstance(diff := result.details.get("diff"), str) and diff:
         lines = diff_lines(diff, names_files=False)
-        return _folded(lines, len(lines), FOLDED_DIFF_LINES, number) if folds else lines
+        broke = [words(text, ink.WARNING) for text in result.details.get("broke", "").splitlines()]
+        return [
+            *(_folded(lines, len(lines), FOLDED_DIFF_LINES, number) if folds else lines),
+            *broke,
+        ]
     if result.text == "(no output)" or (
         folds and message.name in QUIET_TOOLS and not result.is_error
     ):

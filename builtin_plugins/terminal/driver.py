@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.slash import as_message, is_slash_command, run_slash_command
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.terminal import programs
 from clio_coder.builtin_plugins.terminal.activity import Errand
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.builtin_plugins.terminal.first_run import ensure_model
@@ -22,13 +23,20 @@ from clio_coder.builtin_plugins.terminal.transcript import TYPED_CALL
 from clio_coder.builtin_plugins.terminal.trust import withdraw_review
 from clio_coder.builtin_plugins.terminal.turns import Turns
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Interrupt, Prompt, Tell
+from clio_coder.schemas.agent import Interrupt, Prompt, Tell, TurnWanted, Withdraw
 from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.sandbox import Redact
-from clio_coder.schemas.sessions import ChangeSession, CloseSession, OpenSession, Session
+from clio_coder.schemas.sessions import (
+    ChangeSession,
+    CloseSession,
+    OpenSession,
+    Session,
+    WarnOfClosing,
+)
 from clio_coder.schemas.tools import CallTool
-from clio_coder.schemas.views import Act, Response, View
+from clio_coder.schemas.views import Act, Box, Button, Buttons, Label, Response, View
 
+CLOSING = "closing"
 Work = Callable[[], Awaitable[object]]
 
 
@@ -38,7 +46,7 @@ class Driver:
     ) -> None:
         self.opened: Session | None = None
         self.turns = Turns(bus, display, nursery)
-        self._follower = Follower(bus, display)
+        self._follower = Follower(bus, display, self._wake)
         self._bus, self._display, self._nursery, self._opening = bus, display, nursery, opening
         self._inbox, self._asked = trio.open_memory_channel[Work](math.inf)
         self._errand = trio.CancelScope()
@@ -74,6 +82,33 @@ class Driver:
     def quit(self) -> None:
         self._nursery.cancel_scope.cancel()
 
+    async def leave(self) -> None:
+        """Quit, but ask first if that would stop something. Asking to leave twice is an answer."""
+        panel = self._display.panel
+        if (panel and panel.view.id == CLOSING) or not await self._warns_of_closing("quit"):
+            self.quit()
+
+    async def _warns_of_closing(self, action: str) -> bool:
+        warnings = await self._bus.poll(WarnOfClosing(self.opened)) if self.opened else []
+        if labels := [Label(text, tone="warning") for text in warnings if text]:
+            buttons = Buttons((Button("stay", "Stay", "n", True), Button(action, "Leave", "y")))
+            body = Box((*labels, buttons))
+            self._display.open(View(self._bus.name, CLOSING, body, "Leave?", slot="panel"))
+        return bool(labels)
+
+    async def answer_closing(self, action: str) -> None:
+        if action == "quit":
+            self.quit()
+        elif action != "stay":
+            await self._switch(action.removeprefix("open:"))
+
+    def _wake(self, event: TurnWanted) -> None:
+        async def start() -> None:
+            if event.session_id == self.session.id:
+                await self.turns.start(Prompt(event.session_id, "", event.text))
+
+        self.do(start)
+
     @property
     def is_busy(self) -> bool:
         return self.turns.is_running or self._display.activity.errand is not None
@@ -86,10 +121,22 @@ class Driver:
     def send(self, typed: str) -> None:
         if not self._is_free:
             self._display.activity.waiting.append(typed)
-        self.do(partial(self._send, typed))
+        self.do(partial(self._send, typed, not self._is_free))
 
-    async def _send(self, typed: str) -> None:
-        if typed in (waiting := self._display.activity.waiting):
+    async def take_back(self) -> None:
+        """Move the last message that the model has not had yet into the composer."""
+        activity = self._display.activity
+        if activity.waiting:
+            self._display.composer.editor.text = activity.waiting.pop()
+        elif activity.queued:
+            typed = activity.queued[-1]
+            if await self._bus.request(Withdraw(self.session.id, typed)):
+                self._display.composer.editor.text = activity.queued.pop()
+
+    async def _send(self, typed: str, was_waiting: bool) -> None:
+        if was_waiting:
+            if typed not in (waiting := self._display.activity.waiting):
+                return  # The user took it back.
             waiting.remove(typed)
         if is_slash_command(typed):
             self._display.transcript.echo(typed)
@@ -149,7 +196,9 @@ class Driver:
             raise
         if not (response.view and response.view.slot == "panel"):
             self._close(panel)
-        await self._respond(response, "")
+        if response.submit and response.typed:
+            self._display.transcript.echo(response.typed)
+        await self._respond(response, response.typed)
         if self._display.offer is taken:
             self._display.offer = None
 
@@ -166,7 +215,11 @@ class Driver:
             display.show(response.view, was_asked_for=True)
         if response.fill is not None:
             display.composer.editor.text = response.fill
-        if response.switch_to is not None:
+        if response.copy is not None:
+            programs.copy(display, response.copy)
+        if response.switch_to is not None and not await self._warns_of_closing(
+            f"open:{response.switch_to}"
+        ):
             await self._switch(response.switch_to)
         if response.submit and await ensure_model(self._bus, display):
             await self.turns.start(Prompt(self.session.id, typed, response.submit))

@@ -1,5 +1,6 @@
 """Follows the events of the session and its workers, and shows each."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -26,8 +27,10 @@ SLOW_SECONDS, MEASURE_SECONDS, SHORTEST_TIMED_SECONDS = 10, 2, 0.2
 
 
 class Follower:
-    def __init__(self, bus: Bus, display: Display) -> None:
-        self._bus, self._display = bus, display
+    def __init__(
+        self, bus: Bus, display: Display, wake: Callable[[agent.TurnWanted], None]
+    ) -> None:
+        self._bus, self._display, self._wake = bus, display, wake
         self._transcript, self._activity = display.transcript, display.activity
         self._first_delta: float | None = None
         self._measured_at: float | None = None
@@ -145,6 +148,8 @@ class Follower:
             case sessions.SessionChanged():
                 self._display.session = event.session
                 await self._name_model(event.session)
+            case agent.TurnWanted():
+                self._wake(event)
             case agent.TurnStarted():
                 activity.turn_began = activity.turn_began or trio.current_time()
             case ToolStarted(call=call):
@@ -159,7 +164,7 @@ class Follower:
 
     def _on_recorded(self, entry: Entry, session: Session) -> None:
         match entry:
-            case UserMessage() if not self._transcript.has_echoed:
+            case UserMessage() if entry.typed and not self._transcript.has_echoed:
                 del self._activity.queued[:1]
             case ToolMessage():
                 self._activity.calls.pop(entry.call_id, None)

@@ -11,7 +11,7 @@ from rich.text import Text
 from clio_coder import __version__
 from clio_coder.builtin_plugins.terminal import ink
 from clio_coder.builtin_plugins.terminal.ink import DOT, MUTED, line, words
-from clio_coder.schemas.sessions import Session, ThinkingLevel
+from clio_coder.schemas.sessions import MODES, Session, ThinkingLevel
 
 AUTONOMY = {
     "default": ("default", MUTED),
@@ -44,13 +44,14 @@ class Footer:
         return Group(title, words(facts, MUTED))
 
     def line(self, session: Session, width: int) -> Text:
-        """Return the facts that fit. The last to go is the level of autonomy."""
+        """Return the facts that fit. The last to go are the autonomy and the mode."""
         share = self.used / self.window if self.window else 0
         context = f"{share:.0%} of {ink.amount(self.window)}" if self.window else ""
         model = f"{self.model.partition('/')[2] or self.model} {session.choice.thinking or ''}"
         speed = f"{self.tokens_a_second:.0f} tok/s" if self.tokens_a_second else ""
         ranked = [
             (0, line(AUTONOMY[session.autonomy])),
+            (0, line((MODES[session.mode] * (session.mode != "work"), f"bold {ink.ACCENT}"))),
             (1, line((_short(session.workspace, width // 3), MUTED))),
             (3, line((self.branch, MUTED))),
             (5, line((model.strip(), MUTED))),

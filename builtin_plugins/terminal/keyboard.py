@@ -9,10 +9,11 @@ from typing import get_args
 import trio
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.conversation import next_mode
 from clio_coder.builtin_plugins.terminal import programs, suggestions
 from clio_coder.builtin_plugins.terminal.card import Card
 from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.driver import Driver
+from clio_coder.builtin_plugins.terminal.driver import CLOSING, Driver
 from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED, Decoder, Key
 from clio_coder.builtin_plugins.terminal.nodes import choices_in
 from clio_coder.builtin_plugins.terminal.own_views import OwnViews
@@ -48,6 +49,7 @@ class Keyboard:
             "m-a": self._take_offer,
             "m-o": self._toggle_folding,
             "m-m": partial(driver.do, partial(driver.command, "/model")),
+            "m-p": partial(driver.do, self._next_mode),
             "m-u": partial(driver.do_now, own.open_dashboard),
             "m-e": partial(driver.do, self._edit_draft),
             "s-tab": partial(driver.do, self._next_thinking_level),
@@ -87,7 +89,7 @@ class Keyboard:
         elif key.name == "m-a":
             card.is_focused = True
         elif key.name == "c-d" and not (self._composer.editor.text or card.is_writing):
-            self._driver.quit()
+            self._leave()
         elif key.name == "m-s":
             self._send_now()
         elif self._display.card_has_keys and card.press(key):
@@ -97,7 +99,9 @@ class Keyboard:
             self._composer.press(key)
 
     def _press_at_panel(self, panel: Panel, key: Key) -> None:
-        if not panel.is_waiting and (choice := panel.press(key)):
+        if key.name == "c-d" and panel.view.id == CLOSING:
+            self._driver.quit()
+        elif not panel.is_waiting and (choice := panel.press(key)):
             self._driver.choose(panel.view, choice)
 
     def _press_at_composer(self, key: Key) -> None:
@@ -105,7 +109,9 @@ class Keyboard:
         if key.name in self._at_composer:
             self._at_composer[key.name]()
         elif key.name == "c-d" and is_empty:
-            self._driver.quit()
+            self._leave()
+        elif key.name == "up" and is_empty and self._display.activity.held:
+            self._driver.do_now(self._driver.take_back)
         elif key.name == "?" and is_empty:
             self._display.open(self._own.keys())
         elif self._composer.press(key) and (typed := self._composer.take()):
@@ -131,12 +137,16 @@ class Keyboard:
     def _cancel(self) -> None:
         now = trio.current_time()
         if now - self._last_cancel < TWICE_SECONDS:
-            self._driver.quit()
+            self._leave()
+            return
         self._last_cancel = now
         self._composer.hide_suggestions()
         if not self._back_out():
             self._composer.take()
         self._display.hint("Ctrl+C again leaves")
+
+    def _leave(self) -> None:
+        self._driver.do_now(self._driver.leave)
 
     def _send_now(self) -> None:
         if typed := self._composer.take():
@@ -165,6 +175,10 @@ class Keyboard:
 
     async def _edit_draft(self) -> None:
         self._composer.editor.text = await programs.edit(self._display, self._composer.editor.text)
+
+    async def _next_mode(self) -> None:
+        session = self._driver.session
+        await self._driver.change(ChangeSession(session.id, mode=next_mode(session.mode)))
 
     async def _next_thinking_level(self) -> None:
         session, levels = self._driver.session, get_args(ThinkingLevel)

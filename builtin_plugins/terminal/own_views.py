@@ -7,7 +7,7 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.terminal import ink
 from clio_coder.builtin_plugins.terminal.dashboard import dashboard
 from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.driver import Driver
+from clio_coder.builtin_plugins.terminal.driver import CLOSING, Driver
 from clio_coder.builtin_plugins.terminal.menu import MENU, Menu
 from clio_coder.builtin_plugins.terminal.programs import edit
 from clio_coder.builtin_plugins.terminal.transcript import Folded
@@ -24,9 +24,10 @@ KEYS = {
     "Esc": "Stop the run, or close what is open",
     "Alt+S": "Stop the run and send now",
     "/  @  !": "A command, a file, a shell command; Tab completes",
-    "↑ ↓, Ctrl+R": "Earlier messages, and a search of them",
+    "↑ ↓, Ctrl+R": "Take back a queued message; earlier ones, and a search of them",
     "Alt+A": "Go to the latest card's buttons",
     "Alt+X": "Stop the turn, even at a card",
+    "Alt+P": "Next mode: plan, ask before edits, work",
     "Alt+M": "Choose the model",
     "Shift+Tab": "Next thinking level",
     "Alt+O": "Fold or unfold output from now on",
@@ -65,8 +66,8 @@ class OwnViews:
                 return Response(fill=await edit(self._display, command.arguments))
             case "reload":
                 return await self._reload(command.session, command.arguments)
-            case "quit":
-                self._driver.quit()
+            case "quit" | "exit":
+                await self._driver.leave()
         return Response()
 
     async def _reload(self, session: Session, what: str) -> Response:
@@ -80,6 +81,9 @@ class OwnViews:
     async def _act(self, act: views.Act) -> Response:
         if act.view_id == MENU:
             return await self.menu.use(act)
+        if act.view_id == CLOSING:
+            await self._driver.answer_closing(act.action)
+            return Response()
         if act.action == TRUST:
             self._driver.do(partial(self._driver.command, "/trust"))
             return Response()

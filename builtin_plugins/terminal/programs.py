@@ -1,10 +1,14 @@
 """Lends the terminal to another program."""
 
+import base64
 import os
 import shlex
+import shutil
 import signal
+import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -12,6 +16,13 @@ import trio
 from clio_coder.builtin_plugins.common.text import decoded
 from clio_coder.builtin_plugins.terminal.display import Display
 from clio_coder.schemas.errors import UserError
+
+COPIERS = {
+    "TMUX": ("tmux", "load-buffer", "-w", "-"),
+    "WAYLAND_DISPLAY": ("wl-copy",),
+    "DISPLAY": ("xclip", "-selection", "clipboard"),
+    "TERM_PROGRAM": ("pbcopy",),
+}
 
 
 async def hand_over(display: Display, command: Sequence[str]) -> int:
@@ -38,3 +49,15 @@ async def edit(display: Display, text: str) -> str:
 def suspend(display: Display) -> None:
     with display.screen.lent():
         os.kill(0, signal.SIGTSTP)
+
+
+def copy(display: Display, text: str) -> None:
+    """OSC 52 reaches the clipboard of the machine that shows the terminal, over SSH too."""
+    data = text.encode(errors="replace")
+    display.screen.write(f"\x1b]52;c;{base64.b64encode(data).decode()}\a")
+    # tmux by default takes it only from its own command, and some terminals not at all.
+    for variable, command in COPIERS.items():
+        if os.environ.get(variable) and shutil.which(command[0]):
+            with suppress(OSError, subprocess.TimeoutExpired):
+                quiet = subprocess.DEVNULL
+                subprocess.run(command, input=data, stdout=quiet, stderr=quiet, timeout=1)

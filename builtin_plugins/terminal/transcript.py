@@ -136,6 +136,8 @@ class Transcript:
 
     def entry(self, entry: entries.Entry) -> None:
         match entry:
+            case entries.UserMessage(typed="", images=()):
+                pass
             case entries.UserMessage() if self.has_echoed:
                 self.has_echoed = False
             case entries.UserMessage():

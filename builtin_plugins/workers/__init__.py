@@ -40,18 +40,22 @@ def tools(session: Session) -> list[Tool]:
 
 @hookimpl
 def slash_commands(session: Session) -> list[SlashCommand]:
-    command = SlashCommand("run", "Give a task to a worker", "<agent> <task>")
-    return [command] if _may_dispatch(session) else []
+    commands = [
+        SlashCommand("run", "Give a task to a worker", "<agent> <task>"),
+        SlashCommand("review", "Have changes reviewed", "[branch | commit]", yields=True),
+    ]
+    return commands if _may_dispatch(session) else []
 
 
 @hookimpl
 def prompt_sections(session: Session) -> list[PromptSection]:
-    config = session.settings.directories.config
-    if not (_may_dispatch(session) and (config / "agents").is_dir()):
+    from clio_coder.builtin_plugins.common.project_files import has_any_folder
+
+    if not (_may_dispatch(session) and has_any_folder(session, "agents")):
         return []
     from clio_coder.builtin_plugins.workers.agents import introduce
 
-    return [PromptSection("agents", introduce(config))]
+    return [PromptSection("agents", introduce(session))]
 
 
 @hookimpl

@@ -2,19 +2,34 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.paths import (
+    PROJECT_FOLDER,
+    SHARED_FOLDERS,
+    is_under,
+    resolved,
+)
+from clio_coder.builtin_plugins.common.project_files import nearest
 from clio_coder.builtin_plugins.common.text import decoded, one_line
 from clio_coder.builtin_plugins.workers.declared import DefaultRoute, FleetSettings, Profile
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError, load_bytes, read_bytes
-from clio_coder.schemas.sessions import ModelChoice, ThinkingLevel
+from clio_coder.schemas.sessions import ModelChoice, Session, ThinkingLevel
 from clio_coder.schemas.settings import Settings
 
 MAX_BYTES = 64 * 1024
-MOST_INTRODUCED = 30
+MOST_INTRODUCED, MAX_FILES = 30, 200
+OTHER_NAMES = {
+    "glob": "find",
+    "multiedit": "edit",
+    "notebookedit": "notebook",
+    "todowrite": "tasks",
+    "webfetch": "web_fetch",
+}
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 
 
@@ -22,6 +37,8 @@ class Agent(Data, rename="camel"):
     description: str = ""
     read_only: bool = False
     tools: str | tuple[str, ...] | None = None
+    disallowed_tools: str | tuple[str, ...] = ()
+    permission_mode: str = ""
     target: str | None = None
     model: str | None = None
     thinking_level: ThinkingLevel | None = None
@@ -29,11 +46,20 @@ class Agent(Data, rename="camel"):
 
     @property
     def allowed_tools(self) -> frozenset[str] | None:
-        if self.tools is None:
-            return None
-        names = self.tools.replace(",", " ").split() if isinstance(self.tools, str) else self.tools
-        # Other products capitalise the names of built-in tools.
-        return frozenset((*names, *map(str.lower, names)))
+        return None if self.tools is None else _tool_names(self.tools)
+
+    @property
+    def denied_tools(self) -> frozenset[str]:
+        names = _tool_names(self.disallowed_tools)
+        return names | {"notebook"} if "edit" in names else names
+
+
+def _tool_names(given: str | tuple[str, ...]) -> frozenset[str]:
+    """Other products capitalise the names of built-in tools, and have their own for some."""
+    names = re.findall(
+        r"[\w*.:-]+", re.sub(r"\(.*?\)", "", given if isinstance(given, str) else " ".join(given))
+    )
+    return frozenset((*names, *(OTHER_NAMES.get(name.lower(), name.lower()) for name in names)))
 
 
 BUILT_IN = {
@@ -51,29 +77,35 @@ BUILT_IN = {
 }
 
 
-def find_agent(config: Path, name: str) -> Agent:
-    files, wanted = _files(config), name.lower()
+class AgentFile(NamedTuple):
+    path: Path
+    is_own: bool
+    """Only a file in the user's config folder may choose a model, and so where code is sent."""
+
+
+def find_agent(session: Session, name: str) -> Agent:
+    files, wanted = agent_files(session), name.lower()
     if wanted in files:
-        return _read(files[wanted])
+        return _read_agent(files[wanted])
     if wanted in BUILT_IN:
         return BUILT_IN[wanted]
     names = one_line(", ".join(BUILT_IN | files), 1000)
     raise UserError(f"There is no agent {one_line(name, 80)!r}. The agents are: {names}.")
 
 
-def describe_agents(config: Path) -> dict[str, str]:
+def describe_agents(session: Session) -> dict[str, str]:
     """Return each agent's description, or what is wrong with its file."""
-    described = {}
-    for name in BUILT_IN | _files(config):
+    described = {name: agent.description for name, agent in BUILT_IN.items()}
+    for name, file in agent_files(session).items():
         try:
-            described[name] = find_agent(config, name).description
+            described[name] = _read_agent(file).description
         except (UserError, OSError) as error:
             described[name] = f"Unusable. {error}"
     return described
 
 
-def introduce(config: Path) -> str:
-    agents = list(describe_agents(config).items())[:MOST_INTRODUCED]
+def introduce(session: Session) -> str:
+    agents = list(describe_agents(session).items())[:MOST_INTRODUCED]
     return "\n".join(["Agents for dispatch:", *(one_line(f"{n}: {text}") for n, text in agents)])
 
 
@@ -92,9 +124,30 @@ def choose_model(settings: Settings, name: str, agent: Agent, asked: Profile) ->
     return ModelChoice(route.target or None, route.model or None, thinking)
 
 
-def _files(config: Path) -> dict[str, Path]:
-    paths = sorted((config / "agents").glob("[!.]*.[mM][dD]"))
-    return {path.stem.lower(): path for path in paths}
+def agent_files(session: Session) -> dict[str, AgentFile]:
+    """Of files with one name the first stands, and a project's never replaces a built-in agent."""
+    config, root = session.settings.directories.config, session.project_root
+    files: dict[str, AgentFile] = {}
+    for folder in (config, *(Path.home() / name for name in SHARED_FOLDERS)):
+        for path in _markdown_in(folder / "agents"):
+            files.setdefault(path.stem.lower(), AgentFile(path, folder == config))
+    for name in (PROJECT_FOLDER, *SHARED_FOLDERS):
+        for path in _markdown_in(nearest(f"{name}/agents", root, session.workspace)):
+            real = resolved(path)
+            is_inside = is_under(real, [resolved(root)]) and real.suffix.lower() == ".md"
+            if is_inside and path.stem.lower() not in BUILT_IN:
+                files.setdefault(path.stem.lower(), AgentFile(path, is_own=False))
+    return files
+
+
+def _markdown_in(folder: Path | None) -> list[Path]:
+    return sorted(folder.glob("[!.]*.[mM][dD]"))[:MAX_FILES] if folder else []
+
+
+def _read_agent(file: AgentFile) -> Agent:
+    agent = _read(file.path)
+    agent = replace(agent, read_only=agent.read_only or agent.permission_mode == "plan")
+    return agent if file.is_own else replace(agent, target=None, model=None)
 
 
 def _read(path: Path) -> Agent:

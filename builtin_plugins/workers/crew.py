@@ -64,14 +64,14 @@ class Crew:
     async def _terms(self) -> Terms:
         request, parent, settings = self._request, self._parent, self._parent.settings
         name = request.agent or "coder"
-        agent = find_agent(settings.directories.config, name)
+        agent = find_agent(parent, name)
         choice = choose_model(settings, name, agent, Profile(request.target, request.model))
         scope = _checked_scope(request.scope, str(parent.workspace))
         authority = Authority(
             read_only=request.read_only or agent.read_only or parent.authority.read_only,
             network=settings.of(SandboxSettings).sandbox_network,
             tools=agent.allowed_tools,
-            denied_tools=NOT_FOR_WORKERS,
+            denied_tools=NOT_FOR_WORKERS | agent.denied_tools,
             scope=(scope,) if scope else (),
             max_calls=settings.of(FleetLimits).tool_calls_per_run,
         )

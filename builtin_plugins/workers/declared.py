@@ -18,10 +18,11 @@ Positive = Annotated[int, Meta(ge=1)]
 
 
 class Dispatch(ToolRequest):
-    """Give self-contained tasks to workers. Their edits are merged back."""
+    """Give large, independent tasks to workers, which see only their task. Each reports back,
+    and its edits are merged."""
 
     tasks: tuple[str, ...]
-    agent: Annotated[str, Meta(description="coder, or scout to only read")] = ""
+    agent: Annotated[str, Meta(description="coder; scout and reviewer only read")] = ""
     mode: Literal["parallel", "sequential", "pipeline"] | None = None
     scope: Annotated[tuple[str, ...], Meta(description="globs they may change")] = ()
     read_only: bool = False

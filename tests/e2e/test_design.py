@@ -17,7 +17,7 @@ from clio_coder.schemas.addons import SwitchAddon
 from clio_coder.schemas.agent import Prompt, Steer
 from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.sessions import Record
-from clio_coder.schemas.tools import AdmitCall, ToolRequest
+from clio_coder.schemas.tools import AdmitCall, CallTool, ToolRequest
 from clio_coder.schemas.views import Act, AnswerQuestion, RunSlashCommand
 from harness import Live, call, say
 
@@ -55,6 +55,8 @@ def senders(registry, kind):
 def test_only_admission_runs_tools_and_only_front_ends_speak_for_the_user(registry):
     assert senders(registry, ToolRequest) == senders(registry, AdmitCall) == {"admission"}
     assert senders(registry, Record) == {"agent", "admission"}
+    # `bash` runs a job that the user let outlive its session, and `agent` the model's calls.
+    assert senders(registry, CallTool) <= {"agent", "bash", "terminal", "extensions", "verify"}
     in_browser = (
         browser.UsePage,
         browser.OpenPage,

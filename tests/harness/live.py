@@ -4,10 +4,10 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from clio_coder.builtin_plugins.common.slash import offered_commands
 from clio_coder.kernel.lifecycle import run_as
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins
-from clio_coder.schemas import hooks
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.bus import Event, Fault, Message
 from clio_coder.schemas.conversation import ToolCall
@@ -88,7 +88,7 @@ class Live:
 
     async def command(self, line):
         session = await self.current()
-        offered = self.bus.gather(hooks.slash_commands, session=session)
+        offered = offered_commands(self.bus, session).values()
         matches = [(c.name, owner) for owner, c in offered if f"{line} ".startswith(f"/{c.name} ")]
         name, owner = max(matches)
         arguments = line[len(name) + 1 :].strip()

@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import uuid
+from itertools import takewhile
 from types import SimpleNamespace
 
 import trio
@@ -169,3 +170,23 @@ def test_an_editor_that_stops_reading_ends_the_server_quietly(clio):
     process.stdin.write(prompt(session))
     process.stdin.flush()
     assert (process.wait(), process.stderr.read()) == (0, "")
+
+
+def test_an_editor_plans_approves_and_hears_of_a_job(clio, model):
+    job = call("bash", command="until test -e go; do sleep 0.05; done", background=True)
+    model.script(
+        say("1. Run it"), job, call("tasks", steps=[]), say("Started."), say("It is over.")
+    )
+    process, session = start(clio)
+
+    def until(text, request=""):
+        process.stdin.write(request)
+        process.stdin.flush()
+        return "".join(takewhile(lambda row: text not in row, process.stdout))
+
+    until('"id":2', line("session/set_mode", 2, sessionId=session, modeId="plan"))
+    assert "/plan approve" in until("stopReason", prompt(session, 3))
+    approval = prompt(session, 4).replace("Go.", "/plan approve")
+    assert '"currentModeId":"default"' in until("stopReason", approval)
+    clio.write("go", "")
+    assert "Job 1 ended" in until("It is over.")

@@ -200,3 +200,18 @@ async def test_an_unread_file_that_was_saved_during_the_conversation_is_not_repl
     await live.call("read", path="a.txt")
     for name in ("a.txt", "old.txt"):
         assert not (await live.call("write", path=name, content="1\n")).result.is_error
+
+
+@pytest.mark.parametrize("key", ["replaceAll", "replace_all"])
+async def test_an_edit_can_replace_all(live, clio, key):
+    file = clio.write("a.txt", "a b\r\na\r\n")
+    await live.call("edit", path="a.txt", old_string="a", new_string="aa", **{key: True})
+    assert file.read_bytes() == b"aa b\r\naa\r\n"
+
+
+@pytest.mark.parametrize("name", ["src/solvr.py", "SRC/Solver.py", "solver.py", "lib/solver.py"])
+@pytest.mark.parametrize("tool", ["read", "edit"])
+async def test_a_path_that_nearly_exists_gets_the_nearest_name(live, clio, name, tool):
+    clio.write("src/solver.py", "x")
+    edits = {"edits": [{"oldText": "x", "newText": "y"}]} if tool == "edit" else {}
+    assert "Did you mean src/solver.py?" in (await live.call(tool, path=name, **edits)).result.text

@@ -134,3 +134,9 @@ async def test_find_and_ls_list_in_order(clio, live, workspace):
     assert await rows(live, "find", pattern="src/*.py", path="src") == ["src/b.py"]
     assert await rows(live, "ls") == ["a.py", "src/", "z -> src"]
     assert (await rows(live, "ls", limit=1))[1].startswith("[1 of 3 shown")
+
+
+async def test_one_very_long_line_is_one_line(live, clio):
+    clio.write("long", "x" * 30_000_000 + "needle\nneedle\n")
+    text = (await live.call("grep", pattern="needle")).result.text
+    assert [row.split(":")[1] for row in text.splitlines()] == ["1", "2"]

@@ -10,12 +10,17 @@ import { draftOf } from "./draft.js";
 
 // As the server tells a command from a path.
 const COMMAND = /^\/[\w:.-]+(\s|$)/;
+const MODES = [
+  ["work", "Work"],
+  ["plan", "Plan"],
+  ["ask", "Ask before edits"],
+];
 const LEVELS = [
   ["default", "Asks when needed"],
   ["yolo", "Yolo: never asks"],
 ];
 
-/** The buttons that say, and change, the conversation's model and autonomy. */
+/** The buttons that say, and change, the conversation's model, mode and autonomy. */
 function setupControls({ path, feed, run }) {
   const element = h(".setup");
   async function change({ target }) {
@@ -24,7 +29,7 @@ function setupControls({ path, feed, run }) {
     target.value = feed.get("setup").autonomy === "default" ? "default" : "yolo";
     await api("PATCH", path, { autonomy });
   }
-  feed.on("setup", ({ model, autonomy }) => {
+  feed.on("setup", ({ model, autonomy, mode, modes }) => {
     const levels = autonomy === "unconfined" ? [LEVELS[0], ["yolo", "Yolo, unconfined"]] : LEVELS;
     const isYolo = autonomy !== "default";
     fill(
@@ -34,6 +39,16 @@ function setupControls({ path, feed, run }) {
         () => run("/model"),
         ".quiet.small",
         { title: "Change the model" },
+      ),
+      select(
+        {
+          "aria-label": "Mode",
+          title: `${modes[mode]} (Alt+P)`,
+          "data-tone": mode === "work" ? null : "accent",
+          onchange: ({ target }) => api("PATCH", path, { mode: target.value }),
+        },
+        MODES,
+        mode,
       ),
       select(
         { "aria-label": "Autonomy", "data-tone": isYolo ? "warning" : null, onchange: change },
@@ -92,6 +107,10 @@ export function composer(conversation, isNew) {
     } else if (event.key === "Enter" && !event.shiftKey) {
       event.preventDefault();
       send();
+    } else if (event.altKey && event.code === "KeyP") {
+      event.preventDefault();
+      const at = MODES.findIndex(([mode]) => mode === feed.get("setup").mode);
+      api("PATCH", path, { mode: MODES[(at + 1) % MODES.length][0] });
     } else if (event.key === "Escape" && feed.get("activity")) {
       stop();
     }

@@ -1,9 +1,10 @@
 // The items of a transcript.
 
+import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { badge, notice } from "../lib/widgets.js";
+import { badge, button, notice } from "../lib/widgets.js";
 import { diff, diffCounts } from "../views/diff.js";
 import { markdown } from "../views/markdown.js";
 import { viewCard } from "../views/view.js";
@@ -90,6 +91,7 @@ export function drawCall(call, old, isQuiet = false) {
       ".body",
       {},
       call.diff ? diff(call.diff) : isBeingRead ? box : call.output && outputBox(call.output),
+      call.broke && notice(call.broke, "warning"),
       call.images.map(picture),
       h("details.arguments", {}, h("summary", {}, "Arguments"), h("pre", {}, call.arguments)),
     );
@@ -102,6 +104,16 @@ export function drawCall(call, old, isQuiet = false) {
   );
 }
 
+function takeBack(text, { path, respond }) {
+  const withdraw = () => api("POST", `${path}/withdraw`, { text });
+  return h(
+    ".row",
+    {},
+    button("Edit", () => withdraw().then(() => respond({ fill: text })), ".quiet.small"),
+    button("Withdraw", withdraw, ".quiet.small"),
+  );
+}
+
 export function drawItem(item, old, place) {
   switch (item.kind) {
     case "user":
@@ -110,6 +122,7 @@ export function drawItem(item, old, place) {
         { "aria-label": "You", "data-state": item.state },
         h(".bubble", {}, item.text, item.images.map(picture)),
         STATES[item.state] && h("small", {}, STATES[item.state]),
+        item.state === "waiting" && takeBack(item.text, place),
       );
     case "answer":
       return h(

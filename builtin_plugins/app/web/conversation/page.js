@@ -75,12 +75,14 @@ export async function conversationPage(wanted, signal) {
     respond(await api("POST", `${path}/messages`, { text, images }));
   }
 
-  function respond({ text, view, fill, switch_to }) {
+  function respond({ text, view, fill, switch_to, copy }) {
     if (signal.aborted) return;
     if (view) {
       openDialog?.close();
       openDialog = openPanel(view, text, conversation);
     }
+    if (copy != null)
+      navigator.clipboard.writeText(copy).catch(() => toast("The browser refused to copy.", "error"));
     if (fill != null) input.write(fill);
     if (switch_to != null) location.hash = `#/conversation/${switch_to}`;
   }
@@ -110,6 +112,9 @@ export async function conversationPage(wanted, signal) {
     if (!question && document.activeElement === document.body) input.focus();
   });
   feed.on("closed", leave);
+  addEventListener("beforeunload", (event) => feed.get("closing") && event.preventDefault(), {
+    signal,
+  });
   feed.on("connection", ({ code }) => code === NOT_OPEN && leave());
   document.addEventListener("click", openLink, { signal });
   signal.addEventListener("abort", () => openDialog?.close());

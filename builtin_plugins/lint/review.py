@@ -1,0 +1,142 @@
+"""Checks a file as it was and as it is, and reports only the difference."""
+
+import ast
+import json
+import re
+import shutil
+import tomllib
+import warnings
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+from msgspec.structs import replace
+
+from clio_coder.builtin_plugins.common.paths import is_under
+from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.checks import ReviewEdit
+from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.sandbox import RunToEnd, Spawn, confinement_of
+
+SECONDS, MAX_BYTES, MAX_REPORTED = 5, 1 << 20, 10
+SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx")
+PLAIN = r"(?m)^[^\n]*?:(\d+):(?:\d+:)? (.+)$"
+
+
+class Checker(NamedTuple):
+    """A program that reads a file's text on its input."""
+
+    suffixes: tuple[str, ...]
+    command: str
+    """`{}` stands for the file's path."""
+    configured_by: tuple[tuple[str, str], ...] = ()
+    """A pattern of file names, and what such a file must hold. With none, it checks syntax."""
+    finding: str = PLAIN
+    """Its groups are the line and the message."""
+
+
+CHECKERS = (
+    Checker(
+        (".py", ".pyi"),
+        "ruff check --quiet --no-cache --no-fix --force-exclude --output-format concise "
+        "--stdin-filename {} -",
+        (("ruff.toml", ""), (".ruff.toml", ""), ("pyproject.toml", "[tool.ruff")),
+    ),
+    Checker(
+        (".py",),
+        "flake8 --format default --stdin-display-name {} -",
+        ((".flake8", ""), ("setup.cfg", "[flake8]"), ("tox.ini", "[flake8]")),
+    ),
+    Checker(
+        (".py",),
+        "pylint --persistent n --output-format text --from-stdin {}",
+        ((".pylintrc", ""), ("pylintrc", ""), ("pyproject.toml", "[tool.pylint")),
+    ),
+    Checker(
+        SCRIPTS,
+        "eslint --no-color --stdin --stdin-filename {}",
+        (("eslint.config.*", ""), (".eslintrc*", "")),
+        r"(?m)^ +(\d+):\d+ +(.+)$",
+    ),
+    Checker((".sh", ".bash"), "shellcheck --format gcc -", ((".shellcheckrc", ""),)),
+    Checker((".sh", ".bash", ".sbatch"), "bash -O extglob -n", (), r"(?m)line (\d+): ([^`].*)$"),
+    Checker((".js", ".mjs"), "node --input-type module --check", (), r"(?s):(\d+)\n.*?(Syn[^\n]*)"),
+    Checker((".r",), "Rscript -e invisible(parse(file('stdin')))", (), r"(\d+):\d+: (unexp.*)"),
+    Checker((".c",), "cc -fsyntax-only -w -x c -", (), r"<stdin>:(\d+):\d+: error: (expected.*)"),
+)
+
+
+async def review(bus: Bus, edit: ReviewEdit) -> str:
+    suffix = edit.path.suffix.lower()
+    if len(edit.new) > MAX_BYTES:
+        return ""
+    if (error := _syntax_error(suffix, edit.new)) and not _syntax_error(suffix, edit.old):
+        return f"It now has a syntax error: {one_line(error, 300)}"
+    for checker in CHECKERS:
+        if suffix in checker.suffixes and (folder := _home_of(checker, edit)):
+            with suppress(UserError):
+                if report := await _new_findings(bus, checker, folder, edit):
+                    return report
+    return ""
+
+
+def _syntax_error(suffix: str, text: str) -> str:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if suffix in (".py", ".pyi"):
+                ast.parse(text)
+            elif suffix == ".json" and text.strip():
+                json.loads(text)
+            elif suffix == ".toml":
+                tomllib.loads(text)
+            elif suffix in (".yaml", ".yml") and "{{" not in text:
+                list(yaml.parse(text))
+    except SyntaxError as error:
+        return f"line {error.lineno}: {error.msg}"
+    except (ValueError, yaml.YAMLError) as error:
+        return str(error)
+    except (RecursionError, MemoryError):
+        return ""
+    return ""
+
+
+def _home_of(checker: Checker, edit: ReviewEdit) -> Path | None:
+    """Return the folder to run a checker in, if the project wants it and it is there."""
+    if not checker.configured_by:
+        return edit.path.parent if shutil.which(checker.command.split()[0]) else None
+    tops = [edit.session.workspace, edit.session.project_root]
+    for folder in (folder for folder in edit.path.parents if is_under(folder, tops)):
+        for pattern, words in checker.configured_by:
+            for file in filter(Path.is_file, folder.glob(pattern)):
+                with suppress(OSError), file.open("rb") as config:
+                    if words.encode() in config.read(MAX_BYTES):
+                        return folder
+    return None
+
+
+async def _new_findings(bus: Bus, checker: Checker, folder: Path, edit: ReviewEdit) -> str:
+    name, *words = (str(edit.path) if word == "{}" else word for word in checker.command.split())
+    own = folder / "node_modules/.bin" / name
+    confinement = replace(confinement_of(edit.session), read_only=True, network=False)
+    spawn = Spawn(
+        confinement, (str(own) if own.exists() else name, *words), folder, must_contain=True
+    )
+
+    async def findings(text: str) -> list[tuple[str, str]]:
+        done = await bus.request(RunToEnd(spawn, SECONDS, input=text.encode(errors="replace")))
+        if done.exit_code is None:
+            raise UserError(f"{name} took over {SECONDS} s.")
+        return re.findall(checker.finding, (done.stdout + done.stderr).decode(errors="replace"))
+
+    now = await findings(edit.new) if edit.new else []
+    # Lines move, so a finding is known by its words alone.
+    before = await findings(edit.old) if now and edit.old else []
+    known, new = Counter(re.sub(r"line \d+", "", message) for _, message in before), []
+    for line, message in now:
+        known[key := re.sub(r"line \d+", "", message)] -= 1
+        new += [f"line {line}: {one_line(message, 200)}"] * (known[key] < 0)
+    more = [f"and {len(new) - MAX_REPORTED} more"] * (len(new) > MAX_REPORTED)
+    return "\n".join([f"New findings of {name}:", *new[:MAX_REPORTED], *more]) if new else ""
