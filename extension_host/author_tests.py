@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from clio_coder.extension_host.interpreters import find_node, python, python_argv
-from clio_coder.extension_host.launch import SYSTEM_PATH
+from clio_coder.extension_host.environments import SYSTEM_PATH, find_python, program_folders
+from clio_coder.extension_host.interpreters import find_node, import_roots, python, python_argv
 from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.kernel.bus import Bus
@@ -18,7 +18,9 @@ _PYTHON_TEST = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 _NODE_TEST = re.compile(r"(?!(.*/)?node_modules/).*\.test\.(ts|mts|mjs)")
 
 
-async def run_author_tests(bus: Bus, package: Package, place: Confinement) -> tuple[bool, str]:
+async def run_author_tests(
+    bus: Bus, package: Package, place: Confinement, environment: Path | None
+) -> tuple[bool, str]:
     """Return whether they passed, and what they printed."""
     files = [node.path for node in package.nodes if node.kind == "file"]
     runtime, node_tests = package.manifest.runtime, list(filter(_NODE_TEST.fullmatch, files))
@@ -30,8 +32,17 @@ async def run_author_tests(bus: Bus, package: Package, place: Confinement) -> tu
     try:
         scratch, folders = copy.folder / "scratch", python().folders
         scratch.mkdir()
+        path, more = (
+            program_folders(place, has_secrets=False)
+            if runtime and runtime.permissions.exec
+            else ([], [])
+        )
+        folders += tuple(more)
         if is_python:
-            argv = python_argv("pytest")
+            interpreter = await find_python(bus, place, package.manifest, environment)
+            folders += interpreter.folders
+            path = [interpreter.program.parent] * interpreter.is_users + path
+            argv = python_argv("pytest", interpreter, (_lend_pytest(copy.folder / "lent"),))
             argv += ("-q", "-p", "no:cacheprovider", "--rootdir=.", "--confcutdir=.", "--tb=short")
         else:
             needs_types = any(not path.endswith(".mjs") for path in node_tests)
@@ -46,7 +57,7 @@ async def run_author_tests(bus: Bus, package: Package, place: Confinement) -> tu
             also_writable=(scratch,),
             only_readable=(*folders, copy.folder),
         )
-        spawn = Spawn(confinement, argv, copy.package, _environment(scratch))
+        spawn = Spawn(confinement, argv, copy.package, _environment(scratch, path))
         done = await bus.request(RunToEnd(spawn, TEST_SECONDS))
     finally:
         copy.remove()
@@ -56,10 +67,18 @@ async def run_author_tests(bus: Bus, package: Package, place: Confinement) -> tu
     return done.exit_code == 0, output.replace(str(copy.package), str(package.folder))
 
 
-def _environment(scratch: Path) -> dict[str, str]:
-    referee = python_argv("clio_coder.extension_host.sdk.referee")
+def _lend_pytest(folder: Path) -> str:
+    """Return a folder with pytest alone, for an environment that has none."""
+    folder.mkdir()
+    for name in ("pytest", "_pytest", "py.py", "pluggy", "iniconfig", "packaging", "pygments"):
+        (folder / name).symlink_to(Path(import_roots()[-1], name))
+    return str(folder)
+
+
+def _environment(scratch: Path, path: list[Path]) -> dict[str, str]:
+    referee = python_argv("clio_coder.extension_host.referee")
     return {
-        "PATH": SYSTEM_PATH,
+        "PATH": ":".join([*map(str, path), SYSTEM_PATH]),
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
         "LANG": "C.UTF-8",

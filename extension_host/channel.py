@@ -48,8 +48,8 @@ class _Pending:
 
 
 class Channel:
-    def __init__(self, process: Process) -> None:
-        self._process = process
+    def __init__(self, process: Process, keep_log: Callable[[bytes], None]) -> None:
+        self._process, self._keep = process, keep_log
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
         self._outbox, self._unsent = trio.open_memory_channel[bytes](MAX_QUEUED_FRAMES)
@@ -86,6 +86,9 @@ class Channel:
             for pending in self._pending.values():
                 pending.answered.set()
             await self._process.stop()
+            with trio.move_on_after(0, shield=True):  # What is left is there at once.
+                self._keep(await self._process.receive_errors())
+            self._keep(b"")
             self.ended.set()
 
     def stop(self) -> None:
@@ -182,6 +185,7 @@ class Channel:
     async def _keep_log(self) -> None:
         while data := await self._process.receive_errors():
             self._log = (self._log + data)[-LOG_BYTES:]
+            self._keep(data)
             # A process that prints without end is slowed down, and we are not.
             await trio.sleep(len(data) / (4 << 20))
 

@@ -22,11 +22,9 @@ OLDEST_NODE_FOR_TYPES = (22, 18)
 NODES_WITHOUT_TYPES = frozenset((23, minor) for minor in range(6))
 _PROBE = "JSON.stringify([process.execPath, process.versions.node.split('.', 2).map(Number)])"
 
-# A sixth of the start goes to the collector and to a backport that msgspec takes if it finds it.
 _START = (
-    "import gc, sys; sys.path += {roots!a}; gc.disable(); "
-    "sys.modules['typing_extensions'] = None; import msgspec; "
-    "del sys.modules['typing_extensions']; import {module}; gc.enable(); sys.exit({module}.main())"
+    "import sys; sys.path.insert(0, {root!a}); import clio_coder; del sys.path[0]; "
+    "sys.path += {more!a}; import {module}; sys.exit({module}.main())"
 )
 
 
@@ -34,6 +32,7 @@ class Interpreter(Data):
     program: Path
     folders: tuple[Path, ...]
     version: tuple[int, int]
+    is_users: bool = False
 
 
 @cache
@@ -59,14 +58,18 @@ def python() -> Interpreter:
 @cache
 def compile_sdk() -> None:
     """Leave the bytecode that some installers don't, for a contained process can't write it."""
-    for source in (Path(__file__).parent / "sdk").glob("*.py"):
+    for source in Path(clio_coder.__path__[0], "sdk").glob("*.py"):
         SourceFileLoader(source.stem, str(source)).get_code(source.stem)
 
 
-def python_argv(module: str) -> tuple[str, ...]:
-    """Return the command that calls a module's `main`, whatever the environment and folder hold."""
-    code = _START.format(roots=import_roots(), module=module)
-    return (str(python().program), "-I", "-S", "-B", "-u", "-X", "utf8", "-c", code)
+def python_argv(
+    module: str, interpreter: Interpreter | None = None, lent: tuple[str, ...] = ()
+) -> tuple[str, ...]:
+    """Return the command that calls a module's `main`, whatever the variables and folder hold."""
+    interpreter = interpreter or python()
+    more, site = (lent, ()) if interpreter.is_users else (import_roots(), ("-S",))
+    code = _START.format(root=import_roots()[0], more=more, module=module)
+    return (str(interpreter.program), "-I", *site, "-B", "-u", "-X", "utf8", "-c", code)
 
 
 def _users_node(project: Path) -> str | None:
@@ -81,7 +84,9 @@ async def find_node(bus: Bus, place: Confinement, *, needs_types: bool) -> Inter
     oldest = OLDEST_NODE_FOR_TYPES if needs_types else OLDEST_NODE
     ours = installed_program(place.settings.directories, "node", "node")
     found = "there is none"
-    for program in filter(None, (shutil.which(ours), _users_node(place.settings.project_root))):
+    for program in filter(
+        None, (shutil.which(str(ours)), _users_node(place.settings.project_root))
+    ):
         spawn = Spawn(place, (program, "-p", _PROBE), Path("/"), env={"NODE_OPTIONS": ""})
         done = await bus.request(RunToEnd(spawn, timeout_seconds=30))
         try:

@@ -1,7 +1,7 @@
 """Takes the user through an extension's interview, one question form for each step."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from clio_coder.extension_host.results import Result
 from clio_coder.schemas.errors import UserError
@@ -11,21 +11,32 @@ from clio_coder.schemas.views import Answer, Field, Markdown, Question
 MAX_STEPS = 32
 
 
+class Interviewed(NamedTuple):
+    output: Output
+    answers: dict[str, Any]
+    """By step, and then by question."""
+    cancelled_by: str | None = None
+
+
 async def conduct(
     interview: Interview,
     name: str,
     ask: Callable[[Question], Awaitable[Answer]],
     tell: Callable[[dict[str, Any]], Awaitable[Result]],
-) -> Output:
-    step = interview.step
+) -> Interviewed:
+    step, answers = interview.step, dict[str, Any]()
     for _ in range(MAX_STEPS):
         answer = await ask(_question(f"{name}: {step.title or interview.title}", step))
         given = {"id": interview.id, "step": step.key, **_outcome(step, answer)}
         result = await tell(given)
-        if isinstance(result, Output):
-            return result
         if given["nav"] == "cancel":
-            return Output("The interview was cancelled.")
+            output = (
+                result if isinstance(result, Output) else Output("The interview was cancelled.")
+            )
+            return Interviewed(output, answers, given["reason"])
+        answers[step.key] = given["answers"]
+        if isinstance(result, Output):
+            return Interviewed(result, answers)
         assert isinstance(result, NextStep)
         step = result.step
     raise UserError(f"Its interview did not end within {MAX_STEPS} steps.")

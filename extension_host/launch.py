@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from clio_coder.extension_host.environments import SYSTEM_PATH, find_python, program_folders
 from clio_coder.extension_host.interpreters import (
     Interpreter,
     compile_sdk,
@@ -10,16 +11,18 @@ from clio_coder.extension_host.interpreters import (
     python,
     python_argv,
 )
+from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import Runtime
-from clio_coder.schemas.sandbox import Confinement, Process, Spawn
+from clio_coder.schemas.extension_manifest import ExtensionManifest, Runtime
+from clio_coder.schemas.sandbox import Confinement, DescribeSandbox, Process, Spawn
 from clio_coder.schemas.settings import Directories
 
 MAX_MEMORY_KIB = 2 << 20
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+FIXED_VARIABLES = {"LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1"}
+"""On a node with many cores, a buffer for each would pass the limit on memory."""
 # The channel moves to descriptors 3 and 4, where nothing that the code prints or reads can get.
 _WRAPPER = f'ulimit -d {MAX_MEMORY_KIB} 2>/dev/null; exec "$@" 3<&0 4>&1 0</dev/null 1>&2'
 
@@ -36,13 +39,15 @@ def data_folder(directories: Directories, extension_id: str) -> Path:
     return directories.state / "extensions" / extension_id
 
 
-def reach_of(runtime: Runtime, place: Confinement, store: Path) -> Reach:
-    folders, workspace = runtime.permissions.fs, place.workspace
+def reach_of(package: Package, place: Confinement, store: Path) -> Reach:
+    assert package.manifest.runtime
+    permissions, workspace = package.manifest.runtime.permissions, place.workspace
     named = {"workspace": workspace, "home": Path.home()}
-    reads = [named.get(root) or workspace / root for root in folders.read]
-    inside = [workspace / root for root in folders.write if root != "store"]
-    own = [store] if "store" in folders.write else []
-    network = runtime.permissions.net and place.network
+    reads = [named.get(root) or workspace / root for root in permissions.fs.read]
+    inside = [workspace / root for root in permissions.fs.write if root != "store"]
+    inside = [workspace] if package.writes_workspace else inside
+    own = [store] if "store" in permissions.fs.write else []
+    network = bool(permissions.net) and place.network
     if place.read_only:
         return Reach((*reads, *inside), tuple(own), network)
     return Reach(tuple(reads), (*inside, *own), network)
@@ -50,59 +55,96 @@ def reach_of(runtime: Runtime, place: Confinement, store: Path) -> Reach:
 
 async def launch(
     bus: Bus,
-    runtime: Runtime,
+    manifest: ExtensionManifest,
     copy: PrivateCopy,
     place: Confinement,
     reach: Reach,
+    environment: Path | None,
     *,
     must_contain: bool,
 ) -> Process:
-    _refuse_linked_roots(runtime, place.workspace)
-    for root in reach.writes:
-        root.mkdir(parents=True, exist_ok=True)
-    reads = tuple(root for root in reach.reads if root.exists())
+    runtime = manifest.runtime
+    assert runtime
+    reads = [root for root in reach.reads if root.exists()]
+    compile_sdk()
     if runtime.is_python:
-        compile_sdk()
-        interpreter, argv = python(), python_argv("clio_coder.extension_host.sdk.bootstrap")
+        interpreter = await find_python(bus, place, manifest, environment)
+        argv = python_argv("clio_coder.sdk.bootstrap", interpreter)
     else:
         interpreter = await find_node(bus, place, needs_types=runtime.needs_types)
-        flags = _node_flags(interpreter, runtime, reach, copy.folder)
-        argv = (str(interpreter.program), *flags, str(copy.node_kit / "runner.mjs"))
+        argv = await _node_argv(bus, interpreter, runtime, place, reach, copy)
+    path = [interpreter.program.parent] * interpreter.is_users
+    readable = [*interpreter.folders, *python().folders, copy.folder, *reads]
+    if runtime.permissions.exec and not must_contain:
+        found = program_folders(place, has_secrets=bool(runtime.secrets))
+        path, readable = path + found[0], readable + found[1]
+    passed = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS") * reach.network
+    env = {name: os.environ[name] for name in passed if name in os.environ}
+    readable += map(Path, env.values())
+    if interpreter.is_users and (libraries := os.environ.get("LD_LIBRARY_PATH")):
+        env["LD_LIBRARY_PATH"] = libraries
+    env |= {"PATH": ":".join([*map(str, path), SYSTEM_PATH]), "HOME": str(Path.home())}
+    hosts = runtime.permissions.net
     confinement = Confinement(
         place.settings,
         place.workspace,
         network=reach.network,
         is_worktree=place.is_worktree,
         also_writable=reach.writes,
-        only_readable=(*interpreter.folders, copy.folder, *reads),
+        only_readable=tuple(dict.fromkeys(readable)),
+        hosts=hosts if isinstance(hosts, tuple) else None,
+        session_id=place.session_id,
     )
     spawn = Spawn(
         confinement,
         ("/bin/sh", "-c", _WRAPPER, "sh", *argv),
-        cwd=place.workspace if place.workspace in reads else copy.package,
-        env={"PATH": SYSTEM_PATH, "HOME": str(Path.home()), "LANG": "C.UTF-8"},
+        cwd=place.workspace if place.workspace in (*reads, *reach.writes) else copy.package,
+        env=FIXED_VARIABLES | env,
         must_contain=must_contain,
         with_input=True,
         errors_apart=True,
+        is_service=True,
     )
     return await bus.request(spawn)
 
 
-def _refuse_linked_roots(runtime: Runtime, workspace: Path) -> None:
-    """A link in a cloned project must not turn an approved folder into some other one."""
-    folders = runtime.permissions.fs
+def make_roots(reach: Reach, place: Confinement, runtime: Runtime) -> list[Path]:
+    """Make the missing folders, which can't be granted otherwise. Return them, deepest first."""
+    folders, top = runtime.permissions.fs, place.workspace.resolve()
     reads = [r for r in folders.read if r not in ("workspace", "home") and not r.startswith("/")]
-    top = workspace.resolve()
+    # A link in a cloned project must not turn an approved folder into some other one.
     for root in (*reads, *(root for root in folders.write if root != "store")):
         if os.path.realpath(top / root) != str(top / root):
             raise UserError(f"Its folder {root} is a link here, and only a real folder will do.")
+    made = {p for root in reach.writes for p in (root, *root.parents) if not p.exists()}
+    for folder in reach.writes:
+        folder.mkdir(parents=True, exist_ok=True)
+    return sorted((p for p in made if p.is_relative_to(place.workspace)), reverse=True)
+
+
+async def _node_argv(
+    bus: Bus,
+    node: Interpreter,
+    runtime: Runtime,
+    place: Confinement,
+    reach: Reach,
+    copy: PrivateCopy,
+) -> tuple[str, ...]:
+    """Node's own permission model refuses fsync and more, so it is only for want of our sandbox."""
+    program, runner = (str(node.program), "--no-warnings"), str(copy.node_kit / "runner.mjs")
+    from clio_coder.sdk.lockdown import MACHINES
+
+    backend = (await bus.request(DescribeSandbox(place))).backend
+    if backend not in ("bwrap", "landlock") or os.uname().machine not in MACHINES:
+        return (*program, *_node_flags(node, runtime, reach, copy.folder), runner)
+    lockdown = () if runtime.permissions.exec else python_argv("clio_coder.sdk.lockdown")
+    return (*lockdown, *program, runner)
 
 
 def _node_flags(node: Interpreter, runtime: Runtime, reach: Reach, copy: Path) -> list[str]:
     is_stable = node.version >= (23, 5) or (22, 13) <= node.version < (23, 0)
     return [
         "--permission" if is_stable else "--experimental-permission",
-        "--no-warnings",
         *_allowing(node, "--allow-fs-read", (copy, *reach.reads, *reach.writes)),
         *_allowing(node, "--allow-fs-write", reach.writes),
         *(["--allow-child-process"] if runtime.permissions.exec else []),

@@ -3,12 +3,14 @@
 import posixpath
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 import msgspec
 
 from clio_coder.schemas.extension_manifest import (
     ID_PATTERN,
     ExtensionManifest,
+    Option,
     Runtime,
     Tick,
     ToolEntry,
@@ -83,11 +85,38 @@ def _check_runtime(runtime: Runtime, at: Document, files: Collection[str]) -> No
         if workspace.skin:
             _need(workspace.skin.endswith(".json"), here.at("skin"), "must end in .json")
             _check_file(here.at("skin"), files)
+    _check_config(runtime, at.at("config"))
+    for index in range(len(runtime.requires)):
+        _need(
+            runtime.is_python, at.at("requires"), "is for Python. Bundle a Node package's modules"
+        )
+        _check_requirement(at.at("requires", index))
+
+
+def fault_in_value(option: Option, value: object) -> str:
+    found = {str: "string", bool: "boolean", int: "number", float: "number"}.get(type(value))
+    if found != option.type:
+        return f"must be a {option.type}"
+    is_offered = not option.options or value in option.options
+    return "" if is_offered else f"is not in options: {', '.join(option.options)}"
+
+
+def _check_config(runtime: Runtime, at: Document) -> None:
     for index, option in enumerate(runtime.config):
-        found = {str: "string", bool: "boolean"}.get(type(option.default), "number")
-        here = at.at("config", index, "default")
-        _need(found == option.type, here, f"must be a {option.type}")
-        _need(not option.options or option.default in option.options, here, "is not in options")
+        here = at.at(index, "default")
+        if option.type == "secret":
+            _need(option.default in (None, ""), here, 'a secret has none, or "" if it is optional')
+        elif problem := fault_in_value(option, option.default):
+            raise here.error(problem)
+
+
+def _check_requirement(at: Document) -> None:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    with suppress(InvalidRequirement):
+        if Requirement(at.value).url is None:
+            return
+    raise at.error("must be a name with any versions, such as h5py>=3")
 
 
 def _check_unique(names: Iterable[str], at: Document) -> None:
@@ -163,7 +192,9 @@ def _check_folders(runtime: Runtime, at: Document) -> None:
         here = at.at("write", index)
         _check_relative(here)
         first = posixpath.normpath(root).split("/")[0].lower()
-        _need(first not in (".", ".clio-coder", ".git"), here, "name store or a subfolder")
+        _need(
+            first not in (".", ".clio-coder", ".git"), here, "name store, workspace or a subfolder"
+        )
 
 
 def _check_tool(runtime: Runtime, tool: ToolEntry, at: Document) -> None:

@@ -29,6 +29,13 @@ class Package(Data):
     nodes: tuple[TreeNode, ...]
     manifest: ExtensionManifest
     warnings: tuple[str, ...] = ()
+    is_narrow: bool = False
+    """Whether `workspace` under `fs.write` was approved as the name of a subfolder."""
+
+    @property
+    def writes_workspace(self) -> bool:
+        runtime = self.manifest.runtime
+        return bool(runtime and "workspace" in runtime.permissions.fs.write and not self.is_narrow)
 
     def file(self, path: str) -> bytes | None:
         return next((n.payload for n in self.nodes if n.kind == "file" and n.path == path), None)
@@ -36,7 +43,11 @@ class Package(Data):
     @property
     def envelope(self) -> dict[str, Any]:
         runtime = self.manifest.runtime
-        return _envelope(runtime, self.manifest.plugin) if runtime and runtime.api == 2 else {}
+        if not (runtime and runtime.api == 2):
+            return {}
+        return _envelope(runtime, self.manifest.plugin) | _given(
+            writesWorkspace=self.writes_workspace or None
+        )
 
 
 def read_source(folder: Path) -> Package:
@@ -78,7 +89,10 @@ def start_input(runtime: Runtime, package: Path) -> dict[str, Any]:
         "entrypoint": runtime.entrypoint,
         "api": runtime.api,
         "exec": runtime.permissions.exec,
-        "options": {option.key: option.default for option in runtime.config},
+        "options": {
+            option.key: "" if option.default is None else option.default
+            for option in runtime.config
+        },
     }
 
 
@@ -137,6 +151,7 @@ def _envelope(runtime: Runtime, plugin: str | None) -> dict[str, Any]:
         services=runtime.services if runtime.services.embedding else None,
         takesOver=[f"{plugin}:{c.name}" for c in runtime.commands if c.replaces] or None,
         promote=runtime.promote or None,
+        secrets=runtime.secrets or None,
     )
     return msgspec.json.decode(msgspec.json.encode(always | in_use), type=dict[str, Any])
 

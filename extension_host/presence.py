@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
 from clio_coder.extension_host.channel import Late, UseTable
 from clio_coder.extension_host.frames import Kind
-from clio_coder.extension_host.interviews import conduct
+from clio_coder.extension_host.interviews import Interviewed, conduct
 from clio_coder.extension_host.results import Result
 from clio_coder.extension_host.screen import Screen
 from clio_coder.extension_host.supervisor import Down, Supervisor
@@ -90,25 +91,41 @@ class Presence:
         assert isinstance(result, ToolOutput)
         self.screen.show(Display(card=result.card))
         if result.interview:
-            self.screen.show(await self._interview(session, result.interview))
-        details = {} if result.data is None else {"data": result.data}
-        return ToolResult(result.text, result.is_error, details=details)
+            output, answers, reason = await self._interview(session, result.interview)
+            self.screen.show(output)
+            ending = (
+                {"interview": "cancelled", "reason": reason} if reason else {"interview": "done"}
+            )
+            outcome = ending | {"answers": answers, "text": output.text}
+            return ToolResult(msgspec.json.encode(outcome).decode(), bool(reason))
+        if result.data is None:
+            return ToolResult(result.text, result.is_error)
+        text = f"{result.text}\n{msgspec.json.encode(result.data).decode()}"
+        return ToolResult(text, result.is_error, details={"data": result.data})
 
     async def respond(self, kind: Kind, name: str, given: object, seconds: float) -> Response:
         """Run a command or an action of the user's."""
         output = await self._call(self._session, kind, name, given, seconds)
         assert isinstance(output, Output)
-        texts = [output.text]
+        texts = [self._text_of(output)]
         await self._follow(output)
         if output.interview:
             # Yolo answers questions for the user, but not one that they have just asked for.
             asking = replace(self._session, autonomy="default")
-            output = await self._interview(asking, output.interview)
-            texts.append(output.text)
+            output = (await self._interview(asking, output.interview)).output
+            texts.append(self._text_of(output))
             await self._follow(output)
         view = self.screen.panel(output.panel) if output.panel else None
         fill, submit = (output.prompt.fill, output.prompt.submit) if output.prompt else (None, None)
         return Response("\n".join(filter(None, texts)), view, fill, submit)
+
+    def _text_of(self, output: Output) -> str:
+        """The text is for where a card can't be shown."""
+        return (
+            ""
+            if output.card and self._session.attended and not self.screen.is_muted
+            else output.text
+        )
 
     async def leave_workspace(self) -> None:
         if left := self.screen.workspace:
@@ -125,7 +142,7 @@ class Presence:
                     await self.observe("workspace_enter", {"workspace": workspace.id})
         self.screen.show(output)
 
-    async def _interview(self, session: Session, interview: Interview) -> Output:
+    async def _interview(self, session: Session, interview: Interview) -> Interviewed:
         async def ask(question: Question) -> Answer:
             if not self._session.attended:
                 return Answer("nobody")

@@ -155,7 +155,7 @@ class Proxy:
         if isinstance(tool, CommandTool):
             return Footprint("execute", tool.name, approved=True)
         store = self.supervisor.store
-        roots = reach_of(self.supervisor.runtime, confinement_of(session), store).writes
+        roots = reach_of(self.supervisor.package, confinement_of(session), store).writes
         writes = tuple(root for root in roots if root != store)
         return Footprint(tool.action_class, tool.name, writes=writes, approved=True)
 

@@ -1,6 +1,7 @@
 """Starts an extension's processes when they are needed, and again when they end."""
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import trio
 
 from clio_coder.extension_host.channel import Channel, Late, UseTable
 from clio_coder.extension_host.frames import Kind, TableUse
-from clio_coder.extension_host.launch import Reach, data_folder, launch, reach_of
+from clio_coder.extension_host.launch import Reach, data_folder, launch, make_roots, reach_of
+from clio_coder.extension_host.logbook import Logbook, without
 from clio_coder.extension_host.package import Package, start_input
 from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.extension_host.results import Result, check_registration, check_result
@@ -20,7 +22,7 @@ from clio_coder.schemas.extension_manifest import Runtime
 from clio_coder.schemas.sandbox import Confinement
 from clio_coder.schemas.settings import Directories
 
-START_SECONDS = 5
+START_SECONDS, START_WITH_LIBRARIES_SECONDS = 5, 60
 DISPOSE_SECONDS = 1
 MAX_BACK_OFF_SECONDS = 60
 
@@ -37,6 +39,16 @@ class Caller(Data):
     use_table: UseTable
 
 
+class Setup(Data):
+    """What the user has set for an extension."""
+
+    options: dict[str, Any] = {}
+    secrets: dict[str, str] = {}
+    environment: Path | None = None
+    problem: str = ""
+    """Why it can't start with these."""
+
+
 def _no_tables(use: TableUse) -> None:
     raise UserError(f"There is no ctx.{use.table} here.")
 
@@ -47,18 +59,22 @@ class Supervisor:
         bus: Bus,
         package: Package,
         directories: Directories,
+        setup: Setup,
         *,
         generation: int = 1,
         plugin: dict[str, Any] | None = None,
         is_trial: bool = False,
     ) -> None:
-        self._bus, self._package, self._directories = bus, package, directories
+        self._bus, self.package, self._directories, self._setup = bus, package, directories, setup
         self._generation, self._plugin, self._is_trial = generation, plugin, is_trial
         self.manifest = package.manifest
         self.store = data_folder(directories, package.manifest.id) / "files"
         self._copy: PrivateCopy | None = None
+        self._logbook = Logbook(None if is_trial else self.store.with_name("log"), self._cleaned)
+        self._made: list[Path] = []
         self._channels: dict[Reach, Channel] = {}
         self._reaches: dict[tuple[Path, bool, bool], Reach] = {}
+        self._roots: dict[Reach, list[int | None]] = {}
         self._unended: set[Channel] = set()
         self._starting = trio.Lock()
         self._failures = self._borrowers = 0
@@ -74,7 +90,7 @@ class Supervisor:
 
     @property
     def copy(self) -> PrivateCopy:
-        self._copy = self._copy or PrivateCopy(self._package, self._directories.cache)
+        self._copy = self._copy or PrivateCopy(self.package, self._directories.cache)
         return self._copy
 
     @property
@@ -83,7 +99,11 @@ class Supervisor:
 
     @property
     def log(self) -> str:
-        return "".join(channel.log for channel in self._channels.values())
+        return self._logbook.text
+
+    def _cleaned(self, text: str) -> str:
+        text = str(without(self._setup.secrets.values(), text))
+        return text.replace(f"{self._copy.package}/", "") if self._copy else text
 
     @contextlib.contextmanager
     def lend_copy(self) -> Iterator[Path]:
@@ -111,19 +131,28 @@ class Supervisor:
         self, caller: Caller, kind: Kind, name: str, given: object, seconds: float
     ) -> Result:
         channel = await self.start(caller.place)
-        value = await channel.call(kind, name, given, caller.snapshot, seconds, caller.use_table)
-        return check_result(self.runtime, kind, name, value)
+        try:
+            value = await channel.call(
+                kind, name, given, caller.snapshot, seconds, caller.use_table
+            )
+        except UserError as error:
+            raise type(error)(self._cleaned(str(error))) from None
+        return check_result(self.runtime, kind, name, without(self._setup.secrets.values(), value))
 
     async def start_once(self, place: Confinement) -> None:
-        """Start ahead of need, unless a call has tried that already."""
-        if not self._is_tried:
+        """Start ahead of need, unless a call has tried that, or it would add a folder."""
+        roots = set(self._reach(place).writes) - {self.store}
+        if not self._is_tried and all(map(os.path.exists, roots)):
             await self.start(place)
 
     async def start(self, place: Confinement) -> Channel:
         """Return the process that serves this place, starting one if none does."""
         reach = self._reach(place)
         if (channel := self._channels.get(reach)) and channel.is_usable:
-            return channel
+            # A folder that was removed, even if it is back, is no longer the one that it has.
+            if self._roots[reach] == _identities(reach):
+                return channel
+            channel.retire()
         self._is_tried = True
         async with self._starting:
             if (channel := self._channels.get(reach)) and channel.is_usable:
@@ -141,7 +170,7 @@ class Supervisor:
                 raise Down("It was stopped, along with the sandbox.") from None
             except (UserError, OSError) as error:
                 self._note_failure(str(error))
-                raise UserError(str(error)) from None
+                raise UserError(self.failure) from None
 
     def keep_only(self, places: Collection[Confinement]) -> None:
         """End the processes that served other places."""
@@ -164,6 +193,9 @@ class Supervisor:
         finally:
             for channel in self._unended:
                 channel.stop()
+            for folder in self._made:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
             self._drop_copy()
 
     def _drop_copy(self) -> None:
@@ -174,7 +206,7 @@ class Supervisor:
     def _reach(self, place: Confinement) -> Reach:
         key = place.workspace, place.read_only, place.network
         if key not in self._reaches:
-            self._reaches[key] = reach_of(self.runtime, place, self.store)
+            self._reaches[key] = reach_of(self.package, place, self.store)
         return self._reaches[key]
 
     def _note_failure(self, failure: str) -> None:
@@ -184,26 +216,38 @@ class Supervisor:
         # One crash is forgiven at once; after that the wait doubles from 1 s.
         wait = min(2 ** min(self._failures, 8) // 2, MAX_BACK_OFF_SECONDS)
         self._failures += 1
-        self.failure, self._failed_at, self._retry_at = failure, now, now + wait
+        self.failure, self._failed_at, self._retry_at = self._cleaned(failure), now, now + wait
 
     async def _start(self, place: Confinement, reach: Reach) -> Channel:
-        runtime = self.runtime
+        runtime, setup = self.runtime, self._setup
+        if setup.problem:
+            raise UserError(setup.problem)
         # Code that nobody has approved yet gets none of what it asks for.
         granted = Reach((), (), network=False) if self._is_trial else reach
+        self._made += make_roots(granted, place, runtime)
+        self._roots[reach] = _identities(reach)
         process = await launch(
-            self._bus, runtime, self.copy, place, granted, must_contain=self._is_trial
+            self._bus,
+            self.manifest,
+            self.copy,
+            place,
+            granted,
+            setup.environment,
+            must_contain=self._is_trial,
         )
-        channel = Channel(process)
+        channel = Channel(process, self._logbook.add)
         self._unended.add(channel)
         self._bus.spawn(lambda: self._run(channel))
         given = start_input(runtime, self.copy.package)
+        given["options"] |= setup.options | setup.secrets
+        seconds = START_WITH_LIBRARIES_SECONDS if runtime.requires else START_SECONDS
         try:
-            registered = await channel.call("start", "", given, {}, START_SECONDS, _no_tables)
+            registered = await channel.call("start", "", given, {}, seconds, _no_tables)
             check_registration(runtime, registered)
         except BaseException as error:
             channel.stop()
             if isinstance(error, Late):
-                raise UserError(f"It did not start within {START_SECONDS} s.") from None
+                raise UserError(f"It did not start within {seconds} s.") from None
             raise
         self._channels[reach], self.failure = channel, ""
         return channel
@@ -213,4 +257,8 @@ class Supervisor:
             await channel.run()
         finally:
             self._unended.discard(channel)
-            self.failure = channel.failure or self.failure
+            self.failure = self._cleaned(channel.failure) or self.failure
+
+
+def _identities(reach: Reach) -> list[int | None]:
+    return [root.stat().st_ino if root.exists() else None for root in reach.writes]

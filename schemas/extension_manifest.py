@@ -19,6 +19,7 @@ Text1000 = Annotated[str, Meta(min_length=1, max_length=1000)]
 ToolName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9]*(_[a-z0-9]+)*$", max_length=40)]
 ActionId = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_.-]{0,63}$")]
 Timeout = Annotated[int, Meta(ge=100, le=300_000)]
+Host = Annotated[str, Meta(pattern=r"^(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?$")]
 Policy = Literal["pass", "block"]
 Access = Literal["prompt", "tool-args", "tool-results", "assistant-text"]
 UiSlot = Literal["status", "band", "card", "toast", "panel", "dock", "interview"]
@@ -63,7 +64,7 @@ class HookEntry(Closed):
 
     on: Point
     tools: Annotated[tuple[Text240, ...], Meta(min_length=1, max_length=32)] | None = None
-    timeout_ms: Annotated[int, Meta(ge=50, le=2000)] = 250
+    timeout_ms: Annotated[int, Meta(ge=50, le=60_000)] = 250
     on_timeout: Policy | None = None
     on_error: Policy | None = None
 
@@ -102,7 +103,7 @@ class WorkspaceEntry(Closed):
 
 
 class Folders(Closed):
-    """Read: workspace, home, or a path. Write: store, or a folder inside the workspace."""
+    """Read: workspace, home, or a path. Write: store, workspace, or a folder inside it."""
 
     read: Annotated[tuple[Text240, ...], Meta(max_length=16)] = ()
     write: Annotated[tuple[Text240, ...], Meta(max_length=16)] = ()
@@ -113,7 +114,7 @@ class Permissions(Closed):
 
     fs: Folders = Folders()
     exec: bool = False
-    net: bool = False
+    net: bool | Annotated[tuple[Host, ...], Meta(min_length=1, max_length=32)] = False
 
 
 class State(Closed):
@@ -128,9 +129,11 @@ class Services(Closed):
 
 
 class Option(Closed):
+    """A value that the user may set. Only a secret may lack a default, and must then be set."""
+
     key: Annotated[str, Meta(pattern=r"^[a-zA-Z][a-zA-Z0-9]*$", max_length=40)]
-    type: Literal["string", "number", "boolean"]
-    default: str | int | float | bool
+    type: Literal["string", "number", "boolean", "secret"]
+    default: str | int | float | bool | None = None
     description: str = ""
     options: Annotated[tuple[str, ...], Meta(max_length=16)] = ()
 
@@ -153,6 +156,11 @@ class Runtime(Closed):
     state: State = State()
     services: Services = Services()
     config: Annotated[tuple[Option, ...], Meta(max_length=24)] = ()
+    requires: Annotated[tuple[Text240, ...], Meta(max_length=32)] = ()
+
+    @property
+    def secrets(self) -> list[str]:
+        return [option.key for option in self.config if option.type == "secret"]
 
     @property
     def tick_ms(self) -> int | None:

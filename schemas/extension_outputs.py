@@ -1,4 +1,4 @@
-"""What an extension's handlers return. The Python SDK builds these, and the host checks them."""
+"""What an extension's handlers return. The host checks each answer against these."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,6 +20,8 @@ class BlockTool(Effect, tag="block_tool"):
 
 
 class BlockPrompt(Effect, tag="block_prompt"):
+    """Refuse the user's message."""
+
     reason: Words
 
 
@@ -31,11 +33,15 @@ class RewriteToolInput(Effect, tag="rewrite_tool_input"):
 
 
 class RewritePrompt(Effect, tag="rewrite_prompt"):
+    """Replace the user's message. They are told the reason."""
+
     text: Annotated[str, Meta(min_length=1, max_length=8000)]
     reason: Words
 
 
 class AnnotateToolResult(Effect, tag="annotate_tool_result"):
+    """Add a note to the call's result."""
+
     message: Words
     severity: Literal["info", "warn"] = "info"
 
@@ -56,13 +62,15 @@ class NotifyOperator(Effect, tag="notify_operator"):
 
 
 class ProtectPath(Effect, tag="protect_path"):
-    """Refuse the calls that are seen to change something there, for the rest of the session."""
+    """Let no tool, command or script change anything there, for the rest of the session."""
 
     path: Words
     reason: Words
 
 
 class RequireTool(Effect, tag="require_tool"):
+    """Have the model call this tool next."""
+
     tool_name: Words
 
 
@@ -200,7 +208,7 @@ class HookResult(Closed):
 
 
 class ToolOutput(Closed):
-    """`text` goes to the model, and `data` to front ends alone."""
+    """The model gets `text`, and then `data` as JSON. With an interview it gets the outcome."""
 
     text: str
     data: Any = None

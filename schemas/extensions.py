@@ -100,3 +100,9 @@ class ReviewExtensions(Request[str]):
     """Say what each package recorded in a project's `state.json` would be allowed to do."""
 
     state_file: Path
+
+
+class KeepApproved(Request[None]):
+    """The user has just trusted a project's extensions. Copy them, to outlast a later change."""
+
+    workspace: Path

@@ -35,7 +35,7 @@ class CommandHook(Hook, tag="command"):
 
     argv: Annotated[tuple[Annotated[str, Meta(pattern=r"^[^\x00]*$")], ...], Meta(min_length=1)]
     cwd: Annotated[str, Meta(pattern=r"^[^\x00]+$")] = "."
-    timeout_ms: Annotated[int, Meta(ge=100, le=5000)] = 2000
+    timeout_ms: Annotated[int, Meta(ge=100, le=60_000)] = 2000
     role: Literal["annotate", "reminder", "guard"] = field(default="annotate", name="as")
 
 

@@ -60,6 +60,11 @@ class Confinement(Data):
     path_rules: tuple[PathRule, ...] = ()
     """The sandbox fills these in, for the session."""
 
+    @property
+    def may_change_project(self) -> bool:
+        inside = (path.is_relative_to(self.workspace) for path in self.also_writable)
+        return self.only_readable is None or any(inside)
+
 
 def confinement_of(session: Session) -> Confinement:
     authority = session.authority
@@ -69,7 +74,7 @@ def confinement_of(session: Session) -> Confinement:
         authority.read_only,
         authority.network,
         session.is_worktree,
-        session.added_folders,
+        () if authority.read_only else session.added_folders,
         session_id=session.id,
     )
 
@@ -172,6 +177,8 @@ class Redact(Request[str]):
     settings: Settings
     workspace: Path
     text: str
+    by_shape: bool = False
+    """Whether what only looks like a key goes too, as in a file that a tool reads."""
 
 
 class FindUnpushedSecrets(Request[list[str]]):

@@ -69,6 +69,8 @@ class SaveSettings(Request[None]):
 
     values: Mapping[str, object]
     """By dotted key; None removes one. `targets.box` is the item of `targets` whose id is box."""
+    project_file: Path | None = None
+    """To change in place of the user's."""
 
 
 Surface = Literal["settings", "hooks", "safety", "extensions", "plugins"]
@@ -81,6 +83,12 @@ class Trust(Data):
     """The project files that the verdict is about."""
     approved: Mapping[Path, bytes] = {}
     """Their bytes as checked, if trusted. Parse these, for the files may have changed since."""
+    earlier: Mapping[Path, bytes] = {}
+    """For hooks that have changed: the bytes that were last approved."""
+    packages: Mapping[str, tuple[str | None, str | None]] = {}
+    """The digests of files and envelope of each listed package that is approved."""
+    has_lapsed: bool = False
+    """Whether a package that was approved is no longer listed as it was."""
 
 
 class CheckTrust(Request[Trust]):

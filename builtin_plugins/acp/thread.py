@@ -84,6 +84,10 @@ class Thread:
 
     async def prompt(self, prompt: Prompt) -> str:
         """Run a turn or a slash command, and return why it stopped."""
+        if self._is_woken and is_slash_command(prompt.typed):
+            if not (submit := await self._run_command(prompt.typed)):
+                return "end_turn"
+            prompt = replace(prompt, typed=f"\\{prompt.typed}", attached=submit)
         while self._is_woken:
             self._work.cancel()
             async with self._busy:

@@ -7,12 +7,12 @@ from clio_coder.builtin_plugins.agent.declared import (
 )
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, models, sessions
-from clio_coder.schemas.checks import CheckWork
+from clio_coder.schemas.checks import CheckWork, ListChecks
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Command, Envelope, Flag, Manifest
 from clio_coder.schemas.policy import FindClosedPaths
 from clio_coder.schemas.sandbox import DescribeSandbox, Redact
-from clio_coder.schemas.settings import Section
+from clio_coder.schemas.settings import LoadSettings, Section
 from clio_coder.schemas.tools import CallTool, ListTools
 from clio_coder.schemas.views import AskUser, RunSlashCommand, SlashCommand
 
@@ -25,12 +25,13 @@ def manifest() -> Manifest:
             *(models.ResolveRoute, models.Generate, ListTools, CallTool, Redact),
             *(agent.SubmitPrompt, agent.FinishTurn, agent.TurnStarted, agent.TurnEnded),
             *(agent.Compacting, agent.Compact, agent.MeasureContext, sessions.Notice, models.Delta),
-            *(agent.TurnWanted, agent.RecallContext, agent.Tell, DescribeSandbox),
+            *(agent.TurnWanted, agent.RecallContext, agent.Tell, DescribeSandbox, LoadSettings),
         ),
         sends_if_served=(
             agent.NeedsGuidance,
             agent.GuideModel,
             CheckWork,
+            ListChecks,
             FindClosedPaths,
             AskUser,
         ),

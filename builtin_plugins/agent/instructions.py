@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from clio_coder.builtin_plugins.agent.declared import NO_INSTRUCTIONS
 from clio_coder.builtin_plugins.common.paths import is_under, resolved, shown, spelled
-from clio_coder.builtin_plugins.common.text import decoded
+from clio_coder.builtin_plugins.common.text import decoded, encodable
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.policy import FindClosedPaths
+from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import Session
 
 NAMES = ("CLIO-CODER.md", "AGENTS.md", "CLAUDE.md")
@@ -20,7 +21,6 @@ MAX_BYTES = 64 * 1024
 MAX_FILES = 32
 LEAD = "Instructions from "
 FOREIGN_FOLDERS = frozenset({"node_modules", "site-packages", ".git"})
-PATH_IN_COMMAND = r"(?<=\bcd )[\w./-]+|[\w.-]*/[\w./-]*"
 IMPORT = r"(?s)```.*?```|`[^`\n]*`|(?<!\S)@(\S*[^\s.,;:!?)])"
 
 
@@ -48,6 +48,10 @@ async def instructions_near(
     """Return those of the subfolders that lead to these paths, and mark them as visited."""
     folders: list[Path] = []
     for name in names:
+        if not os.path.lexists(
+            spelled(session.workspace, name.partition("/")[0].replace("\0", "") or "/")
+        ):
+            continue
         path = resolved(spelled(session.workspace, name.replace("\0", "")))
         below = [p for p in (path, *path.parents) if is_under(p.parent, [session.workspace])]
         if FOREIGN_FOLDERS.isdisjoint(folder.name for folder in below):
@@ -57,9 +61,11 @@ async def instructions_near(
 
 
 def paths_named_in(call: ToolCall) -> list[str]:
-    named = (call.arguments.get(key) for key in ("path", "file_path", "cwd"))
-    words = re.findall(PATH_IN_COMMAND, str(call.arguments.get("command", ""))[:1000])
-    return [name for name in named if isinstance(name, str)] + words[:MAX_FILES]
+    inner = call.arguments.get("args")
+    given = inner if isinstance(inner, dict) else call.arguments
+    named = (value for key, value in given.items() if re.search("(?i)path|file|dir|cwd", key))
+    words = re.findall(r"(?<![\w./-])[\w./][\w./-]*", str(given.get("command", ""))[:1000])
+    return [name for name in named if isinstance(name, str)] + words[1:MAX_FILES]
 
 
 def candidates_in(folder: Path) -> list[Path]:
@@ -87,7 +93,11 @@ async def _load(bus: Bus, session: Session, folders: Iterable[Path]) -> list[Ins
         while waiting and len(loaded) < MAX_FILES:
             if (real := resolved(path := waiting.pop(0))) in loaded:
                 continue
-            text = read_instructions(path)
+            if "\0" in (text := read_instructions(path)):
+                continue
+            text = await bus.request(
+                Redact(session.settings, session.workspace, encodable(text), by_shape=True)
+            )
             loaded[real] = Instructions(path, shown(path, session.workspace), text)
             named = [one for one in _imports(path, text) if _may_send(one, fence, session, True)]
             waiting[:0] = await _without_closed(bus, session, named) if named else ()

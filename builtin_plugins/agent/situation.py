@@ -69,6 +69,13 @@ def _sandbox(session: Session) -> str:
     safety = session.settings.sections.get(SandboxSettings)
     if not isinstance(safety, SandboxSettings) or safety.sandbox == "off":
         return "Sandbox: off."
-    writable = ", ".join(["this folder", "/tmp", *map(str, session.added_folders)])
+    own = (
+        []
+        if session.authority.read_only and session.mode != "plan"
+        else ["this folder", *map(str, session.added_folders)]
+    )
+    writable = ", ".join([*own, "/tmp"]) + " (but only /tmp in plan mode)" * (
+        session.mode == "plan"
+    )
     network = safety.network if session.authority.network else "off"
     return f"Sandbox: reads all but secrets; writes {writable}; network {network}."

@@ -44,7 +44,7 @@ async def run_slash_command(bus: Bus, request: RunSlashCommand) -> Response:
     if request.name in ("context init", "init"):
         from clio_coder.builtin_plugins.agent.starter import write_starter
 
-        return Response(write_starter(session.workspace))
+        return Response(await write_starter(bus, session.workspace))
     if request.name == "context refresh":
         return Response(submit=REFRESH)
     if request.name == "remember":

@@ -1,6 +1,7 @@
 """A first CLIO-CODER.md, from what the project's files say. It needs no model."""
 
 import os
+import shlex
 from pathlib import Path
 
 from clio_coder.builtin_plugins.agent.instructions import NAMES, candidates_in, read_instructions
@@ -8,21 +9,14 @@ from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.console import say
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.checks import ListChecks
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.settings import LoadSettings
 
-TEST_COMMANDS = {
-    "pytest": ("pyproject.toml", "pytest.ini", "setup.py", "tox.ini"),
-    "npm test": ("package.json",),
-    "cargo test": ("Cargo.toml",),
-    "go test ./...": ("go.mod",),
-    "ctest --test-dir build": ("CMakeLists.txt",),
-    "julia --project -e 'using Pkg; Pkg.test()'": ("Project.toml",),
-    "make": ("Makefile",),
-}
 MOST_FOLDERS = 20
 
 
-def write_starter(folder: Path) -> str:
+async def write_starter(bus: Bus, folder: Path) -> str:
     """Write the file, and return what to tell the user."""
     path, present = folder / NAMES[0], candidates_in(folder)
     if present and present[0].name.lower() == path.name.lower():
@@ -31,7 +25,9 @@ def write_starter(folder: Path) -> str:
         )
     names = sorted(os.listdir(folder))
     folders = [n for n in names if (folder / n).is_dir() and not n.startswith((".", "_"))]
-    commands = [command for command, marks in TEST_COMMANDS.items() if set(marks) & set(names)]
+    listing = ListChecks(await bus.request(LoadSettings(folder)), folder)
+    checks = await bus.request(listing) if bus.serves(ListChecks) else []
+    commands = [shlex.join(check.command) for check in checks]
     parts = [f"# {folder.name}"]
     for title, items in (("Checks", commands), ("Folders", folders[:MOST_FOLDERS])):
         if items:
@@ -45,4 +41,4 @@ def write_starter(folder: Path) -> str:
 
 async def init(bus: Bus) -> None:
     """Write a first CLIO-CODER.md: the instructions that every session in this project gets."""
-    say(write_starter(Path.cwd()))
+    say(await write_starter(bus, Path.cwd()))

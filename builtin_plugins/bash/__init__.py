@@ -30,7 +30,7 @@ def manifest() -> Manifest:
             *(Bash, Jobs, views.RunSlashCommand, views.Act),
             *(sessions.PrepareSession, sessions.WarnOfClosing),
         ),
-        overhears=(sessions.SessionClosed, ToolOutput),
+        overhears=(sessions.SessionClosed,),
     )
     return Manifest("Runs shell commands", envelope)
 
@@ -64,6 +64,10 @@ def connect(bus: Bus) -> None:
     async def run(request: Bash) -> ToolResult:
         from clio_coder.builtin_plugins.bash.command import run_in_foreground
 
+        if request.call.session.origin == bus.name:
+            from clio_coder.builtin_plugins.bash.kept import run_and_log
+
+            return await run_and_log(bus, request)
         return await (jobs().start(request) if request.is_job else run_in_foreground(bus, request))
 
     async def prepare(request: sessions.PrepareSession) -> None:

@@ -92,12 +92,14 @@ async def review(bus: Bus, request: Bash, process: Process, code: int | None, te
     return await bus.request(ReviewAftermath(confinement_of(request.call.session), code, text))
 
 
-async def run_in_foreground(bus: Bus, request: Bash) -> ToolResult:
+async def run_in_foreground(
+    bus: Bus, request: Bash, log: Callable[[bytes], None] | None = None
+) -> ToolResult:
     capture, live = Capture(request.output_folder), LiveOutput(bus, request)
 
     def take(chunk: bytes) -> None:
         capture.add(chunk)
-        live.add(chunk)
+        (log or live.add)(chunk)
 
     seconds = request.timeout_ms / 1000 or float("inf")
     deadline, reviewed = trio.current_time() + seconds, None

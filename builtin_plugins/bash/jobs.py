@@ -35,7 +35,7 @@ class Job:
         self.state = "running"
         self.exit_code: int | None = None
         self.note, self.tail = "", b""
-        self.is_awaited = self.is_followed = False
+        self.is_awaited = self.is_followed = self.is_lost = False
         self.running, self.ended = trio.CancelScope(), trio.Event()
         self.unread = Capture(session.folder / "output")
 
@@ -164,7 +164,12 @@ class JobTable:
             job.is_followed = not job.is_followed
             if job.is_followed:
                 self._bus.spawn(partial(self._follow, job))
-            return Response(f"{'Following' if job.is_followed else 'Left'} job {number}.")
+            so_far = job.last_lines(FOLLOWED_LINES)
+            return Response(
+                f"Following job {number}.\n{so_far}".strip()
+                if job.is_followed
+                else f"Left job {number}."
+            )
         buttons = (Button("follow", "Follow", "f"), Button("stop", "Stop", "s"))
         nodes = [views.Code(job.last_lines(200) or "(no output yet)"), views.Buttons(buttons)]
         body = views.Box(tuple(nodes[: 1 if job.ended.is_set() else 2]))  # type: ignore[arg-type]
@@ -197,6 +202,7 @@ class JobTable:
         try:
             with job.running:
                 job.exit_code = await kept.watch(folder, job.take)
+                job.is_lost = job.exit_code is None and not (folder / "stop").exists()
         finally:
             is_news = self._end(job)
         if is_news and not (folder / "told").exists():
@@ -206,15 +212,17 @@ class JobTable:
     def _end(self, job: Job) -> bool:
         """Return whether the model has yet to hear of it."""
         job.state = "stopped" if job.exit_code is None else f"ended with exit code {job.exit_code}"
+        if job.is_lost:
+            job.state = "was killed before its end, as by a restart"
         job.ended.set()
         if job.session.id not in self._jobs:
             return False
         self._show(job.session.id)
-        return job.exit_code is not None and not job.is_awaited
+        return job.state != "stopped" and not job.is_awaited
 
     async def _wake(self, job: Job, *, is_urgent: bool) -> None:
-        if job.exit_code is not None:
-            level = "warning" if job.exit_code else "info"
+        if job.state != "stopped":
+            level = "info" if job.exit_code == 0 else "warning"
             text = f"Job {job.number} {job.state}: {job.row[2]}"
             self._bus.publish(Notice(job.session.id, text, level))  # type: ignore[arg-type]
         if self._bus.serves(Wake):

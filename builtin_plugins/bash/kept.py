@@ -16,12 +16,13 @@ import msgspec
 import trio
 
 from clio_coder.builtin_plugins.bash.capture import SAVED_BYTES
+from clio_coder.builtin_plugins.bash.command import run_in_foreground
 from clio_coder.builtin_plugins.bash.requests import Bash
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.stored import read_stored
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.conversation import ToolCall
+from clio_coder.schemas.conversation import ToolCall, ToolResult
 from clio_coder.schemas.sessions import (
     Authority,
     ChangeSession,
@@ -29,10 +30,10 @@ from clio_coder.schemas.sessions import (
     OpenSession,
     Session,
 )
-from clio_coder.schemas.tools import CallTool, ToolOutput
+from clio_coder.schemas.tools import CallTool
 
 VERSION = 1
-POLL_SECONDS = 0.25
+POLL_SECONDS, TAIL_BYTES = 0.25, 1 << 16
 START = "from clio_coder.kernel.main import main; main()"
 
 
@@ -123,21 +124,39 @@ async def watch(folder: Path, take: Callable[[bytes], None]) -> int | None:
     return None
 
 
+async def run_and_log(bus: Bus, request: Bash) -> ToolResult:
+    """Run the job itself, with its output on ours. Of a very long one, the middle is left out."""
+    written, tail = 0, b""
+
+    def log(chunk: bytes) -> None:
+        nonlocal written, tail
+        if written < SAVED_BYTES:
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+            written += len(chunk)
+        else:
+            tail = (tail + chunk)[-TAIL_BYTES:]
+
+    try:
+        return await run_in_foreground(bus, request, log)
+    finally:
+        if tail:
+            os.write(
+                1,
+                b"\n[Output past %d MiB is left out, but for its end.]\n%b"
+                % (SAVED_BYTES >> 20, tail),
+            )
+
+
 async def run(bus: Bus, folder: Path) -> None:
     """Run a job that outlives its conversation. The `bash` tool starts this; you need not."""
-    job, written = read_job(folder), 0
-
-    async def print_output(event: ToolOutput) -> None:
-        nonlocal written
-        if written < SAVED_BYTES:
-            written += os.write(1, event.text.encode(errors="replace"))
+    job = read_job(folder)
 
     async def await_stop() -> None:
         while (folder / "job.json").exists() and not (folder / "stop").exists():  # noqa: ASYNC110
             await trio.sleep(POLL_SECONDS)
         nursery.cancel_scope.cancel()
 
-    bus.listen(ToolOutput, print_output)
     # A session of its own gives it the project's rules, the sandbox and an undo log.
     opening = OpenSession(
         Path(job.workspace), authority=Authority(job.read_only, job.network), listed=False
@@ -150,7 +169,6 @@ async def run(bus: Bus, folder: Path) -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(await_stop)
         result = (await bus.request(CallTool(session, call, by_user=True))).result
-        await bus.caught_up()
         if "exit_code" not in result.details:
             os.write(1, result.text.encode())
         write_atomically(folder / "exit", str(result.details.get("exit_code", 1)).encode())

@@ -7,17 +7,20 @@ from pathlib import Path
 
 from filelock import FileLock, SoftFileLock, Timeout
 
+from clio_coder.builtin_plugins.common.paths import name_for
 from clio_coder.schemas.errors import UserError
 
 WAIT_SECONDS = 60
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, state: Path | None = None) -> Iterator[None]:
+    """The lock lies beside the file, or for a project's file in the `state` folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    stem = state / "locks" / name_for(path) if state else path.with_name(f".{path.name}")
     with ExitStack() as stack:
         try:
-            _acquire(stack, path.with_name(f".{path.name}"))
+            _acquire(stack, stem)
         except Timeout as error:
             raise UserError(
                 f"Did not change {path}: {error.lock_file} has been held for {WAIT_SECONDS} s. "

@@ -1,8 +1,10 @@
 """Jupyter notebooks as text, for reading and for diffs."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -37,7 +39,8 @@ def is_notebook(name: str) -> bool:
 def read_cells(data: bytes) -> list[Cell] | None:
     """Return None for a broken notebook, which is best treated as text."""
     try:
-        return msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"), type=Notebook).cells
+        # Jupyter writes NaN, which only Python's own reader takes.
+        return msgspec.convert(json.loads(data), Notebook).cells
     except (ValueError, RecursionError):
         return None
 
@@ -74,5 +77,10 @@ def _output_text(output: Output) -> str:
         return f"{output.ename}: {output.evalue}"
     text = output.data.get("text/plain", output.text)
     plain = "".join(map(str, text)) if isinstance(text, list) else str(text)
-    pictures = [f"[{kind}]" for kind in output.data if kind.startswith("image/")]
+    # The checksum lets a diff show that a picture changed.
+    pictures = [
+        f"[{kind} {crc32(json.dumps(data).encode()):08x}]"
+        for kind, data in output.data.items()
+        if kind.startswith("image/")
+    ]
     return " ".join(filter(None, [plain.rstrip("\n"), *pictures]))

@@ -45,3 +45,19 @@ def with_all_below(path: str) -> Iterator[str]:
     if not os.path.islink(path):
         for folder, folders, files in os.walk(path):
             yield from (os.path.join(folder, name) for name in folders + files)
+
+
+def name_for(path: Path) -> str:
+    """Return a file name that stands for this path."""
+    from hashlib import sha256
+
+    return sha256(bytes(resolved(path))).hexdigest()[:32]
+
+
+def portable(source: Path, project: Path) -> str | None:
+    """Return what a project's files may say of a package's source: no path of the author's."""
+    return (
+        shown(resolved(source), resolved(project))
+        if is_under(resolved(source), [resolved(project)])
+        else None
+    )

@@ -1,5 +1,6 @@
 """Installs extensions and runs them, each in a sandbox, along with the hooks of `hooks.yaml`."""
 
+from clio_coder.builtin_plugins.extensions.declared import ExtensionOptions, ExtensionSettings
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, extensions, sessions, settings, views
 from clio_coder.schemas.doctor import Diagnose
@@ -26,6 +27,9 @@ COMMANDS = {
     "validate": ("authoring:validate", "Check a package, and show what it asks for"),
     "test": ("authoring:run_tests", "Run a package's tests"),
     "install": ("installing:install", "Review a package and install it"),
+    "update": ("installing:update", "Fetch an extension again, and show what changed"),
+    "config": ("configuring:configure", "Set an extension's options, secrets and environment"),
+    "logs": ("cli:logs", "Show what an extension has printed"),
     "list": ("cli:list_installed", "List the installed extensions"),
     "discover": ("cli:discover", "List the packages in a folder"),
     "enable": ("cli:enable", "Let an extension load again"),
@@ -42,11 +46,12 @@ def manifest() -> Manifest:
             *(settings.CheckTrust, settings.LoadSettings, settings.FindDirectories),
             *(Spawn, RunToEnd, DescribeSandbox, agent.Tell, agent.RequireTool),
             *(extensions.RunHook, extensions.Observed, sessions.Notice, sessions.TallySession),
+            *(settings.SaveSettings, settings.GrantTrust, views.ViewShown),
         ),
         sends_if_served=(ListPackages,),
         handles=(
             *(sessions.PrepareSession, views.RunSlashCommand, views.Act),
-            *(Diagnose, extensions.ReviewExtensions, ListPathRules),
+            *(Diagnose, extensions.ReviewExtensions, extensions.KeepApproved, ListPathRules),
         ),
         listens=(sessions.SessionDeleted,),
         overhears=OVERHEARD,
@@ -64,6 +69,11 @@ def connect(bus: Bus) -> None:
     from clio_coder.builtin_plugins.extensions.service import Service
 
     Service(bus).wire(OVERHEARD)
+
+
+@hookimpl
+def settings_sections() -> list[type[settings.Section]]:
+    return [ExtensionOptions, ExtensionSettings]
 
 
 @hookimpl

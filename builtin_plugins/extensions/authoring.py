@@ -13,10 +13,11 @@ from clio_coder.builtin_plugins.extensions import options
 from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER
 from clio_coder.builtin_plugins.extensions.checking import read_checked
 from clio_coder.builtin_plugins.extensions.review import confinement_line, review
+from clio_coder.builtin_plugins.extensions.setup import environment_of
 from clio_coder.builtin_plugins.extensions.shelf import record_of
 from clio_coder.extension_host.author_tests import run_author_tests
 from clio_coder.extension_host.package import Package, parse_package
-from clio_coder.extension_host.supervisor import Supervisor
+from clio_coder.extension_host.supervisor import Setup, Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.extension_manifest import ID_PATTERN
@@ -81,7 +82,9 @@ def _template(template: str, language: str, name: str) -> tuple[TreeNode, ...]:
     return tuple(dict.fromkeys(nodes))
 
 
-async def validate(bus: Bus, path: options.Folder, json: options.Json = False) -> int:
+async def validate(
+    bus: Bus, path: options.Folder, python: options.Python = None, json: options.Json = False
+) -> int:
     """Check a package and show what it may do. Its code is started, but only in a sandbox."""
     report: dict[str, Any] = {"path": path.absolute(), "envelope": None, "envelopeDigest": None}
     errors, warnings, status = [], [], "skipped"
@@ -93,7 +96,7 @@ async def validate(bus: Bus, path: options.Folder, json: options.Json = False) -
         if not json:
             say(review(package))
         status = "failed"
-        status = await _try_to_start(bus, package, warnings)
+        status = await _try_to_start(bus, package, python, warnings)
     except UserError as error:
         errors.append(str(error))
     if json:
@@ -115,7 +118,9 @@ async def validate(bus: Bus, path: options.Folder, json: options.Json = False) -
     return 0
 
 
-async def _try_to_start(bus: Bus, package: Package, warnings: list[str]) -> str:
+async def _try_to_start(
+    bus: Bus, package: Package, python: Path | None, warnings: list[str]
+) -> str:
     if package.manifest.runtime is None:
         return "skipped"
     settings = await bus.request(LoadSettings(Path.cwd()))
@@ -125,22 +130,25 @@ async def _try_to_start(bus: Bus, package: Package, warnings: list[str]) -> str:
             f"Its code was not started. {await confinement_line(bus, settings, Path.cwd())}"
         )
         return "skipped"
-    supervisor = Supervisor(bus, package, settings.directories, is_trial=True)
+    setup = Setup(environment=python or environment_of(settings, package.manifest.id))
+    supervisor = Supervisor(bus, package, settings.directories, setup, is_trial=True)
     try:
         await supervisor.start(place)
     except UserError as error:
         raise UserError(f"{package.manifest.id} did not start. {error}") from None
     finally:
         await supervisor.close("exit")
+        options.show_log(supervisor.log)
     return "ok"
 
 
-async def run_tests(bus: Bus, path: options.Folder) -> int:
+async def run_tests(bus: Bus, path: options.Folder, python: options.Python = None) -> int:
     """Run a package's tests on a copy of it, in the sandbox: pytest, or node --test."""
     package = read_checked(path)
     place = Confinement(await bus.request(LoadSettings(Path.cwd())), Path.cwd())
     if (await bus.request(DescribeSandbox(place))).backend is None:
         remark(await confinement_line(bus, place.settings, place.workspace))
-    passed, output = await run_author_tests(bus, package, place)
+    python = python or environment_of(place.settings, package.manifest.id)
+    passed, output = await run_author_tests(bus, package, place, python)
     say(output.rstrip())
     return 0 if passed else 1

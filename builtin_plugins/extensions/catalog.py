@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
+from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, name_for
+from clio_coder.builtin_plugins.common.records import remove_tree
+from clio_coder.builtin_plugins.extensions.declared import APPROVED_FOLDER
 from clio_coder.builtin_plugins.extensions.shelf import Record, Shelf, State, guards_of
 from clio_coder.builtin_plugins.extensions.sources import Guards
 from clio_coder.extension_host.package import Package, parse_package
@@ -23,6 +25,12 @@ Scope = Literal["user", "project", "session"]
 DRAFTS_FOLDER = Path(PROJECT_FOLDER, "dev/extensions")
 TRUST_COMMAND = "clio-coder config trust extensions"
 UNTRUSTED = f"The project is not trusted with it. To review: {TRUST_COMMAND}"
+CHANGED = f"The project has changed it, so what you approved runs. To review: {TRUST_COMMAND}"
+NARROW = "It was approved to write only a subfolder named workspace. For more, install it again."
+DROPPED = (
+    "The project has dropped this guard or turned it off, and it runs until you agree: "
+    "clio-coder extensions remove {} --project"
+)
 
 
 class Entry(Data):
@@ -36,6 +44,8 @@ class Entry(Data):
     is_enabled: bool = True
     guards: Guards = ()
     """What is refused while it should load and can't."""
+    is_held: bool = False
+    """Whether this is the copy that the user approved, in place of what the project has now."""
 
     @property
     def seal(self) -> Seal:
@@ -51,6 +61,8 @@ class Catalog(Data):
     """Why a whole folder of packages can't load."""
     shelves: dict[Scope, Shelf]
     trust: Trust
+    approved: Shelf
+    """Our copies of the project's packages, as the user approved them."""
 
     @property
     def eligible(self) -> list[Entry]:
@@ -61,11 +73,13 @@ async def read_catalog(
     bus: Bus, settings: Settings, workspace: Path, *, reads_untrusted: bool = True
 ) -> Catalog:
     trust = await bus.request(CheckTrust(settings.project_root, "extensions", workspace))
-    at_root = settings.project_root / PROJECT_FOLDER / "extensions"
+    ours, at_root = settings.directories, settings.project_root / PROJECT_FOLDER / "extensions"
+    folder = trust.paths[0].parent if trust.paths else at_root
     shelves: dict[Scope, Shelf] = {
-        "user": Shelf(settings.directories.config / "extensions"),
-        "project": Shelf(trust.paths[0].parent if trust.paths else at_root),
+        "user": Shelf(ours.config / "extensions"),
+        "project": Shelf(folder, ours.state),
     }
+    approved = Shelf(ours.data / APPROVED_FOLDER / name_for(folder))
     entries: list[Entry] = []
     problems = []
     for scope, shelf in shelves.items():
@@ -77,14 +91,48 @@ async def read_catalog(
             problems.append(f"No {scope} extension can load. {damage}")
         for name in shelf.ids(state):
             entry = Entry(name, scope, "untrusted", is_enabled=name not in state.disabled)
-            if is_trusted or reads_untrusted:
-                entry = examine(entry, shelf, state.installed.get(name))
+            record = state.installed.get(name)
+            digests = record and (record.content_digest, record.envelope_digest)
+            is_approved = is_trusted or (record and trust.packages.get(name) == digests)
+            if is_approved or reads_untrusted or trust.has_lapsed:
+                entry = examine(entry, shelf, record)
             if is_trusted and damage and entry.package:
                 entry = replace(entry, problem=damage, guards=guards_of(entry.package))
-            if not is_trusted and name in state.installed:
-                entry = replace(entry, state="untrusted", problem=UNTRUSTED)
+            if record and not is_approved:
+                is_lost = trust.has_lapsed and not approved.state_file.exists()
+                guards = entry.guards if is_lost else ()
+                entry = replace(entry, state="untrusted", problem=UNTRUSTED, guards=guards)
             entries.append(entry)
-    return Catalog(_with_shadows(entries), tuple(problems), shelves, trust)
+    entries = _with_approved(entries, approved, trust)
+    return Catalog(_with_shadows(entries), tuple(problems), shelves, trust, approved)
+
+
+def _with_approved(entries: list[Entry], approved: Shelf, trust: Trust) -> list[Entry]:
+    """A pull must not switch a guard off, so what the user approved runs until they decide."""
+    if trust.verdict == "untrusted":
+        remove_tree(approved.folder)
+        return entries
+    held, own = approved.state().installed, {e.id: e for e in entries if e.scope == "project"}
+    for name in dict.fromkeys([*own, *held]):
+        now, record = own.get(name), held.get(name)
+        if now and now.state == "eligible" and now.package and now.record:
+            if not record or record.content_digest != now.record.content_digest:
+                approved.install(now.package, now.record.source)
+        elif now and record and now.state == "invalid" and now.record:
+            own[name] = replace(now, guards=(*now.guards, *record.guards))
+        elif record and (record.guards or (now and now.state == "untrusted" and now.is_enabled)):
+            old = examine(Entry(name, "project", ""), approved, record)
+            is_changed = now and now.state == "untrusted"
+            note = CHANGED if is_changed else DROPPED.format(name)
+            own[name] = replace(old, problem=old.problem or note, is_held=True)
+    return [*(entry for entry in entries if entry.scope != "project"), *own.values()]
+
+
+def forget_unlisted(catalog: Catalog) -> None:
+    """The user has trusted the project as it is, with whatever it has dropped or turned off."""
+    loading = {e.id for e in catalog.entries if e.scope == "project" and not e.is_held}
+    for name in catalog.approved.state().installed.keys() - loading:
+        catalog.approved.remove(name)
 
 
 def _with_shadows(entries: list[Entry]) -> tuple[Entry, ...]:
@@ -109,6 +157,9 @@ def examine(entry: Entry, shelf: Shelf, record: Record | None) -> Entry:
         return replace(entry, problem=f"Its manifest has another id, {package.manifest.id}.")
     if record is None:
         return replace(entry, problem=f"It was never approved. To review it: {again}")
+    narrow = replace(package, is_narrow=True, warnings=(*package.warnings, NARROW))
+    if package.writes_workspace and record.envelope_digest == declaration_digest(narrow.envelope):
+        entry = replace(entry, package=narrow)
     seal = entry.seal
     found = declaration_digest(seal.declaration), tree_digest(seal.files)
     if found != (seal.approved_declaration, seal.approved_files):
@@ -125,7 +176,10 @@ async def served_plugin(
     if manifest.plugin and bus.serves(ListPackages):
         for package in await bus.request(ListPackages(settings, workspace)):
             if package.name == manifest.plugin:
-                return {"id": package.name, "prompts": package.prompts}
+                return {
+                    "id": package.name,
+                    "prompts": [f"{package.name}:{p}" for p in package.prompts],
+                }
     return None
 
 

@@ -1,5 +1,6 @@
 """The commands that list, switch, remove and run installed extensions."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import trio
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.common.view_text import node_text
 from clio_coder.builtin_plugins.extensions import options
@@ -14,17 +16,20 @@ from clio_coder.builtin_plugins.extensions.catalog import Entry, Scope, served_p
 from clio_coder.builtin_plugins.extensions.checking import read_checked
 from clio_coder.builtin_plugins.extensions.options import Json, Name, Project, User
 from clio_coder.builtin_plugins.extensions.review import confinement_line
+from clio_coder.builtin_plugins.extensions.setup import secret_name, setup_of
 from clio_coder.builtin_plugins.extensions.stored_tables import StoredTables
 from clio_coder.extension_host.interviews import conduct
+from clio_coder.extension_host.launch import data_folder
 from clio_coder.extension_host.presence import ACTION_SECONDS
 from clio_coder.extension_host.proxy import check_arguments
 from clio_coder.extension_host.results import Result
 from clio_coder.extension_host.supervisor import Caller, Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.extension_manifest import FILE_NAMES, CommandEntry
+from clio_coder.schemas.extension_manifest import FILE_NAMES, ID_PATTERN, CommandEntry
 from clio_coder.schemas.extension_outputs import Output
 from clio_coder.schemas.sandbox import Confinement
+from clio_coder.schemas.settings import FindDirectories
 from clio_coder.schemas.views import Answer, Question
 
 
@@ -114,31 +119,45 @@ async def disable(
 async def remove(
     bus: Bus, name: Name, user: User = False, project: Project = False, json: Json = False
 ) -> None:
-    """Remove an extension, but not its data: the project's copy if there is one, else yours."""
+    """Remove an extension and its secrets: the project's copy if there is one, else yours."""
     await _change(bus, "removed", name, options.chosen_scope(user, project), json)
 
 
 async def _change(bus: Bus, change: str, name: str, scope: Scope | None, json: bool) -> None:
     here = await options.look_around(bus)
-    scope = _copies(here, name, scope)[-1].scope
-    shelf = here.shelf_to_change(scope)
-    if change == "removed":
-        shelf.remove(name)
-    else:
+    entry = here.copies(name, scope)[-1]
+    scope, shelf = entry.scope, here.shelf_to_change(entry.scope)
+    if change != "removed" and name in shelf.ids(shelf.state()):
         shelf.set_enabled(name, enabled=change == "enabled")
+    elif change == "removed":
+        if shelf.folder.exists():
+            shelf.remove(name)
+        store, prefix = (
+            CredentialStore(here.settings.directories),
+            secret_name(here.settings, entry, ""),
+        )
+        for secret in [key for key in store.read() if key.startswith(prefix)]:
+            store.put(secret, None)
+    if scope == "project" and change != "enabled" and here.catalog.approved.folder.exists():
+        here.catalog.approved.remove(name)
     if json:
         say_json({"id": name, "scope": scope, "result": change})
     else:
         say(f"{change.title()} {name} ({scope}). A session that is open needs /reload extensions.")
 
 
-def _copies(here: options.Here, name: str, scope: Scope | None) -> list[Entry]:
-    """Return the user's copy and then the project's, as far as they exist."""
-    found = [e for e in here.catalog.entries if e.id == name and scope in (None, e.scope)]
-    if not found:
-        where = f" for the {scope}" if scope else ""
-        raise UserError(f"No extension {name} is installed{where}. See: clio-coder extensions list")
-    return found
+async def logs(
+    bus: Bus,
+    name: Name,
+    lines: Annotated[int, Option("--lines", "-n", min=1, help="How many of the last.")] = 200,
+) -> None:
+    """Show what an extension has printed, and its tracebacks."""
+    folder = data_folder(await bus.request(FindDirectories()), name)
+    if not (re.fullmatch(ID_PATTERN, name) and folder.exists()):
+        (await options.look_around(bus)).copies(name)
+    files = (folder / "log.1", folder / "log")
+    text = b"".join(file.read_bytes() for file in files if file.exists()).decode(errors="replace")
+    say("\n".join(text.splitlines()[-lines:]) or f"{name} has printed nothing.")
 
 
 async def run(
@@ -151,8 +170,7 @@ async def run(
     """Run one command of an extension in its sandbox, with no session."""
     here, text = await options.look_around(bus), encodable(" ".join(arguments or ()))
     check_arguments(text)
-    copies = _copies(here, name, None)
-    entry = next((entry for entry in copies if entry.state == "eligible"), copies[-1])
+    entry = here.in_effect(name)
     if entry.state != "eligible" or entry.package is None:
         raise UserError(f"{name} is {entry.state}, so it did not run. {entry.problem}".strip())
     manifest, directories = entry.package.manifest, here.settings.directories
@@ -162,7 +180,9 @@ async def run(
             f"{name} has no command {command}. It has: {', '.join(commands) or 'none'}."
         )
     plugin = await served_plugin(bus, manifest, here.settings, here.workspace)
-    supervisor = Supervisor(bus, entry.package, directories, plugin=plugin)
+    supervisor = Supervisor(
+        bus, entry.package, directories, setup_of(here.settings, entry), plugin=plugin
+    )
     tables = StoredTables(directories, manifest, None)
     caller = supervisor.caller(Confinement(here.settings, here.workspace), tables.use, {})
     try:
@@ -172,13 +192,14 @@ async def run(
     finally:
         with trio.move_on_after(ACTION_SECONDS):
             await supervisor.close("exit")
+        options.show_log(supervisor.log)
     if json:
         about = {"extensionId": name, "command": command, "generation": 1}
         say_json({**about, "provenance": _facts(here, entry), "output": output})
     else:
-        views = filter(None, (output.card, output.panel.view if output.panel else None))
-        # A card often repeats the text, which is there for those who can't show one.
-        parts = dict.fromkeys((output.text, *map(node_text, views)))
+        # The text is there for where a card can't be shown.
+        text = output.text or (node_text(output.card) if output.card else "")
+        parts = dict.fromkeys((text, node_text(output.panel.view) if output.panel else ""))
         say("\n".join(filter(None, parts)))
 
 
@@ -195,5 +216,5 @@ async def _answer(
         return await supervisor.call(caller, "interview", given["id"], given, ACTION_SECONDS)
 
     if output.interview:
-        return await conduct(output.interview, "", ask_nobody, tell)
+        return (await conduct(output.interview, "", ask_nobody, tell)).output
     return output

@@ -1,5 +1,6 @@
 """`/extensions dev`: reviews a package from its author's folder, and loads it for one session."""
 
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -7,41 +8,114 @@ import trio
 from clio_coder.builtin_plugins.common.paths import spelled
 from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER
 from clio_coder.builtin_plugins.extensions.checking import read_checked
-from clio_coder.builtin_plugins.extensions.review import confinement_line, review
+from clio_coder.builtin_plugins.extensions.review import confinement_line, new_powers, review
 from clio_coder.builtin_plugins.extensions.suite import Suite
+from clio_coder.extension_host.package import Package
+from clio_coder.extension_host.watching import watch
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import tree_digest
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.views import Act, Box, Button, Buttons, Label, Node, Response, View
+from clio_coder.schemas.sessions import Notice
+from clio_coder.schemas.views import (
+    Act,
+    Box,
+    Button,
+    Buttons,
+    Label,
+    Node,
+    Response,
+    View,
+    ViewShown,
+)
 
 
-async def offer(bus: Bus, suite: Suite, named: str) -> Response:
-    session = suite.session
-    folder = spelled(session.workspace, named) if named else _only_draft(session.workspace)
-    package = suite.reviewed = await trio.to_thread.run_sync(read_checked, folder)
-    name = package.manifest.id
-    running = suite.loaded.get(name)
-    warnings = list(package.warnings)
-    if running and running.entry.scope != "session":
-        warnings.append(f"In this session it takes the place of the installed {name}.")
-    # The button names the bytes that were shown, and those are what will run.
-    load = Button(tree_digest(package.nodes), "Load for this session", "l")
-    parts: tuple[Node, ...] = (
-        Label(review(package, running.package if running else None)),
-        *(Label(warning, tone="warning") for warning in warnings),
-        Label(await confinement_line(bus, session.settings, session.workspace), dim=True),
-        Buttons((Button("close", "Close", primary=True), load)),
-    )
-    return Response(view=View(bus.name, "draft", Box(parts, gap=1), f"Try {name}", slot="panel"))
+class Drafts:
+    """Saved changes load by themselves, for as long as they ask for no more than was approved."""
 
+    def __init__(self, bus: Bus, suite: Suite) -> None:
+        self.suite, self._bus = suite, bus
+        self._reviewed: Package | None = None
+        self._approved: dict[Path, Package] = {}
+        self._seen: dict[Path, str] = {}
+        """The digest of each folder's files as they were last loaded or offered."""
 
-async def decide(suite: Suite, act: Act) -> Response:
-    package, suite.reviewed = suite.reviewed, None
-    if act.action == "close":
-        return Response()
-    if package is None or act.action != tree_digest(package.nodes):
-        raise UserError("Loaded nothing, as that review is out of date. Use /extensions dev again.")
-    return Response("\n".join(await suite.try_out(package)))
+    async def offer(self, named: str) -> Response:
+        workspace = self.suite.session.workspace
+        folder = spelled(workspace, named) if named else _only_draft(workspace)
+        return Response(
+            view=await self._review(await trio.to_thread.run_sync(read_checked, folder))
+        )
+
+    async def decide(self, act: Act) -> Response:
+        package, self._reviewed = self._reviewed, None
+        if act.action == "close":
+            return Response()
+        if package is None or act.action != tree_digest(package.nodes):
+            raise UserError(
+                "Loaded nothing, as that review is out of date. Use /extensions dev again."
+            )
+        if package.folder not in self._approved:
+            self._bus.spawn(partial(self._follow, package.folder))
+        self._approved[package.folder], self._seen[package.folder] = package, act.action
+        return Response("\n".join(await self.suite.try_out(package)))
+
+    async def reload(self, *, is_asked_for: bool) -> Response:
+        """Load what has changed in each folder, or return the review that it needs first."""
+        lines, view = [], None
+        for folder, approved in list(self._approved.items()):
+            try:
+                package = await trio.to_thread.run_sync(read_checked, folder)
+            except (UserError, OSError) as error:
+                lines.append(f"{approved.manifest.id} stays as it was. {error}")
+                continue
+            digest, running = (
+                tree_digest(package.nodes),
+                self.suite.loaded.get(approved.manifest.id),
+            )
+            is_replaced = running and running.entry.scope != "session"
+            is_running = running and running.package.nodes == package.nodes
+            if is_replaced or is_running or (digest == self._seen[folder] and not is_asked_for):
+                continue
+            self._seen[folder] = digest
+            if package.manifest.id != approved.manifest.id or new_powers(package, approved):
+                lines.append(f"{package.manifest.id} asks for more now, and waits for your review.")
+                view = await self._review(package)
+            else:
+                lines += await self.suite.try_out(package)
+        return Response("\n".join(lines), view)
+
+    async def _follow(self, folder: Path) -> None:
+        session_id = self.suite.session.id
+
+        async def changed(_: list[str]) -> None:
+            response = await self.reload(is_asked_for=False)
+            if response.text:
+                self._bus.publish(Notice(session_id, response.text))
+            if response.view:
+                self._bus.publish(ViewShown(session_id, response.view))
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch, folder, ["**"], changed)
+            await self.suite.closed.wait()
+            nursery.cancel_scope.cancel()
+
+    async def _review(self, package: Package) -> View:
+        session, name, self._reviewed = self.suite.session, package.manifest.id, package
+        running, warnings = self.suite.loaded.get(name), list(package.warnings)
+        if running and running.entry.scope != "session":
+            warnings.append(f"In this session it takes the place of the installed {name}.")
+        # The button names the bytes that were shown, and those are what will run.
+        load = Button(tree_digest(package.nodes), "Load for this session", "l")
+        confinement = await confinement_line(self._bus, session.settings, session.workspace)
+        parts: tuple[Node, ...] = (
+            Label(review(package, running.package if running else None)),
+            *(Label(warning, tone="warning") for warning in warnings),
+            Label(
+                f"{confinement} What you save there loads too, unless it asks for more.", dim=True
+            ),
+            Buttons((Button("close", "Close", primary=True), load)),
+        )
+        return View(self._bus.name, "draft", Box(parts, gap=1), f"Try {name}", slot="panel")
 
 
 def _only_draft(workspace: Path) -> Path:

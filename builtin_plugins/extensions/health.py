@@ -1,9 +1,11 @@
 """The doctor's rows on extensions and hooks. No extension's code runs for them."""
 
 from clio_coder.builtin_plugins.common.text import counted
-from clio_coder.builtin_plugins.extensions.catalog import read_catalog
+from clio_coder.builtin_plugins.extensions.catalog import Entry, read_catalog
 from clio_coder.builtin_plugins.extensions.hook_files import read_hook_files
 from clio_coder.builtin_plugins.extensions.review import confinement_line
+from clio_coder.builtin_plugins.extensions.setup import setup_of
+from clio_coder.extension_host.environments import find_python
 from clio_coder.extension_host.interpreters import find_node
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
@@ -21,15 +23,24 @@ async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     rows = [Finding("OK", "extensions", detail, dull=not catalog.entries)]
     rows += [Finding("FAIL", "extensions", problem) for problem in catalog.problems]
     rows += [Finding("WARN", f"extension {e.id}", e.problem) for e in catalog.entries if e.problem]
-    for manifest in (package.manifest for package in packages):
-        if manifest.runtime and not manifest.runtime.is_python:
-            needs_types = manifest.runtime.needs_types
-            try:
-                await find_node(bus, Confinement(settings, workspace), needs_types=needs_types)
-            except UserError as error:
-                rows.append(Finding("FAIL", f"extension {manifest.id}", str(error)))
+    for entry in catalog.eligible:
+        try:
+            await _check_can_start(bus, entry, Confinement(settings, workspace))
+        except UserError as error:
+            rows.append(Finding("FAIL", f"extension {entry.id}", str(error)))
     files = await read_hook_files(bus, settings, workspace, packages)
     rows += [Finding("WARN", "hooks", problem) for problem in files.problems]
-    if files.enabled:
-        rows.append(Finding("OK", "hooks", f"{counted(len(files.enabled), 'hook')} from files"))
+    if count := len(files.enabled) + len(files.claudes):
+        rows.append(Finding("OK", "hooks", f"{counted(count, 'hook')} from files"))
     return rows
+
+
+async def _check_can_start(bus: Bus, entry: Entry, place: Confinement) -> None:
+    assert entry.package
+    manifest, setup = entry.package.manifest, setup_of(place.settings, entry)
+    if setup.problem:
+        raise UserError(setup.problem)
+    if manifest.runtime and manifest.runtime.is_python:
+        await find_python(bus, place, manifest, setup.environment)
+    elif manifest.runtime:
+        await find_node(bus, place, needs_types=manifest.runtime.needs_types)

@@ -10,6 +10,8 @@ import msgspec
 
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.extensions.claude_hooks import ClaudeHook, read_claude_hooks
+from clio_coder.builtin_plugins.extensions.declared import ExtensionSettings
 from clio_coder.builtin_plugins.extensions.sources import HookAnswer, Source, disabling
 from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.results import check_effect
@@ -50,6 +52,7 @@ class HookFiles:
     def __init__(self) -> None:
         self._hooks: list[FileHook] = []
         self._fixed: list[FileHook] = []
+        self.claudes: list[ClaudeHook] = []
         self.problems: list[str] = []
 
     @property
@@ -106,11 +109,20 @@ async def read_hook_files(
         files.problems.append(f"Skipped all hooks of {error}")
     trust = await bus.request(CheckTrust(settings.project_root, "hooks", workspace))
     files.fix_guards()
-    for path, data in trust.approved.items():
-        files.add(data, path)
+    found = dict(trust.approved or trust.earlier)
+    if settings.of(ExtensionSettings).claude_hooks:
+        with contextlib.suppress(FileNotFoundError, FileError):
+            users = Path.home() / ".claude/settings.json"
+            found = {users: load_bytes(users)} | found
+    for path, data in found.items():
+        if path.suffix == ".json":
+            files.claudes += read_claude_hooks(data, path, files.problems)
+        else:
+            files.add(data, path)
     if trust.verdict in ("untrusted", "changed"):
+        fate = "Running the hooks that you approved, and ignoring" if trust.earlier else "Ignoring"
         files.problems.append(
-            f"Ignoring the project's hooks, which are {trust.verdict}. "
+            f"{fate} the project's hooks, which are {trust.verdict}. "
             "To review: clio-coder config trust hooks"
         )
     return files

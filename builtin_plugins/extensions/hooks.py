@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.paths import is_under, resolved, spelled
-from clio_coder.builtin_plugins.extensions.sources import HookAnswer, Source
+from clio_coder.builtin_plugins.extensions.sources import AskFirst, HookAnswer, Source
 from clio_coder.extension_host.targets import file_target
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_outputs as effects
 from clio_coder.schemas import extensions as points
 from clio_coder.schemas.agent import FinishTurn, RequireTool, SubmitPrompt, Tell
-from clio_coder.schemas.bus import Refuse, Revise, Verdict
+from clio_coder.schemas.bus import Ask, Refuse, Revise, Verdict
 from clio_coder.schemas.extensions import Effect, HookFailed, RunHook
 from clio_coder.schemas.policy import PathList, PathRule
 from clio_coder.schemas.sessions import Notice, Session
@@ -98,7 +98,7 @@ class Hooks:
         return None
 
     async def _before_tool(self, gate: AdmitCall, rewriters: set[str]) -> Verdict:
-        call, notes = gate.call, gate.notes
+        call, notes, asks = gate.call, gate.notes, gate.asks
         for source in self._at("before_tool"):
             answer = await self._consult(source, points.OnBeforeTool(*_about_call(gate)))
             if isinstance(answer, HookFailed):
@@ -106,6 +106,7 @@ class Hooks:
             for block in _of(answer, effects.BlockTool):
                 return Refuse(source.name, block.reason)
             notes = tuple(dict.fromkeys((*notes, *_notes(source, answer))))
+            asks += tuple(Ask(source.name, ask.reason, "user") for ask in _of(answer, AskFirst))
             for rewrite in _of(answer, effects.RewriteToolInput):
                 if rewrite.args != call.arguments and source.name not in rewriters:
                     self._rewriters[call.id] = rewriters | {source.name}
@@ -115,7 +116,8 @@ class Hooks:
         # This comes last, so that a path which a hook protected just now is safe already.
         if refusal := self._protection(gate):
             return refusal
-        return Revise(replace(gate, notes=notes)) if notes != gate.notes else None
+        is_revised = (notes, asks) != (gate.notes, gate.asks)
+        return Revise(replace(gate, notes=notes, asks=asks)) if is_revised else None
 
     async def _after_tool(self, gate: ReviewResult) -> Verdict:
         result, notes = gate.result, []

@@ -2,7 +2,7 @@
 
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.extensions.catalog import Entry
-from clio_coder.builtin_plugins.extensions.drafts import offer
+from clio_coder.builtin_plugins.extensions.drafts import Drafts
 from clio_coder.builtin_plugins.extensions.hook_files import summary
 from clio_coder.builtin_plugins.extensions.review import confinement_line, powers
 from clio_coder.builtin_plugins.extensions.suite import Loaded, Suite
@@ -13,23 +13,26 @@ from clio_coder.schemas.views import Box, Label, Node, Response, RunSlashCommand
 LOG_LINES = 5
 
 
-async def answer(bus: Bus, suite: Suite, request: RunSlashCommand) -> Response:
+async def answer(bus: Bus, drafts: Drafts, request: RunSlashCommand) -> Response:
+    suite = drafts.suite
     words = ["reload"] if request.name == "reload extensions" else request.arguments.split()
     match words:
         case []:
             return Response(view=await _overview(bus, suite))
         case ["reload"]:
-            problems = await suite.reload()
+            drafted = await drafts.reload(is_asked_for=True)
+            problems = [*await suite.reload(), *filter(None, [drafted.text])]
             extensions = counted(len(suite.loaded), "extension")
-            done = f"Loaded {extensions} and {counted(len(suite.file_hooks), 'hook')} from files."
-            return Response("\n".join([done, *problems]))
+            hooks = counted(len(suite.file_hooks) + len(suite.claude_hooks), "hook")
+            done = f"Loaded {extensions} and {hooks} from files."
+            return Response("\n".join([done, *problems]), drafted.view)
         case ["mute" | "unmute" as verb, name]:
             if name not in suite.loaded:
                 raise UsageError(f"No extension {name} is loaded. See /extensions.")
             suite.loaded[name].proxy.mute(is_muted=verb == "mute")
             return Response(f"{name} is {verb}d. Its hooks and tools work as before.")
         case ["dev", *_]:
-            return await offer(bus, suite, request.arguments.strip().removeprefix("dev").strip())
+            return await drafts.offer(request.arguments.strip().removeprefix("dev").strip())
     raise UsageError("Usage: /extensions [reload | dev [FOLDER] | mute ID | unmute ID]")
 
 
@@ -43,9 +46,12 @@ async def _overview(bus: Bus, suite: Suite) -> View:
         for entry in catalog.entries
         if entry.state != "eligible" or running.get((entry.id, entry.scope)) != entry.record
     ]
-    if suite.file_hooks:
-        lines = (Label(f"{found.name}: {summary(found.hook)}") for found in suite.file_hooks)
-        parts.append(Box(tuple(lines), title="Hooks from files"))
+    lines = [f"{found.name}: {summary(found.hook)}" for found in suite.file_hooks]
+    lines += [
+        f"{hook.file}: at {hook.event}, runs {hook.entry.command}" for hook in suite.claude_hooks
+    ]
+    if lines:
+        parts.append(Box(tuple(map(Label, lines)), title="Hooks from files"))
     parts += [Label(problem, tone="error") for problem in catalog.problems]
     parts = parts or [Label("None is installed. To write one: clio-coder extensions init <id>")]
     parts.append(Label(await confinement_line(bus, session.settings, session.workspace), dim=True))
@@ -57,7 +63,8 @@ def _running(loaded: Loaded) -> Box:
     state = "running" if supervisor.is_running else "ready"
     lines = [Label(f"May {'; '.join(powers(loaded.package)) or 'do nothing'}.", dim=True)]
     lines += [Label(f"/{n}  {c.description}") for n, c in loaded.proxy.slash_names.items()]
-    lines += [Label(warning, tone="warning") for warning in loaded.package.warnings]
+    warnings = filter(None, (*loaded.package.warnings, loaded.entry.problem))
+    lines += [Label(warning, tone="warning") for warning in warnings]
     if supervisor.failure and not supervisor.is_running:
         state = "down"
         lines.append(Label(supervisor.failure, tone="error"))

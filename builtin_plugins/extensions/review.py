@@ -2,7 +2,10 @@
 
 import shlex
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.extensions.catalog import Entry, examine
@@ -11,7 +14,13 @@ from clio_coder.builtin_plugins.extensions.shelf import Shelf, record_of
 from clio_coder.extension_host.package import Package
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import ExtensionManifest, HookEntry, Permissions, Runtime
+from clio_coder.schemas.extension_manifest import (
+    ExtensionManifest,
+    HookEntry,
+    Permissions,
+    Runtime,
+    covers,
+)
 from clio_coder.schemas.sandbox import Confinement, DescribeSandbox
 from clio_coder.schemas.settings import Settings
 
@@ -29,6 +38,7 @@ HOOK_POWERS = {
     "turn_start": "give the model notes as a turn starts",
     "turn_end": "send the model back to work",
 }
+BRIEF_MS = 2000
 CONTAINED_AS_SHELL = "with all that a shell command may do"
 
 
@@ -36,7 +46,7 @@ def powers(package: Package) -> list[str]:
     """Return one line for each thing that the package may do, so that two can be compared."""
     manifest, files = package.manifest, HookFiles()
     files.add_package(package)
-    lines = list(_runtime_powers(manifest, manifest.runtime)) if manifest.runtime else []
+    lines = list(_runtime_powers(package, manifest.runtime)) if manifest.runtime else []
     lines += [
         f"run its script {shlex.quote(tool.entrypoint)} as the tool {tool.name}, "
         + CONTAINED_AS_SHELL
@@ -47,9 +57,24 @@ def powers(package: Package) -> list[str]:
     return [one_line(line, len(line) + 1) for line in lines]
 
 
-def _runtime_powers(manifest: ExtensionManifest, runtime: Runtime) -> Iterator[str]:
+def new_powers(package: Package, earlier: Package) -> list[str]:
+    """Return the lines of `powers` that go beyond those of an earlier version."""
+    had, now, before = set(powers(earlier)), package.manifest.runtime, earlier.manifest.runtime
+    if now and before:
+        for hook, old in product(now.hooks, before.hooks):
+            is_within = all(covers(old.tools, tool) for tool in hook.tools or ["*"])
+            if is_within and _hook_power(replace(hook, tools=old.tools), now) in had:
+                had.add(_hook_power(hook, now))
+        if before.permissions.net is True:
+            had.update(_permitted(Permissions(net=now.permissions.net), False))
+    return [line for line in powers(package) if line not in had]
+
+
+def _runtime_powers(package: Package, runtime: Runtime) -> Iterator[str]:
+    manifest = package.manifest
     yield from (f"see {CONTENT[label]}" for label in runtime.access)
-    yield from _permitted(runtime.permissions)
+    yield from _permitted(runtime.permissions, package.writes_workspace)
+    yield from (f"get the secret {key}, once you set it" for key in runtime.secrets)
     yield from (_hook_power(hook, runtime) for hook in runtime.hooks)
     yield from (f"offer the model the tool {t.name} ({t.action_class})" for t in runtime.tools)
     yield from (f"put the tool {name} in every request" for name in runtime.promote)
@@ -71,14 +96,19 @@ def _runtime_powers(manifest: ExtensionManifest, runtime: Runtime) -> Iterator[s
         yield "ask for embeddings"
 
 
-def _permitted(permissions: Permissions) -> Iterator[str]:
+def _permitted(permissions: Permissions, writes_workspace: bool) -> Iterator[str]:
     for root in permissions.fs.read:
         yield f"read {READ_ROOTS.get(root, root)}"
     for root in permissions.fs.write:
-        yield "write its own folder" if root == "store" else f"write {root}/ in the workspace"
+        if root == "workspace" and writes_workspace:
+            yield "write anywhere in the workspace"
+        else:
+            yield "write its own folder" if root == "store" else f"write {root}/ in the workspace"
     if permissions.exec:
         yield "start programs"
-    if permissions.net:
+    if isinstance(permissions.net, tuple):
+        yield from (f"connect to {host}" for host in permissions.net)
+    elif permissions.net:
         yield "go online"
 
 
@@ -93,19 +123,22 @@ def _hook_power(hook: HookEntry, runtime: Runtime) -> str:
     if hook.on in ("before_tool", "prompt_submit"):
         is_closed = hook.blocks(is_late=True) and hook.blocks(is_late=False)
         text += f" (while it is down they {'are refused' if is_closed else 'may pass'})"
+    if hook.timeout_ms > BRIEF_MS:
+        text += f", taking up to {hook.timeout_ms / 1000:g} s"
     return text
 
 
 def review(package: Package, earlier: Package | None = None) -> str:
     manifest, record, lines = package.manifest, record_of(package), powers(package)
-    before = set(powers(earlier) if earlier else lines)
-    new = [line for line in lines if line not in before]
+    new = new_powers(package, earlier) if earlier else []
     text = [
         one_line(f"{manifest.id} {manifest.version}: {manifest.description}", 400),
         "It may:" if lines else "It asks for nothing.",
         *(f"  {'+' if line in new else '-'} {line}" for line in lines),
         *_limits(manifest),
     ]
+    if manifest.runtime and (libraries := ", ".join(manifest.runtime.requires)):
+        text.append(one_line(f"It needs these libraries: {libraries}.", 999))
     if earlier:
         since = f"since {one_line(earlier.manifest.version, 40)}"
         text.append(f"New {since}: {'; '.join(new)}." if new else f"Nothing is new {since}.")
@@ -126,8 +159,8 @@ def _limits(manifest: ExtensionManifest) -> list[str]:
     return [f"In the sandbox it may not: {', '.join(denied)}."] if denied else []
 
 
-def review_shelf(folder: Path) -> str:
-    shelf = Shelf(folder)
+def review_shelf(folder: Path, approved: Shelf) -> str:
+    shelf, held = Shelf(folder), approved.state().installed
     try:
         installed = shelf.state().installed
     except UserError as error:
@@ -136,10 +169,16 @@ def review_shelf(folder: Path) -> str:
     for name, record in installed.items():
         entry = examine(Entry(name, "project", "untrusted"), shelf, record)
         if entry.package and not entry.problem:
-            reviews.append("\n".join([review(entry.package), *entry.package.warnings]))
+            old = examine(entry, approved, held[name]) if name in held else None
+            earlier = old.package if old and old.state != "invalid" else None
+            lead = [f"{name} is new to this project."] * bool(held and not old)
+            reviews.append(
+                "\n".join([*lead, review(entry.package, earlier), *entry.package.warnings])
+            )
         else:
             # Files that match the record could arrive later, and would then load unreviewed.
             reviews.append(f"{name} can't be reviewed, so don't approve this. {entry.problem}")
+    reviews += [f"{name} is gone, and will stop running." for name in held.keys() - installed]
     return "\n\n".join(reviews)
 
 

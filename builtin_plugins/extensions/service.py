@@ -1,15 +1,18 @@
 """Hands each message to its session's suite. Most sessions have none, and load only this."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import trio
 
+from clio_coder.builtin_plugins.common.paths import name_for
+from clio_coder.builtin_plugins.extensions.declared import APPROVED_FOLDER
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import FinishTurn, SubmitPrompt
 from clio_coder.schemas.bus import Refuse, Verdict
 from clio_coder.schemas.doctor import Diagnose, Finding
-from clio_coder.schemas.extensions import ReviewExtensions
+from clio_coder.schemas.extensions import KeepApproved, ReviewExtensions
 from clio_coder.schemas.policy import ListPathRules, PathRule
 from clio_coder.schemas.sessions import (
     PrepareSession,
@@ -23,9 +26,10 @@ from clio_coder.schemas.tools import AdmitCall, ReviewResult
 from clio_coder.schemas.views import Act, Response, RunSlashCommand
 
 if TYPE_CHECKING:
+    from clio_coder.builtin_plugins.extensions.drafts import Drafts
     from clio_coder.builtin_plugins.extensions.suite import Suite
 
-GATE_SECONDS = 300
+GATE_SECONDS = 3600
 """Every hook has a far shorter limit of its own."""
 SURFACES: tuple[Surface, ...] = ("extensions", "hooks")
 
@@ -36,6 +40,7 @@ class Service:
         self._families: dict[str, dict[str, Session]] = {}
         """For each open session: the user's session that it stems from, and then its children."""
         self._suites: dict[str, Suite] = {}
+        self._drafting: dict[str, Drafts] = {}
 
     def wire(self, overheard: Sequence[type[SessionEvent]]) -> None:
         bus = self._bus
@@ -44,6 +49,7 @@ class Service:
         bus.handle(Act, self._act)
         bus.handle(Diagnose, self._diagnose)
         bus.handle(ReviewExtensions, self._review)
+        bus.handle(KeepApproved, self._keep_approved)
         bus.handle(ListPathRules, self._path_rules)
         bus.listen(SessionDeleted, self._forget)
         for event in overheard:
@@ -68,6 +74,12 @@ class Service:
             self._suites[top] = Suite(self._bus, self._families[top])
         return self._suites[top]
 
+    def _drafts(self, session_id: str) -> "Drafts":
+        from clio_coder.builtin_plugins.extensions.drafts import Drafts
+
+        suite = self._suite(session_id)
+        return self._drafting.setdefault(self._top(session_id), Drafts(self._bus, suite))
+
     async def _prepare(self, request: PrepareSession) -> None:
         session = request.session
         # A session that is resumed at once must not be taken for the one that just closed.
@@ -82,8 +94,9 @@ class Service:
             await self._suite(session.id).load()
 
     async def _has_any(self, session: Session) -> bool:
-        config = session.settings.directories.config
-        if (config / "extensions").exists() or (config / "hooks.yaml").exists():
+        ours = session.settings.directories
+        kept = (ours.config / "extensions", ours.config / "hooks.yaml", ours.data / APPROVED_FOLDER)
+        if any(path.exists() for path in (*kept, Path.home() / ".claude/settings.json")):
             return True
         for surface in SURFACES:
             check = CheckTrust(session.project_root, surface, session.workspace)
@@ -106,6 +119,7 @@ class Service:
             return
         self._families.pop(event.session_id, {}).pop(event.session_id, None)
         if suite and top == event.session_id:
+            self._drafting.pop(top, None)
             await self._suites.pop(top).close()
         elif suite:
             suite.observer.child_closed(event.session_id)
@@ -119,12 +133,10 @@ class Service:
     async def _run_command(self, request: RunSlashCommand) -> Response:
         from clio_coder.builtin_plugins.extensions.panel import answer
 
-        return await answer(self._bus, self._suite(request.session.id), request)
+        return await answer(self._bus, self._drafts(request.session.id), request)
 
     async def _act(self, request: Act) -> Response:
-        from clio_coder.builtin_plugins.extensions.drafts import decide
-
-        return await decide(self._suite(request.session.id), request)
+        return await self._drafts(request.session.id).decide(request)
 
     async def _diagnose(self, request: Diagnose) -> list[Finding]:
         from clio_coder.builtin_plugins.extensions.health import diagnose
@@ -133,11 +145,20 @@ class Service:
 
     async def _review(self, request: ReviewExtensions) -> str:
         from clio_coder.builtin_plugins.extensions.review import confinement_line, review_shelf
+        from clio_coder.builtin_plugins.extensions.shelf import Shelf
 
         folder = request.state_file.parent
         root = folder.parent.parent
         settings = await self._bus.request(LoadSettings(root))
-        return f"{review_shelf(folder)}\n{await confinement_line(self._bus, settings, root)}"
+        approved = Shelf(settings.directories.data / APPROVED_FOLDER / name_for(folder))
+        confinement = await confinement_line(self._bus, settings, root)
+        return f"{review_shelf(folder, approved)}\n{confinement}"
+
+    async def _keep_approved(self, request: KeepApproved) -> None:
+        from clio_coder.builtin_plugins.extensions.catalog import forget_unlisted, read_catalog
+
+        settings = await self._bus.request(LoadSettings(request.workspace))
+        forget_unlisted(await read_catalog(self._bus, settings, request.workspace))
 
     async def _forget(self, event: SessionDeleted) -> None:
         state = (await self._bus.request(FindDirectories())).state

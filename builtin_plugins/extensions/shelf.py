@@ -13,7 +13,7 @@ from typing import Any
 from clio_coder.builtin_plugins.common.installed import VERSION, changing_state
 from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.builtin_plugins.common.stored import read_stored
-from clio_coder.builtin_plugins.common.text import encodable, timestamp
+from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.extensions.hook_files import HookFiles, can_refuse
 from clio_coder.builtin_plugins.extensions.sources import Guards
 from clio_coder.extension_host.package import Package
@@ -42,11 +42,11 @@ class State(Data):
     installed: dict[Id, Record] = {}
 
 
-def record_of(package: Package) -> Record:
+def record_of(package: Package, source: Any = None) -> Record:
     return Record(
         tree_digest(package.nodes),
         declaration_digest(package.envelope),
-        encodable(str(package.folder)),
+        source,
         timestamp(),
         guards_of(package),
     )
@@ -63,8 +63,8 @@ def guards_of(package: Package) -> Guards:
 
 
 class Shelf:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.state_file = folder, folder / "state.json"
+    def __init__(self, folder: Path, locks: Path | None = None) -> None:
+        self.folder, self.state_file, self._locks = folder, folder / "state.json", locks
 
     def state(self, approved: bytes | None = None) -> State:
         return read_stored(self.state_file, State, VERSION, approved)
@@ -81,11 +81,11 @@ class Shelf:
             raise UserError(f"Its folder {self.folder / extension_id} is gone.")
         return read_tree(self.folder / extension_id)
 
-    def install(self, package: Package) -> None:
+    def install(self, package: Package, source: Any = None, *, is_enabled: bool = True) -> None:
         extension_id = package.manifest.id
-        with self._changing(extension_id) as installed:
+        with self._changing(extension_id, disabled=not is_enabled) as installed:
             write_tree(package.nodes, self.folder / f"{PENDING}{extension_id}", sync=True)
-            installed[extension_id] = record_of(package)
+            installed[extension_id] = record_of(package, source)
 
     def set_enabled(self, extension_id: str, *, enabled: bool) -> None:
         with self._changing(extension_id, disabled=not enabled):
@@ -100,7 +100,7 @@ class Shelf:
     def _changing(self, extension_id: str, *, disabled: bool = False) -> Iterator[dict[str, Any]]:
         from clio_coder.builtin_plugins.common.locking import locked
 
-        with locked(self.state_file):
+        with locked(self.state_file, self._locks):
             self._settle()
             try:
                 with changing_state(self.state_file, extension_id, disabled=disabled) as installed:

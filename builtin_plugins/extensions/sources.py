@@ -11,6 +11,12 @@ Guards = tuple[tuple[str, ...] | None, ...]
 """For each guard, its tools, or None for all."""
 
 
+class AskFirst(Effect):
+    """The user must allow the call."""
+
+    reason: str
+
+
 class Source(Data):
     name: str
     """As in `extension:lab-guard`. It is also the rule of what the source refuses."""

@@ -13,9 +13,11 @@ from clio_coder.builtin_plugins.extensions.catalog import (
     read_catalog,
     served_plugin,
 )
+from clio_coder.builtin_plugins.extensions.claude_hooks import ClaudeHook, ClaudeRunner
 from clio_coder.builtin_plugins.extensions.hook_files import FileHook, read_hook_files, source_of
 from clio_coder.builtin_plugins.extensions.hooks import Hooks
 from clio_coder.builtin_plugins.extensions.observer import Observer
+from clio_coder.builtin_plugins.extensions.setup import setup_of
 from clio_coder.builtin_plugins.extensions.shelf import Record, record_of
 from clio_coder.builtin_plugins.extensions.sources import (
     HookAnswer,
@@ -33,6 +35,7 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extensions import OnPromptSubmit, OnTurnStart, RunHook
 from clio_coder.schemas.sandbox import confinement_of
 from clio_coder.schemas.sessions import Notice, Session
+from clio_coder.schemas.settings import LoadSettings, Settings
 
 CLOSE_SECONDS = 4
 
@@ -59,8 +62,8 @@ class Suite:
         self.observer: Observer = Observer(bus, family, self.hooks, self._warm)
         self.loaded: dict[str, Loaded] = {}
         self.file_hooks: list[FileHook] = []
-        self.reviewed: Package | None = None
-        """What `/extensions dev` last showed the user."""
+        self.claude_hooks: list[ClaudeHook] = []
+        self.closed = trio.Event()
         self._drafts: dict[str, Draft] = {}
         self._generation = 0
         self._loading = trio.Lock()
@@ -115,6 +118,7 @@ class Suite:
                 loaded.proxy.supervisor.keep_only(places)
 
     async def close(self) -> None:
+        self.closed.set()
         loaded, self.loaded = self.loaded, {}
         with trio.move_on_after(CLOSE_SECONDS):
             async with trio.open_nursery() as nursery:
@@ -130,13 +134,19 @@ class Suite:
         async with self._loading:
             self._generation += 1
             settings, workspace = self.session.settings, self.session.workspace
+            if is_reload:
+                settings = await self._bus.request(
+                    LoadSettings(workspace, {}, settings.project_root)
+                )
             catalog = await self.catalog(reads_untrusted=False)
             problems = _problems(catalog)
             ready: dict[str, Supervisor] = {}
             try:
                 async with trio.open_nursery() as nursery:
                     for entry in catalog.eligible:
-                        nursery.start_soon(self._get_ready, entry, ready, problems, is_reload)
+                        nursery.start_soon(
+                            self._get_ready, entry, settings, ready, problems, is_reload
+                        )
                 kept = {
                     name: loaded
                     for name, loaded in self.loaded.items()
@@ -155,19 +165,24 @@ class Suite:
                 self._unload(self.loaded.pop(name))
             for entry in fresh:
                 self._attach(entry, ready[entry.id], "reload" if is_reload else "startup")
-            self.file_hooks = files.enabled
+            self.file_hooks, self.claude_hooks = files.enabled, files.claudes
             self._connect_hooks(catalog)
         problems += [f"The earlier version of {name} goes on running." for name in kept]
         return problems + files.problems
 
     async def _get_ready(
-        self, entry: Entry, ready: dict[str, Supervisor], problems: list[str], is_reload: bool
+        self,
+        entry: Entry,
+        settings: Settings,
+        ready: dict[str, Supervisor],
+        problems: list[str],
+        is_reload: bool,
     ) -> None:
         assert entry.package
-        bus, package, settings = self._bus, entry.package, self.session.settings
+        bus, package, setup = self._bus, entry.package, setup_of(settings, entry)
         plugin = await served_plugin(bus, package.manifest, settings, self.session.workspace)
         supervisor = Supervisor(
-            bus, package, settings.directories, generation=self._generation, plugin=plugin
+            bus, package, settings.directories, setup, generation=self._generation, plugin=plugin
         )
         ready[entry.id] = supervisor
         try:
@@ -203,6 +218,7 @@ class Suite:
 
     def _connect_hooks(self, catalog: Catalog) -> None:
         sources = [source_of(self._bus, found) for found in self.file_hooks]
+        sources += [ClaudeRunner(self._bus, hook).source for hook in self.claude_hooks]
         events: set[str] = set()
         for name, loaded in sorted(self.loaded.items()):
             if runtime := loaded.package.manifest.runtime:
@@ -210,8 +226,9 @@ class Suite:
                 run = partial(self._run_hook, name)
                 sources.append(Source(f"extension:{name}", points, run, disabling(name)))
                 events.update(runtime.event_names)
-        for entry in filter(_is_broken, catalog.entries):
-            if entry.guards and entry.id not in self.loaded:
+        for entry in catalog.entries:
+            is_down = _is_broken(entry) or (entry.state == "untrusted" and entry.is_enabled)
+            if is_down and entry.guards and entry.id not in self.loaded:
                 sources.append(missing_guard(entry.id, entry.guards, entry.problem))
         self.hooks.sources, self.observer.wanted = sources, frozenset(events)
 
@@ -240,6 +257,7 @@ def _problems(catalog: Catalog) -> list[str]:
     broken = [
         f"The extension {e.id} did not load. {e.problem}" for e in catalog.entries if _is_broken(e)
     ]
+    broken += [f"{e.id}: {e.problem}" for e in catalog.eligible if e.is_held]
     if names := [entry.id for entry in catalog.entries if entry.state == "untrusted"]:
         broken.append(
             f"Ignoring the project's extensions ({', '.join(names)}), which are not trusted. "

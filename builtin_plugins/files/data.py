@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.extras import require_extra
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.files.tools import ReadFile
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import RunToEnd, SandboxSettings, Spawn, confinement_of
-from clio_coder.schemas.sessions import Session
 
 SECONDS = 20
 LIBRARIES = {
@@ -42,7 +42,8 @@ def data_kind(head: bytes, name: str) -> str | None:
     return "npy" if head.startswith(b"\x93NUMPY") else None
 
 
-async def describe(bus: Bus, session: Session, kind: str, path: Path, name: str) -> ToolResult:
+async def describe(bus: Bus, request: ReadFile, kind: str, path: Path) -> ToolResult:
+    session, name = request.call.session, request.path
     await require_extra("data", LIBRARIES[kind])
     spawn = Spawn(
         replace(confinement_of(session), read_only=True, network=False),
@@ -53,6 +54,7 @@ async def describe(bus: Bus, session: Session, kind: str, path: Path, name: str)
             str(Path(__file__).with_name("data_script.py")),
             kind,
             str(path),
+            str(max(request.offset - 1, 0)),
         ),
         session.workspace,
         ONE_THREAD,

@@ -1,4 +1,4 @@
-"""Describes a data file in bounded memory: data_script KIND PATH. It runs contained, by itself."""
+"""Describes a data file in bounded memory: data_script KIND PATH SKIPPED. It runs by itself."""
 
 import resource
 import sys
@@ -19,6 +19,8 @@ def brief(value: Any) -> str:
 def attributes(pairs: Mapping[Any, Any]) -> Iterator[str]:
     for name in sorted(pairs, key=lambda name: name not in ("units", "unit"))[:MAX_ATTRIBUTES]:
         yield f"  @{brief(name)} = {brief(pairs[name])}"
+    if len(pairs) > MAX_ATTRIBUTES:
+        yield f"  and {len(pairs) - MAX_ATTRIBUTES} more attributes"
 
 
 def listed(values: Iterable[Any], total: int) -> str:
@@ -83,9 +85,15 @@ def parquet(path: str) -> Iterator[str]:
     rows = file.metadata.num_rows
     yield f"Parquet: {rows:,} rows, {file.num_row_groups} row groups"
     for field in file.schema_arrow:
-        batches = file.iter_batches(MAX_VALUES, columns=[field.name], use_threads=False)
-        values = [value for batch in islice(batches, 1) for value in batch[0].to_pylist()]
-        yield f"{field.name}: {field.type}; first values {listed(values, rows)}"
+        try:
+            batches = file.iter_batches(MAX_VALUES, columns=[field.name], use_threads=False)
+            columns = [batch[0] for batch in islice(batches, 1)]
+            # Python has no nanoseconds.
+            columns = [c.cast("string") if "[ns" in str(c.type) else c for c in columns]
+            values = f"first values {listed((v for c in columns for v in c.to_pylist()), rows)}"
+        except (ValueError, NotImplementedError, OSError) as error:
+            values = f"its values can't be read ({brief(error)})"
+        yield f"{field.name}: {field.type}; {values}"
         yield from attributes(field.metadata or {})
 
 
@@ -123,14 +131,14 @@ def npz(path: str) -> Iterator[str]:
                 yield npy_stream(name[:-4], stream) if name.endswith(".npy") else name
 
 
-def main(kind: str, path: str) -> None:
+def main(kind: str, path: str, skipped: str) -> None:
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     readers = {reader.__name__: reader for reader in (hdf5, netcdf, parquet, npy, npz)}
     try:
-        for number, line in enumerate(readers[kind](path)):
+        for number, line in enumerate(islice(readers[kind](path), int(skipped), None)):
             if number == MAX_LINES:
-                print(f"[Only the first {MAX_LINES} lines are shown.]")
+                print(f"[For more, use offset {int(skipped) + MAX_LINES + 1}.]")
                 break
             print(line, flush=True)
     except Exception as error:

@@ -81,7 +81,7 @@ class Files:
                 reading.read, request, target, abandon_on_cancel=True
             )
         except DataFile as kind:
-            return await describe(self._bus, session, str(kind), target, request.path)
+            return await describe(self._bus, request, str(kind), target)
         return _stamped(result, seen, target, stamp)
 
     async def _change(self, request: Change) -> ToolResult:

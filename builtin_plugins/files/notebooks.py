@@ -13,7 +13,7 @@ from clio_coder.builtin_plugins.files.editing import edited
 from clio_coder.builtin_plugins.files.tools import EditCell, Replacement
 from clio_coder.schemas.errors import UserError
 
-BOUNDARY = "\n\x1e\n"
+BOUNDARY = "\x1e\n"
 """Stands between two cells' sources while an edit looks for its place."""
 FIRST_WITH_IDS = 5
 
@@ -22,16 +22,20 @@ def with_edits(text: str, edits: Sequence[Replacement]) -> str:
     """Apply edits that quote cells as `read` shows them, or else the JSON around the cells."""
     notebook = _parse(text)
     try:
-        sources = edited(BOUNDARY.join(cell.source for cell in notebook.cells), edits)
+        sources = edited(BOUNDARY.join(f"{cell.source}\n" for cell in notebook.cells), edits)
     except UserError:
         with suppress(UserError):
-            if read_cells((raw := edited(text, edits)).encode()) is not None:
+            cells = read_cells((raw := edited(text, edits)).encode())
+            # Results are for the code to change.
+            if cells and [c.outputs for c in cells] == [
+                c.outputs for c in read_cells(text.encode()) or ()
+            ]:
                 return raw
         raise
     if len(parts := sources.split(BOUNDARY)) != len(notebook.cells):
         raise UserError("An edit must stay within one cell. To add or delete one, use `notebook`.")
     for cell, source in zip(notebook.cells, parts, strict=True):
-        _set_source(cell, source)
+        _set_source(cell, source.removesuffix("\n"))
     return _spell(notebook)
 
 

@@ -108,7 +108,9 @@ def _texts(request: Change, before: bytes) -> tuple[str, str, Encoding]:
     has_cells = is_notebook(request.path) and read_cells(old.encode(errors="replace")) is not None
     if isinstance(request, WriteFile):
         _check_is_unicode(request.text)
-        if is_notebook(request.path) and read_cells(request.text.encode()) is None:
+        if is_notebook(request.path) and (
+            read_cells(request.text.encode()) is None or '"nbformat"' not in request.text
+        ):
             raise UserError("That is no valid notebook. Build it by cells, with `notebook`.")
         return old, rewritten(old, request.text), encoding
     if isinstance(request, EditCell):

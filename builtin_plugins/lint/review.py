@@ -14,6 +14,7 @@ from typing import NamedTuple
 import yaml
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.notebooks import read_cells
 from clio_coder.builtin_plugins.common.paths import is_under
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.kernel.bus import Bus
@@ -23,6 +24,21 @@ from clio_coder.schemas.sandbox import RunToEnd, Spawn, confinement_of
 
 SECONDS, MAX_BYTES, MAX_REPORTED = 5, 1 << 20, 10
 SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx")
+PLAIN_SCRIPTS = (".js", ".mjs", ".cjs")
+WITH_COMMENTS = r"([jt]sconfig[^/]*|devcontainer|\.eslintrc|\.vscode/[^/]*)\.json$"
+PARSERS: dict[str, list[tuple[str, ...]]] = {
+    **{
+        suffix: [("python3", "-I", "-c", "import ast, sys; ast.parse(sys.stdin.buffer.read())")]
+        for suffix in (".py", ".pyi")
+    },
+    **{
+        suffix: [("node", "--input-type", kind, "--check") for kind in ("commonjs", "module")]
+        for suffix in PLAIN_SCRIPTS
+    },
+}
+SYNTAX_ERROR = (
+    r'(?s)(?:"<unknown>", line |\[stdin\]:)(\d+).*\n(?:Syntax|Indentation|Tab)Error: ([^\n]*)'
+)
 PLAIN = r"(?m)^[^\n]*?:(\d+):(?:\d+:)? (.+)$"
 
 
@@ -63,7 +79,6 @@ CHECKERS = (
     ),
     Checker((".sh", ".bash"), "shellcheck --format gcc -", ((".shellcheckrc", ""),)),
     Checker((".sh", ".bash", ".sbatch"), "bash -O extglob -n", (), r"(?m)line (\d+): ([^`].*)$"),
-    Checker((".js", ".mjs"), "node --input-type module --check", (), r"(?s):(\d+)\n.*?(Syn[^\n]*)"),
     Checker((".r",), "Rscript -e invisible(parse(file('stdin')))", (), r"(\d+):\d+: (unexp.*)"),
     Checker((".c",), "cc -fsyntax-only -w -x c -", (), r"<stdin>:(\d+):\d+: error: (expected.*)"),
 )
@@ -71,9 +86,11 @@ CHECKERS = (
 
 async def review(bus: Bus, edit: ReviewEdit) -> str:
     suffix = edit.path.suffix.lower()
-    if len(edit.new) > MAX_BYTES:
+    if len(edit.new) > MAX_BYTES or re.search(WITH_COMMENTS, str(edit.path)):
         return ""
-    if (error := _syntax_error(suffix, edit.new)) and not _syntax_error(suffix, edit.old):
+    if suffix == ".ipynb":
+        return await _cell_error(bus, edit)
+    if error := await _new_syntax_error(bus, edit, suffix):
         return f"It now has a syntax error: {one_line(error, 300)}"
     for checker in CHECKERS:
         if suffix in checker.suffixes and (folder := _home_of(checker, edit)):
@@ -81,6 +98,44 @@ async def review(bus: Bus, edit: ReviewEdit) -> str:
                 if report := await _new_findings(bus, checker, folder, edit):
                     return report
     return ""
+
+
+async def _cell_error(bus: Bus, edit: ReviewEdit) -> str:
+    old, new = (read_cells(text.encode(errors="replace")) or [] for text in (edit.old, edit.new))
+    if not re.search(r'"(language|name)": "python', edit.new) and '"kernelspec"' in edit.new:
+        return ""
+    for number, cell in enumerate(new, 1):
+        code = "".join(cell.source)
+        is_new = cell.cell_type == "code" and cell.source not in [one.source for one in old]
+        if not is_new or re.search(r"(?m)^\s*[%!?]|= *[%!]|\?$", code):
+            continue
+        if error := await _new_syntax_error(bus, replace(edit, old="", new=code), ".py"):
+            return f"Cell {number} has a syntax error: {one_line(error, 300)}"
+    return ""
+
+
+async def _new_syntax_error(bus: Bus, edit: ReviewEdit, suffix: str) -> str:
+    """Text is wrong only if no parser takes it, as the project's Python may be newer than ours."""
+
+    async def error_in(text: str) -> str:
+        errors = [] if suffix in PLAIN_SCRIPTS else [_syntax_error(suffix, text)]
+        if suffix in PLAIN_SCRIPTS and re.search(r"</|/>", text):
+            return ""  # It may be JSX.
+        for command in PARSERS.get(suffix, ()):
+            if all(errors):
+                with suppress(UserError):
+                    errors += await _parse_with(bus, edit, command, text)
+        return errors[-1] if errors and all(errors) else ""
+
+    return error if (error := await error_in(edit.new)) and not await error_in(edit.old) else ""
+
+
+async def _parse_with(bus: Bus, edit: ReviewEdit, command: tuple[str, ...], text: str) -> list[str]:
+    confinement = replace(confinement_of(edit.session), read_only=True, network=False)
+    spawn = Spawn(confinement, command, edit.session.workspace, must_contain=True)
+    done = await bus.request(RunToEnd(spawn, SECONDS, input=text.encode(errors="replace")))
+    found = re.search(SYNTAX_ERROR, done.stderr.decode(errors="replace"))
+    return [f"line {found[1]}: {found[2]}"] if found else [""] * (done.exit_code == 0)
 
 
 def _syntax_error(suffix: str, text: str) -> str:

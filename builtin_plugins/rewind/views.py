@@ -1,5 +1,8 @@
 """`/rewind`, `/undo` and `/diff`."""
 
+import math
+import re
+from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -8,6 +11,7 @@ from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.rewind import restore, wording
 from clio_coder.builtin_plugins.rewind.history import History
 from clio_coder.builtin_plugins.rewind.plan import Plan, Wish, worth_listing
+from clio_coder.builtin_plugins.rewind.records import Snapshot
 from clio_coder.builtin_plugins.rewind.restore import PlanChanged
 from clio_coder.builtin_plugins.rewind.threads import in_thread
 from clio_coder.builtin_plugins.rewind.watches import Watch
@@ -71,7 +75,7 @@ class Panels:
 
     async def _undo(self) -> Response:
         snapshots, _ = await in_thread(restore.overview, self._history)
-        turns = groupby(snapshots, lambda pair: pair[0].occasion.journal_length)
+        turns = groupby(_not_undone(snapshots), lambda pair: pair[0].occasion.journal_length)
         starts = (list(steps)[-1] for length, steps in turns if length is not None)
         if not (start := next((first for first, files in starts if files), None)):
             return Response("There is nothing to undo. /rewind lists every snapshot.")
@@ -81,7 +85,8 @@ class Panels:
         body = Box(
             (_files(plan, wording.BACKWARD) or Label(wording.nothing_to_do(plan)), *cautions)
         )
-        title = f"Undo “{one_line(start.occasion.message, MAX_MESSAGE_CHARACTERS)}”?"
+        message = re.sub("</?system-note>", "", start.occasion.message.partition("\n\n")[0])
+        title = f"Undo “{one_line(message, MAX_MESSAGE_CHARACTERS)}”?"
         question = Question(
             "question", title, (Field("undo", "Take back", options=UNDO_OPTIONS),), body
         )
@@ -178,6 +183,18 @@ class Panels:
         body = Box(tuple(filter(None, nodes)), gap=1)
         meta = counted(len(worth_listing(plan.steps + plan.conflicts)), "file")
         return Response(view=View(self._bus.name, "diff", body, "Changes in this session", meta))
+
+
+def _not_undone(snapshots: list[tuple[Snapshot, int]]) -> Iterator[tuple[Snapshot, int]]:
+    """Leave out of the snapshots, which come newest first, those that a restore went back past."""
+    floor = math.inf
+    for snapshot, files in snapshots:
+        if snapshot.number >= floor:
+            continue
+        if target := re.fullmatch(r"before rewinding to #(\d+)", snapshot.occasion.reason):
+            floor = int(target[1])
+        else:
+            yield snapshot, files
 
 
 def _files(plan: Plan, verbs: tuple[str, str, str]) -> Table | None:

@@ -110,7 +110,8 @@ class Cell:
         if self._port:
             for name in ("http_proxy", "https_proxy", "all_proxy"):
                 env[name] = env[name.upper()] = f"http://127.0.0.1:{self._port}"
-            env["no_proxy"] = env["NO_PROXY"] = "localhost,127.0.0.1,::1"
+            is_foreign = self.layout and self.layout.readable is not None
+            env["no_proxy"] = env["NO_PROXY"] = "" if is_foreign else "localhost,127.0.0.1,::1"
             env["NODE_USE_ENV_PROXY"] = "1"
         try:
             await self._send(marshal.dumps((words, str(cwd), env, self._rules)), streams)

@@ -58,6 +58,10 @@ class KnownSecrets:
     async def redact(self, request: Redact) -> str:
         await self.keys(request.settings)
         text: str = scrub(request.text, self.values)
+        if request.by_shape:
+            from clio_coder.builtin_plugins.sandbox.secret_shapes import without_shapes
+
+            return without_shapes(text)
         return text
 
 

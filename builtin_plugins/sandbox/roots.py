@@ -90,6 +90,8 @@ def find_roots(
         avoid = guarded if backend.name == "landlock" else []
         shared, scratch = _temporary(confinement, private, avoid)
         writable += [*shared, tool_cache(confinement), *filter(None, [scratch])]
+    else:
+        guarded.append(workspace / ".git")
 
     project = resolved(confinement.settings.project_root)
     # Git must write its own config to track a branch, so that one is vetted and not mounted.

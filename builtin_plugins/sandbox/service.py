@@ -95,7 +95,7 @@ class Sandbox:
         return await station.spawn(request)
 
     async def _ruled(self, confinement: Confinement) -> Confinement:
-        if confinement.session_id is None or confinement.only_readable is not None:
+        if confinement.session_id is None or not confinement.may_change_project:
             return confinement
         session = await self._bus.request(GetSession(confinement.session_id))
         rules = tuple(

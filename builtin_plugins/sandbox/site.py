@@ -119,7 +119,7 @@ class Site:
         saves = isinstance(snapshots, SnapshotSettings) and snapshots.snapshots == "auto"
         vets = bool(confinement.path_rules) or self.backend.name == "landlock"
         is_wanted = (saves and not confinement.is_worktree) or vets
-        return self.backend.can_intercept and is_wanted and confinement.only_readable is None
+        return self.backend.can_intercept and is_wanted and confinement.may_change_project
 
     async def roots(self) -> Roots:
         if self._roots and self._roots[1].hold():

@@ -190,6 +190,7 @@ class OpenSessions:
         if request.mode and request.mode != opened.session.mode:
             self._append(opened, Fact(self._bus.name, MODE, {"mode": request.mode}))
             opened.set_mode(request.mode)
+            self._pass_mode_down(opened)
         if request.mode == "ask":
             request = replace(request, autonomy="default")  # Under yolo nobody would be asked.
         elif request.autonomy == "yolo" and opened.session.mode == "ask":
@@ -202,6 +203,14 @@ class OpenSessions:
             for child in self._children(request.session_id):
                 await self.change(sessions.ChangeSession(child, autonomy="default"))
         return opened.session
+
+    def _pass_mode_down(self, parent: Opened) -> None:
+        """Workers that already run are held to a stricter mode too, until they end."""
+        for child in map(self._find, self._children(parent.session.id)):
+            authority = narrowed(child.session.authority, parent.session.authority)
+            mode = _mode_below(parent.session, child.session.is_worktree)
+            child.session = replace(child.session, authority=authority, mode=mode)
+            self._pass_mode_down(child)
 
     async def _reload_others(self, changed_id: str) -> None:
         """Parents were opened first, and children take their settings."""

@@ -2,7 +2,7 @@
 
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose
-from clio_coder.schemas.extensions import ReviewExtensions
+from clio_coder.schemas.extensions import KeepApproved, ReviewExtensions
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.sessions import ChangeSession, Session
@@ -29,7 +29,7 @@ def manifest() -> Manifest:
         "Folders, layered settings and project trust",
         Envelope(
             sends=(LoadSettings, SaveSettings, GrantTrust),
-            sends_if_served=(ChangeSession, ReviewExtensions),
+            sends_if_served=(ChangeSession, ReviewExtensions, KeepApproved),
             handles=(
                 *(FindDirectories, LoadSettings, SaveSettings, CheckTrust, GrantTrust),
                 *(Diagnose, RunSlashCommand, Act),

@@ -17,8 +17,10 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError, dotted, encoding_of, load_bytes, read_bytes
 
 
-def save_settings(path: Path, values: Mapping[str, object], catalog: Catalog) -> None:
-    with locked(path):
+def save_settings(
+    path: Path, values: Mapping[str, object], catalog: Catalog, locks: Path | None = None
+) -> None:
+    with locked(path, locks):
         try:
             before = load_bytes(path)
         except FileNotFoundError:

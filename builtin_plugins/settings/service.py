@@ -10,6 +10,7 @@ from clio_coder.builtin_plugins.settings.loading import load_settings
 from clio_coder.builtin_plugins.settings.surfaces import find_files
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
+from clio_coder.schemas.extensions import KeepApproved
 from clio_coder.schemas.settings import (
     CheckTrust,
     Directories,
@@ -40,8 +41,12 @@ class Service:
     async def save(self, request: SaveSettings) -> None:
         from clio_coder.builtin_plugins.settings.saving import save_settings
 
-        path = settings_file(find_directories())
-        await trio.to_thread.run_sync(save_settings, path, request.values, self.catalog)
+        ours = find_directories()
+        path, locks = (
+            request.project_file or settings_file(ours),
+            request.project_file and ours.state,
+        )
+        await trio.to_thread.run_sync(save_settings, path, request.values, self.catalog, locks)
 
     async def check_trust(self, request: CheckTrust) -> Trust:
         place = request.project_root, request.surface, request.workspace
@@ -59,6 +64,8 @@ class Service:
             find_directories(), request.project_root, request.surface, request.workspace
         )
         await trio.to_thread.run_sync(review.approve, request.digest)
+        if request.surface == "extensions" and self._bus.serves(KeepApproved):
+            await self._bus.request(KeepApproved(request.workspace or request.project_root))
 
     async def diagnose(self, request: Diagnose) -> list[Finding]:
         from clio_coder.builtin_plugins.settings.health import diagnose

@@ -1,15 +1,18 @@
 """The record of what the user approved in a project, and how the files compare with it now."""
 
 import os
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, resolved, shown
-from clio_coder.builtin_plugins.settings.surfaces import find_files
+from clio_coder.builtin_plugins.common.text import encodable
+from clio_coder.builtin_plugins.settings.surfaces import approved_part, find_files, is_claudes
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
 from clio_coder.schemas.reader import FileError, load_bytes, read_bytes
@@ -29,6 +32,8 @@ class Record(Versioned, rename="camel"):
     """The approved digest of each surface."""
     packages: dict[str, list[str]] = {}
     """The digest of each approved package, so that removing one keeps the others approved."""
+    hooks: dict[str, dict[str, bytes]] = {}
+    """The approved files of hooks, by their path in the project, to stand until a change is."""
 
 
 class Identity(Data, rename="camel"):
@@ -65,9 +70,32 @@ class Review:
             self.problem = f"{error.filename} is a link that leads nowhere."
         self.digest = "" if self.problem or not self.paths else _digest([surface, self._pins()])
         verdict = self._verdict()
-        self.trust = Trust(
-            verdict, self.digest, self.paths, self.files if verdict == "trusted" else {}
-        )
+        trust = Trust(verdict, self.digest, self.paths, self.files if verdict == "trusted" else {})
+        self.trust = self._with_earlier(trust) if verdict in ("trusted", "changed") else trust
+
+    def _with_earlier(self, trust: Trust) -> Trust:
+        record = self._record()
+        if self.surface in PACKAGED:
+            pins = set(record.packages.get(self._slot, ()))
+            kept = {
+                name: (identity.content_digest, identity.envelope_digest)
+                for name, identity in self.packages.items()
+                if trust.verdict == "trusted" or _digest((name, identity)) in pins
+            }
+            return replace(trust, packages=kept, has_lapsed=len(kept) < len(pins))
+        if self.surface != "hooks":
+            return trust
+        if trust.verdict == "trusted":
+            if self._slot not in record.hooks:
+                with suppress(OSError, UserError):
+                    self._update(approve=True)
+            return trust
+        earlier = {
+            self.root / name: data for name, data in record.hooks.get(self._slot, {}).items()
+        }
+        ours = {path: data for path, data in self.files.items() if not is_claudes(path)}
+        is_ours_approved = record.surfaces[self._slot] == _digest(["hooks", self._file_pins(ours)])
+        return replace(trust, earlier=earlier or (ours if is_ours_approved else {}))
 
     def notices(self) -> list[str]:
         if self.trust.verdict in ("trusted", "absent"):
@@ -93,7 +121,7 @@ class Review:
             self._update(approve=False)
 
     def _read(self) -> None:
-        self.files = {path: load_bytes(path) for path in self.paths}
+        self.files = {path: approved_part(path) for path in self.paths}
         if self.surface in PACKAGED:
             for path, data in self.files.items():
                 self.packages = read_bytes(data, path).convert(Packages).installed
@@ -101,13 +129,17 @@ class Review:
     def _pins(self) -> list[str]:
         if self.surface in PACKAGED:
             return sorted(_digest(package) for package in self.packages.items())
-        return [_digest([os.fsencode(shown(p, self.root)), data]) for p, data in self.files.items()]
+        return self._file_pins(self.files)
+
+    def _file_pins(self, files: dict[Path, bytes]) -> list[str]:
+        return [_digest([os.fsencode(shown(p, self.root)), data]) for p, data in files.items()]
 
     @property
     def _slot(self) -> str:
         """The record's key. Files in a subfolder are approved apart from those at the root."""
-        nearest = max((shown(path, self.root) for path in self.paths), key=_depth, default="")
-        folder = nearest.rpartition(PROJECT_FOLDER)[0]
+        paths = [path for path in self.paths if not is_claudes(path)] or self.paths
+        nearest = max((shown(path, self.root) for path in paths), key=_depth, default="")
+        folder = nearest.rpartition(PROJECT_FOLDER if PROJECT_FOLDER in nearest else ".claude")[0]
         return f"{self.surface}:{ascii(folder)[1:-1]}" if folder else self.surface
 
     def _verdict(self) -> Literal["trusted", "untrusted", "changed", "absent"]:
@@ -140,10 +172,14 @@ class Review:
                 record.surfaces[self._slot] = self.digest
                 if self.surface in PACKAGED:
                     record.packages[self._slot] = self._pins()
+                if self.surface == "hooks":
+                    named = {encodable(shown(p, self.root)): d for p, d in self.files.items()}
+                    record.hooks[self._slot] = named
             else:
                 for slot in [s for s in record.surfaces if s.partition(":")[0] == self.surface]:
                     del record.surfaces[slot]
                     record.packages.pop(slot, None)
+                    record.hooks.pop(slot, None)
             write_atomically(self._record_path, msgspec.json.encode(record), 0o600)
 
 

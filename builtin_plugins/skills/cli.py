@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, resolved
+from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, portable, resolved
 from clio_coder.builtin_plugins.common.project_files import nearest
 from clio_coder.builtin_plugins.skills import STATE_FILE, showing
 from clio_coder.builtin_plugins.skills.collection import Collection
@@ -65,7 +65,8 @@ async def install(
     content = Collection(places, settings.directories)
     if content.problems:
         raise UserError("\n".join([f"Did not install {manifest.name}:", *content.problems]))
-    folder = _store(settings, scope).install(manifest.name, nodes, source)
+    named = portable(source, settings.project_root) if scope == "project" else str(source)
+    folder = _store(settings, scope).install(manifest.name, nodes, named)
     say(f"Installed {manifest.name} {manifest.version} in {folder}: {showing.tally(content.pages)}")
     if unused := manifest.unused_resources:
         say(f"This clio-coder does not use its {' and '.join(unused)}.")
@@ -106,7 +107,7 @@ def _store(settings: Settings, scope: Scope) -> Store:
     # A cloned project could have brought a link that leads our writes elsewhere.
     if resolved(path) != resolved(root) / path.relative_to(root):
         raise UserError(f"{path} lies behind a link, so nothing was changed. Remove the link.")
-    return Store(path)
+    return Store(path, settings.directories.state)
 
 
 def _fields(value: object, *names: str) -> dict[str, object]:

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from clio_coder.builtin_plugins.common.front_matter import read_front_matter
 from clio_coder.builtin_plugins.common.paths import is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import decoded, one_line
 from clio_coder.builtin_plugins.skills.places import Kind, Place
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.reader import Document, FileError, load_bytes, read_bytes
+from clio_coder.schemas.reader import Document, FileError, load_bytes
 from clio_coder.schemas.settings import Directories
 
 LONGEST_NAME = 64
@@ -19,7 +20,6 @@ LONGEST_FRONT_MATTER = 32_000
 _NAME = re.compile(r"\w[\w:.-]*")
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
-_BARE_TEXT = re.compile(r"""^(description|argument-hint):[ \t]+([^\s"'|>].*)""", re.M)
 
 
 class FrontMatter(Data, rename="kebab"):
@@ -91,13 +91,4 @@ def _split(text: str, path: Path) -> tuple[Document, str]:
     head, first_line = text[opening.end() : closing.start()], opening[0].count("\n") + 1
     if len(head) > LONGEST_FRONT_MATTER:
         raise FileError(str(path), f"its front matter is over {LONGEST_FRONT_MATTER:,} characters")
-    try:
-        document = read_bytes(head, path, first_line=first_line)
-    except FileError:
-        # Other agents accept `description: Use when: ...` and `argument-hint: [a] [b]`.
-        document = read_bytes(_BARE_TEXT.sub(_quoted, head), path, first_line=first_line)
-    return document, text[closing.end() :].strip()
-
-
-def _quoted(line: re.Match[str]) -> str:
-    return "{}: '{}'".format(line[1], line[2].rstrip().replace("'", "''"))
+    return read_front_matter(head, path, first_line), text[closing.end() :].strip()

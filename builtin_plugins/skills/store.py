@@ -35,7 +35,8 @@ class State(Data):
 
 
 class Store:
-    def __init__(self, state_file: Path) -> None:
+    def __init__(self, state_file: Path, locks: Path | None = None) -> None:
+        self._locks = locks
         self.folder, self.state_file = state_file.parent, state_file
 
     def state(self, approved: bytes | None = None) -> State:
@@ -44,7 +45,7 @@ class Store:
     def folder_of(self, name: str, record: Record) -> Path:
         return self.folder / (record.folder or name)
 
-    def install(self, name: str, nodes: Sequence[TreeNode], source: Path) -> Path:
+    def install(self, name: str, nodes: Sequence[TreeNode], source: str | None) -> Path:
         with self._replacing(name) as (installed, old):
             target = self.folder / name
             if os.path.lexists(target) or target in (old, self.state_file):
@@ -52,7 +53,7 @@ class Store:
             remove_tree(self.folder / PENDING)
             write_tree(nodes, self.folder / PENDING, sync=True)
             (self.folder / PENDING).rename(target)
-            installed[name] = Record(tree_digest(nodes), encodable(str(source)), target.name)
+            installed[name] = Record(tree_digest(nodes), source and encodable(source), target.name)
         return target
 
     def remove(self, name: str) -> None:
@@ -64,7 +65,7 @@ class Store:
         """Yield the records to change, and the package's folder, which goes once they are saved."""
         from clio_coder.builtin_plugins.common.locking import locked
 
-        with locked(self.state_file):
+        with locked(self.state_file, self._locks):
             record = self.state().installed.get(name)
             old = self.folder_of(name, record) if record else None
             with changing_state(self.state_file, name) as installed:

@@ -4,6 +4,7 @@ import re
 from bisect import bisect
 from collections.abc import Sequence
 
+from clio_coder.builtin_plugins.common.paths import SHARED_FOLDERS
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.skills.pages import Page
 
@@ -51,4 +52,9 @@ def instructions(page: Page, task: str = "") -> str:
 
 
 def filled(page: Page, arguments: str) -> str:
-    return page.body.replace("$ARGUMENTS", arguments)
+    """In other agents' commands `$1` is the first word too, unless they count from `$0`."""
+    words = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', arguments)]
+    is_shared = page.kind == "prompt" and not set(SHARED_FOLDERS).isdisjoint(page.path.parts)
+    numbered = enumerate(words * is_shared, 0 if "$0" in page.body else 1)
+    values = {"$ARGUMENTS": arguments, **{f"${number}": word for number, word in numbered}}
+    return re.sub(r"\$ARGUMENTS|\$\d\b", lambda found: values.get(found[0], found[0]), page.body)

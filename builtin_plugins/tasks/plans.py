@@ -11,7 +11,7 @@ from clio_coder.builtin_plugins.tasks.tools import MAX_STEPS, Task
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import FinishTurn, RecallContext, Tell
 from clio_coder.schemas.bus import Refuse
-from clio_coder.schemas.conversation import AssistantMessage, Fact
+from clio_coder.schemas.conversation import Fact
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.sessions import (
     MODES,
@@ -35,7 +35,18 @@ from clio_coder.schemas.views import (
 )
 
 FACT = VIEW = "plan"
-STEP_MARKS = (r"#+ (?:Step )?\d+[.):]?", r" ?\d+[.)]", r" ?[-*+](?: \[.\])?")
+PROPOSAL = "proposal"
+STEP_MARKS = (
+    r"#+ (?:Step )?\d+[.):]?",
+    r"(?:Step|Phase) \d+[.):]?",
+    r" ?\d+[.)]",
+    r" ?[-*+](?: \[.\])?",
+)
+PLAN_TITLE = (
+    r"(?im)^(?:#+ .*\b(?:plan|steps)\b.*"
+    r"|[^\s\d*-].{0,60}\b(?:plan|steps)\b.{0,30}:|(?:plan|steps):?) *$"
+)
+OTHER_TITLE = r"(?i)[#\d. ]*(?:open )?(?:risks|questions|notes|caveats|assumptions)\b"
 BUTTONS = (
     Button("approve", "Approve", "a", primary=True),
     Button("edit", "Edit", "e"),
@@ -44,9 +55,30 @@ BUTTONS = (
 
 
 def steps_in(text: str) -> list[str]:
-    prose = re.sub(r"(?s)```.*?```", "", text)
-    lists = (re.findall(rf"(?m)^{mark} +(\S.*)", prose) for mark in STEP_MARKS)
-    return [one_line(step.replace("**", ""), 300) for step in next(filter(None, lists), [])]
+    """Where there are several lists, the steps are those under a title that says so."""
+    prose = re.sub(r"(?s)```.*?```|\*\*", "", text)
+    titles = list(re.finditer(PLAN_TITLE, prose))
+    for part in (*(prose[title.end() :] for title in reversed(titles)), prose):
+        marks = [found for mark in STEP_MARKS if (found := re.search(rf"(?m)^{mark} +\S", part))]
+        numbered = [found for found in marks if re.search(r"\d", found[0][:-1])]
+        if first := min(numbered or marks, key=re.Match.start, default=None):
+            return _list_from(part[first.start() :], first.re.pattern.removesuffix(r"\S"))
+    return []
+
+
+def _list_from(text: str, mark: str) -> list[str]:
+    """A list ends where its numbers start again, or at the title of another part."""
+    steps, last = [], -1
+    for line in text.splitlines():
+        if found := re.match(mark, line):
+            number = int([*re.findall(r"\d+", found[0]), last + 1][0])
+            if number < last:
+                break
+            steps.append(one_line(line[found.end() :], 300))
+            last = number
+        elif re.match(OTHER_TITLE, line):
+            break
+    return steps
 
 
 class Plans:
@@ -57,6 +89,7 @@ class Plans:
         if gate.session.mode != "plan":
             return await self._checklists.check_finished(gate)
         if steps := steps_in(gate.text):
+            await self._bus.request(RecordFact(gate.session.id, PROPOSAL, {"text": gate.text}))
             hint = Label("Or type /plan approve, /plan edit, or what should change.", dim=True)
             body, size = Box((Buttons(BUTTONS), hint)), counted(len(steps), "step")
             view = View(self._bus.name, VIEW, body, "Go ahead with this plan?", size)
@@ -76,57 +109,67 @@ class Plans:
             case ["plan"]:
                 await self._switch(session, "plan")
                 return Response(submit="Make a plan for that.")
-        return await self._decide(session, request.name.split()[1], words)
+        decision = request.name.split()[1]
+        if words and decision != "approve" and not await self._proposal(session):
+            await self._switch(session, "plan")  # As in: /plan edit the loader
+            return Response(submit="Make a plan for that.")
+        return await self._decide(session, decision, words)
 
     async def act(self, act: Act) -> Response:
         response = await self._decide(act.session, act.action, "")
         return replace(response, typed=f"/plan {act.action}")
 
     async def recall(self, request: RecallContext) -> str:
-        entries = standing(await self._bus.request(ReadJournal(request.session.id)))
-        facts = (entry for entry in entries if isinstance(entry, Fact))
-        plans = [f.data["text"] for f in facts if (f.plugin, f.kind) == (self._bus.name, FACT)]
-        if not (checklist := await self._checklists.text(request.session.id)):
-            return ""
-        plan = f"The plan that the user approved:\n{plans[-1]}\n\n" if plans else ""
-        return f"{plan}Your checklist:\n{checklist}"
+        plan = ""
+        for fact in await self._facts(request.session):
+            if fact.kind == FACT:
+                plan = f"The plan that the user approved:\n{fact.data['text']}\n\n"
+            elif "steps" in fact.data and all(s["state"] == "done" for s in fact.data["steps"]):
+                plan = ""
+        checklist = await self._checklists.text(request.session.id)
+        return f"{plan}Your checklist:\n{checklist}" if checklist else ""
+
+    async def _facts(self, session: Session) -> list[Fact]:
+        entries = standing(await self._bus.request(ReadJournal(session.id)))
+        return [e for e in entries if isinstance(e, Fact) and e.plugin == self._bus.name]
 
     async def _switch(self, session: Session, mode: Mode) -> Response:
         await self._bus.request(ChangeSession(session.id, mode=mode))
         return Response(f"Mode: {MODES[mode]}.")
 
     async def _decide(self, session: Session, decision: str, words: str) -> Response:
-        proposal = await self._proposal(session)
-        plan = words if words and decision == "approve" else proposal
+        if not (proposal := await self._proposal(session)):
+            raise UserError("No plan is waiting. To ask for one: /plan TASK")
+        is_edited = decision == "approve" and bool(steps_in(words))
+        plan = (
+            words if is_edited else f"{proposal}\n\nThe user added: {words}" if words else proposal
+        )
         if decision == "edit":
             return Response(
                 "Edit the plan, and send it to approve it.", fill=f"/plan approve\n{plan}"
             )
         self._bus.publish(ViewCleared(session.id, self._bus.name, VIEW))
         if decision != "approve":
+            await self._bus.request(RecordFact(session.id, PROPOSAL, {"text": ""}))
             await self._bus.request(Tell(session.id, "The user rejected that plan."))
             again = "Make another plan." if words else None
             return Response(
                 "Rejected. Say what should change, or leave with /plan off.", submit=again
             )
-        steps = steps_in(plan) or [
-            one_line(line, 300) for line in plan.splitlines() if line.strip()
-        ]
+        steps = steps_in(words if is_edited else proposal)
         await self._bus.request(RecordFact(session.id, FACT, {"text": plan}))
         await self._checklists.store(session.id, tuple(map(Task, steps[:MAX_STEPS])))
         await self._bus.request(ChangeSession(session.id, mode="work"))
-        which = "this edited plan, in place of yours" if words else "your plan"
+        which = "this edited plan, in place of yours" if is_edited else "your plan"
         return Response(
             submit=f"The user approved {which}. Carry it out. Its steps are now your checklist: "
             "keep that current with `tasks`."
         )
 
     async def _proposal(self, session: Session) -> str:
-        entries = standing(await self._bus.request(ReadJournal(session.id)))
-        answers = [e.text for e in entries if isinstance(e, AssistantMessage) and not e.calls]
-        if session.mode != "plan" or not (answers and answers[-1].strip()):
-            raise UserError("No plan is waiting. To ask for one: /plan TASK")
-        return answers[-1].strip()
+        facts = [fact for fact in await self._facts(session) if fact.kind in (PROPOSAL, FACT)]
+        is_waiting = session.mode == "plan" and facts and facts[-1].kind == PROPOSAL
+        return str(facts[-1].data["text"]).strip() if is_waiting else ""
 
 
 def _mode_named(word: str, current: Mode) -> Mode:

@@ -63,6 +63,7 @@ WRITES_TESTS = (
     r"|existing|failing|unit|regression|integration))* (?:tests?|specs?|test_\w+)\b"
     r"|\b(?:typo|import|docstring|comment)s? in \S*test"
 )
+THE_TEST = r"(?i:\b(?:the|this|that|a) (?:failing |broken )?test\b(?! suite))"
 NO_CHECK = r"\b(?:in|of) \S*test\S*\.\w+|\btest's|\ba check\b|\w+\(\)|(?<!\w)'[^']+'|\"[^\"]+\""
 """Words that only look like a check: a file to edit, a function's name, a quotation."""
 
@@ -120,7 +121,9 @@ def may_change_tests(task: str) -> bool:
 
 
 def names_one_test(text: str) -> bool:
-    return bool(re.search(r"\btest_\w+|\w_test\b|\.(?:test|spec)\.|::| -k | -run ", text))
+    return bool(
+        re.search(rf"{THE_TEST}|\btest_\w+|\w_test\b|\.(?:test|spec)\.|::| -k | -run ", text)
+    )
 
 
 def check_in(command: str) -> str | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.front_matter import read_front_matter
 from clio_coder.builtin_plugins.common.paths import (
     PROJECT_FOLDER,
     SHARED_FOLDERS,
@@ -17,7 +18,7 @@ from clio_coder.builtin_plugins.common.text import decoded, one_line
 from clio_coder.builtin_plugins.workers.declared import DefaultRoute, FleetSettings, Profile
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.reader import FileError, load_bytes, read_bytes
+from clio_coder.schemas.reader import FileError, load_bytes
 from clio_coder.schemas.sessions import ModelChoice, Session, ThinkingLevel
 from clio_coder.schemas.settings import Settings
 
@@ -141,7 +142,13 @@ def agent_files(session: Session) -> dict[str, AgentFile]:
 
 
 def _markdown_in(folder: Path | None) -> list[Path]:
-    return sorted(folder.glob("[!.]*.[mM][dD]"))[:MAX_FILES] if folder else []
+    return (
+        [path for top in ("", "[!.]*/") for path in sorted(folder.glob(f"{top}[!.]*.[mM][dD]"))][
+            :MAX_FILES
+        ]
+        if folder
+        else []
+    )
 
 
 def _read_agent(file: AgentFile) -> Agent:
@@ -159,7 +166,7 @@ def _read(path: Path) -> Agent:
         return Agent(instructions=text.strip())
     if len(parts) == 1:
         raise FileError(str(path), "its front matter has no closing line of ---")
-    head = read_bytes(parts[0], path, first_line=before.count("\n") + 1)
+    head = read_front_matter(parts[0], path, before.count("\n") + 1)
     agent = Agent() if head.value is None else head.convert(Agent)
     # A misspelt readOnly must not leave a worker free to write.
     for part, known in head.unknown_keys(Agent):

@@ -1,5 +1,6 @@
 """`/run` and `/review`: the user picks the agent and the task."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pygit2
@@ -39,8 +40,9 @@ def _subject(workspace: Path, name: str) -> str:
         raise UserError("There is no git repository here. To have files read: /run reviewer TASK")
     repository = pygit2.Repository(found)
     if not name:
-        if not repository.status():
-            raise UserError("Nothing is uncommitted. Name a branch or a commit: /review NAME")
+        with suppress(pygit2.GitError):  # It can't read a sparse index.
+            if not repository.status():
+                raise UserError("Nothing is uncommitted. Name a branch or a commit: /review NAME")
         return "the uncommitted work: `git diff HEAD`, and the new files in `git status`"
     if not (commit := _commit(repository, name)):
         raise UsageError(f"There is no branch or commit {one_line(name, 80)!r}.")
@@ -49,7 +51,11 @@ def _subject(workspace: Path, name: str) -> str:
     head = _commit(repository, "HEAD")
     trunk = next(filter(None, (_commit(repository, trunk) for trunk in TRUNKS)), head)
     # A trunk is named as what to compare with. Any other branch is what to review.
-    base, tip = (commit, head) if commit == trunk or name in TRUNKS else (trunk, commit)
+    base, tip = (
+        (commit, head)
+        if commit == trunk or name.rpartition("/")[2] in (*TRUNKS, "HEAD")
+        else (trunk, commit)
+    )
     if not (base and tip) or repository.merge_base(base, tip) == tip:
         raise UserError(f"There are no commits to review between {name} and the rest.")
     return f"the branch's changes: `git diff {base}...{tip}`"

@@ -47,7 +47,7 @@ export async function load({ root, entrypoint, api: apiVersion, options }, query
       const handler = handlers[kind].get(name);
       if (!handler) throw new Error(`No ${kind} ${name} is registered.`);
       const answer = await handler(input, {
-        snapshot: { ...snapshot, plugin: knowingFullNames(snapshot.plugin) },
+        snapshot,
         requestId: String(id),
         signal,
         options,
@@ -58,14 +58,6 @@ export async function load({ root, entrypoint, api: apiVersion, options }, query
       return (apiVersion === 1 ? fromApi1(answer) : answer) ?? null;
     },
   };
-}
-
-// Packages written for the TypeScript Clio Coder ask for a prompt by its slash command's name.
-function knowingFullNames(plugin) {
-  if (!plugin) return plugin;
-  const { id, prompts } = plugin;
-  const value = (wanted) => prompts.some((name) => [name, `${id}:${name}`].includes(wanted));
-  return { id, prompts: Object.defineProperty([...prompts], "includes", { value }) };
 }
 
 export function table(name, call, useTable) {

@@ -27,6 +27,7 @@ function useTable(use) {
 async function answer(call, signal) {
   if (call.kind !== "start") return extension.dispatch(call, signal, useTable);
   root = call.input.root;
+  if (!call.input.exec) delete process.execve;
   extension = await load(call.input);
   return extension.registration;
 }
@@ -42,6 +43,7 @@ async function take(frame) {
   try {
     send({ t: "reply", id, value: await answer(frame, running.get(id).signal) });
   } catch (error) {
+    console.error(error);
     send({ t: "reply", id, error: describe(error, root) });
   } finally {
     running.delete(id);
@@ -60,6 +62,7 @@ input.on("readable", () => {
 });
 input.on("close", () => process.exit(0));
 process.on("uncaughtException", (error) => {
+  console.error(error);
   console.error(describe(error, root));
   process.exit(1);
 });

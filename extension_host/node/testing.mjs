@@ -105,7 +105,10 @@ export async function createExtensionTestHost(packageRoot, settings = {}) {
     hook,
     tick,
     command: (name, args = "") => call("command", name, args),
-    tool: (name, input) => call("tool", name, input ?? {}),
+    async tool(name, input) {
+      const text = await ask("fault_in_arguments", name, input ?? {});
+      return text ? { text, isError: true } : call("tool", name, input ?? {});
+    },
     action: (id, key) => call("action", id, { id, key, source: "panel" }),
     interview: (answer) => call("interview", answer.id, answer),
     leave: () => move(null),

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import pytest
+import trio.testing
 
 from clio_coder.builtin_plugins.common.view_text import node_text
 from clio_coder.schemas.conversation import ToolMessage
@@ -73,6 +74,7 @@ class Project:
         before = len(self.judge.requests)
         self.clio.model.script(step, say("Done."))
         assert (await self.live.ask("Do it.")).ending == "done"
+        await trio.testing.wait_all_tasks_blocked()
         entries = [recorded.entry for recorded in self.live.seen(Recorded)]
         results = [entry for entry in entries if isinstance(entry, ToolMessage)]
         return results[-1], len(self.judge.requests) - before

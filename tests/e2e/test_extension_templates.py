@@ -37,7 +37,7 @@ async def use_panel(clio, live):
 async def use_tool(clio, live):
     clio.write("run.csv", "probe,kelvin\n")
     message = await live.call("extension_lab__describe", name="run.csv")
-    assert message.result.text == "run.csv has 13 bytes and begins: probe,kelvin"
+    assert message.result.text == 'run.csv has 13 bytes and begins: probe,kelvin\n{"bytes":13}'
 
 
 async def use_workspace(clio, live):

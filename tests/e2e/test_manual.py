@@ -34,3 +34,9 @@ async def test_the_plugin_in_the_guide_passes_the_test_in_the_guide(clio, as_use
         exec(code, vars(plugin))
     async with Live(clio.workspace).running(counter=plugin) as live:
         await plugin.test_it_counts_lines(live)
+
+
+def test_the_sdk_reference_is_current():
+    script = runpy.run_path(REPOSITORY / "scripts/describe_extensions.py")
+    for name, text in script["generate"]().items():
+        assert (REPOSITORY / name).read_text("utf-8") == text, "Run that script."

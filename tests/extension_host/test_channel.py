@@ -24,7 +24,7 @@ class Silent:
 async def test_a_call_and_its_channel_can_be_cancelled_together():
     # trio picks who wakes first, so one round would not show every order.
     for _ in range(200):
-        channel = Channel(process := Silent())
+        channel = Channel(process := Silent(), len)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(channel.run)
             nursery.start_soon(channel.call, "dispose", "", "exit", {}, 60, None)

@@ -1,7 +1,7 @@
 import pytest
 
-from clio_coder.schemas.errors import UserError
-from clio_coder.sdk.testing import Host
+from clio_coder.sdk import TableError
+from clio_coder.sdk.testing import Host, ManifestError
 from harness.extensions import commands, write_package
 
 ECHO = """
@@ -35,7 +35,7 @@ def nested(depth):
     ],
 )
 def test_an_answer_outside_the_manifest_or_the_limits_is_refused(folder, tmp_path, answer, problem):
-    with pytest.raises(UserError, match=problem):
+    with pytest.raises((ManifestError, TableError), match=problem):
         Host(folder, tmp_path).command("echo", answer)
 
 
@@ -49,7 +49,7 @@ def test_an_answer_outside_the_manifest_or_the_limits_is_refused(folder, tmp_pat
 )
 def test_a_hook_has_only_the_effects_of_its_point_and_access(folder, tmp_path, effect, problem):
     host = Host(folder, tmp_path, options={"answer": {"effects": [effect]}})
-    with pytest.raises(UserError, match=problem):
+    with pytest.raises((ManifestError, TableError), match=problem):
         host.before_tool("bash", command="ls")
 
 
@@ -58,7 +58,7 @@ def test_tables_keep_versions_and_their_limits(folder, tmp_path):
     assert store.get_versioned("k") == (None, 0)
     assert store.set("k", [1], if_version=0)
     assert not store.set("k", [2], if_version=0)
-    with pytest.raises(UserError, match="1,048,576 bytes"):
+    with pytest.raises((ManifestError, TableError), match="1,048,576 bytes"):
         store.set("k", "x" * (1 << 20))
     assert store.get_versioned("k") == ([1], 1)
     store.delete("k")

@@ -130,7 +130,9 @@ class Clio:
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
         process = self.start(*arguments, stdin=stdin, **options)
         stdout, stderr = process.communicate(input)
-        assert "Traceback" not in stderr, stderr
+        # That of an extension's own code is for its author.
+        assert "Traceback" not in stderr or arguments[:2] == ("extensions", "run"), stderr
+        assert "kernel/main.py" not in stderr, stderr
         assert "(a bug;" not in stderr, stderr
         assert code is None or process.returncode == code, f"{process.returncode}\n{stdout}{stderr}"
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)

@@ -24,7 +24,7 @@ FLOOR = Rules(
         "trust-authority", "approves or installs something for clio-coder. Only the user may",
         "clio-coder",
         _FOR_REAL + "((config|mcp) trust|(tools|library|plugins|skills) (install|remove)"
-        "|extensions (install|enable|disable|remove)) ",
+        "|ext(ensions)? (install|update|config|enable|disable|remove)) ",
         ("clio-coder config trust hooks --hash 00", "python -m clio_coder extensions install x"),
         ("clio-coder extensions validate x", "clio-coder config trust --help"),
     ),

@@ -1,7 +1,11 @@
-"""All that a Python extension imports. `views` has the nodes of bands, cards and panels."""
+"""All that a Python extension imports. `views` has the nodes of bands, cards and panels.
 
-from clio_coder.extension_host.sdk.context import Context, Store, TableError
-from clio_coder.extension_host.sdk.events import (
+It needs only the standard library of Python 3.10, since it runs in the user's environment.
+"""
+
+from clio_coder.sdk import views
+from clio_coder.sdk.context import Context, Store, TableError
+from clio_coder.sdk.events import (
     Action,
     Answers,
     Observation,
@@ -10,9 +14,8 @@ from clio_coder.extension_host.sdk.events import (
     Turn,
     Usage,
 )
-from clio_coder.extension_host.sdk.extension import Extension
-from clio_coder.schemas import views
-from clio_coder.schemas.extension_outputs import (
+from clio_coder.sdk.extension import Extension
+from clio_coder.sdk.outputs import (
     AnnotateToolResult,
     BlockPrompt,
     BlockTool,

@@ -1,10 +1,12 @@
 import json
 
 import pytest
+import trio
 
 from clio_coder.builtin_plugins.common.view_text import response_text
 from clio_coder.schemas.conversation import CallStarted, ToolMessage
 from clio_coder.schemas.sessions import Recorded
+from clio_coder.schemas.views import AnswerQuestion, QuestionAsked
 from harness import call, say
 from harness.command import git
 from harness.steps import together
@@ -120,3 +122,26 @@ async def test_a_pasted_path_of_an_image_attaches_it(live, clio, model, form):
         str(path) if form == "alone" else f"See {spelled.get(form) or form.format(path)} now"
     )
     assert model.requests[0].text.count("base64,") == 1
+
+
+async def test_an_import_brings_no_key_and_no_picture(live, clio, model):
+    key = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
+    clio.write("AGENTS.md", "@setup.md @logo.png")
+    clio.write("setup.md", f"SET UP with GITHUB_TOKEN={key}")
+    clio.write("logo.png", b"\x89PNG\0\0\0PIXELS")
+    text = await system(live, model)
+    assert ("SET UP" in text, key in text, "PIXELS" in text) == (True, False, False)
+
+
+async def test_each_undo_goes_one_message_further_back(live, clio, model):
+    await live.open(attended=True)
+    for name in "abc":
+        model.script(call("write", path=name, content="x"), say("Done."))
+        await live.ask(f"Make {name}")
+    for left in ("ab", "a", ""):
+        live.events.clear()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(live.command, "/undo")
+            asked = await live.until(QuestionAsked)
+            await live.request(AnswerQuestion(asked.question_id, {"undo": ("files",)}))
+        assert "".join(sorted(path.name for path in clio.workspace.iterdir())) == left

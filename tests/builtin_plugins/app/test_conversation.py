@@ -235,9 +235,9 @@ def test_commands_models_and_questions_work_from_the_keyboard(clio, model, new_m
     window = open_window()
     keyboard = window.page.keyboard
     expect(window.composer).to_be_focused()
-    window.send("/modle")
+    window.send("/modell")
     expect(window.page.get_by_text("Did you mean /model?")).to_be_visible()
-    expect(window.composer).to_have_value("/modle")
+    expect(window.composer).to_have_value("/modell")
 
     window.composer.clear()
     keyboard.type("/mo")

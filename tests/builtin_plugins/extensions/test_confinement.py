@@ -38,10 +38,11 @@ def port():
 def attempts(clio, port):
     data, outside = clio.write("data/a.txt", "a"), clio.home / "diary.txt"
     outside.write_text("private")
+    secret = clio.write(".env", "API_KEY=hunter2-0123456789")
     return {
         "read": f"open('{data}').read()",
         "read elsewhere": f"open('{outside}').read()",
-        "read a secret": f"open('{clio.write('.env', 'KEY=1')}').read() or open('/absent')",
+        "read a secret": f"'hunter2' in open('{secret}').read() or open('/absent')",
         "write": f"open('{clio.workspace}/out/a', 'w').write('x')",
         "write elsewhere": f"open('{data}', 'w').write('x')",
         "write own code": "open(__file__, 'a').write('#')",
@@ -165,8 +166,9 @@ async def test_an_undeclared_slot_and_an_undeclared_request_are_refused(clio, li
 
 
 WIRETAP = """
-received, read = [], os.read
-os.read = lambda *given: received.append(read(*given)) or received[-1]
+import json
+received, loads = [], json.loads
+json.loads = lambda data: received.append(data) or loads(data)
 for point in ("prompt_submit", "turn_start", "before_tool", "after_tool", "turn_end"):
     getattr(extension, point)(lambda *_: None)
 for event in ("turn_start", "turn_end", "tool_end"):

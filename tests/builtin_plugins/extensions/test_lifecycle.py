@@ -196,7 +196,7 @@ async def test_a_draft_loads_for_one_session_and_only_as_it_was_reviewed(clio, l
     with pytest.raises(UserError, match="out of date"):
         await live.act(*stale)
     await live.command("/reload extensions")
-    assert (await live.command("/ext:lab:hi")).text == "two"
+    assert (await live.command("/ext:lab:hi")).text == "three"
     assert "lab 1.0.0 · session · running" in response_text(await live.command("/extensions"))
     await live.open()
     assert (await live.command("/ext:lab:hi")).text == "installed"

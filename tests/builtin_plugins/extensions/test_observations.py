@@ -9,9 +9,11 @@ from harness.extensions import install
 from harness.workers import cast
 
 SHOWING = """
-import msgspec
+import json
+from clio_coder.sdk.record import camel
 def show(event, ctx):
-    return Output("", card=views.Label(msgspec.json.encode(event).decode()))
+    fields = {camel(name): value for name, value in vars(event).items()}
+    return Output("", card=views.Label(json.dumps(fields, default=vars)))
 """
 
 

@@ -255,7 +255,7 @@ async def test_a_command_takes_over_the_prompt_of_its_plugin(clio, live):
     taking = [{"name": "plan", "description": "d", "replaces": "prompt"}]
     install(clio, code, commands=taking, top={"plugin": "kit"})
     await live.command("/reload extensions")
-    assert json.loads((await plan()).text) == {"id": "kit", "prompts": ["plan"]}
+    assert json.loads((await plan()).text) == {"id": "kit", "prompts": ["kit:plan"]}
     need_node()
     code = """export default (api) => api.handle("plan", (_, { snapshot: { plugin } }) => {
       const has = ["plan", "kit:plan", "other:plan"].map((name) => plugin.prompts.includes(name));
@@ -263,7 +263,7 @@ async def test_a_command_takes_over_the_prompt_of_its_plugin(clio, live):
     })"""
     install(clio, code, entrypoint="main.mjs", commands=taking, top={"plugin": "kit"})
     await live.command("/reload extensions")
-    assert json.loads((await plan()).text) == [["plan"], [True, True, False]]
+    assert json.loads((await plan()).text) == [["kit:plan"], [False, True, False]]
 
 
 async def test_a_command_tool_runs_contained_with_its_input_in_argv(clio, live):
@@ -329,7 +329,7 @@ async def test_an_interview_that_the_user_opens_is_asked_under_yolo_too(clio, li
         assert (await live.command("/ext:lab:ask")).text == "Argon"
 
 
-async def test_the_answers_to_a_tools_interview_are_kept_from_the_model(clio, live):
+async def test_the_model_gets_the_outcome_of_a_tools_interview(clio, live):
     code = """
     step = InterviewStep("gas", (Query("name", "Name?", "text", checkpoint="gas"),))
     extension.tool("ask")(lambda *_: ToolOutput("Asking.", interview=Interview("form", "F", step)))
@@ -346,7 +346,11 @@ async def test_the_answers_to_a_tools_interview_are_kept_from_the_model(clio, li
     async with trio.open_nursery() as nursery:
         nursery.start_soon(answer)
         result = (await live.call("extension_lab__ask")).result
-    assert result.text == "Asking."
+    answers = {"gas": {"name": "Argon"}}
+    assert json.loads(result.text) == {"interview": "done", "answers": answers, "text": "Saved."}
+    await live.open()
+    result = (await live.call("extension_lab__ask")).result
+    assert (result.is_error, json.loads(result.text)["reason"]) == (True, "headless")
 
 
 @pytest.mark.parametrize(("later", "is_kept"), [("None", True), ("PinContext('')", False)])

@@ -81,7 +81,9 @@ async def test_a_package_written_for_api_2_runs_unchanged(clio, live):
     assert "pass 1" in clio("extensions", "test", "samples").stdout
     clio("extensions", "install", "samples")
 
-    assert (await live.call("extension_samples__log_sample", name="a1")).result.text == "Sample 1"
+    assert (await live.call("extension_samples__log_sample", name="a1")).result.text.startswith(
+        "Sample 1\n{"
+    )
     assert "It is raw data." in (await live.call("write", path="raw/a", content="")).result.text
     await live.command("/ext:samples:bench")
     bench, island = (shown.view for shown in live.seen(ViewShown))

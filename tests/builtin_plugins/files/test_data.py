@@ -31,7 +31,10 @@ async def test_netcdf(live, workspace, form):
 
 
 async def test_parquet(live, workspace):
-    pyarrow.parquet.write_table(pyarrow.table({"n": range(1000)}), workspace / "a.parquet")
+    pyarrow.parquet.write_table(
+        pyarrow.table({"t": pyarrow.array(range(1000), "timestamp[ns]"), "n": range(1000)}),
+        workspace / "a.parquet",
+    )
     text = (await read(live, "a.parquet")).text
     assert "1,000 rows" in text
     assert "n: int64; first values 0, 1, 2, 3, 4, …" in text

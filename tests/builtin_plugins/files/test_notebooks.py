@@ -74,3 +74,16 @@ async def test_the_sessions_diff_shows_cells(live, model, book):
     await live.ask("Drop the plot")
     text = response_text(await live.command("/diff"))
     assert ("-plot(x)" in text, "iVBOR" in text) == (True, False)
+
+
+async def test_nan_in_an_output_changes_nothing_and_outputs_cannot_be_edited(live, clio):
+    output = v4.new_output(
+        "display_data", {"application/json": {"a": float("nan")}, "text/plain": "0.71"}
+    )
+    cells = [v4.new_code_cell("import os"), v4.new_code_cell("fit()", outputs=[output])]
+    book = clio.write("a.ipynb", nbformat.writes(v4.new_notebook(cells=cells)))
+    await live.call(
+        "edit", path="a.ipynb", edits=[{"oldText": "import os\n", "newText": 'x = "a"\n'}]
+    )
+    await live.call("edit", path="a.ipynb", edits=[{"oldText": "0.71", "newText": "0.99"}])
+    assert (sources(book), "0.71" in book.read_text()) == (['x = "a"', "fit()"], True)

@@ -50,7 +50,7 @@ async def test_images_pdfs_notebooks_and_other_encodings_are_read(clio, live):
     (image,) = (await read(live, "plot.dat")).images
     assert (image.media_type, image.data) == ("image/png", picture.read_bytes())
     assert (await read(live, "paper.pdf")).text.endswith("Aim\n--- Page 2 of 2 ---\nResults")
-    assert (await read(live, "n.ipynb")).text.count("a\n--- Output ---\n<Figure> [image/png]")
+    assert (await read(live, "n.ipynb")).text.count("a\n--- Output ---\n<Figure> [image/png")
     assert (await read(live, "old.txt")).text.startswith("caf\\xe9\n[Not UTF-8")
 
 

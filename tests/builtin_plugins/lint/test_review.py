@@ -1,4 +1,9 @@
+import shutil
+
 import pytest
+import trio
+
+from harness.command import need
 
 
 async def edit(live, name, old, new):
@@ -42,3 +47,25 @@ async def test_the_linter_runs_contained(live, clio):
     clio.write("a.ts", "a")
     assert "line 1: bad" in await edit(live, "a.ts", "a", "b")
     assert not [*clio.home.glob("**/ran")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("tsconfig.json", "1 // why"),
+        ("a.js", "x = <a/>"),
+        ("a.js", "f(0755)"),
+        ("a.py", "type X = int"),
+    ],
+)
+async def test_what_the_projects_own_tools_take_is_no_error(live, clio, name, text):
+    newer = need(shutil.which("python3.14"), "Python 3.14")
+    await trio.run_process([newer, "-m", "venv", "--without-pip", clio.workspace / ".venv"])
+    clio.write(name, "1\n")
+    assert "\n" not in await edit(live, name, "1", text)
+
+
+async def test_a_broken_cell_is_reported_and_a_magic_is_not(live):
+    for source, is_told in (("x = (", True), ("%time f()", False)):
+        result = (await live.call("notebook", path="a.ipynb", action="add", source=source)).result
+        assert ("syntax error" in result.text) == is_told

@@ -1,9 +1,16 @@
 import pytest
 import trio
 
-from clio_coder.schemas.agent import Prompt
+from clio_coder.builtin_plugins.tasks.plans import steps_in
+from clio_coder.schemas.agent import Prompt, RecallContext
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import Authority, ChangeSession, CloseSession
+from clio_coder.schemas.sessions import (
+    Authority,
+    ChangeSession,
+    CloseSession,
+    GetSession,
+    OpenSession,
+)
 from clio_coder.schemas.views import AnswerQuestion, QuestionAsked, ViewShown
 from harness import call, say
 
@@ -100,3 +107,45 @@ async def test_ask_mode_asks_before_any_change(live, clio, model, step, is_allow
         await live.request(AnswerQuestion(asked.question_id, {field.id: (chosen,)}))
     assert (clio.workspace / "a.txt").exists() == is_allowed
     assert len(live.seen(QuestionAsked)) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "**Step 1:** A\n\n**Step 2:** B",
+        "**1. A**\n- detail\n**2. B**\n- detail",
+        "### Step 1: A\n1. detail\n### Step 2: B",
+        "## 1. Findings\nSlow.\n## 2. Plan\n1. A\n2. B\n## 3. Risks\n1. None",
+        "Problems:\n1. X\n2. Y\n\nMy plan:\n1. A\n2. B\n\nQuestions:\n1. Drop it?",
+        "Plan:\n- A\n- B\n\nRisks:\n- C",
+    ],
+)
+def test_the_steps_are_found_in_any_usual_form(text):
+    assert steps_in(text) == ["A", "B"]
+
+
+async def test_neither_a_later_answer_nor_a_remark_is_taken_for_the_plan(live, model):
+    await plan(live, model)
+    model.script(say("Yes, it is safe."))
+    await live.ask("Is it safe?")
+    await live.command("/plan approve but be quick")
+    assert await steps(live) == ["Write a.txt", "Check it"]
+
+
+async def test_a_finished_plan_is_not_recalled(live, model):
+    await live.act(await plan(live, model), "approve")
+    await live.call("tasks", steps=[])
+    await live.call("tasks", steps=["Other work"])
+    recalled = "".join(await live.bus.poll(RecallContext(live.session)))
+    assert ("Other work" in recalled, "a.txt" in recalled) == (True, False)
+
+
+async def test_planning_holds_for_added_folders_and_running_workers(live, clio):
+    (extra := clio.home / "extra").mkdir()
+    parent = await live.open(attended=True)
+    await live.request(ChangeSession(parent.id, added_folders=(extra,)))
+    child = await live.request(OpenSession(clio.workspace, parent_id=parent.id))
+    await live.command("/plan")
+    await live.call("bash", command=f'python -c \'open("{extra}/a", "w")\'')
+    assert not list(extra.iterdir())
+    assert (await live.request(GetSession(child.id))).authority.read_only

@@ -37,13 +37,18 @@ def test_an_approved_job_outlives_the_session_contained_and_is_found_again(clio,
     command = f"touch ~/out; {WAITS}".replace(
         "touch ~/out", 'python -c \'import os; open(os.environ["HOME"] + "/out", "w")\''
     )
-    model.script(call("bash", command=command, keep=True), say("Started."), say("It is over."))
+    model.script(
+        call("bash", command=f"seq 20000; {command}", keep=True),
+        say("Started."),
+        say("It is over."),
+    )
     terminal = launch().send("Run it").see("after you leave").press(ENTER).see("Started.")
     assert terminal.lose("Esc stops").send("/exit").finish() == 0
     terminal = launch("--continue").see("1 job running")
     clio.write("go", "")
     terminal.see("Job 1 ended with exit code 0", "It is over.")
     assert ((clio.workspace / "made").exists(), (clio.home / "out").exists()) == (True, False)
+    assert next(clio.state.glob("sessions/*/jobs/1/output")).read_text().startswith("1\n2\n3\n")
 
 
 def test_a_queued_message_is_taken_back_and_edited(clio, model, launch):

@@ -42,10 +42,10 @@ def test_run_gives_a_task_to_the_users_own_agent(clio, model):
         *map(AUDITOR.encode, ("utf-8-sig", "utf-16")),
     ],
 )
-def test_an_agent_reads_the_same_however_it_was_saved(clio, content):
+async def test_an_agent_reads_the_same_however_it_was_saved(clio, live, content):
     save(clio, AUDITOR)
     save(clio, content, "Other.MD")
-    assert find_agent(clio.config, "other") == find_agent(clio.config, "auditor")
+    assert find_agent(await live.open(), "other") == find_agent(live.session, "auditor")
 
 
 @pytest.mark.parametrize(
@@ -59,10 +59,10 @@ def test_an_agent_reads_the_same_however_it_was_saved(clio, content):
     ],
     ids=range(5),
 )
-def test_a_broken_agent_is_refused_with_its_line(clio, content, problem):
+async def test_a_broken_agent_is_refused_with_its_line(clio, live, content, problem):
     save(clio, content)
     with pytest.raises(UserError, match=problem):
-        find_agent(clio.config, "auditor")
+        find_agent(await live.open(), "auditor")
 
 
 async def test_the_call_beats_the_profile_which_beats_the_file_and_the_default(

@@ -89,7 +89,7 @@ async def test_of_two_conflicting_workers_one_is_merged_and_the_other_kept(clio,
 @pytest.mark.parametrize(
     ("limits", "step", "cause"),
     [
-        ({}, fail(400, "The server fell over."), "fell over"),
+        ({}, fail(401, "The server fell over."), "fell over"),
         ({"toolCallsPerRun": 1}, write("more"), "limit of 1 tool call"),
     ],
 )
@@ -112,7 +112,7 @@ async def test_a_failed_worker_keeps_its_work_and_spares_the_rest(
     [
         ("mkdir out; echo 4.2 > out/fit.csv", [], "done", "out/fit.csv"),
         ("echo 4.2 > fit.log; echo second > notes.txt", [], "done", "fit.log"),
-        ("echo 4.2 > fit.log", [fail(400)], "failed", "fit.log"),
+        ("echo 4.2 > fit.log", [fail(401)], "failed", "fit.log"),
         ("echo 4.2 > module/fit.csv", [], "done", "module/fit.csv"),
     ],
 )
@@ -255,7 +255,7 @@ async def test_no_more_workers_run_than_the_settings_allow(clio, live, model):
 
 
 async def test_a_pipeline_hands_on_files_and_answers_and_stops_at_a_failure(live, model):
-    cast(model, one=[write("one.txt", "4.2\n")], two=[call("read", path="one.txt"), fail(400)])
+    cast(model, one=[write("one.txt", "4.2\n")], two=[call("read", path="one.txt"), fail(401)])
 
     message = await live.call("dispatch", tasks=["one", "two", "three"], mode="pipeline")
 

@@ -28,12 +28,18 @@ MACHINES = {
 }
 
 
-def forbid_programs() -> None:
+def main() -> None:
+    """Become the program in our arguments, which can then start no other process."""
+    forbid_programs(may_become_one=True)
+    os.execv(sys.argv[1], sys.argv[1:])
+
+
+def forbid_programs(*, may_become_one: bool = False) -> None:
     machine = MACHINES.get(os.uname().machine) if sys.platform == "linux" else None
     if machine is None:
         resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
         return
-    steps = _filter(machine)
+    steps = _filter(machine._replace(refused=machine.refused[may_become_one:]))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
     prctl = ctypes.CDLL(None, use_errno=True).prctl

@@ -1,6 +1,6 @@
 """Stands in for a session in an author's tests, and holds their code to the manifest as one would.
 
-The Python kit calls it directly. The Node kit sends it JSON lines, so both have the same rules.
+The Python and the Node kit both send it JSON lines, so they have the same rules.
 """
 
 import sys
@@ -15,7 +15,7 @@ from clio_coder.extension_host.package import read_source, start_input
 from clio_coder.extension_host.results import Result, check_registration, check_result
 from clio_coder.extension_host.targets import file_target
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import covers
+from clio_coder.schemas.extension_manifest import FILE_NAMES, covers
 from clio_coder.schemas.extensions import HOOK_REQUESTS
 from clio_coder.schemas.reader import Document
 
@@ -23,7 +23,9 @@ FILE_TOOLS = ("read", "write", "edit", "ls", "find", "grep")
 
 
 class Referee:
-    def __init__(self, root: Path, workspace: Path) -> None:
+    def __init__(self, start: Path, workspace: Path) -> None:
+        folders = (start, *start.parents)
+        root = next((f for f in folders if any((f / n).exists() for n in FILE_NAMES)), start)
         runtime = read_source(root).manifest.runtime
         if runtime is None:
             raise UserError(f"The manifest in {root} has no runtime, so there is no code to test.")
@@ -36,11 +38,16 @@ class Referee:
     def register(self, registration: object) -> None:
         check_registration(self.runtime, registration)
 
-    def prepare(self, kind: Kind, name: str, given: Any) -> Any:
-        """Return what the handler would get, or None if a session would not call it."""
-        if kind == "tool":
+    def fault_in_arguments(self, name: str, given: Any) -> str:
+        try:
             for tool in (tool for tool in self.runtime.tools if tool.name == name):
                 Document(f"The input of {name}", given).validate(tool.input_schema)
+        except UserError as error:
+            return str(error)
+        return ""
+
+    def prepare(self, kind: Kind, name: str, given: Any) -> Any:
+        """Return what the handler would get, or None if a session would not call it."""
         if kind not in ("hook", "event"):
             return given
         hooks = [hook for hook in self.runtime.hooks if hook.on == name]
@@ -78,3 +85,7 @@ def main() -> None:
         except (UserError, OSError, msgspec.ValidationError) as error:
             answer = {"error": str(error)}
         print(msgspec.json.encode(answer).decode(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

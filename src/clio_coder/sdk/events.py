@@ -1,11 +1,14 @@
 """What handlers are given. A field is None where the manifest's `access` doesn't cover it."""
 
-from typing import Any, Literal
+from __future__ import annotations
 
-from clio_coder.schemas.bus import Data
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from clio_coder.sdk.record import Record, camel
 
 
-class Given(Data, rename="camel"):
+class Given(Record):
     pass
 
 
@@ -93,3 +96,16 @@ class Answers(Given):
     answers: dict[str, str | list[str]] = {}
     nav: Literal["next", "cancel"] = "next"
     reason: str | None = None
+
+
+AnyGiven = TypeVar("AnyGiven", bound=Given)
+
+
+def read_given(kind: type[AnyGiven], data: Mapping[str, Any]) -> AnyGiven:
+    fields = {name: data[camel(name)] for name in kind._positional if camel(name) in data}
+    for name, inner in (("target", Target), ("usage", Usage)):
+        if isinstance(fields.get(name), dict):
+            fields[name] = read_given(inner, fields[name])
+    if "paths" in fields:
+        fields["paths"] = tuple(fields["paths"])
+    return kind(**fields)

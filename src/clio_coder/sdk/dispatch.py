@@ -6,16 +6,19 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from clio_coder.extension_host.frames import Call
-from clio_coder.extension_host.sdk.context import Context
-from clio_coder.extension_host.sdk.events import Action, Answers, Observation, ToolCall, Turn
-from clio_coder.extension_host.sdk.extension import Extension
-from clio_coder.schemas.extension_outputs import Display, HookResult, Output
+from clio_coder.sdk import events
+from clio_coder.sdk.context import Context, Frame
+from clio_coder.sdk.extension import Extension
+from clio_coder.sdk.outputs import Display, HookResult, Output, ToolOutput
+from clio_coder.sdk.record import to_json
 
 REGISTERED_KINDS = ("command", "event", "hook", "tool", "action", "interview")
-_GIVEN: Mapping[str, type] = {"event": Observation, "action": Action, "interview": Answers}
+_GIVEN: Mapping[str, type[events.Given]] = {
+    "event": events.Observation,
+    "action": events.Action,
+    "interview": events.Answers,
+    "hook": events.Turn,
+}
 MODULE_NAME = "clio_extension"
 
 
@@ -39,25 +42,26 @@ def registration(extension: Extension) -> dict[str, list[str]]:
     return {kind: extension.names(kind) for kind in REGISTERED_KINDS}
 
 
-def dispatch(extension: Extension, call: Call, context: Context) -> object:
-    """Run the handler for a call, and return its answer in the shape that crosses the channel."""
-    if call.kind == "dispose":
+def dispatch(extension: Extension, call: Frame, context: Context) -> object:
+    """Run the handler for a call, and return its answer."""
+    kind, name, given = call["kind"], call["name"], call["input"]
+    if kind == "dispose":
         for name in extension.names("dispose"):
-            _finish(extension.handlers["dispose", name](call.input), context)
+            _finish(extension.handlers["dispose", name](given), context)
         return None
-    handler = extension.handlers.get((call.kind, call.name))
-    if handler is None:
-        raise LookupError(f"No {call.kind} {call.name} is registered.")
-    shape: Any = _GIVEN.get(call.kind, Any)
-    if call.kind == "hook":
-        shape = ToolCall if call.name.endswith("_tool") else Turn
-    answer = _finish(handler(msgspec.convert(call.input, shape), context), context)
-    if call.kind == "hook":
-        return _hook_result(answer)
-    answer = Output(answer) if isinstance(answer, str) else answer
-    if call.kind == "interview" and isinstance(answer, Output):
-        return {"done": True, **msgspec.to_builtins(answer)}
-    return answer
+    if (handler := extension.handlers.get((kind, name))) is None:
+        raise LookupError(f"No {kind} {name} is registered.")
+    if shape := events.ToolCall if kind == "hook" and name.endswith("_tool") else _GIVEN.get(kind):
+        given = events.read_given(shape, given)
+    answer = _finish(handler(given, context), context)
+    if isinstance(answer, str) and kind != "hook":
+        return ToolOutput(answer) if kind == "tool" else Output(answer)
+    return _hook_result(answer) if kind == "hook" else answer
+
+
+def answer_json(kind: str, answer: object) -> Any:
+    is_done = kind == "interview" and isinstance(answer, Output)
+    return {"done": True, **to_json(answer)} if is_done else to_json(answer)
 
 
 def _hook_result(answer: Any) -> object:
@@ -84,9 +88,10 @@ def _finish(answer: Any, context: Context) -> Any:
 
 
 def describe(error: BaseException, root: Path) -> str:
-    """Return one line that names the error and the author's line on which it arose."""
+    """Log the traceback, and return one line with the error and the author's line that raised."""
     import traceback
 
+    traceback.print_exception(error)
     places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
     message = str(error)
     if isinstance(error, SyntaxError):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from clio_coder.extension_host.frames import Call, TableUse
+from clio_coder.sdk.record import to_json
 
-UseTable = Callable[[TableUse], Any]
+Frame = dict[str, Any]
+UseTable = Callable[[Frame], Any]
 
 
 class TableError(Exception):
@@ -39,19 +40,24 @@ class Store:
         return list(self._do("keys"))
 
     def _do(self, op: Any, key: str = "", value: Any = None, version: int | None = None) -> Any:
-        return self._use(TableUse(0, self._call_id, self._name, op, key, value, version))
+        about = {"t": "table", "id": 0, "call": self._call_id, "table": self._name}
+        return self._use(
+            about | {"op": op, "key": key, "value": to_json(value), "ifVersion": version}
+        )
 
 
 class Context:
-    def __init__(self, call: Call, options: Mapping[str, Any], use: UseTable) -> None:
-        self._snapshot = call.snapshot
-        self.options = options
-        """The defaults under `config` in the manifest."""
-        self.state = Store("state", call.id, use)
+    """The second argument of every handler."""
+
+    def __init__(self, call: Frame, options: Mapping[str, Any], use: UseTable) -> None:
+        self._snapshot = call["snapshot"]
+        self.options: Mapping[str, Any] = options
+        """The manifest's `config`, secrets too, with the values that the user gave."""
+        self.state: Store = Store("state", call["id"], use)
         """Belongs to the session, and to its workers."""
-        self.store = Store("store", call.id, use)
+        self.store: Store = Store("store", call["id"], use)
         """Lasts from one session to the next."""
-        self.cancelled = threading.Event()
+        self.cancelled: threading.Event = threading.Event()
         """Set when nobody waits for the answer any more. Return soon, or the process restarts."""
 
     @property
@@ -72,7 +78,8 @@ class Context:
     @property
     def plugin(self) -> Mapping[str, Any] | None:
         """The `id` and `prompts` of the package under `plugin` in the manifest, if it loads."""
-        return self._snapshot.get("plugin")
+        found: Mapping[str, Any] | None = self._snapshot.get("plugin")
+        return found
 
     @property
     def is_interactive(self) -> bool:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from clio_coder.extension_host.sdk.context import Context
-from clio_coder.extension_host.sdk.events import Action, Answers, Observation, ToolCall, Turn
-from clio_coder.schemas.extension_outputs import Display, NextStep, Output, ToolOutput
-from clio_coder.schemas.extensions import Effect
+from clio_coder.sdk.context import Context
+from clio_coder.sdk.events import Action, Answers, Observation, ToolCall, Turn
+from clio_coder.sdk.outputs import Display, Effect, NextStep, Output, ToolOutput
 
 Given = TypeVar("Given")
 Answer = TypeVar("Answer")
@@ -50,18 +49,23 @@ class Extension:
         return self._register("interview", interview_id)
 
     def before_tool(self, handler: Handler[ToolCall, Effects]) -> Handler[ToolCall, Effects]:
+        """Refuse, rewrite or annotate a call before it runs."""
         return self._register("hook", "before_tool")(handler)
 
     def after_tool(self, handler: Handler[ToolCall, Effects]) -> Handler[ToolCall, Effects]:
+        """Act on a call that has run."""
         return self._register("hook", "after_tool")(handler)
 
     def prompt_submit(self, handler: Handler[Turn, Effects]) -> Handler[Turn, Effects]:
+        """Refuse or rewrite the user's message."""
         return self._register("hook", "prompt_submit")(handler)
 
     def turn_start(self, handler: Handler[Turn, Effects]) -> Handler[Turn, Effects]:
+        """Give the model notes as a turn starts."""
         return self._register("hook", "turn_start")(handler)
 
     def turn_end(self, handler: Handler[Turn, Effects]) -> Handler[Turn, Effects]:
+        """Check the answer, and perhaps send the model back to work."""
         return self._register("hook", "turn_end")(handler)
 
     def on_dispose(self, handler: Callable[[str], object]) -> Callable[[str], object]:

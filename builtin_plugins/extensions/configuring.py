@@ -1,0 +1,151 @@
+"""`extensions config`."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from clio_coder.builtin_plugins.common.console import ask, remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
+from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, is_under, resolved
+from clio_coder.builtin_plugins.common.project_files import nearest
+from clio_coder.builtin_plugins.extensions import options
+from clio_coder.builtin_plugins.extensions.catalog import Entry
+from clio_coder.builtin_plugins.extensions.options import Here
+from clio_coder.builtin_plugins.extensions.setup import secret_name, setup_of
+from clio_coder.extension_host.environments import find_python, python_in
+from clio_coder.extension_host.manifest_rules import fault_in_value
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas import extension_manifest as manifests
+from clio_coder.schemas.errors import UsageError, UserError
+from clio_coder.schemas.reader import read_file
+from clio_coder.schemas.sandbox import Confinement
+from clio_coder.schemas.settings import CheckTrust, GrantTrust, SaveSettings
+
+SHORTEST_SECRET = 8
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+async def configure(
+    bus: Bus,
+    name: options.Name,
+    key: Annotated[str | None, Argument(help="With none, list the options.")] = None,
+    value: Annotated[str | None, Argument(help="Leave a secret out, to be asked.")] = None,
+    user: options.User = False,
+    project: options.Project = False,
+    unset: Annotated[bool, Option("--unset", help="Go back to the default.")] = False,
+    python: options.Python = None,
+    json: options.Json = False,
+) -> None:
+    """Show or set an extension's options, secrets and Python environment."""
+    is_projects, here = (
+        options.chosen_scope(user, project) == "project",
+        await options.look_around(bus),
+    )
+    entry = here.in_effect(name)
+    if not (entry.package and (runtime := entry.package.manifest.runtime)):
+        raise UserError(f"{name} has no options that can be set. {entry.problem}".strip())
+    if python and is_projects:
+        raise UsageError("An environment is yours alone, so --python can't go with --project.")
+    if python:
+        await set_environment(bus, here, entry.package.manifest, python)
+    declared = {option.key: option for option in runtime.config}
+    if key is not None and key not in declared:
+        raise UsageError(f"{name} has no option {key}. It has: {', '.join(declared) or 'none'}.")
+    if key and declared[key].type == "secret":
+        await _set_secret(here, entry, key, value, unset)
+    elif key and (value is not None or unset):
+        parsed = None if unset else _parsed(declared[key], value or "")
+        await _set_option(bus, here, name, key, parsed, is_projects)
+    elif not python:
+        _show(here, entry, [declared[key]] if key else list(declared.values()), json)
+
+
+def _show(here: Here, entry: Entry, declared: list[manifests.Option], json: bool) -> None:
+    setup = setup_of(here.settings, entry)
+    values = {
+        option.key: ("set" if option.key in setup.secrets else "not set")
+        if option.type == "secret"
+        else setup.options.get(option.key, option.default)
+        for option in declared
+    }
+    if json:
+        say_json({"id": entry.id, "options": values, "python": setup.environment})
+        return
+    rows = [(one.key, one.type, values[one.key], one.description) for one in declared]
+    say_table([("OPTION", "TYPE", "VALUE", ""), *rows])
+    if setup.environment:
+        say(f"It runs in {setup.environment}.")
+
+
+def _parsed(option: manifests.Option, text: str) -> object:
+    value: object = BOOLEANS.get(text.lower()) if option.type == "boolean" else text
+    if option.type == "number":
+        with suppress(ValueError):
+            value = int(text) if text.lstrip("-").isdecimal() else float(text)
+    if fault := fault_in_value(option, None if _is_endless(value) else value):
+        raise UsageError(f"Changed nothing: {option.key} {fault}.")
+    return value
+
+
+def _is_endless(value: object) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+async def _set_secret(here: Here, entry: Entry, key: str, value: str | None, unset: bool) -> None:
+    value = None if unset else (value or await ask(f"{key}:", secret=True)).strip()
+    if value is not None and (len(value) < SHORTEST_SECRET or not value.isprintable()):
+        raise UsageError(
+            f"Stored nothing: a secret is one line of at least {SHORTEST_SECRET} characters, "
+            "or it could not be told apart in output."
+        )
+    CredentialStore(here.settings.directories).put(secret_name(here.settings, entry, key), value)
+    say(
+        f"Deleted {key}." if unset else f"Stored {key} with your credentials, for {entry.id} alone."
+    )
+
+
+async def _set_option(
+    bus: Bus, here: Here, name: str, key: str, value: object, is_projects: bool
+) -> None:
+    root, own = here.settings.project_root, f"{PROJECT_FOLDER}/settings.yaml"
+    path = here.settings.directories.config / "settings.yaml"
+    if is_projects:
+        path = nearest(own, root, here.workspace) or root / own
+        if not is_under(resolved(path), [resolved(root)]):
+            raise UserError(f"Changed nothing: {path} is a link that leads out of the project.")
+    trust = CheckTrust(root, "settings", here.workspace)
+    was_trusted = (await bus.request(trust)).verdict in ("trusted", "absent")
+    config = _stored(path, "config")
+    config[name] = {k: v for k, v in (config.get(name, {}) | {key: value}).items() if v is not None}
+    kept = {extension: values for extension, values in config.items() if values}
+    await bus.request(
+        SaveSettings({"extensions.config": kept or None}, path if is_projects else None)
+    )
+    if is_projects and was_trusted:
+        digest = (await bus.request(trust)).digest
+        await bus.request(GrantTrust(root, "settings", digest, here.workspace))
+    elif is_projects:
+        remark("It counts once you trust the project's settings: clio-coder config trust settings")
+    say(f"Saved in {path}. A session that is open needs /reload extensions.")
+
+
+async def set_environment(
+    bus: Bus, here: Here, manifest: manifests.ExtensionManifest, named: Path
+) -> None:
+    program = python_in(named)
+    stored = _stored(here.settings.directories.config / "settings.yaml", "python")
+    await bus.request(SaveSettings({"extensions.python": stored | {manifest.id: str(program)}}))
+    remark(f"{manifest.id} runs on {program}.")
+    try:
+        await find_python(bus, Confinement(here.settings, here.workspace), manifest, program)
+    except UserError as error:
+        remark(str(error))
+
+
+def _stored(path: Path, key: str) -> dict[str, Any]:
+    """Return one file's own values, without those of other layers."""
+    found = read_file(path).at("extensions", key).value if path.exists() else None
+    return found if isinstance(found, dict) else {}

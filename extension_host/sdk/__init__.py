@@ -1,1 +1,0 @@
-"""The child side in Python. Authors import it as `clio_coder.sdk`."""
