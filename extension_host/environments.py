@@ -55,9 +55,11 @@ async def find_python(
     from packaging.requirements import Requirement
 
     program = python_in(named) if named else Path(sys.executable)
-    if named and runtime and runtime.secrets and _lies_in(program, place.settings.project_root):
+    is_guard = runtime and any(hook.on == "before_tool" for hook in runtime.hooks)
+    is_sensitive = is_guard or (runtime and runtime.secrets)
+    if named and is_sensitive and _lies_in(program, place.settings.project_root):
         raise UserError(
-            f"It has a secret, which code that the agent puts in {named} could read. Name one "
+            f"It has a secret or a guard, and the agent could put code in {named}. Name one "
             f"outside the project: clio-coder extensions config {manifest.id} --python PATH"
         )
     wanted = list(map(Requirement, runtime.requires if runtime else ()))

@@ -1,12 +1,28 @@
 """What an extension prints, kept in a file without its secrets."""
 
-from collections.abc import Callable, Collection
+import json
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 MAX_BYTES, MAX_LINE_BYTES, KEPT_CHARACTERS = 1 << 20, 1 << 16, 1 << 16
 MARK = "[redacted:known]"
+
+
+def spellings(secrets: Iterable[str]) -> list[str]:
+    """Return each secret also as JSON, Python and an address write it, the longest first."""
+    forms = (
+        form
+        for secret in filter(None, secrets)
+        for form in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], *_quoted(secret))
+    )
+    return sorted(set(forms), key=len, reverse=True)
+
+
+def _quoted(secret: str) -> tuple[str, ...]:
+    return quote(secret), quote(secret, safe=""), quote_plus(secret)
 
 
 def without(secrets: Collection[str], value: Any) -> Any:

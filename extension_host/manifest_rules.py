@@ -111,10 +111,13 @@ def _check_config(runtime: Runtime, at: Document) -> None:
 
 
 def _check_requirement(at: Document) -> None:
-    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.requirements import Requirement
 
-    with suppress(InvalidRequirement):
-        if Requirement(at.value).url is None:
+    with suppress(ValueError):  # Also that of a marker which can't be evaluated.
+        requirement = Requirement(at.value)
+        if requirement.marker:
+            requirement.marker.evaluate()
+        if requirement.url is None:
             return
     raise at.error("must be a name with any versions, such as h5py>=3")
 

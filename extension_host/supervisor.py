@@ -11,7 +11,7 @@ import trio
 from clio_coder.extension_host.channel import Channel, Late, UseTable
 from clio_coder.extension_host.frames import Kind, TableUse
 from clio_coder.extension_host.launch import Reach, data_folder, launch, make_roots, reach_of
-from clio_coder.extension_host.logbook import Logbook, without
+from clio_coder.extension_host.logbook import Logbook, spellings, without
 from clio_coder.extension_host.package import Package, start_input
 from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.extension_host.results import Result, check_registration, check_result
@@ -47,6 +47,8 @@ class Setup(Data):
     environment: Path | None = None
     problem: str = ""
     """Why it can't start with these."""
+    others_secrets: tuple[str, ...] = ()
+    """It never gets these, and they are taken out of its output too."""
 
 
 def _no_tables(use: TableUse) -> None:
@@ -68,6 +70,7 @@ class Supervisor:
         self._bus, self.package, self._directories, self._setup = bus, package, directories, setup
         self._generation, self._plugin, self._is_trial = generation, plugin, is_trial
         self.manifest = package.manifest
+        self._hidden = spellings([*setup.secrets.values(), *setup.others_secrets])
         self.store = data_folder(directories, package.manifest.id) / "files"
         self._copy: PrivateCopy | None = None
         self._logbook = Logbook(None if is_trial else self.store.with_name("log"), self._cleaned)
@@ -102,7 +105,7 @@ class Supervisor:
         return self._logbook.text
 
     def _cleaned(self, text: str) -> str:
-        text = str(without(self._setup.secrets.values(), text))
+        text = str(without(self._hidden, text))
         return text.replace(f"{self._copy.package}/", "") if self._copy else text
 
     @contextlib.contextmanager
@@ -125,7 +128,13 @@ class Supervisor:
             "mode": "headless",
             "activeWorkspace": None,
         }
-        return Caller(place, snapshot | about, use_table)
+
+        def use_without_secrets(use: TableUse) -> Any:
+            if without(self._hidden, [use.key, use.value]) != [use.key, use.value]:
+                raise UserError(f"ctx.{use.table} is kept as plain text, so it takes no secret.")
+            return use_table(use)
+
+        return Caller(place, snapshot | about, use_without_secrets)
 
     async def call(
         self, caller: Caller, kind: Kind, name: str, given: object, seconds: float
@@ -137,7 +146,7 @@ class Supervisor:
             )
         except UserError as error:
             raise type(error)(self._cleaned(str(error))) from None
-        return check_result(self.runtime, kind, name, without(self._setup.secrets.values(), value))
+        return check_result(self.runtime, kind, name, without(self._hidden, value))
 
     async def start_once(self, place: Confinement) -> None:
         """Start ahead of need, unless a call has tried that, or it would add a folder."""
@@ -177,6 +186,12 @@ class Supervisor:
         wanted = set(map(self._reach, places))
         for reach in set(self._channels) - wanted:
             self._channels.pop(reach).retire()
+
+    def renew_writers(self) -> None:
+        """A sandbox is fixed as it starts, so a new protection needs a new process."""
+        for reach, channel in self._channels.items():
+            if set(reach.writes) - {self.store}:
+                channel.retire()
 
     async def close(self, reason: str) -> None:
         """Let calls in flight finish, then end every process and remove the copy."""

@@ -12,6 +12,8 @@ class Addon(Data):
     is_on: bool
     problem: str = ""
     """Why it can't be added here, and the remedy."""
+    document: str = ""
+    """What it has open, which switching it on again shows."""
 
 
 class DescribeAddon(Request[Addon]):

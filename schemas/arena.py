@@ -54,6 +54,9 @@ class Entry(Shown):
     check: CheckSummary | None
     identity: Identity | None
     """None until the vote."""
+    outputs: tuple[str, ...] = ()
+    """Files that it made and that no diff holds, such as ignored results."""
+    can_apply: bool = False
 
 
 class MatchSummary(Shown):
@@ -64,6 +67,9 @@ class MatchSummary(Shown):
     suite: str | None
     contenders: int
     vote: Vote | None
+    state: str
+    """The status in words, which tell a stopped match from a failed one."""
+    can_vote: bool
 
 
 class Match(MatchSummary):
@@ -71,6 +77,8 @@ class Match(MatchSummary):
     entries: tuple[Entry, ...]
     """In the order of their labels."""
     notes: tuple[str, ...]
+    finished: int
+    """How many contenders have ended."""
 
 
 class Standing(Shown):
@@ -81,8 +89,8 @@ class Standing(Shown):
     losses: int
     ties: int
     both_bad: int
-    elo: float | None
-    interval: tuple[float, float] | None
+    elo: int | None
+    interval: tuple[int, int] | None
     """The middle 95% of its Elo over resampled votes."""
 
 
@@ -91,6 +99,8 @@ class Standings(Shown):
     replaced_votes: int
     rows: tuple[Standing, ...]
     """The best first."""
+    left_out: tuple[str, ...] = ()
+    """Why each match that can't be read is missing from these."""
 
 
 class ListMatches(Request[list[MatchSummary]]):
@@ -135,7 +145,7 @@ class MatchProgress(Event):
 
 
 class MatchLeftOut(Event):
-    """A list or the standings went on without a match that can't be read."""
+    """A list went on without a match that can't be read."""
 
     problem: str
 

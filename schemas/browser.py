@@ -44,9 +44,11 @@ class BrowserSettings(Section, rename=None):
     action_timeout_s: Annotated[float, Meta(gt=0)] = 30
     """How long one action of the agent may take."""
     frame_width: Annotated[int, Meta(ge=320, le=3840)] = 1280
-    """The width of a page, in pixels."""
+    """The width of a page that no panel shows, and the most that a picture has, in pixels."""
     frame_quality: Annotated[int, Meta(ge=1, le=100)] = 70
     """The JPEG quality of the live picture."""
+    max_download_mb: Annotated[int, Meta(ge=1)] = 4096
+    """The size at which a download is stopped."""
     allow_unsandboxed: bool = False
     """Whether the browser may run without its own sandbox, where that can't start."""
 
@@ -64,11 +66,24 @@ class Certificate(Data):
 class Problem(Data):
     """Why the last address didn't load. After `refused` the page before it is still there."""
 
-    kind: Literal["refused", "unreachable", "certificate"]
+    kind: Literal["refused", "unreachable", "certificate", "sign-in"]
     url: str
     text: str
     certificate: Certificate | None = None
     """If set, the user can trust it with `TrustCertificate`."""
+    earlier: Certificate | None = None
+    """The one that the user trusted for this site before."""
+
+
+class Download(Data):
+    number: int
+    name: str
+    state: Literal["running", "saved", "failed"] = "running"
+    received: int = 0
+    total: int = 0
+    """Bytes, or 0 if the site doesn't say."""
+    text: str = ""
+    """How far it is, where it went or why it failed."""
 
 
 class Dialog(Data):
@@ -92,6 +107,7 @@ class Page(Data):
     can_go_forward: bool = False
     problem: Problem | None = None
     dialog: Dialog | None = None
+    downloads: tuple[Download, ...] = ()
 
 
 class ListPages(Request[list[Page]]):
@@ -174,7 +190,7 @@ class GoTo(Gesture, tag="address"):
 
 
 class Move(Gesture, tag="history"):
-    to: Literal["back", "forward", "reload"]
+    to: Literal["back", "forward", "reload", "stop"]
 
 
 class AnswerDialog(Gesture, tag="dialog"):
@@ -182,7 +198,29 @@ class AnswerDialog(Gesture, tag="dialog"):
     text: str = ""
 
 
-AnyGesture = Mouse | Wheel | Key | InsertText | GoTo | Move | AnswerDialog
+class SignIn(Gesture, tag="sign-in"):
+    """The answer to a page's `sign-in` problem."""
+
+    name: str
+    password: str
+
+
+class Resize(Gesture, tag="size"):
+    """The room that the panel has for the page."""
+
+    width: Annotated[int, Meta(ge=100, le=8192)]
+    height: Annotated[int, Meta(ge=100, le=8192)]
+
+
+class DropDownload(Gesture, tag="drop-download"):
+    """Cancel one that runs, or take one that has ended off the list."""
+
+    number: int
+
+
+AnyGesture = (
+    Mouse | Wheel | Key | InsertText | GoTo | Move | AnswerDialog | SignIn | Resize | DropDownload
+)
 
 
 class UsePage(Request[None]):

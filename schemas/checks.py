@@ -122,6 +122,16 @@ class ListChecks(Request[list[Check]]):
     workspace: Path
 
 
+class AddCheck(Request[None]):
+    """Declare a check. Only front ends may send it."""
+
+    settings: Settings
+    workspace: Path
+    name: str
+    command: str
+    """Its words, quoted as for a shell."""
+
+
 class FreezeCheck(Request[FrozenCheck]):
     """Raise `UserError` for an unknown id, a faulty catalog or a reference that can't be read."""
 

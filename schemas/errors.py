@@ -13,6 +13,14 @@ class UsageError(UserError):
     exit_code = 2
 
 
+class BadValue(UsageError):
+    """A value breaks a rule. The message names its option, and `in_form` its field in the app."""
+
+    def __init__(self, option: str, field: str, rule: str, rule_in_form: str = "") -> None:
+        super().__init__(f"{option} {rule}.")
+        self.in_form = f"“{field}” {rule_in_form or rule}."
+
+
 class NewerFormat(UserError):
     """Something stored carries a version that this release doesn't know."""
 

@@ -1,5 +1,6 @@
 """What other plugins need to know of a project's rules."""
 
+from pathlib import Path
 from typing import Literal
 
 from clio_coder.schemas.bus import Data, Request
@@ -20,6 +21,12 @@ class FindClosedPaths(Request[PathList]):
     """Return the approved `zeroAccessPaths` of a session, for whatever walks folders."""
 
     session: Session
+
+
+class FindProjectClosedPaths(Request[PathList]):
+    """The same for work that has no session yet."""
+
+    project_root: Path
 
 
 class PathRule(Data):

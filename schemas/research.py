@@ -8,6 +8,9 @@ from typing import Literal
 
 from clio_coder.schemas.bus import Data, Event, Request
 from clio_coder.schemas.checks import Check
+from clio_coder.schemas.conversation import Usage
+from clio_coder.schemas.sessions import ModelChoice
+from clio_coder.schemas.settings import Settings
 
 Classification = Literal["improved", "regressed", "unchanged", "inconclusive"]
 ArchiveReason = Literal[
@@ -77,6 +80,8 @@ class Campaign(Plan, kw_only=True):
     seed: int
     resamples: int
     clio_version: str
+    warnings: tuple[str, ...] = ()
+    """What the user was told at the start."""
 
 
 class Pair(Stored):
@@ -118,6 +123,15 @@ class Cost(Stored):
     """Where the kind is unknown, this is the part that has a price, if any has."""
 
 
+class Review(Stored):
+    """What the judge found in a winning diff."""
+
+    alters_measurement: bool | None
+    """None if it gave no verdict."""
+    reason: str
+    cost: Cost
+
+
 class Iteration(Stored):
     iteration: int
     parent: str
@@ -134,6 +148,7 @@ class Iteration(Stored):
     confirmation: Grade | None = None
     reason: ArchiveReason | None = None
     detail: str = ""
+    review: Review | None = None
 
 
 class Calibration(Stored):
@@ -148,6 +163,8 @@ class Calibration(Stored):
 class Stop(Stored):
     reason: StopReason
     detail: str = ""
+    is_final: bool = False
+    """Whether it failed in a way that resuming can't mend."""
 
 
 class Spend(Stored):
@@ -157,6 +174,45 @@ class Spend(Stored):
     """None if any attempt's cost is unknown."""
     known_cost_usd: float
     unpriced_runs: int
+
+
+class Point(Stored):
+    """An attempt on the plot: its paired change, applied to the value of its parent."""
+
+    iteration: int
+    value: float | None
+    is_kept: bool
+    best: float
+    trials: tuple[float, ...] = ()
+    label: str = ""
+
+
+class Row(Stored):
+    """An attempt in words. The figures are those of its fresh round, if it had one."""
+
+    iteration: int
+    verdict: str
+    medians: str
+    change: str
+    interval: str
+    review: str
+
+
+class Summary(Stored):
+    """Every figure and state that is shown of a campaign, worked out once for all front ends."""
+
+    state: Literal["running", "finished", "failed", "stopped", "interrupted"]
+    can_resume: bool
+    headline: str
+    base: float | None
+    best: float | None
+    change: float | None
+    tiles: dict[str, str]
+    plan: dict[str, str]
+    warnings: tuple[str, ...]
+    rows: tuple[Row, ...]
+    points: tuple[Point, ...]
+    ticks: tuple[tuple[float, str], ...]
 
 
 class Status(Stored):
@@ -171,6 +227,7 @@ class Status(Stored):
     aa: Calibration | None
     iterations: tuple[Iteration, ...]
     campaign: Campaign
+    summary: Summary
 
 
 class Report(Stored):
@@ -198,6 +255,25 @@ class ReportCampaign(Request[Report]):
 
     workspace: Path
     id: str | None = None
+
+
+class DiffAttempt(Request[str]):
+    workspace: Path
+    id: str
+    iteration: int
+
+
+class ReviewGain(Request[tuple[bool | None, str, Usage] | None]):
+    """Have the judge read a diff for changes to how a number is measured.
+
+    Reply with its verdict, reason and spend, or None where there is no judge.
+    """
+
+    settings: Settings
+    choice: ModelChoice
+    """The attempts' model, which judges unless the judge has its own."""
+    measurement: str
+    diff: str
 
 
 class StartCampaign(Request[Status]):

@@ -84,7 +84,7 @@ class Trust(Data):
     approved: Mapping[Path, bytes] = {}
     """Their bytes as checked, if trusted. Parse these, for the files may have changed since."""
     earlier: Mapping[Path, bytes] = {}
-    """For hooks that have changed: the bytes that were last approved."""
+    """For hooks and settings that have changed or gone: the bytes that were last approved."""
     packages: Mapping[str, tuple[str | None, str | None]] = {}
     """The digests of files and envelope of each listed package that is approved."""
     has_lapsed: bool = False

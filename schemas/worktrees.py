@@ -17,6 +17,8 @@ class WorktreeSettings(Section):
 
     root: Annotated[str, Meta(min_length=1)] = "disk"
     """Where worktrees go: `disk` (`.clio-coder/worktrees`), `tmpfs`, `auto` or a folder."""
+    leave_out: tuple[str, ...] = ()
+    """Ignored files that worktrees don't get, written as in `.gitignore`."""
 
 
 class Repository(Data):
@@ -57,6 +59,8 @@ class CreateWorktree(Request[Worktree]):
     commit: str = "HEAD"
     with_uncommitted: bool = False
     """Begin at a new commit, on no branch, of the workspace as it is now."""
+    with_ignored: bool = True
+    """Add the user's ignored data and environments."""
 
 
 class Change(Data):
@@ -69,6 +73,8 @@ class Change(Data):
     """A rename is both its paths."""
     left_out: tuple[str, ...] = ()
     """Repositories that were made inside the worktree, which no commit can hold."""
+    outputs: tuple[str, ...] = ()
+    """Other files that were made or changed and are in no commit: ignored, or in a submodule."""
 
 
 class CommitWorktree(Request[Change]):
@@ -80,7 +86,7 @@ class CommitWorktree(Request[Change]):
 
 
 class CleanWorktree(Request[None]):
-    """Make the files exactly a commit's: edits and untracked files go, ignored ones too."""
+    """Make the files exactly a commit's: edits go, and whatever was made, ignored or not."""
 
     settings: Settings
     name: str
@@ -119,6 +125,17 @@ class ApplyPatch(Request[tuple[str, ...]]):
     settings: Settings
     workspace: Path
     data: bytes
+
+
+class SearchCommit(Request[list[str]]):
+    """List a commit's text files that match a POSIX extended pattern, or all its files."""
+
+    settings: Settings
+    workspace: Path
+    commit: str
+    pattern: str = ""
+    paths: tuple[str, ...] = ()
+    """Look only in these."""
 
 
 class ReadRef(Request[str | None]):

@@ -2,10 +2,11 @@
 
 from clio_coder.schemas import addons, agent, arena, browser, models, research, sessions, views
 from clio_coder.schemas.bus import Fault
-from clio_coder.schemas.checks import ListChecks
+from clio_coder.schemas.checks import AddCheck, ListChecks
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.settings import FindDirectories, LoadSettings, SaveSettings
+from clio_coder.schemas.worktrees import FindRepository
 
 
 @hookimpl
@@ -22,12 +23,12 @@ def manifest() -> Manifest:
             *(FindDirectories, LoadSettings, SaveSettings),
         ),
         sends_if_served=(
-            *(addons.DescribeAddon, addons.SwitchAddon, ListChecks),
+            *(addons.DescribeAddon, addons.SwitchAddon, ListChecks, AddCheck, FindRepository),
             *(browser.OpenPage, browser.ClosePage, browser.UsePage, browser.NextFrame),
             *(browser.TrustCertificate, browser.ListPermits, browser.RemovePermit),
             *(browser.ReadBrowserSetup, browser.SaveBrowserSettings, browser.ForbidPort),
             *(research.ListCampaigns, research.GetCampaign, research.StartCampaign),
-            *(research.StopCampaign, research.ResumeCampaign),
+            *(research.StopCampaign, research.ResumeCampaign, research.DiffAttempt),
             *(arena.ListMatches, arena.ShowMatch, arena.RunMatch, arena.CastVote),
             *(arena.GetStandings, arena.ApplyEntry),
         ),

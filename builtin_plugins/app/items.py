@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
+from clio_coder.builtin_plugins.common.text import cut_diff, head_and_tail, one_line
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import Image, ToolCall, ToolMessage
 from clio_coder.schemas.tools import ToolStarted
@@ -49,6 +49,8 @@ class Called(Item, tag="call"):
     """Then `running`, and at last `failed`, `denied` or the status of its `ToolMessage`."""
     output: str = ""
     diff: str = ""
+    lines: list[int] | None = None
+    """How many the whole diff adds and removes."""
     images: tuple[Image, ...] = ()
     seconds: float = 0
     broke: str = ""
@@ -72,7 +74,8 @@ class Called(Item, tag="call"):
             name=message.name,
             status=status,
             output=head_and_tail(output, MOST_SHOWN_BYTES),
-            diff=head_and_tail(str(result.details.get("diff") or ""), MOST_SHOWN_BYTES),
+            diff=cut_diff(str(result.details.get("diff") or ""), MOST_SHOWN_BYTES),
+            lines=result.details.get("diff_lines"),
             broke=str(result.details.get("broke") or ""),
             images=result.images,
             seconds=message.seconds,

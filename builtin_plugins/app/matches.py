@@ -10,9 +10,8 @@ from starlette.routing import BaseRoute
 
 from clio_coder.builtin_plugins.app.hub import Hub
 from clio_coder.builtin_plugins.app.items import Remark
-from clio_coder.builtin_plugins.app.wire import ask_optional, endpoint, read
+from clio_coder.builtin_plugins.app.wire import ask_optional, endpoint, explain, read
 from clio_coder.kernel.bus import Bus
-from clio_coder.kernel.failures import describe
 from clio_coder.schemas.arena import MatchProgress, RunMatch, ShowMatch
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.views import Markdown
@@ -47,7 +46,7 @@ class Matches:
         match = msgspec.to_builtins(await ask_optional(self._bus, asked))
         for entry in match["entries"]:
             entry["answer"] = Markdown(entry["answer"])
-        return match
+        return match | {"canStop": match["status"] == "running" and match["id"] in self._runs}
 
     async def _begin(self, request: Request) -> object:
         asked = await read(request, RunMatch, workspace=self._hub.workspace)
@@ -64,7 +63,7 @@ class Matches:
             with run.scope:
                 run.id = (await ask_optional(self._bus, asked)).id
         except Exception as failure:
-            run.error = describe(failure)
+            run.error = explain(failure)
             if run.id:
                 self._hub.feed.flash("notice", Remark(run.error, "error"))
         run.has_begun.set()
@@ -79,5 +78,4 @@ class Matches:
         if event.id not in self._runs and not self._newest.has_begun.is_set():
             self._newest.id, self._runs[event.id] = event.id, self._newest
             self._newest.has_begun.set()
-        self._hub.feed.put(f"match:{event.id}", event.finished)
         self._hub.mark_stale("matches")

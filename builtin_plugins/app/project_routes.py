@@ -11,17 +11,20 @@ from clio_coder.builtin_plugins.app.wire import ask_optional, endpoint, read
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import arena, browser, research
 from clio_coder.schemas import bus as messages
-from clio_coder.schemas.checks import ListChecks
+from clio_coder.schemas.checks import AddCheck, ListChecks
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import FindOffers, ListModels
 from clio_coder.schemas.sessions import ChangeSession
 from clio_coder.schemas.settings import LoadSettings, SaveSettings
 from clio_coder.schemas.views import AnswerQuestion
+from clio_coder.schemas.worktrees import FindRepository
 
 RELAYED: tuple[tuple[str, str, type[messages.Request[Any]]], ...] = (
     ("POST", "/questions/{question_id}", AnswerQuestion),
     ("GET", "/models", ListModels),
     ("GET", "/checks", ListChecks),
+    ("POST", "/checks", AddCheck),
+    ("GET", "/repository", FindRepository),
     ("DELETE", "/pages/{page_id}", browser.ClosePage),
     ("GET", "/permits", browser.ListPermits),
     ("DELETE", "/permits/{permit_id}", browser.RemovePermit),
@@ -30,6 +33,7 @@ RELAYED: tuple[tuple[str, str, type[messages.Request[Any]]], ...] = (
     ("GET", "/campaigns", research.ListCampaigns),
     ("POST", "/campaigns", research.StartCampaign),
     ("GET", "/campaigns/{id}", research.GetCampaign),
+    ("GET", "/campaigns/{id}/diffs/{iteration:int}", research.DiffAttempt),
     ("POST", "/campaigns/{id}/stop", research.StopCampaign),
     ("POST", "/campaigns/{id}/resume", research.ResumeCampaign),
     ("GET", "/matches", arena.ListMatches),

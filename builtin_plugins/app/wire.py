@@ -13,7 +13,7 @@ from clio_coder.builtin_plugins.common.text import harmless
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas import bus as messages
-from clio_coder.schemas.errors import UsageError, UserError
+from clio_coder.schemas.errors import BadValue, UsageError, UserError
 
 Shape = TypeVar("Shape")
 MOST_BODY_MB = 16
@@ -39,6 +39,11 @@ def _showable(value: Any) -> Any:
     return {key: one if key in SENT_BACK else _showable(one) for key, one in value.items()}
 
 
+def explain(failure: Exception) -> str:
+    cause = root_cause(failure)
+    return cause.in_form if isinstance(cause, BadValue) else describe(failure)
+
+
 def endpoint(method: str, path: str, handler: Callable[[Request], Awaitable[object]]) -> Route:
     """A route below `/api` that answers with the handler's value, or with `{"error": ...}`."""
 
@@ -47,7 +52,7 @@ def endpoint(method: str, path: str, handler: Callable[[Request], Awaitable[obje
             status, body = 200, encode(await handler(request))
         except Exception as failure:
             status = 400 if isinstance(root_cause(failure), UserError) else 500
-            body = encode({"error": describe(failure)})
+            body = encode({"error": explain(failure)})
         return Response(body, status, media_type="application/json")
 
     return Route(f"/api{path}", respond, methods=[method])

@@ -7,8 +7,8 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.arena.store import Contender, MatchFile, Store
-from clio_coder.builtin_plugins.common.text import encodable
+from clio_coder.builtin_plugins.arena.store import STOPPED, Contender, MatchFile, Store
+from clio_coder.builtin_plugins.common.text import counted, encodable
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas import sessions, worktrees
@@ -18,6 +18,8 @@ from clio_coder.schemas.checks import FrozenCheck, RunCheck
 from clio_coder.schemas.conversation import AssistantMessage, ToolMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import Settings
+
+MOST_NAMED = 200
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Bout:
         self._seats = [Seat(label, contender) for label, contender in match.labelled.items()]
         self._notes = list(match.notes)
         self._finished = 0
+        self._outputs: dict[str, str] = {}
 
     async def run(self) -> MatchFile:
         with ExitStack() as held:
@@ -146,6 +149,14 @@ class Bout:
         diff = worktrees.DiffCommits(settings, self._request.workspace, tree.base, change.commit)
         patch = await bus.request(diff)
         self._store.save_part(self._match, seat.contender, "diff", patch.data)
+        if change.outputs:
+            keeping = self._match, seat.label, tree.path, change.outputs
+            folder = await trio.to_thread.run_sync(self._store.keep_outputs, *keeping)
+            seat.note(outputs=tuple(map(encodable, change.outputs[:MOST_NAMED])))
+            self._outputs[seat.label] = (
+                f"{seat.label} made {counted(len(change.outputs), 'file')} that no diff holds, "
+                f"kept in {encodable(str(folder))}. Applying it adds those that you lack."
+            )
         seat.change = change
         seat.note(
             files=len(patch.files),
@@ -181,8 +192,9 @@ class Bout:
                     self._notes.append(f"The worktree of {seat.label} stays: {describe(error)}")
 
     def _conclude(self, is_whole: bool) -> None:
+        self._notes += (note for _, note in sorted(self._outputs.items()))
         if not is_whole:
-            self._notes.append("The match was stopped. Each diff holds what was made by then.")
+            self._notes.append(STOPPED)
         has_entry = any(seat.contender.status != "failed" for seat in self._seats)
         self._match = replace(
             self._match, status="complete" if is_whole and has_entry else "failed"

@@ -137,9 +137,9 @@ async def standings(
     bus: Bus, suite: Suite = None, cwd: Folder = Path(), as_json: Json = False
 ) -> None:
     """Count your votes for each contender, with Elo and its interval from five votes."""
-    bus.listen(arena.MatchLeftOut, _warn)
     found = await bus.request(arena.GetStandings(resolved(cwd), suite))
-    await bus.caught_up()
+    for problem in found.left_out:
+        remark(f"Left out: {problem}")
     if as_json:
         say_json(found)
         return

@@ -21,6 +21,13 @@ class Result(NamedTuple):
     """The winner's place among the names, or `tie` or `both-bad`."""
 
 
+def result_of(names: Sequence[str], choice: int | str) -> Result | None:
+    """A stored match may have had one model twice. It counts once, and never against itself."""
+    distinct = tuple(dict.fromkeys(names))
+    winner = choice if isinstance(choice, str) else distinct.index(names[choice])
+    return Result(distinct, winner) if len(distinct) > 1 else None
+
+
 def elo(results: Sequence[Result]) -> dict[str, float]:
     """Replay the results in order. All the changes of one match come from the ratings before it."""
     ratings = {name: START for result in results for name in result.names}
@@ -36,7 +43,7 @@ def elo(results: Sequence[Result]) -> dict[str, float]:
     return ratings
 
 
-def intervals(results: Sequence[Result]) -> dict[str, tuple[float, float]]:
+def intervals(results: Sequence[Result]) -> dict[str, tuple[int, int]]:
     """Return the middle 95% of each rating over resampled votes, widened to hold the rating."""
     # Resampling a clean sweep would always give it back, and so claim certainty. Each line-up
     # therefore also offers one win for each of its members.
@@ -47,7 +54,7 @@ def intervals(results: Sequence[Result]) -> dict[str, tuple[float, float]]:
     found = {}
     for name, rating in elo(results).items():
         low, *_, high = quantiles([replay.get(name, START) for replay in replays], n=40)
-        found[name] = round(min(low, rating), 1), round(max(high, rating), 1)
+        found[name] = round(min(low, rating)), round(max(high, rating))
     return found
 
 
@@ -72,7 +79,7 @@ def standings(results: Sequence[Result]) -> tuple[Standing, ...]:
             losses=count["loss"],
             ties=count["tie"],
             both_bad=count["both-bad"],
-            elo=round(ratings[name], 1) if is_rated else None,
+            elo=round(ratings[name]) if is_rated else None,
             interval=spans.get(name),
         )
         for name, count in counts.items()

@@ -22,7 +22,7 @@ from clio_coder.schemas import arena
 from clio_coder.schemas.checks import FreezeCheck
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.settings import LoadSettings, Settings
-from clio_coder.schemas.worktrees import ApplyPatch
+from clio_coder.schemas.worktrees import ApplyPatch, FindRepository
 
 
 class Arena:
@@ -37,12 +37,10 @@ class Arena:
 
     async def _matches(
         self, workspace: Path, suite: str | None
-    ) -> list[tuple[MatchFile, VoteFile | None]]:
+    ) -> tuple[list[tuple[MatchFile, VoteFile | None]], list[str]]:
         _, store = await self._open(workspace)
         found, problems = await trio.to_thread.run_sync(store.all)
-        for problem in problems:
-            self._bus.publish(arena.MatchLeftOut(problem))
-        return [(match, vote) for match, vote in found if suite in (None, match.suite)]
+        return [(match, vote) for match, vote in found if suite in (None, match.suite)], problems
 
     async def run(self, request: arena.RunMatch) -> arena.Match:
         settings, store = await self._open(request.workspace)
@@ -54,7 +52,9 @@ class Arena:
         return await trio.to_thread.run_sync(shown, store, match)
 
     async def list_matches(self, request: arena.ListMatches) -> list[arena.MatchSummary]:
-        found = await self._matches(request.workspace, request.suite)
+        found, problems = await self._matches(request.workspace, request.suite)
+        for problem in problems:
+            self._bus.publish(arena.MatchLeftOut(problem))
         return [summary_of(match, vote) for match, vote in reversed(found)]
 
     async def show(self, request: arena.ShowMatch) -> arena.Match:
@@ -79,17 +79,19 @@ class Arena:
         return await trio.to_thread.run_sync(shown, store, match)
 
     async def standings(self, request: arena.GetStandings) -> arena.Standings:
-        found = await self._matches(request.workspace, request.suite)
+        found, problems = await self._matches(request.workspace, request.suite)
         voted = [(match, vote) for match, vote in found if vote]
         results = [
-            rating.Result(
+            rating.result_of(
                 tuple(contender.name for contender in match.labelled.values()),
                 vote.choice if vote.choice in DRAWS else LABELS.index(vote.choice),
             )
             for match, vote in voted
         ]
-        rows = await trio.to_thread.run_sync(rating.standings, results)
-        return arena.Standings(len(voted), sum(vote.replaced for _, vote in voted), rows)
+        counted = [one for one in results if one]
+        rows = await trio.to_thread.run_sync(rating.standings, counted)
+        replaced = sum(vote.replaced for (_, vote), one in zip(voted, results, strict=True) if one)
+        return arena.Standings(len(counted), replaced, rows, tuple(problems))
 
     async def apply(self, request: arena.ApplyEntry) -> tuple[str, ...]:
         settings, store = await self._open(request.workspace)
@@ -97,7 +99,8 @@ class Arena:
         label = _one_of(request.label, tuple(match.labelled))
         if match.status == "running":
             raise UserError(f"Match {match.id} is still running. Nothing was changed.")
-        if not (data := store.diff(match, match.labelled[label])):
+        data = store.diff(match, match.labelled[label])
+        if not (data or match.labelled[label].facts.outputs):
             raise UserError(f"{label} changed no file, so there is nothing to apply.")
         mask = mask_for(match, store.vote(match))
         try:
@@ -105,7 +108,10 @@ class Arena:
         except UserError as error:
             base = (match.baseline_sha or "")[:12]
             raise UserError(f"{mask(str(error))} It was made on commit {base}.") from None
-        return tuple(map(mask, paths))
+        repository = await self._bus.request(FindRepository(settings, request.workspace))
+        top = repository.top if repository else settings.project_root
+        added = await trio.to_thread.run_sync(store.add_outputs, match, label, top)
+        return tuple(map(mask, (*paths, *added)))
 
 
 def _one_of(given: str, choices: tuple[str, ...]) -> str:

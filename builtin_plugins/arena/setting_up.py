@@ -8,7 +8,7 @@ from clio_coder.builtin_plugins.common.reserve import require_snapshot_reserve
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.arena import RunMatch
-from clio_coder.schemas.errors import UsageError
+from clio_coder.schemas.errors import BadValue, UsageError
 from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import Settings
@@ -28,9 +28,11 @@ async def plan(bus: Bus, settings: Settings, request: RunMatch) -> MatchFile:
         contenders.append(Contender(target, model, index))
     base, notes = await _baseline(bus, settings, request)
     if request.check and base is None:
-        raise UsageError("--check needs worktrees: a repository with a commit, and no --read-only.")
+        rule = "needs worktrees: a repository with a commit, and no"
+        field = "Check to run afterwards"
+        raise BadValue("--check", field, f"{rule} --read-only", f"{rule} “Answers only”")
     if base:
-        require_snapshot_reserve(settings, "Free some space, or use --read-only.")
+        require_snapshot_reserve(settings, "Free some space, or run a read-only match.")
     seed = random.SystemRandom().randrange(SEEDS) if request.seed is None else request.seed
     return MatchFile(
         schema_version=VERSION,
@@ -50,14 +52,21 @@ async def plan(bus: Bus, settings: Settings, request: RunMatch) -> MatchFile:
 
 
 def _check(request: RunMatch) -> None:
-    if not 2 <= len(request.contenders) <= 4:
-        raise UsageError("A match takes two to four contenders: --contender target/model for each.")
+    names = request.contenders
+    if not 2 <= len(names) <= 4:
+        rule = "must be given for two to four contenders, each as target/model"
+        raise BadValue("--contender", "Contenders", rule, "must be two to four")
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        rule = f"names {one_line(twice)} twice, and a model can't play itself"
+        raise BadValue("--contender", "Contenders", rule)
     if not request.prompt.strip():
-        raise UsageError('There is no prompt. End the command with: -- "the task"')
+        rule = 'is missing. End the command with: -- "the task"'
+        raise BadValue("The prompt", "Task", rule, "must not be empty")
     if not 0 < request.timeout_seconds < math.inf:
-        raise UsageError("--timeout must be a positive number of seconds.")
+        rule = "must be a positive number of seconds"
+        raise BadValue("--timeout", "Time limit (minutes)", rule, "must be above 0")
     if not 0 <= (request.max_cost_usd or 0) < math.inf:
-        raise UsageError("--max-cost-usd must be a number, 0 or more.")
+        raise BadValue("--max-cost-usd", "Cost limit for each ($)", "must be a number, 0 or more")
     if not 0 <= (request.seed or 0) < SEEDS:
         raise UsageError(f"--seed must lie between 0 and {SEEDS - 1}.")
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from msgspec.structs import asdict, replace
 
 from clio_coder.builtin_plugins.arena.masking import masker
-from clio_coder.builtin_plugins.arena.store import Contender, MatchFile, Store, VoteFile
-from clio_coder.builtin_plugins.common.text import head_and_tail
+from clio_coder.builtin_plugins.arena.store import STOPPED, Contender, MatchFile, Store, VoteFile
+from clio_coder.builtin_plugins.common.text import cut_diff
 from clio_coder.schemas.arena import Entry, Identity, Match, MatchSummary, Vote
 
 SHOWN_DIFF_BYTES = 400_000
@@ -19,7 +19,10 @@ _BINARY = re.compile(rb"^GIT binary patch\n(?:(?!diff --git ).*\n)*+", re.MULTIL
 def summary_of(match: MatchFile, vote: VoteFile | None) -> MatchSummary:
     cast = Vote(vote.choice, vote.note or "", vote.voted_at, vote.replaced) if vote else None
     return MatchSummary(
-        match.id, match.created_at, match.status, match.prompt, match.suite, len(match.order), cast
+        *(match.id, match.created_at, match.status, match.prompt, match.suite, len(match.order)),
+        vote=cast,
+        state="stopped" if match.status == "failed" and STOPPED in match.notes else match.status,
+        can_vote=match.status == "complete",
     )
 
 
@@ -37,6 +40,9 @@ def shown(store: Store, match: MatchFile) -> Match:
             continue
         entry = _entry(label, contender, store.diff(match, contender), mask)
         facts = contender.facts
+        # Applied before a vote, a diff would show the names that are masked here.
+        is_decided = bool(vote) or match.status == "failed"
+        entry = replace(entry, can_apply=is_decided and bool(entry.diff or entry.outputs))
         if vote:
             who = contender.target, contender.model, facts.seconds, facts.usage, facts.session_id
             entry = replace(entry, identity=Identity(*who))
@@ -45,7 +51,10 @@ def shown(store: Store, match: MatchFile) -> Match:
         entries.append(entry)
     notes = tuple(map(mask, match.notes))
     summary = asdict(summary_of(match, vote))
-    return Match(**summary, isolation=match.isolation, entries=tuple(entries), notes=notes)
+    finished = sum(one.status != "running" for one in match.contenders)
+    return Match(
+        **summary, isolation=match.isolation, entries=tuple(entries), notes=notes, finished=finished
+    )
 
 
 def _entry(label: str, contender: Contender, patch: bytes, mask: Callable[[str], str]) -> Entry:
@@ -59,11 +68,12 @@ def _entry(label: str, contender: Contender, patch: bytes, mask: Callable[[str],
         status=contender.status,
         answer=mask(facts.answer),
         error=mask(facts.error),
-        diff=mask(head_and_tail(diff, SHOWN_DIFF_BYTES)),
+        diff=mask(cut_diff(diff, SHOWN_DIFF_BYTES)),
         files=facts.files,
         added=facts.added,
         removed=facts.removed,
         calls=facts.calls,
         check=check,
         identity=None,
+        outputs=tuple(map(mask, facts.outputs)),
     )

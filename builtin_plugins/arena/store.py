@@ -1,6 +1,8 @@
 """Matches and votes as they lie in `.clio-coder/arena`."""
 
 import os
+import shutil
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,10 +13,10 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.journal import append_line
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
+from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, resolved
 from clio_coder.builtin_plugins.common.records import unseen_folder
 from clio_coder.builtin_plugins.common.run_lock import holding, is_held
-from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.schemas.arena import CheckSummary, MatchStatus, Shown
 from clio_coder.schemas.conversation import Usage
 from clio_coder.schemas.errors import NewerFormat, UserError
@@ -24,6 +26,7 @@ VERSION = 1
 LABELS = "ABCD"
 DRAWS = ("tie", "both-bad")
 MOST_BYTES = 1 << 30
+STOPPED = "The match was stopped. Each diff holds what was made by then."
 FOREIGN = "The TypeScript Clio Coder ran this match, so answers and figures may be missing here."
 
 
@@ -45,6 +48,7 @@ class Facts(Shown):
     added: int = 0
     removed: int = 0
     check: CheckSummary | None = None
+    outputs: tuple[str, ...] = ()
 
 
 class Contender(Shown):
@@ -144,6 +148,26 @@ class Store:
 
     def save_part(self, match: MatchFile, contender: Contender, suffix: str, data: bytes) -> None:
         self._write(match.id, f"contender-{contender.index}.{suffix}", data)
+
+    def keep_outputs(self, match: MatchFile, label: str, top: Path, names: Sequence[str]) -> Path:
+        folder = self._place(match.id, f"output-{label}")
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(top / name, folder / name)
+        return folder
+
+    def add_outputs(self, match: MatchFile, label: str, top: Path) -> list[str]:
+        """Copy in the kept files that the project lacks. Hidden ones may be settings, and stay."""
+        folder, added = self._folder / match.id / f"output-{label}", []
+        for source in sorted(folder.rglob("*")):
+            name = source.relative_to(folder)
+            is_plain = source.is_file() and resolved(source) == resolved(folder) / name
+            is_free = not os.path.lexists(top / name) and resolved(top / name) == top / name
+            if is_plain and is_free and not any(part.startswith(".") for part in name.parts):
+                (top / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(source, top / name)
+                added.append(encodable(str(name)))
+        return added
 
     def diff(self, match: MatchFile, contender: Contender) -> bytes:
         with suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ from clio_coder.schemas.arena import Entry, Match, MatchSummary, Standing, Stand
 
 
 def match_text(match: Match) -> str:
-    head = "\n".join([f"Match {match.id} · {match.status}", _quoted(match.prompt), *match.notes])
+    head = "\n".join([f"Match {match.id} · {match.state}", _quoted(match.prompt), *match.notes])
     entries = ("\n".join(_entry_lines(entry)) for entry in match.entries)
     return "\n\n".join(filter(None, [head, *entries, _next_step(match)]))
 
@@ -30,6 +30,8 @@ def _entry_lines(entry: Entry) -> Iterator[str]:
         yield f"Check {check.id} " + ("passed." if check.passed else f"failed: {check.problem}.")
         if check.touched:
             yield f"It changed the check's own files: {one_line(', '.join(check.touched))}"
+    if entry.outputs:
+        yield f"Ignored files that it made: {one_line(', '.join(entry.outputs), 600)}"
     if entry.error:
         yield f"Error: {one_line(entry.error, 1000)}"
     for text in filter(None, (entry.answer, entry.diff)):
@@ -50,7 +52,7 @@ def vote_text(vote: Vote) -> str:
 def _next_step(match: Match) -> str:
     if match.vote:
         return f"Your vote: {vote_text(match.vote)}. {one_line(match.vote.note, 1000)}".strip()
-    if match.status != "complete":
+    if not match.can_vote:
         return ""
     choices = "|".join([*(entry.label for entry in match.entries), "tie", "both-bad"])
     return f"To vote, and learn who is who: clio-coder arena vote {match.id} {choices}"
@@ -58,14 +60,14 @@ def _next_step(match: Match) -> str:
 
 def match_row(match: MatchSummary) -> tuple[str, ...]:
     begun, vote = local_time(match.created_at), vote_text(match.vote) if match.vote else "none"
-    return match.id, begun, match.status, match.suite or "", vote, one_line(match.prompt, 60)
+    return match.id, begun, match.state, match.suite or "", vote, one_line(match.prompt, 60)
 
 
 def standing_row(row: Standing) -> tuple[object, ...]:
     counts = row.contender, row.matches, row.wins, row.losses, row.ties, row.both_bad
     if row.elo is None or row.interval is None:
         return (*counts, "", "")
-    return (*counts, f"{row.elo:.0f}", f"{row.interval[0]:.0f} to {row.interval[1]:.0f}")
+    return (*counts, row.elo, f"{row.interval[0]} to {row.interval[1]}")
 
 
 def standings_note(standings: Standings) -> str:

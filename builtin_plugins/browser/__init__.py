@@ -7,7 +7,13 @@ from clio_coder.schemas.agent import Tell
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Envelope, Manifest
-from clio_coder.schemas.sessions import GetSession, Session, SessionClosed, SessionDeleted
+from clio_coder.schemas.sessions import (
+    GetSession,
+    Session,
+    SessionChanged,
+    SessionClosed,
+    SessionDeleted,
+)
 from clio_coder.schemas.settings import FindDirectories, SaveSettings, Section
 from clio_coder.schemas.tools import Tool
 from clio_coder.schemas.views import Act, AskUser, RunSlashCommand, SlashCommand
@@ -29,7 +35,7 @@ def manifest() -> Manifest:
             *(browser.ReadBrowserSetup, browser.SaveBrowserSettings),
         ),
         listens=(SessionDeleted,),
-        overhears=(SessionClosed,),
+        overhears=(SessionClosed, SessionChanged),
     )
     return Manifest("A browser shared with the user", envelope)
 
@@ -75,4 +81,5 @@ def connect(bus: Bus) -> None:
     bus.handle(browser.SaveBrowserSettings, service.save_settings)
     bus.listen(SessionClosed, service.close_pages_of)
     bus.listen(SessionDeleted, service.forget)
+    bus.listen(SessionChanged, service.reload_settings)
     bus.on_close(service.shut_down)

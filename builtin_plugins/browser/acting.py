@@ -1,6 +1,7 @@
 """The actions that change a page. Each result is one line, however large the page."""
 
 import json
+import math
 from mimetypes import guess_type
 
 import trio
@@ -9,11 +10,12 @@ from playwright.async_api import FilePayload
 from clio_coder.builtin_plugins.browser.declared import Browse
 from clio_coder.builtin_plugins.browser.looking import password_fields, read
 from clio_coder.builtin_plugins.browser.passwords import is_password_field, is_password_focused
-from clio_coder.builtin_plugins.browser.visit import Visit
+from clio_coder.builtin_plugins.browser.visit import STRAGGLER_SECONDS, Visit
 from clio_coder.builtin_plugins.common.text import counted, head_and_tail
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 
+DOWNLOAD_SECONDS, LONGEST_WAIT = 10, 300
 MOST_SCRIPT_BYTES = 8_000
 MOST_UPLOAD_BYTES = 50_000_000
 NO_PASSWORDS = (
@@ -25,12 +27,15 @@ _IS_FILE_FIELD = "(element) => element.matches('input[type=file]')"
 
 
 async def load(visit: Visit, request: Browse) -> ToolResult:
-    tab, downloads = visit.tab, len(visit.tab.downloads)
+    tab, downloads = visit.tab, set(visit.tab.downloads)
     tab.go(request.url)
     await tab.until(lambda: not tab.chores)
     await visit.settle()
-    if tab.downloads[downloads:]:
-        return ToolResult("That address is a file to download.")
+    if tab.downloads.keys() - downloads:
+        progress = await visit.await_downloads(DOWNLOAD_SECONDS)
+        return ToolResult(
+            progress or "That address is a file. Use the `read` tool on what is saved."
+        )
     return await read(visit, request)
 
 
@@ -42,8 +47,13 @@ async def move(visit: Visit, request: Browse) -> ToolResult:
 
 async def click(visit: Visit, request: Browse) -> ToolResult:
     element = await visit.clickable(request.ref)
+    before = set(visit.tab.downloads)
     await visit(element.click(timeout=0, no_wait_after=True))
-    return await _done(visit, f"Clicked {request.ref}.")
+    await visit.settle()
+    progress = (
+        await visit.await_downloads(DOWNLOAD_SECONDS) if visit.tab.downloads.keys() - before else ""
+    )
+    return ToolResult(f"Clicked {request.ref}. {progress}".strip())
 
 
 async def type_text(visit: Visit, request: Browse) -> ToolResult:
@@ -116,12 +126,30 @@ async def upload(visit: Visit, request: Browse) -> ToolResult:
 
 
 async def download(visit: Visit, request: Browse) -> ToolResult:
-    tab, before = visit.tab, len(visit.tab.downloads)
-    result = await (load if request.url else click)(visit, request)
-    if tab.engine.launch is None:
-        return ToolResult("The user's own browser puts the file where it always does.")
-    await tab.until(lambda: tab.downloads[before:])
-    return result
+    tab, before = visit.tab, set(visit.tab.downloads)
+    if not (request.url or request.ref):
+        if not tab.downloads:
+            raise UserError("Give the file's `url`, or the `ref` of what downloads it.")
+        return ToolResult(await visit.await_downloads(LONGEST_WAIT) or "No download is running.")
+    tab.wants_file = True
+    try:
+        if request.url:
+            tab.go(request.url)
+        else:
+            await visit((await visit.clickable(request.ref)).click(timeout=0, no_wait_after=True))
+        await visit.settle()
+        if tab.engine.launch is None:
+            return ToolResult("The user's own browser puts the file where it always does.")
+        # A page may take its time to prepare the file, but an address has answered by now.
+        with trio.move_on_after(STRAGGLER_SECONDS if request.url else math.inf):
+            await tab.until(lambda: tab.downloads.keys() - before)
+    finally:
+        tab.wants_file = False
+    if not (new := tab.downloads.keys() - before):
+        raise UserError("That address is a page, perhaps a sign-in, and no file. Read it.")
+    progress = await visit.await_downloads(DOWNLOAD_SECONDS)
+    has_failed = any(one.state == "failed" for n, one in tab.downloads.items() if n in new)
+    return ToolResult(progress, is_error=has_failed)
 
 
 async def script(visit: Visit, request: Browse) -> ToolResult:

@@ -12,6 +12,7 @@ import trio
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.common.network import Url, proxy_for, tls_context
 from clio_coder.schemas.browser import Certificate, Problem
 
@@ -29,15 +30,18 @@ async def find_untrusted(url: Url) -> Untrusted | None:
     return await trio.to_thread.run_sync(_inspect, url, abandon_on_cancel=True)
 
 
-def certificate_problem(address: str, found: Untrusted, *, can_trust: bool) -> Problem:
+def certificate_problem(address: str, found: Untrusted, tab: Tab | None) -> Problem:
     certificate = found.certificate
+    earlier = tab.permits.certificate_for(tab.conversation, certificate.site) if tab else None
+    earlier = None if earlier == certificate else earlier
+    what = "has changed since it was trusted" if earlier else "is not trusted"
     text = (
-        f"The certificate of {certificate.site} is not trusted. "
+        f"The certificate of {certificate.site} {what}. "
         f"Its SHA-256 fingerprint is {certificate.fingerprint}."
     )
-    if can_trust:
-        return Problem("certificate", address, text, certificate)
-    return Problem("certificate", address, f"{text} Decide on it in your own browser.")
+    if tab and tab.engine.launch is None:
+        return Problem("certificate", address, f"{text} Decide on it in your own browser.")
+    return Problem("certificate", address, text, certificate, earlier)
 
 
 def _inspect(url: Url) -> Untrusted | None:

@@ -24,7 +24,7 @@ class Browse(ToolRequest):
     Never enter a password: ask the user to sign in."""
 
     action: Verb
-    url: Annotated[str, Meta(description="open: in a new tab, unless `page` is given")] = ""
+    url: Annotated[str, Meta(description="open, download: in a new tab, unless `page`")] = ""
     page: Annotated[str, Meta(description="A tab's id; by default the last one used")] = ""
     ref: Annotated[str, Meta(description="An element of the last read, such as e5")] = ""
     text: Annotated[

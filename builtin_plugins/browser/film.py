@@ -51,6 +51,10 @@ class Film:
         if self._is_rolling:
             self._start()
 
+    def use_settings(self, settings: BrowserSettings) -> None:
+        self._settings = settings
+        self.resume()
+
     def end(self) -> None:
         self._has_ended = True
         self._wake()

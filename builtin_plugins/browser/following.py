@@ -8,7 +8,6 @@ import trio
 
 from clio_coder.builtin_plugins.browser.addresses import unreachable, web_url
 from clio_coder.builtin_plugins.browser.certificates import certificate_problem, find_untrusted
-from clio_coder.builtin_plugins.browser.saving import save_download
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.common.network import Url
 from clio_coder.builtin_plugins.common.text import one_line
@@ -21,7 +20,6 @@ UNKNOWN_FAILURE = "net::ERR_FAILED"
 async def follow(tab: Tab) -> None:
     run, page = tab.engine.run, tab.page
     run.on(page, "requestfailed", partial(_note_failure, tab))
-    run.on(page, "download", lambda started: tab.start_chore(partial(save_download, tab, started)))
     run.on(page, "crash", lambda _: _crashed(tab))
     cdp = await run(tab.engine.context.new_cdp_session(page))
     tab.target_id = (await run(cdp.send("Target.getTargetInfo")))["targetInfo"]["targetId"]
@@ -93,8 +91,10 @@ def _navigated(tab: Tab, event: dict[str, Any]) -> None:
     if not url or url.authority != tab.allowed_once:
         tab.allowed_once = ""
     tab.error_page_for = failed
-    tab.update(url=address, problem=None)
-    if failed and url:
+    challenge, tab.challenge = tab.challenge, None
+    challenge = challenge if challenge and challenge.url == address.partition("#")[0] else None
+    tab.update(url=address, problem=challenge)
+    if failed and url and not challenge:
         tab.start_chore(partial(_explain, tab, address, url))
 
 
@@ -117,7 +117,7 @@ async def _explain(tab: Tab, address: str, url: Url) -> None:
     if url.is_secure and (failure == UNKNOWN_FAILURE or "CERT" in failure):
         try:
             if found := await find_untrusted(url):
-                problem = certificate_problem(address, found, can_trust=bool(tab.engine.launch))
+                problem = certificate_problem(address, found, tab)
         except OSError as error:
             problem = Problem("unreachable", address, unreachable(url, one_line(str(error))))
     if tab.error_page_for == address:

@@ -20,6 +20,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.browser import APP_HEADER, Problem
 from clio_coder.schemas.errors import UserError
 
+DISPOSITION = "content-disposition"
 DOCUMENTS = (
     {"resourceType": "Document"},
     {"resourceType": "Document", "requestStage": "Response"},
@@ -38,15 +39,39 @@ class Gate:
         self._bus, self.engine, self._tabs = bus, engine, tabs
         self._permits, self._app_ports = permits, app_ports
         engine.run.on(engine.cdp, "Fetch.requestPaused", self._paused)
+        self.logins: dict[str, dict[str, str]] = {}
+        """What the user typed for each origin's HTTP sign-in, until its next challenge."""
+        engine.run.on(engine.cdp, "Fetch.authRequired", self._challenged)
 
     async def arm(self) -> None:
         """Call this for each new tab. Holding every request is slow, so that waits for a need."""
         is_needed = any(addresses.is_restricted(tab.session) for tab in self._tabs())
         patterns = [*DOCUMENTS, *([{"urlPattern": "*"}] if is_needed else [])]
-        await self.engine.send("Fetch.enable", patterns=patterns)
+        await self.engine.send("Fetch.enable", patterns=patterns, handleAuthRequests=True)
 
     def _paused(self, event: dict[str, Any]) -> None:
         self._bus.spawn(self.engine.bound(partial(self._decide, event)))
+
+    def _challenged(self, event: dict[str, Any]) -> None:
+        self._bus.spawn(self.engine.bound(partial(self._answer_challenge, event)))
+
+    async def _answer_challenge(self, event: dict[str, Any]) -> None:
+        """Chromium keeps a sign-in that works, so a second challenge means that it didn't."""
+        tab, _ = await self._find(event.get("frameId", ""))
+        address, challenge = event["request"]["url"], event["authChallenge"]
+        url, answer = addresses.web_url(address), {"response": "Default"}
+        if tab and url and challenge.get("source") != "Proxy":
+            answer, login = {"response": "CancelAuth"}, self.logins.get(url.origin)
+            if login:
+                answer, self.logins[url.origin] = {"response": "ProvideCredentials", **login}, {}
+            elif event["resourceType"] == "Document" and event["frameId"] == tab.target_id:
+                asks = "asks for a name and password" if login is None else "refused the sign-in"
+                risk = "" if url.is_secure else " They would be sent unencrypted."
+                tab.challenge = Problem("sign-in", address, f"{url.authority} {asks}.{risk}")
+                self.logins.pop(url.origin, None)
+        await self.engine.send(
+            "Fetch.continueWithAuth", requestId=event["requestId"], authChallengeResponse=answer
+        )
 
     async def _decide(self, event: dict[str, Any]) -> None:
         frame_id, address = event.get("frameId", ""), event["request"]["url"]
@@ -58,7 +83,10 @@ class Gate:
         except UserError as error:
             problem = Problem("refused", address, str(error))
         if problem is None:
-            await self._let_pass(event, tab)
+            if tab and is_top and _is_file_for_agent(event, tab):
+                await self._save_instead(event)
+            else:
+                await self._let_pass(event, tab)
             return
         if tab and is_top:
             tab.expects_popup = False
@@ -113,7 +141,18 @@ class Gate:
         if found is None:
             return None
         is_trusted = tab and self._permits.trusts(tab.conversation, found.certificate)
-        return None if is_trusted else certificate_problem(address, found, can_trust=True)
+        return None if is_trusted else certificate_problem(address, found, tab)
+
+    async def _save_instead(self, event: dict[str, Any]) -> None:
+        headers = [h for h in event["responseHeaders"] if h["name"].lower() != DISPOSITION]
+        _, semicolon, name = _header(event, DISPOSITION).partition(";")
+        headers.append({"name": DISPOSITION, "value": f"attachment{semicolon}{name}"})
+        await self.engine.send(
+            "Fetch.continueResponse",
+            requestId=event["requestId"],
+            responseCode=event["responseStatusCode"],
+            responseHeaders=headers,
+        )
 
     async def _let_pass(self, event: dict[str, Any], tab: Tab | None) -> None:
         changes = {}
@@ -124,6 +163,18 @@ class Gate:
             merged = request["headers"] | server.headers
             changes["headers"] = [{"name": name, "value": value} for name, value in merged.items()]
         await self.engine.send("Fetch.continueRequest", requestId=event["requestId"], **changes)
+
+
+def _header(event: dict[str, Any], name: str) -> str:
+    return next((h["value"] for h in event["responseHeaders"] if h["name"].lower() == name), "")
+
+
+def _is_file_for_agent(event: dict[str, Any], tab: Tab) -> bool:
+    """Chromium would show a PDF in a viewer that the agent can't read, and never save JSON."""
+    if not (tab.driver and tab.engine.launch and event.get("responseStatusCode") == 200):
+        return False
+    kind = _header(event, "content-type").lower()
+    return "html" not in kind if tab.wants_file else kind.startswith("application/pdf")
 
 
 def _is_response(event: dict[str, Any]) -> bool:

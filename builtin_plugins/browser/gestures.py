@@ -3,6 +3,7 @@
 from typing import Any
 
 from clio_coder.builtin_plugins.browser import addresses
+from clio_coder.builtin_plugins.browser.saving import drop_download
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.browser.tabs import Tabs
 from clio_coder.schemas import browser
@@ -17,7 +18,7 @@ _SHORTCUTS = {"a": "selectAll", "z": "undo", "Z": "redo"}
 
 async def perform(tabs: Tabs, tab: Tab, gesture: browser.AnyGesture) -> None:
     is_hover = isinstance(gesture, browser.Mouse) and gesture.action == "move"
-    if not is_hover:
+    if not (is_hover or isinstance(gesture, browser.Resize | browser.DropDownload)):
         tabs.note_user(tab)
         if tab.driver:
             tab.driver.may_ask_to_load = False
@@ -28,8 +29,20 @@ async def perform(tabs: Tabs, tab: Tab, gesture: browser.AnyGesture) -> None:
             await tab.move(to)
         case browser.AnswerDialog(accept, text):
             tab.answer_dialog(accept, text)
+        case browser.SignIn(name, password):
+            tabs.sign_in(tab, name, password)
+        case browser.Resize(width, height):
+            tab.engine.run.post(tab.page.set_viewport_size({"width": width, "height": height}))
+        case browser.DropDownload(number):
+            drop_download(tab, number)
         case _ if tab.error_page_for and tab.engine.launch:
             pass  # Chromium's page about a certificate has a link to proceed, past our check.
+        case _:
+            _pass_input(tab, gesture)
+
+
+def _pass_input(tab: Tab, gesture: browser.AnyGesture) -> None:
+    match gesture:
         case browser.InsertText(text):
             tab.post("Input.insertText", text=text)
         case browser.Key():

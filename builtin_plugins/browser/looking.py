@@ -7,7 +7,7 @@ import trio
 
 from clio_coder.builtin_plugins.browser.declared import Browse
 from clio_coder.builtin_plugins.browser.outline import excerpt, frame_refs, lines_of
-from clio_coder.builtin_plugins.browser.passwords import SHORTEST_IN_TEXT, Field, filled_fields
+from clio_coder.builtin_plugins.browser.passwords import Field, filled_fields
 from clio_coder.builtin_plugins.browser.saving import free_path
 from clio_coder.builtin_plugins.browser.visit import FRAME_HOLDERS, Visit, frame_url
 from clio_coder.builtin_plugins.common.atomic import write_atomically
@@ -19,6 +19,8 @@ async def read(visit: Visit, request: Browse) -> ToolResult:
     while True:
         await visit.require_page()
         tab.is_read, tab.user_acted = True, False
+        if await visit(tab.page.evaluate("document.contentType")) == "application/pdf":
+            return ToolResult("This is a PDF. To read it, `download` its address.")
         await password_fields(visit)
         tree = await visit(tab.page.aria_snapshot_json(mode="ai", timeout=0))
         closed = {ref: site for ref in frame_refs(tree) if (site := await _closed_site(visit, ref))}
@@ -36,8 +38,7 @@ async def screenshot(visit: Visit, request: Browse) -> ToolResult:
         masks = [field.locator for field in await password_fields(visit)]
         for frame in [frame for frame in tab.page.frames if frame.url]:
             if visit.allows(frame_url(frame)):
-                long = (v for v in passwords.values if len(v.strip()) >= SHORTEST_IN_TEXT)
-                masks += [frame.get_by_text(value) for value in long]
+                masks += map(frame.get_by_text, passwords.patterns)
             else:
                 masks += await _holder_of(visit, frame)
         picture = await visit(tab.page.screenshot(mask=masks, scale="css", timeout=0))
@@ -70,7 +71,7 @@ async def password_fields(visit: Visit) -> list[Field]:
         if field.is_password:
             site = visit.tab.url.authority if visit.tab.url else ""
             passwords.remember(site, field.value, field.value)
-    return [field for field in fields if passwords.scrub(field.value) != field.value]
+    return [field for field in fields if passwords.scrub(field.value, True) != field.value]
 
 
 async def _closed_site(visit: Visit, ref: str) -> str | None:

@@ -21,12 +21,15 @@ def frame_refs(nodes: Sequence[Node]) -> Iterator[str]:
 
 
 def lines_of(
-    nodes: Sequence[Node], closed: Mapping[str, str], scrub: Callable[[str], str], indent: str = ""
+    nodes: Sequence[Node],
+    closed: Mapping[str, str],
+    scrub: Callable[[str, bool], str],
+    indent: str = "",
 ) -> Iterator[str]:
     """`closed` has the site of each frame, by its ref, whose content the agent may not read."""
 
-    def text(value: object) -> str:
-        return one_line(scrub(str(value)), MOST_IN_A_LINE)
+    def text(value: object, is_typed: bool = False) -> str:
+        return one_line(scrub(str(value), is_typed), MOST_IN_A_LINE)
 
     for node in nodes:
         if isinstance(node, str):
@@ -41,7 +44,8 @@ def lines_of(
         if site := closed.get(node.get("ref", "")):
             yield f"{line}: (shows {site}, which is not allowed; open that site to ask)"
         else:
-            yield f"{line}: {text(node['text'])}" if "text" in node else line
+            is_typed = node["role"] in ("textbox", "searchbox", "combobox", "spinbutton")
+            yield f"{line}: {text(node['text'], is_typed)}" if "text" in node else line
             yield from lines_of(node.get("children", ()), closed, scrub, f"{indent}  ")
 
 

@@ -27,6 +27,8 @@ class Pages:
         page = await self._engine.run(self._engine.context.new_page())
         if self._engine.launch is None:
             await self._prepare(page)
+        elif page.viewport_size != (size := viewport_for(self._settings)):
+            await self._engine.run(page.set_viewport_size(size))
         return page
 
     async def adopt(self, popup: pw.Page) -> None:

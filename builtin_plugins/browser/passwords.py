@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -13,6 +14,7 @@ FIELDS = "input:is([type=password i], [autocomplete*=-password], [data-clio-secr
 HIDDEN = "[password]"
 SHORTEST_IN_TEXT = 4
 """A shorter one is hidden only where it is a whole value, or it would riddle every page."""
+COMMON_GUESSES = 10_000
 LONGEST = 1024
 MOST_A_SITE = 50
 _VALUES = "(all, secret) => all.map((field) => [field.value, field.matches(secret)])"
@@ -52,7 +54,8 @@ class Passwords:
 
     def __init__(self) -> None:
         self._by_site: dict[str, dict[str, str]] = defaultdict(dict)
-        self._pattern: re.Pattern[str] | None = None
+        self._words: set[str] = set()
+        self.patterns: list[re.Pattern[str]] = []
         self.values: set[str] = set()
 
     def remember(self, site: str, key: str, value: str) -> None:
@@ -63,14 +66,37 @@ class Passwords:
             del known[next(iter(known))]
         self.values = {value for known in self._by_site.values() for value in known.values()}
         self.values.discard("")
+        self._words = set(filter(_is_common_word, self.values))
         long = (value for value in self.values if len(value.strip()) >= SHORTEST_IN_TEXT)
-        forms = sorted({form for value in long for form in _forms(value)}, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, forms))) if forms else None
+        forms = {form for value in long for form in _forms(value)}
+        ordered = sorted(forms, key=len, reverse=True)
+        self.patterns = [re.compile(_pattern(form, form in self._words)) for form in ordered]
 
-    def scrub(self, text: str) -> str:
-        if text in self.values:
+    def scrub(self, text: str, is_typed: bool = False) -> str:
+        """`is_typed` says that the text is the value of a field."""
+        if text in self.values and (is_typed or text not in self._words):
             return HIDDEN
-        return self._pattern.sub(HIDDEN, text) if self._pattern else text
+        for pattern in self.patterns:
+            text = pattern.sub(lambda found: found[1] + HIDDEN, text)
+        return text
+
+
+@cache
+def _is_common_word(value: str) -> bool:
+    if not (value.isalpha() and len(value) < 20):
+        return False
+    from zxcvbn import zxcvbn
+
+    return bool(zxcvbn(value)["guesses"] < COMMON_GUESSES)
+
+
+def _pattern(form: str, is_word: bool) -> str:
+    """Hiding a common word everywhere would garble the page, and its gaps would spell the word."""
+    spelled = re.escape(form)
+    if is_word:
+        return rf"((?:[Pp]ass|PASS|[Pp]w|PW)[A-Za-z]*(?: is| was)?\W{{1,4}}){spelled}\b"
+    # A short number would also be found within every other.
+    return rf"(^|\D){spelled}(?!\d)" if form.isdigit() else f"(){spelled}"
 
 
 def _forms(value: str) -> tuple[str, ...]:

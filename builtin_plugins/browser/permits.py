@@ -50,6 +50,10 @@ class Permits:
     def trusts(self, conversation: Session, certificate: Certificate) -> bool:
         return any(permit.certificate == certificate for permit in self.of(conversation))
 
+    def certificate_for(self, conversation: Session, site: str) -> Certificate | None:
+        found = (p.certificate for p in self.of(conversation) if p.site == site)
+        return next(filter(None, found), None)
+
     def add(
         self,
         conversation: Session,

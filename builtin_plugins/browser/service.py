@@ -1,7 +1,7 @@
 """Answers the other plugins. Playwright is loaded only when a page is to open."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ from clio_coder.schemas import browser
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import SessionClosed, SessionDeleted
+from clio_coder.schemas.sessions import SessionChanged, SessionClosed, SessionDeleted
 from clio_coder.schemas.settings import FindDirectories, SaveSettings
 
 if TYPE_CHECKING:
@@ -133,6 +133,15 @@ class Service:
             await self._tabs.shut_down()
         return setup
 
+    async def reload_settings(self, _: SessionChanged) -> None:
+        if self._setup is None:
+            return
+        config = (await self._bus.request(FindDirectories())).config
+        with suppress(UserError):  # Whoever reloaded the settings has said what is wrong.
+            self._setup = read_setup(config)
+        if self._tabs and self._tabs.settings != self._setup.settings:
+            await self._tabs.use_settings(self._setup.settings)
+
     async def diagnose(self, request: Diagnose) -> list[Finding]:
         try:
             setup = await self.read_setup()
@@ -165,7 +174,7 @@ class Service:
     async def _ready(self) -> "Tabs":
         if self._tabs:
             return self._tabs
-        await require_extra("browser", "playwright", "cryptography")
+        await require_extra("browser", "playwright", "cryptography", "zxcvbn")
         from clio_coder.builtin_plugins.browser.tabs import Tabs
         from clio_coder.builtin_plugins.browser.tool import BrowserTool
 

@@ -52,8 +52,8 @@ class Overview:
 
 
 def _offer_trust(page: browser.Page) -> Iterator[views.Node]:
-    if certificate := page.problem and page.problem.certificate:
-        yield views.Label(f"The certificate of {certificate.site} is not trusted", tone="warning")
+    if page.problem and (certificate := page.problem.certificate):
+        yield views.Label(page.problem.text.partition(" Its SHA")[0], tone="warning")
         facts = ("subject", "issuer", "expires", "fingerprint")
         yield views.Pairs(tuple(views.Pair(n.title(), getattr(certificate, n)) for n in facts))
         choices = (

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import playwright.async_api as pw
@@ -13,9 +12,10 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.browser.addresses import BLANK, web_url
 from clio_coder.builtin_plugins.browser.engine import Engine
 from clio_coder.builtin_plugins.browser.film import Film
+from clio_coder.builtin_plugins.browser.permits import Permits
 from clio_coder.builtin_plugins.common.network import Url
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.browser import BrowserSettings, Dialog, Page, PageChanged
+from clio_coder.schemas.browser import BrowserSettings, Dialog, Download, Page, PageChanged, Problem
 from clio_coder.schemas.sessions import Session
 
 MOST_NEWS = 10
@@ -60,7 +60,9 @@ class Tab:
         session: Session,
         conversation: Session,
         settings: BrowserSettings,
+        permits: Permits,
     ) -> None:
+        self.permits = permits
         self._bus, self.state, self.id = bus, state, state.id
         self.session, self.conversation = session, conversation
         self.film = Film(self.post, settings)
@@ -83,7 +85,12 @@ class Tab:
         self.refused_popups = 0
         self.chores = 0
         self.news: list[str] = []
-        self.downloads: list[Path] = []
+        self.downloads: dict[int, Download] = {}
+        self.download_scopes: dict[int, trio.CancelScope] = {}
+        self.wants_file = False
+        """Whether the agent is loading an address in order to download it."""
+        self.challenge: Problem | None = None
+        """The HTTP sign-in that the last load was refused for."""
         self.used_at = trio.current_time()
         self._changed = trio.Event()
 
@@ -163,6 +170,9 @@ class Tab:
 
     async def move(self, to: str) -> bool:
         """Start going back or forward, or loading again. False if there is nowhere to go."""
+        if to == "stop":
+            self.post("Page.stopLoading")
+            return True
         problem = self.state.problem
         if problem and problem.kind == "refused":
             # The page from before is still there, and the refused address must stay unloaded.

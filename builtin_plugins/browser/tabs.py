@@ -1,5 +1,6 @@
 """The open tabs and the browser behind them, which starts on need and stops when idle."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
@@ -19,8 +20,10 @@ from clio_coder.builtin_plugins.browser.passwords import LONGEST, Passwords
 from clio_coder.builtin_plugins.browser.permits import Permits
 from clio_coder.builtin_plugins.browser.profile import Profile
 from clio_coder.builtin_plugins.browser.programs import obtain_browser
+from clio_coder.builtin_plugins.browser.saving import Downloads
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.common.decisions import root_of
+from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Tell
 from clio_coder.schemas.browser import BrowserSettings, Page, PageClosed
@@ -29,6 +32,7 @@ from clio_coder.schemas.sessions import Session
 
 Opener = Literal["agent", "user", "plugin"]
 CLOSE_SECONDS = 3
+READ_AT_LAUNCH = ("backend", "channel", "cdp_url", "profile", "allow_unsandboxed", "idle_minutes")
 
 
 class Tabs:
@@ -46,6 +50,7 @@ class Tabs:
         self.by_id: dict[str, Tab] = {}
         self._gate: Gate | None = None
         """Set for as long as a browser runs, which is its `engine`."""
+        self._downloads: Downloads
         self._lock = trio.Lock()
         self._numbers = count(1)
         self._emptied_at = 0.0
@@ -58,7 +63,7 @@ class Tabs:
         conversation = await root_of(self.bus, session)
         async with self._lock:
             await self._stop_if_dead()
-            self.check_room()
+            self.check_room(conversation)
             gate = await self._start(session)
             # Cancelled half-way, a page would be left open that no tab stands for.
             with trio.CancelScope(shield=True):
@@ -69,12 +74,34 @@ class Tabs:
         tab.touch()
         return tab
 
-    def check_room(self) -> None:
-        if len(self.by_id) >= self.settings.max_pages:
-            raise UserError(
-                f"No more pages can open: browser.max_pages is {self.settings.max_pages}. "
-                "Close one first."
-            )
+    def check_room(self, conversation: Session) -> None:
+        if len(self.by_id) < self.settings.max_pages:
+            return
+        held = Counter(tab.conversation.id for tab in self.by_id.values())
+        places = (
+            f"{counted(number, 'page')} in "
+            + ("this conversation" if id_ == conversation.id else f"the conversation {id_}")
+            for id_, number in held.items()
+        )
+        raise UserError(
+            f"No more pages can open: browser.max_pages is {self.settings.max_pages}, with "
+            f"{', '.join(places)}. Close one first."
+        )
+
+    def sign_in(self, tab: Tab, name: str, password: str) -> None:
+        problem = tab.state.problem
+        if self._gate and problem and problem.kind == "sign-in" and (url := web_url(problem.url)):
+            self.passwords.remember(url.authority, "http", password)
+            self._gate.logins[url.origin] = {"username": name, "password": password}
+            tab.go(problem.url)
+
+    async def use_settings(self, new: BrowserSettings) -> None:
+        """Only what a browser is started with closes its pages."""
+        old, self.settings = self.settings, new
+        for tab in self.by_id.values():
+            tab.film.use_settings(new)
+        if any(getattr(old, name) != getattr(new, name) for name in READ_AT_LAUNCH):
+            await self.shut_down()
 
     async def close(self, tabs: Iterable[Tab]) -> None:
         closing = list(tabs)
@@ -129,6 +156,7 @@ class Tabs:
             launch = Launch(program, Profile(self._home, self.settings), self.permits.pins())
         engine = await start_engine(self.bus, self.settings, launch)
         gate = Gate(self.bus, engine, self.by_id.values, self.permits, self.app_ports)
+        self._downloads = Downloads(self.bus, engine)
         self._gate, self._emptied_at = gate, trio.current_time()
         # With no listener, Playwright would dismiss dialogs, even in the user's own tabs.
         engine.run.on(engine.context, "dialog", self._dialog_opened)
@@ -138,6 +166,7 @@ class Tabs:
         self.bus.spawn(engine.bound(self._close_when_idle))
         with trio.CancelScope(shield=True):
             await self._pages(engine).prepare_browser()
+            await self._downloads.watch()
         return gate
 
     async def _stop(self) -> None:
@@ -173,7 +202,9 @@ class Tabs:
         self, engine: Engine, page: pw.Page, session: Session, root: Session, opened_by: Opener
     ) -> Tab:
         state = Page(f"p{next(self._numbers)}", session.id, root.id, BLANK, opened_by=opened_by)
-        tab = self.by_id[state.id] = Tab(self.bus, state, session, root, self.settings)
+        tab = self.by_id[state.id] = Tab(
+            self.bus, state, session, root, self.settings, self.permits
+        )
         self._bind(engine, tab, page)
         tab.announce()
         return tab
@@ -181,7 +212,13 @@ class Tabs:
     def _bind(self, engine: Engine, tab: Tab, page: pw.Page) -> None:
         tab.engine, tab.page = engine, page
         engine.run.on(page, "popup", partial(self._adopt, tab))
+        engine.run.on(page, "download", partial(self._download, tab))
         engine.run.on(page, "close", lambda _: self._page_closed(engine, tab))
+
+    def _download(self, tab: Tab, download: pw.Download) -> None:
+        tab.start_chore(
+            partial(self._downloads.begin, tab, download, self.settings.max_download_mb)
+        )
 
     async def _reopen(self, engine: Engine, tab: Tab) -> None:
         page = await self._pages(engine).new()
@@ -206,7 +243,7 @@ class Tabs:
             return
         opener.expects_popup = False
         try:
-            self.check_room()
+            self.check_room(opener.conversation)
         except UserError as error:
             opener.tell(f"A popup was closed. {error}")
             opener.update()

@@ -89,7 +89,7 @@ class BrowserTool:
         addresses.check_loadable(url, [session], self._tabs.app_ports)
         tab = self._find(request) if request.page else None
         if tab is None:
-            self._tabs.check_room()
+            self._tabs.check_room(await root_of(self._tabs.bus, session))
         if not (consent.allows(url) or (tab and tab.allowed_once == url.authority)):
             await consent.ask(url)
         return tab or await self._tabs.open(session, "agent")
@@ -128,6 +128,8 @@ async def _act(visit: Visit, request: Browse) -> ToolResult:
         visit.may_ask_to_load = False
         await tab.until(lambda: not tab.is_navigating)
         return await _LOOKS[verb](visit, request)
+    if verb == "download" and not (request.url or request.ref):
+        return await acting.download(visit, request)
     if tab.user_acted:
         raise UserError("The user has acted on this page since you read it. Read it again first.")
     if not (verb in _MOVES or _loads_address(request)):

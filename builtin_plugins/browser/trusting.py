@@ -20,7 +20,7 @@ async def trust(tabs: Tabs, tab: Tab, fingerprint: str, scope: Scope) -> None:
     except OSError as error:
         raise UserError(f"Nothing was trusted. {unreachable(url, str(error))}") from None
     if found and found.certificate.fingerprint != fingerprint:
-        tab.update(problem=certificate_problem(problem.url, found, can_trust=True))
+        tab.update(problem=certificate_problem(problem.url, found, tab))
         raise UserError(
             "Nothing was trusted: the site now has another certificate. Check that one."
         )
@@ -28,6 +28,11 @@ async def trust(tabs: Tabs, tab: Tab, fingerprint: str, scope: Scope) -> None:
         tabs.permits.add(tab.conversation, scope, url.host_and_port, found.certificate, found.pin)
     if tabs.permits.pins() <= tab.engine.pins:
         tab.go(problem.url)
+        for other in tabs.by_id.values():
+            waiting = other.state.problem
+            shown = waiting.certificate if waiting else None
+            if waiting and shown and tabs.permits.trusts(other.conversation, shown):
+                other.go(waiting.url)
     else:
         await tabs.load_pins(tab.session)
 

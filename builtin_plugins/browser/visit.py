@@ -91,6 +91,16 @@ class Visit:
         finally:
             self._clock.deadline = trio.current_time() + left
 
+    async def await_downloads(self, seconds: float) -> str:
+        """Wait a while for the tab's downloads, and say how far those are that go on."""
+        with self.clock_stopped(), trio.move_on_after(seconds):
+            await self.tab.until(lambda: not self.tab.download_scopes)
+        running = [one for one in self.tab.downloads.values() if one.state == "running"]
+        lines = [f"{one.name} is still downloading ({one.text})." for one in running]
+        return " ".join(
+            [*lines, "To wait, use `download` with no `url` or `ref`."] if lines else ()
+        )
+
     async def require_page(self) -> Url:
         """Return the page's address once the agent may use it. It may move on while we ask."""
         tab = self.tab
@@ -98,7 +108,7 @@ class Visit:
             if tab.error_page_for:
                 await tab.until(lambda: not tab.chores)  # One of them finds out why.
             problem = tab.state.problem
-            if problem and (tab.error_page_for or problem.kind == "certificate"):
+            if problem and (tab.error_page_for or problem.kind in ("certificate", "sign-in")):
                 self.raise_problem()
             if (url := tab.url) is None:
                 raise UserError(f"Page {tab.id} shows no web address, so there is nothing to use.")
@@ -116,6 +126,8 @@ class Visit:
     def raise_problem(self) -> None:
         if problem := self.tab.state.problem:
             advice = " Stop and tell the user, who can trust it in the app or with /browser."
+            if problem.kind == "sign-in":
+                raise UserError(f"{problem.text} Ask the user to sign in, in the app's side panel.")
             raise UserError(problem.text + (advice if problem.certificate else ""))
 
     async def may_load(self, url: Url) -> bool:

@@ -61,3 +61,8 @@ def portable(source: Path, project: Path) -> str | None:
         if is_under(resolved(source), [resolved(project)])
         else None
     )
+
+
+def is_environment(folder: Path) -> bool:
+    is_marked = any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    return is_marked or folder.name == "node_modules"

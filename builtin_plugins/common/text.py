@@ -38,6 +38,16 @@ def head_and_tail(text: str, limit: int) -> str:
     return f"{head}\n[… {len(data) - 2 * half:,} bytes cut …]\n{tail}"
 
 
+def cut_diff(diff: str, limit: int) -> str:
+    """Keep whole lines from the start, so that each has the number that its hunk gives it."""
+    data = diff.encode(errors="backslashreplace")
+    if len(data) <= limit:
+        return diff
+    kept = data[: data.rfind(b"\n", 0, limit) + 1]
+    left = counted(len(data[len(kept) :].splitlines()), "more line")
+    return f"{kept.decode()}[… {left} not shown]\n"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

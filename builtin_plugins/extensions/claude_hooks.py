@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -41,14 +41,14 @@ TOOLS = {
 }
 ALIASES = {"Edit": "MultiEdit", "Task": "Agent"}
 BLOCKS, CANNOT_RUN = 2, 126
-MAX_SECONDS, MAX_TEXT, MAX_HOOKS = 600, 2000, 64
+MAX_SECONDS, MAX_TEXT, MAX_HOOKS, MAX_ANSWER = 600, 2000, 64, 10_000
 
 
 class Entry(Data):
     type: str = "command"
     command: str = ""
     args: tuple[str, ...] | None = None
-    timeout: float = 60
+    timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
     condition: str = msgspec.field(default="", name="if")
 
 
@@ -67,16 +67,19 @@ class ClaudeHook(NamedTuple):
 def read_claude_hooks(data: bytes, path: Path, problems: list[str]) -> list[ClaudeHook]:
     try:
         settings = msgspec.convert(json.loads(data.strip() or "{}"), dict[str, Any])
-        groups = msgspec.convert(settings.get("hooks") or {}, dict[str, list[Group]])
-        found = [
-            ClaudeHook(path, event, _pattern(group.matcher), entry)
-            for event in groups
-            for group in groups[event]
-            for entry in group.hooks
-        ]
-    except (ValueError, RecursionError, re.error) as error:
+        groups = msgspec.convert(settings.get("hooks") or {}, dict[str, list[Any]])
+    except (ValueError, RecursionError) as error:
         problems.append(f"Skipped all hooks of {path}: {error}.")
         return []
+    found = []
+    for event in groups:
+        for number, given in enumerate(groups[event], 1):
+            try:
+                group = msgspec.convert(given, Group, strict=False)
+                pattern = _pattern(group.matcher if event in POINTS else None)
+                found += [ClaudeHook(path, event, pattern, entry) for entry in group.hooks]
+            except (ValueError, re.error) as error:
+                problems.append(f"Skipped entry {number} of {event} in {path}: {error}.")
     if settings.get("disableAllHooks"):
         return []
     usable = [h for h in found if h.event in POINTS and h.entry.type == "command"][:MAX_HOOKS]
@@ -177,8 +180,10 @@ class ClaudeRunner:
         if done.exit_code:
             text = f"It ended with exit code {done.exit_code}. {errors[-MAX_TEXT:]}"
             return [effects.NotifyOperator(text, "exit")]
-        with suppress(ValueError, AttributeError, RecursionError):
-            return self._of_json(json.loads(said))
+        # A byte order mark, or a line that a shell's profile prints, may come before the answer.
+        for start in re.finditer(r"(?m)^\ufeff?(?=\{)", said[:MAX_ANSWER]):
+            with suppress(ValueError, AttributeError, RecursionError):
+                return self._of_json(json.loads(said[start.end() :]))
         is_context = said and self._event in ("UserPromptSubmit", "SessionStart")
         return [effects.InjectReminder(said[:MAX_TEXT])] if is_context else []
 
@@ -188,7 +193,7 @@ class ClaudeRunner:
         reason = str(own.get("permissionDecisionReason") or answer.get("reason") or "")
         if answer.get("continue") is False and self._event != "Stop":
             return self._objection(str(answer.get("stopReason") or ""))
-        if decision in ("deny", "block"):
+        if decision in ("deny", "block") or answer.get("decision") == "block":
             return self._objection(reason)
         if changed := own.get("updatedInput"):
             return self._objection(f"It wants these arguments instead: {json.dumps(changed)}")

@@ -8,7 +8,6 @@ import trio
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.common.view_text import node_text
 from clio_coder.builtin_plugins.extensions import options
@@ -16,7 +15,7 @@ from clio_coder.builtin_plugins.extensions.catalog import Entry, Scope, served_p
 from clio_coder.builtin_plugins.extensions.checking import read_checked
 from clio_coder.builtin_plugins.extensions.options import Json, Name, Project, User
 from clio_coder.builtin_plugins.extensions.review import confinement_line
-from clio_coder.builtin_plugins.extensions.setup import secret_name, setup_of
+from clio_coder.builtin_plugins.extensions.setup import forget_secrets, setup_of
 from clio_coder.builtin_plugins.extensions.stored_tables import StoredTables
 from clio_coder.extension_host.interviews import conduct
 from clio_coder.extension_host.launch import data_folder
@@ -132,12 +131,7 @@ async def _change(bus: Bus, change: str, name: str, scope: Scope | None, json: b
     elif change == "removed":
         if shelf.folder.exists():
             shelf.remove(name)
-        store, prefix = (
-            CredentialStore(here.settings.directories),
-            secret_name(here.settings, entry, ""),
-        )
-        for secret in [key for key in store.read() if key.startswith(prefix)]:
-            store.put(secret, None)
+        forget_secrets(here.settings, entry)
     if scope == "project" and change != "enabled" and here.catalog.approved.folder.exists():
         here.catalog.approved.remove(name)
     if json:

@@ -35,7 +35,9 @@ async def configure(
     value: Annotated[str | None, Argument(help="Leave a secret out, to be asked.")] = None,
     user: options.User = False,
     project: options.Project = False,
-    unset: Annotated[bool, Option("--unset", help="Go back to the default.")] = False,
+    unset: Annotated[
+        bool, Option("--unset", help="Go back to the default: with no key, of --python.")
+    ] = False,
     python: options.Python = None,
     json: options.Json = False,
 ) -> None:
@@ -49,11 +51,16 @@ async def configure(
         raise UserError(f"{name} has no options that can be set. {entry.problem}".strip())
     if python and is_projects:
         raise UsageError("An environment is yours alone, so --python can't go with --project.")
+    if unset and not key:
+        await _unset_environment(bus, here, name)
+        return
     if python:
         await set_environment(bus, here, entry.package.manifest, python)
     declared = {option.key: option for option in runtime.config}
     if key is not None and key not in declared:
         raise UsageError(f"{name} has no option {key}. It has: {', '.join(declared) or 'none'}.")
+    if key and declared[key].type == "secret" and is_projects and entry.scope != "project":
+        raise UsageError("A secret is yours alone, so it can't go with --project.")
     if key and declared[key].type == "secret":
         await _set_secret(here, entry, key, value, unset)
     elif key and (value is not None or unset):
@@ -135,6 +142,8 @@ async def _set_option(
 async def set_environment(
     bus: Bus, here: Here, manifest: manifests.ExtensionManifest, named: Path
 ) -> None:
+    if not (manifest.runtime and manifest.runtime.is_python):
+        raise UsageError(f"{manifest.id} is not written in Python, so it takes no --python.")
     program = python_in(named)
     stored = _stored(here.settings.directories.config / "settings.yaml", "python")
     await bus.request(SaveSettings({"extensions.python": stored | {manifest.id: str(program)}}))
@@ -143,6 +152,13 @@ async def set_environment(
         await find_python(bus, Confinement(here.settings, here.workspace), manifest, program)
     except UserError as error:
         remark(str(error))
+
+
+async def _unset_environment(bus: Bus, here: Here, name: str) -> None:
+    stored = _stored(here.settings.directories.config / "settings.yaml", "python")
+    stored.pop(name, None)
+    await bus.request(SaveSettings({"extensions.python": stored or None}))
+    say(f"{name} runs on clio-coder's own Python.")
 
 
 def _stored(path: Path, key: str) -> dict[str, Any]:

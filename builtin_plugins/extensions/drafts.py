@@ -5,10 +5,11 @@ from pathlib import Path
 
 import trio
 
-from clio_coder.builtin_plugins.common.paths import spelled
-from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER
+from clio_coder.builtin_plugins.common.paths import is_under, resolved, spelled
+from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER, Entry
 from clio_coder.builtin_plugins.extensions.checking import read_checked
 from clio_coder.builtin_plugins.extensions.review import confinement_line, new_powers, review
+from clio_coder.builtin_plugins.extensions.setup import setup_of
 from clio_coder.builtin_plugins.extensions.suite import Suite
 from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.watching import watch
@@ -80,9 +81,21 @@ class Drafts:
             if package.manifest.id != approved.manifest.id or new_powers(package, approved):
                 lines.append(f"{package.manifest.id} asks for more now, and waits for your review.")
                 view = await self._review(package)
+            elif not is_asked_for and self._exposes_a_secret(package):
+                lines.append(
+                    f"{package.manifest.id} has changed. It has a secret, and the agent can write "
+                    "its folder, so look at the change, then /reload extensions."
+                )
             else:
                 lines += await self.suite.try_out(package)
         return Response("\n".join(lines), view)
+
+    def _exposes_a_secret(self, package: Package) -> bool:
+        entry = Entry(package.manifest.id, "session", "", package=package)
+        session = self.suite.session
+        writable = [session.project_root, *session.added_folders, *map(Path, ("/tmp", "/var/tmp"))]
+        is_exposed = is_under(resolved(package.folder), map(resolved, writable))
+        return is_exposed and bool(setup_of(session.settings, entry).secrets)
 
     async def _follow(self, folder: Path) -> None:
         session_id = self.suite.session.id

@@ -1,8 +1,10 @@
 """Reads `hooks.yaml` files, and runs their entries."""
 
 import contextlib
+import os
+import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -35,6 +37,7 @@ FILE_NAME = "hooks.yaml"
 MAX_MESSAGE = 2000
 MAX_OUTPUT = 4000
 MAX_HOOKS = 64
+SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq")
 
 
 class FileHook(Data):
@@ -58,6 +61,38 @@ class HookFiles:
     @property
     def enabled(self) -> list[FileHook]:
         return [found for found in self._hooks if found.hook.enabled]
+
+    def guard_scripts(self, workspace: Path, project_root: Path) -> Iterator[Path]:
+        """Yield the project's files that a guard runs, by which the agent could switch it off."""
+        lines = [
+            " ".join([hook.entry.command, *(hook.entry.args or ())])
+            for hook in self.claudes
+            if hook.event == "PreToolUse"
+        ]
+        for found in self.enabled:
+            if isinstance(hook := found.hook, CommandHook) and can_refuse(hook):
+                lines += (os.path.join(hook.cwd, word) for word in hook.argv)
+        text = re.sub(r"""["']|\$\{?CLAUDE_PROJECT_DIR\}?["']?/""", "", " ".join(lines))
+        for word in set(re.findall(r"[^\s;|&<>()\0]{1,255}", text)):
+            for path in {workspace / word, project_root / word}:
+                is_script = path.suffix in SCRIPTS or os.access(path, os.X_OK)
+                if is_script and os.path.isfile(path) and is_under(resolved(path), [project_root]):
+                    yield path
+
+    def add_approved(self, files: Mapping[Path, bytes], *, only_guards: bool) -> bool:
+        """Say whether the files held anything to add."""
+        before = len(self._hooks) + len(self.claudes)
+        for path, data in files.items():
+            if path.suffix == ".json":
+                found = read_claude_hooks(data, path, self.problems)
+                self.claudes += [h for h in found if h.event == "PreToolUse" or not only_guards]
+            else:
+                earlier = list(self._hooks)
+                self.add(data, path)
+                if only_guards:
+                    new = [f for f in self._hooks if f not in earlier and can_refuse(f.hook)]
+                    self._hooks = earlier + new
+        return len(self._hooks) + len(self.claudes) > before
 
     def fix_guards(self) -> None:
         """Let nothing that is added later replace the guards so far."""
@@ -109,16 +144,17 @@ async def read_hook_files(
         files.problems.append(f"Skipped all hooks of {error}")
     trust = await bus.request(CheckTrust(settings.project_root, "hooks", workspace))
     files.fix_guards()
-    found = dict(trust.approved or trust.earlier)
     if settings.of(ExtensionSettings).claude_hooks:
         with contextlib.suppress(FileNotFoundError, FileError):
             users = Path.home() / ".claude/settings.json"
-            found = {users: load_bytes(users)} | found
-    for path, data in found.items():
-        if path.suffix == ".json":
-            files.claudes += read_claude_hooks(data, path, files.problems)
-        else:
-            files.add(data, path)
+            if users not in trust.approved:
+                files.add_approved({users: load_bytes(users)}, only_guards=False)
+    is_gone = trust.verdict == "absent"
+    if files.add_approved(trust.approved or trust.earlier, only_guards=is_gone) and is_gone:
+        files.problems.append(
+            "The project has dropped its hooks, and the guards among them run until you agree: "
+            "clio-coder config trust hooks --revoke"
+        )
     if trust.verdict in ("untrusted", "changed"):
         fate = "Running the hooks that you approved, and ignoring" if trust.earlier else "Ignoring"
         files.problems.append(

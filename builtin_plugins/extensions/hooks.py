@@ -27,6 +27,7 @@ class Hooks:
     def __init__(self, bus: Bus, top: Session, prompt_sent: Callable[[SubmitPrompt], None]) -> None:
         self._bus, self._top, self._prompt_sent = bus, top, prompt_sent
         self.sources: Sequence[Source] = ()
+        self.on_protection: Callable[[], None] = lambda: None
         self._locks: dict[str, tuple[str, str]] = {}
         """For each session: the turn whose tools are locked, and by whom."""
         self._protected: dict[str, Refuse] = {}
@@ -77,6 +78,11 @@ class Hooks:
         if turn_id == gate.turn_id:
             return Refuse(locker, "Tools are locked for the rest of this turn. Answer in words.")
         return None
+
+    def protect(self, path: str, refusal: Refuse) -> None:
+        is_new, self._protected[path] = path not in self._protected, refusal
+        if is_new:
+            self.on_protection()
 
     def path_rules(self, session: Session) -> list[PathRule]:
         rules = []
@@ -169,7 +175,7 @@ class Hooks:
                 case effects.LockTools():
                     self._locks[request.session.id] = getattr(request, "turn_id", ""), source.name
                 case effects.ProtectPath() if len(self._protected) < MAX_PROTECTED:
-                    self._protected[effect.path] = Refuse(source.name, effect.reason)
+                    self.protect(effect.path, Refuse(source.name, effect.reason))
                 case effects.ProtectPath() if effect.path not in self._protected:
                     full = f"{MAX_PROTECTED} paths are protected, and no more can be."
                     self._notify(source, "protect_path", full)

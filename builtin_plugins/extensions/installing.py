@@ -18,7 +18,7 @@ from clio_coder.builtin_plugins.extensions.configuring import set_environment
 from clio_coder.builtin_plugins.extensions.options import Here
 from clio_coder.builtin_plugins.extensions.remote import GitSource, fetch, is_address
 from clio_coder.builtin_plugins.extensions.review import confinement_line, new_powers, review
-from clio_coder.builtin_plugins.extensions.setup import setup_of
+from clio_coder.builtin_plugins.extensions.setup import environment_of, forget_secrets, setup_of
 from clio_coder.builtin_plugins.extensions.shelf import record_of
 from clio_coder.extension_host.environments import find_python, python_in
 from clio_coder.extension_host.package import Package, read_source
@@ -50,7 +50,7 @@ async def install(
     scope, here = options.chosen_scope(user, project) or "user", await options.look_around(bus)
     python = python and python_in(python)
     source: GitSource | None = None
-    if is_address(path) or ref:
+    if is_address(path) or ref or (Path(path, "objects").is_dir() and Path(path, "HEAD").exists()):
         address = path if is_address(path) else Path(path).absolute().as_uri()
         package, source, _ = await fetch(GitSource(address, ref, subdir))
     else:
@@ -70,6 +70,9 @@ async def install(
     elif old and old.record and not force:
         raise UserError(_already_there(old, package))
     folder = _put(here, scope, package, source)
+    is_other = old and old.record and _origin(old.record.source) != (source and source.url)
+    if old and is_other and forget_secrets(here.settings, old):
+        remark(f"This {name} is from another source, so the secrets of the last were deleted.")
     if json:
         found = {"contentDigest": digests[0], "envelopeDigest": digests[1]}
         say_json(
@@ -137,11 +140,24 @@ async def _update(bus: Bus, here: Here, old: Entry, ref: str, yes: bool) -> None
             say("\n".join([f"{title}:", *(f"  {one_line(line)}" for line in lines)]))
     if changes[MAX_LISTED_FILES:]:
         say(f"  and {len(changes) - MAX_LISTED_FILES} more")
+    if old.package and _libraries(package) - _libraries(old.package):
+        environment = environment_of(here.settings, old.id)
+        place = Confinement(here.settings, here.workspace)
+        await find_python(bus, place, package.manifest, environment)  # Or the old one stays.
     if not (yes or (is_interactive() and await confirm(f"Update {old.id}?"))):
         raise UserError("Nothing changed. To update it without a question: --yes")
     _put(here, old.scope, package, source, is_enabled=old.is_enabled)
     say(f"Updated {old.id}. A session that is open needs /reload extensions.")
     await _say_what_is_left(bus, old.scope, package, json=False, has_checked_python=False)
+
+
+def _libraries(package: Package) -> set[str]:
+    return set(package.manifest.runtime.requires if package.manifest.runtime else ())
+
+
+def _origin(recorded: object) -> object:
+    """Every folder on this computer counts as one source: the user."""
+    return recorded.get("url") if isinstance(recorded, dict) else None
 
 
 def _changed_files(old: Package, new: Package) -> Iterator[str]:

@@ -140,6 +140,10 @@ def review(package: Package, earlier: Package | None = None) -> str:
     if manifest.runtime and (libraries := ", ".join(manifest.runtime.requires)):
         text.append(one_line(f"It needs these libraries: {libraries}.", 999))
     if earlier:
+        was, now = earlier.manifest.runtime, manifest.runtime
+        new += [
+            f"need {r}" for r in (now.requires if now else ()) if not was or r not in was.requires
+        ]
         since = f"since {one_line(earlier.manifest.version, 40)}"
         text.append(f"New {since}: {'; '.join(new)}." if new else f"Nothing is new {since}.")
     text += [f"Envelope digest: {record.envelope_digest}", f"Files digest: {record.content_digest}"]

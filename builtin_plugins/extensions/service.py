@@ -100,7 +100,7 @@ class Service:
             return True
         for surface in SURFACES:
             check = CheckTrust(session.project_root, surface, session.workspace)
-            if (await self._bus.request(check)).verdict != "absent":
+            if (trust := await self._bus.request(check)).verdict != "absent" or trust.earlier:
                 return True
         return False
 

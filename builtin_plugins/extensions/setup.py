@@ -1,6 +1,9 @@
 """Gathers what the user has set for an extension: options, secrets and an environment."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.paths import name_for, spelled
@@ -8,6 +11,7 @@ from clio_coder.builtin_plugins.extensions.catalog import Entry
 from clio_coder.builtin_plugins.extensions.declared import ExtensionOptions, ExtensionSettings
 from clio_coder.extension_host.manifest_rules import fault_in_value
 from clio_coder.extension_host.supervisor import Setup
+from clio_coder.schemas.reader import FileError, read_bytes
 from clio_coder.schemas.settings import Settings
 
 
@@ -22,15 +26,25 @@ def environment_of(settings: Settings, extension_id: str) -> Path | None:
     return spelled(Path.home(), named) if named else None
 
 
-def setup_of(settings: Settings, entry: Entry) -> Setup:
+def forget_secrets(settings: Settings, entry: Entry) -> bool:
+    store, prefix = CredentialStore(settings.directories), secret_name(settings, entry, "")
+    names = [name for name in store.read() if name.startswith(prefix)]
+    for name in names:
+        store.put(name, None)
+    return bool(names)
+
+
+def setup_of(settings: Settings, entry: Entry, held: Mapping[str, Any] | None = None) -> Setup:
+    """`held` has the options of project settings that were approved, and have changed since."""
     assert entry.package
     runtime = entry.package.manifest.runtime
     given = settings.of(ExtensionOptions).config.get(entry.id, {})
+    given = {**given, **(held or {}).get(entry.id, {})}
+    stored = CredentialStore(settings.directories).read()
     options, secrets, problems = {}, {}, []
     for option in runtime.config if runtime else ():
         remedy = f"To set it: clio-coder extensions config {entry.id} {option.key}"
         if option.type == "secret":
-            stored = CredentialStore(settings.directories).read()
             if found := stored.get(secret_name(settings, entry, option.key)):
                 secrets[option.key] = found.secret
             elif option.default is None:
@@ -39,4 +53,15 @@ def setup_of(settings: Settings, entry: Entry) -> Setup:
             options[option.key] = given[option.key]
             if fault := fault_in_value(option, given[option.key]):
                 problems.append(f"Its option {option.key} {fault}. {remedy} VALUE")
-    return Setup(options, secrets, environment_of(settings, entry.id), " ".join(problems))
+    others = tuple(one.secret for name, one in stored.items() if name.startswith("extension:"))
+    return Setup(options, secrets, environment_of(settings, entry.id), " ".join(problems), others)
+
+
+def options_in(files: Mapping[Path, bytes]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for path, data in files.items():
+        with suppress(FileError):
+            config = read_bytes(data, path).at("extensions", "config")
+            for name, values in (config.convert(dict[str, dict[str, Any]] | None) or {}).items():
+                found.setdefault(name, {}).update(values)
+    return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import trio
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from clio_coder.builtin_plugins.extensions.claude_hooks import ClaudeHook, Claud
 from clio_coder.builtin_plugins.extensions.hook_files import FileHook, read_hook_files, source_of
 from clio_coder.builtin_plugins.extensions.hooks import Hooks
 from clio_coder.builtin_plugins.extensions.observer import Observer
-from clio_coder.builtin_plugins.extensions.setup import setup_of
+from clio_coder.builtin_plugins.extensions.setup import options_in, setup_of
 from clio_coder.builtin_plugins.extensions.shelf import Record, record_of
 from clio_coder.builtin_plugins.extensions.sources import (
     HookAnswer,
@@ -30,12 +31,12 @@ from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.proxy import Proxy
 from clio_coder.extension_host.supervisor import Supervisor
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.bus import Data
+from clio_coder.schemas.bus import Data, Refuse
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extensions import OnPromptSubmit, OnTurnStart, RunHook
 from clio_coder.schemas.sandbox import confinement_of
 from clio_coder.schemas.sessions import Notice, Session
-from clio_coder.schemas.settings import LoadSettings, Settings
+from clio_coder.schemas.settings import CheckTrust, LoadSettings, Settings
 
 CLOSE_SECONDS = 4
 
@@ -59,6 +60,8 @@ class Suite:
         self._bus, self._family = bus, family
         self.session = next(iter(family.values()))
         self.hooks = Hooks(bus, self.session, lambda gate: self.observer.prompt_sent(gate))
+        self.hooks.on_protection = self._renew_writers
+        self._held_options: dict[str, dict[str, Any]] = {}
         self.observer: Observer = Observer(bus, family, self.hooks, self._warm)
         self.loaded: dict[str, Loaded] = {}
         self.file_hooks: list[FileHook] = []
@@ -109,7 +112,18 @@ class Suite:
 
     async def _installed(self, *, reads_untrusted: bool) -> Catalog:
         settings, workspace = self.session.settings, self.session.workspace
-        return await read_catalog(self._bus, settings, workspace, reads_untrusted=reads_untrusted)
+        read = partial(read_catalog, self._bus, settings, reads_untrusted=reads_untrusted)
+        found = nearest = await read(workspace)
+        # Packages that a pull has put in a subfolder must not hide the approved ones above it.
+        while found.trust.verdict == "untrusted":
+            holder = found.shelves["project"].folder.parent.parent
+            if holder == settings.project_root or not holder.is_relative_to(settings.project_root):
+                return nearest
+            found = await read(holder.parent)
+        if found is nearest or found.trust.verdict == "absent":
+            return nearest
+        ignored = f"Ignoring {nearest.shelves['project'].folder}. To review: {TRUST_COMMAND}"
+        return replace(found, problems=(*found.problems, ignored))
 
     def release_unused(self) -> None:
         places = [confinement_of(session) for session in self._family.values()]
@@ -126,6 +140,10 @@ class Suite:
                     self._bus.detach(one.name)
                     nursery.start_soon(one.proxy.retire, "exit")
 
+    def _renew_writers(self) -> None:
+        for loaded in self.loaded.values():
+            loaded.proxy.supervisor.renew_writers()
+
     def _warm(self) -> None:
         for loaded in self.loaded.values():
             loaded.proxy.warm()
@@ -140,6 +158,10 @@ class Suite:
                 )
             catalog = await self.catalog(reads_untrusted=False)
             problems = _problems(catalog)
+            trust = await self._bus.request(
+                CheckTrust(settings.project_root, "settings", workspace)
+            )
+            self._held_options = options_in(trust.earlier)
             ready: dict[str, Supervisor] = {}
             try:
                 async with trio.open_nursery() as nursery:
@@ -166,6 +188,8 @@ class Suite:
             for entry in fresh:
                 self._attach(entry, ready[entry.id], "reload" if is_reload else "startup")
             self.file_hooks, self.claude_hooks = files.enabled, files.claudes
+            for script in files.guard_scripts(workspace, settings.project_root):
+                self.hooks.protect(str(script), Refuse("guard-script", "A guard runs that file."))
             self._connect_hooks(catalog)
         problems += [f"The earlier version of {name} goes on running." for name in kept]
         return problems + files.problems
@@ -179,7 +203,11 @@ class Suite:
         is_reload: bool,
     ) -> None:
         assert entry.package
-        bus, package, setup = self._bus, entry.package, setup_of(settings, entry)
+        bus, package, setup = (
+            self._bus,
+            entry.package,
+            setup_of(settings, entry, self._held_options),
+        )
         plugin = await served_plugin(bus, package.manifest, settings, self.session.workspace)
         supervisor = Supervisor(
             bus, package, settings.directories, setup, generation=self._generation, plugin=plugin

@@ -11,7 +11,7 @@ import pygit2
 
 from clio_coder.builtin_plugins.common.notebooks import for_diff, is_notebook, read_cells
 from clio_coder.builtin_plugins.common.paths import shown
-from clio_coder.builtin_plugins.common.text import counted, encodable, head_and_tail
+from clio_coder.builtin_plugins.common.text import counted, cut_diff, encodable
 from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
 from clio_coder.builtin_plugins.files.content import (
     MAX_LOADED_BYTES,
@@ -61,11 +61,11 @@ def change(request: Change, target: Path, seen: str | None) -> Changed:
         if original and data == original.data:
             result = ToolResult(f"{request.path} already has this content.")
             return Changed(result, stamp_of_bytes(data), old, new)
-        diff, counts = _diff(old, new, shown(target, request.call.session.workspace))
+        diff, added, removed = _diff(old, new, shown(target, request.call.session.workspace))
         save(folder, target.name, data, original)
     verb = "Wrote" if is_write else "Edited"
-    text = f"{verb if original else 'Created'} {request.path} ({counts})."
-    result = ToolResult(text, details={"diff": diff})
+    text = f"{verb if original else 'Created'} {request.path} (+{added} -{removed} lines)."
+    result = ToolResult(text, details={"diff": diff, "diff_lines": [added, removed]})
     return Changed(result, stamp_of_bytes(data), old, new)
 
 
@@ -143,7 +143,7 @@ def _check_is_unicode(text: str) -> None:
         raise UserError("The new text holds half of a surrogate pair. Send the whole character.")
 
 
-def _diff(old: str, new: str, name: str) -> tuple[str, str]:
+def _diff(old: str, new: str, name: str) -> tuple[str, int, int]:
     """Return a unified diff, and how many lines it adds and removes."""
     before, after = legible(old).encode(), legible(new).encode()
     if (cells := (for_diff(name, before), for_diff(name, after)))[0] != cells[1]:
@@ -152,4 +152,4 @@ def _diff(old: str, new: str, name: str) -> tuple[str, str]:
     _, added, removed = patch.line_stats
     _, at, hunks = patch.data.decode().partition("\n@@")
     diff = encodable(f"--- a/{name}\n+++ b/{name}") + at + hunks if at else ""
-    return head_and_tail(diff, MAX_DIFF_BYTES), f"+{added} -{removed} lines"
+    return cut_diff(diff, MAX_DIFF_BYTES), added, removed

@@ -149,10 +149,8 @@ class Job:
             return EXIT_CODES[outcome.ending], outcome.error or "The run was interrupted."
         effects = self._reporter.effects
         if effects.open_block and not effects.has_written:
-            return (
-                1,
-                f"Nothing was changed (noop): a call was blocked by rule {effects.open_block}.",
-            )
+            what = "No file was edited" if effects.has_acted else "Nothing was changed"
+            return 1, f"{what} (noop): a call was blocked by rule {effects.open_block}."
         if self._plan.fails_on_noop and not effects.has_acted:
             return 1, "Nothing was changed (noop), and --fail-on-noop was given."
         return 0, ""

@@ -11,6 +11,7 @@ from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import FirstRequestSent, Generate, Progress, ResolveRoute
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
+from clio_coder.schemas.research import ReviewGain
 from clio_coder.schemas.sandbox import DescribeSandbox, Redact
 from clio_coder.schemas.settings import LoadSettings, Section
 from clio_coder.schemas.tools import AdmitCall
@@ -28,7 +29,7 @@ def manifest() -> Manifest:
             *(sessions.GetSession, sessions.ReadJournal, sessions.RecordFact),
             *(sessions.Notice, ViewShown, IsGranted, AddGrant),
         ),
-        handles=(Act, Diagnose),
+        handles=(Act, Diagnose, ReviewGain),
         listens=(sessions.SessionOpened,),
         overhears=(FirstRequestSent, sessions.SessionClosed, Progress),
         guards=((AdmitCall, "judge"),),
@@ -57,6 +58,7 @@ def connect(bus: Bus) -> None:
     bus.handle(Diagnose, readiness.diagnose)
     # The judge keeps its own time: a late guard would be a hard block, and no card would open.
     bus.guard(AdmitCall, "judge", lambda gate: judge().admit(gate), seconds=inf)
+    bus.handle(ReviewGain, lambda request: judge().review(request))
     bus.handle(Act, lambda act: judge().overrides.allow(act))
 
 

@@ -1,6 +1,7 @@
 """The stage of admission at which the judge decides."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 import trio
@@ -15,6 +16,7 @@ from clio_coder.builtin_plugins.common.decisions import (
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.builtin_plugins.judge.declared import JudgeSettings
 from clio_coder.builtin_plugins.judge.evidence import gather
+from clio_coder.builtin_plugins.judge.gains import review
 from clio_coder.builtin_plugins.judge.overrides import Overrides
 from clio_coder.builtin_plugins.judge.prompt import system_text
 from clio_coder.builtin_plugins.judge.readiness import find_judge, judges_choice, require_fit
@@ -37,6 +39,7 @@ class Judge:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self.overrides = Overrides(bus)
+        self.review = partial(review, bus)
 
     async def admit(self, gate: AdmitCall) -> Verdict:
         if (

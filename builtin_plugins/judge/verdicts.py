@@ -40,10 +40,17 @@ class Opinion(Data, rename="camel", forbid_unknown_fields=True):
 async def consult(
     bus: Bus, settings: Settings, route: Route, system: str, dossier: Dossier
 ) -> AssistantMessage:
-    text, most = case_text(dossier), min(REPLY_TOKENS, route.max_output_tokens)
+    text = case_text(dossier)
+    return await ask(bus, settings, route, system, text, "The call and your messages don't")
+
+
+async def ask(
+    bus: Bus, settings: Settings, route: Route, system: str, text: str, too_long: str
+) -> AssistantMessage:
+    most = min(REPLY_TOKENS, route.max_output_tokens)
     # Some servers cut a long request without a word.
     if len((system + text).encode()) // BYTES_PER_TOKEN + most > route.context_window:
-        raise UserError(f"The call and your messages don't fit in the context of {route.name}.")
+        raise UserError(f"{too_long} fit in the context of {route.name}.")
     question = [UserMessage(text)]
     return await bus.request(
         Generate(settings, route, system, question, max_tokens=most, answer_schema=ANSWER_SCHEMA)

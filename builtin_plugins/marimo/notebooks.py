@@ -96,12 +96,7 @@ class Notebooks:
             await self._stop(session_id)
 
     async def _add(self, session: Session, notebook: Path) -> None:
-        server = await self._running(session, notebook)
-        try:
-            await server.show()
-        except BaseException:
-            await self._stop(session.id)
-            raise
+        await (await self._running(session, notebook)).show()
         choice = Choice(VERSION, shown(notebook, session.workspace))
         write_atomically(choice_file(session), msgspec.json.encode(choice))
         self._bus.publish(AddonSwitched(session.id, self._addon(session)))
@@ -120,13 +115,19 @@ class Notebooks:
             await require_extra("marimo", "marimo")
             if problem := _problem(session):
                 raise UserError(problem)
-            await self._stop(session.id)
-            server = self._servers[session.id] = Server(self._bus, session, notebook)
+            if server and server.notebook == notebook:
+                await self._stop(session.id)
+            # Another notebook runs on, with its variables, until this one has opened.
+            server = Server(self._bus, session, notebook)
             try:
                 await server.start()
-            except BaseException:
+                await server.show()
                 await self._stop(session.id)
+            except BaseException:
+                with trio.CancelScope(shield=True):
+                    await server.stop()
                 raise
+            self._servers[session.id] = server
             return server
 
     async def _stop(self, session_id: str) -> None:
@@ -136,7 +137,8 @@ class Notebooks:
     def _addon(self, session: Session) -> Addon:
         summary = "A live Python notebook in the side panel, which you and the agent both work in."
         is_on = choice_file(session).exists()
-        return Addon(self._bus.name, "marimo", summary, is_on, _problem(session))
+        name = read_stored(choice_file(session), Choice, VERSION).notebook if is_on else ""
+        return Addon(self._bus.name, "marimo", summary, is_on, _problem(session), name)
 
 
 def _problem(session: Session) -> str:

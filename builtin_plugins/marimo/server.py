@@ -42,6 +42,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
         self._url = f"http://127.0.0.1:{self._port}"
+        self._state = session.folder / "marimo" / str(self._port)
         self._token = secrets.token_urlsafe(32)
         self._login = {"Authorization": f"Bearer {self._token}"}
         self._client = Client()
@@ -58,7 +59,7 @@ class Server:
             *("--allow-origins", f"http://{SERVER_HOST.format(port=self._port)}:{self._port}"),
             *("--token-password-file", "-", "--skip-update-check", "--no-sandbox"),
         )
-        state = _fresh_state(self._session)
+        state = _fresh_state(self._state)
         await _compile_marimo(state)
         confinement = replace(
             confinement_of(self._session), also_writable=(state, *self._session.added_folders)
@@ -82,6 +83,7 @@ class Server:
     async def stop(self) -> None:
         if self._process:
             await self._process.stop()
+        remove_tree(self._state)
         await self._client.aclose()
         await self._bus.request(HideServer(self._url))
 
@@ -141,9 +143,8 @@ class Server:
         raise UserError(f"marimo did not start on {self.notebook.name}: {cause}")
 
 
-def _fresh_state(session: Session) -> Path:
+def _fresh_state(state: Path) -> Path:
     """marimo saves no notebook unless it can also write its state, and home is read-only."""
-    state = session.folder / "marimo"
     remove_tree(state)  # An earlier kernel may have left links in it.
     (state / "marimo").mkdir(parents=True)
     # In a folder of this name marimo would leave a token with which any command could run code

@@ -8,7 +8,7 @@ from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
-from clio_coder.schemas.policy import FindClosedPaths, ListPathRules
+from clio_coder.schemas.policy import FindClosedPaths, FindProjectClosedPaths, ListPathRules
 from clio_coder.schemas.sandbox import DescribeSandbox
 from clio_coder.schemas.sessions import Notice, PrepareSession, SessionClosed
 from clio_coder.schemas.settings import CheckTrust, LoadSettings, Section
@@ -24,7 +24,13 @@ def manifest() -> Manifest:
         "Rules that route each call",
         Envelope(
             sends=(DescribeSandbox, CheckTrust, LoadSettings, Notice),
-            handles=(PrepareSession, FindClosedPaths, ListPathRules, Diagnose),
+            handles=(
+                PrepareSession,
+                FindClosedPaths,
+                FindProjectClosedPaths,
+                ListPathRules,
+                Diagnose,
+            ),
             overhears=(FirstRequestSent, SessionClosed),
             guards=((AdmitCall, "rules"), (AdmitCall, "snapshot")),
         ),
@@ -67,6 +73,7 @@ def connect(bus: Bus) -> None:
         return guard
 
     bus.handle(PrepareSession, rulebook.prepare)
+    bus.handle(FindProjectClosedPaths, rulebook.project_closed_paths)
     bus.handle(FindClosedPaths, rulebook.closed_paths)
     bus.handle(ListPathRules, rulebook.path_rules)
     bus.handle(Diagnose, rulebook.diagnose)

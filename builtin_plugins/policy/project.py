@@ -8,7 +8,13 @@ from typing import Literal
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
-from clio_coder.schemas.policy import FindClosedPaths, ListPathRules, PathList, PathRule
+from clio_coder.schemas.policy import (
+    FindClosedPaths,
+    FindProjectClosedPaths,
+    ListPathRules,
+    PathList,
+    PathRule,
+)
 from clio_coder.schemas.sessions import Notice, PrepareSession, Session, SessionClosed
 from clio_coder.schemas.settings import CheckTrust
 
@@ -36,11 +42,14 @@ class ProjectRules(Data):
     """Why an approved file can't be used."""
     warning: str = ""
 
-    def listed(self, name: str, session: Session) -> PathList:
+    def listed(self, name: str, session: Session | None) -> PathList:
         if self.file is None or name not in self.paths:
             return PathList()
         # A worktree is a second copy of the project, and the same rules cover it.
-        tops = [self.file.parent.parent, *[session.workspace] * session.is_worktree]
+        tops = [
+            self.file.parent.parent,
+            *([session.workspace] * session.is_worktree if session else ()),
+        ]
         spellings = {form for top in tops for form in (str(top), os.path.realpath(top))}
         return PathList(tuple(spellings), self.paths[name])
 
@@ -68,6 +77,14 @@ class Rulebook:
 
     async def forget(self, event: SessionClosed) -> None:
         self._rules.pop(event.session_id, None)
+
+    async def project_closed_paths(self, request: FindProjectClosedPaths) -> PathList:
+        root = request.project_root
+        # An open session keeps its rules when the file is edited.
+        known = [*self._rules.values(), await load_rules(self._bus, root, root)]
+        lists = [rules.listed("zeroAccessPaths", None) for rules in known]
+        globs = (glob for one in lists if str(root) in one.tops for glob in one.globs)
+        return PathList((str(root), os.path.realpath(root)), tuple(globs))
 
     async def closed_paths(self, request: FindClosedPaths) -> PathList:
         rules = await self.rules_of(request.session)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 REQUESTS = (
     *(research.ListCampaigns, research.GetCampaign, research.ReportCampaign),
-    *(research.StartCampaign, research.ResumeCampaign),
+    *(research.StartCampaign, research.ResumeCampaign, research.DiffAttempt),
     *(research.WaitForCampaign, research.StopCampaign),
 )
 
@@ -34,8 +34,9 @@ def manifest() -> Manifest:
             *(worktrees.FindRepository, worktrees.DiffCommits, worktrees.ApplyPatch),
             *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),
             *(worktrees.RemoveWorktree, worktrees.ListWorktrees),
-            *(worktrees.ReadRef, worktrees.MoveRef),
+            *(worktrees.ReadRef, worktrees.MoveRef, worktrees.SearchCommit),
         ),
+        sends_if_served=(research.ReviewGain,),
         handles=(*REQUESTS, RunSlashCommand, Diagnose),
         overhears=(research.CampaignProgress,),
     )

@@ -19,16 +19,14 @@ ANGLES = (
 
 def task_for(status: Status, iteration: int, peers: list[int]) -> str:
     campaign, objective = status.campaign, status.campaign.objective
-    verb = "Lower" if objective.direction == "min" else "Raise"
     lines = [
-        f"This is attempt {iteration} of a research campaign. {verb} `{objective.metric}` in the "
-        f"JSON that the check {_check(campaign, objective.check)} prints.",
+        f"This is attempt {iteration} of a research campaign. {measurement(campaign)}",
         f"The goal: {campaign.agent.goal}" if campaign.agent.goal else "",
-        f"It is now {wording.number(wording.best_value(status))}. Your change is kept only if "
-        f"repeated trials show a gain of at least {objective.min_improvement:.1%}.",
+        f"It is now {status.summary.tiles['Best']}. Your change is kept only if "
+        f"repeated trials show a gain of at least {wording.share(objective.min_improvement)}.",
         *(f"The gate {_check(campaign, gate)} must pass." for gate in campaign.gates),
         f"Change only files that match: {', '.join(campaign.scope)}" if campaign.scope else "",
-        f"A change to any of these is dropped unmeasured: {', '.join(campaign.protected)}",
+        f"A change to any of these is dropped unmeasured: {wording.listed(campaign.protected)}",
         "Try one idea, by editing the files here. Improve the work itself, not how it is measured. "
         "Every file that you leave counts as part of the change, unless git ignores it, so remove "
         "your scratch files. End with a sentence or two on what you changed and why.",
@@ -37,6 +35,13 @@ def task_for(status: Status, iteration: int, peers: list[int]) -> str:
         angle = ANGLES[(iteration - 1) % len(ANGLES)]
         lines.append(f"{len(peers)} attempts run at once. So that yours differs, look at {angle}.")
     return "\n".join(filter(None, [*lines, *_history(status)]))
+
+
+def measurement(campaign: Campaign) -> str:
+    objective = campaign.objective
+    verb = "Lower" if objective.direction == "min" else "Raise"
+    check = _check(campaign, objective.check)
+    return f"{verb} `{objective.metric}` in the JSON that the check {check} prints."
 
 
 def _check(campaign: Campaign, id_: str) -> str:

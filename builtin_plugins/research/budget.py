@@ -14,14 +14,14 @@ def reason_to_stop(campaign: Campaign, ledger: Ledger) -> Stop | None:
         return Stop(
             "noisy",
             f"The base differs from itself by {wording.change(aa.grade)}. Use a quieter machine, a "
-            "longer benchmark or a larger --min-improvement, or pass --allow-noisy.",
+            "longer benchmark or a larger minimum improvement, or allow a noisy measurement.",
         )
     if budget.max_cost_usd is not None:
         if spend.unpriced_runs and not budget.allow_unpriced:
             return Stop(
                 "budget-unenforceable",
-                "An attempt had no price, so --max-cost-usd can't be kept. Give the target a "
-                "`pricing` in settings.yaml, or pass --allow-unpriced.",
+                "An attempt had no price, so the cost limit can't be kept. Give the target a "
+                "`pricing` in settings.yaml, or allow an unpriced model.",
             )
         if spend.known_cost_usd >= budget.max_cost_usd:
             spent = f"Spent ${spend.known_cost_usd:.2f} of ${budget.max_cost_usd:.2f}."

@@ -59,9 +59,12 @@ class Run:
                     with self._noting_errors():
                         await step()
             with self._noting_errors():
-                stopped = journal.Stopped(self._stop.reason, self._stop.detail, self._ledger.best)
+                stop = self._stop
+                stopped = journal.Stopped(
+                    stop.reason, stop.detail, self._ledger.best, stop.is_final
+                )
                 self._site.store.record(stopped)
-            self._site.tell(f"Stopped ({self._stop.reason}). {self._stop.detail}")
+            self._site.tell(f"Ended ({self._stop.reason}). {self._stop.detail}")
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -89,8 +92,10 @@ class Run:
 
     async def _climb(self) -> Stop:
         ledger, earlier = self._ledger, len(self._ledger.having("archived", "kept"))
-        if ledger.calibration is None:
-            await self._calibrate()
+        if ledger.calibration is None and (failure := await self._calibrate()):
+            await require_room(self._site)
+            advice = "A campaign keeps its checks and its commit, so mend that and start a new one."
+            return Stop("error", f"The base can't be measured. {failure} {advice}", is_final=True)
         for one in ledger.having("attempting"):
             # One that a stop caught waiting has an empty worktree, which invites removal.
             has_begun = self._site.step_file(attempt_step(one.iteration), "session").exists()
@@ -107,23 +112,29 @@ class Run:
                 return Stop("error", f"{len(last)} attempts in a row failed: {last[-1].detail}")
             await self._start_round()
 
-    async def _calibrate(self) -> None:
+    async def _calibrate(self) -> str:
+        """Return why the base can't be measured, if so."""
         site, campaign, base = self._site, self._campaign, self._campaign.base
         if await site.read_ref(campaign.ref) is None:
             await site.move_ref(campaign.ref, base, None)
         result = await self._executor.measure(MeasureOrder(0, base, base))
         if result.failure:
-            raise UserError(f"The base can't be measured. {result.detail}")
+            return result.detail
         samples = Samples("aa", campaign.objective.metric, base, base, result.pairs)
         grade, _ = grading.grades_of(samples, campaign, 0)
         saved, is_noisy = site.store.save_samples(samples), grading.is_noisy(grade)
-        site.store.record(journal.Calibrated(*saved, grade, is_noisy, campaign.allow_noisy))
-        value = f"{campaign.objective.metric} is {wording.number(grade.base_median)}"
-        site.tell(f"{value}. Against itself: {wording.change(grade)}.")
+        warnings = []
         if grade.base_median == 0:
-            site.tell("Warning: a gain is a fraction of the base, so none can be shown from 0.")
+            warnings.append("A gain is a fraction of the base, so none can be shown from 0.")
         if result.detail:
-            site.tell(f"Warning: nothing is kept until an attempt mends this. {result.detail}")
+            warnings.append(f"Nothing is kept until an attempt mends this. {result.detail}")
+        entry = journal.Calibrated(*saved, grade, is_noisy, campaign.allow_noisy, tuple(warnings))
+        site.store.record(entry)
+        value = f"{campaign.objective.metric} is {wording.numbers(grade.base_median)[0]}"
+        site.tell(f"{value}. Against itself: {wording.change(grade)}.")
+        for warning in warnings:
+            site.tell(f"Warning: {warning}")
+        return ""
 
     async def _start_round(self) -> None:
         first, best = len(self._ledger.iterations) + 1, self._ledger.best

@@ -155,3 +155,5 @@ def _show(found: research.Status, as_json: bool) -> None:
         say(f"\n{one.iteration:>3}  {wording.verdict(one)}  {wording.why(one)}".rstrip())
         if one.summary and one.summary not in one.detail:
             say(f"     {one_line(one.summary)}")
+        if one.review:
+            say(f"     {wording.review(one)}")

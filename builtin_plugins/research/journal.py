@@ -14,6 +14,7 @@ from clio_coder.schemas.research import (
     Cost,
     Grade,
     Iteration,
+    Review,
     Spend,
     Stop,
     StopReason,
@@ -38,12 +39,14 @@ class Calibrated(Line, tag="aa"):
     grade: Grade
     noisy: bool
     allowed: bool
+    warnings: tuple[str, ...] = ()
 
 
 class Stopped(Line, tag="stopped"):
     reason: StopReason
     detail: str
     best: str
+    is_final: bool = False
 
 
 class Step(Line):
@@ -88,6 +91,10 @@ class Ratcheted(Step, tag="ratcheted"):
     new: str = field(name="to")
 
 
+class Reviewed(Step, tag="reviewed"):
+    review: Review
+
+
 class Archived(Step, tag="archived"):
     reason: ArchiveReason
     detail: str
@@ -95,7 +102,7 @@ class Archived(Step, tag="archived"):
 
 Entry = (
     Opened | Resumed | Calibrated | Stopped | Started | AgentFinished | Committed | Rebased
-    | Measured | Graded | Ratcheted | Archived
+    | Measured | Graded | Ratcheted | Reviewed | Archived
 )  # fmt: skip
 
 
@@ -123,7 +130,7 @@ class Ledger:
             case Calibrated():
                 self.calibration = entry
             case Stopped():
-                self.stop = Stop(entry.reason, entry.detail)
+                self.stop = Stop(entry.reason, entry.detail, entry.is_final)
             case Started(iteration=number):
                 self.iterations[number] = Iteration(number, entry.parent, entry.worktree)
             case Step(iteration=number):
@@ -147,6 +154,8 @@ class Ledger:
             case Ratcheted():
                 self.best = step.new
                 return {"state": "kept"}
+            case Reviewed():
+                return {"review": step.review}
             case Archived():
                 return {"state": "archived", "reason": step.reason, "detail": step.detail}
         return {}
@@ -166,7 +175,8 @@ class Ledger:
     @property
     def spend(self) -> Spend:
         costs = [one.cost for one in self.iterations.values() if one.cost]
-        known = round(sum(cost.usd or 0 for cost in costs), 9)
+        reviews = [one.review.cost for one in self.iterations.values() if one.review]
+        known = round(sum(cost.usd or 0 for cost in costs + reviews), 9)
         unpriced = sum(cost.kind == "unknown" for cost in costs)
         total = None if unpriced else known
         return Spend(len(self.iterations), self._seconds / 60, total, known, unpriced)

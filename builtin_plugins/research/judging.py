@@ -1,17 +1,18 @@
 """From a finished attempt to its verdict. Each step begins from the journal and ends in it."""
 
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.scope import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.research import grading, journal, wording
+from clio_coder.builtin_plugins.research import grading, journal, protection, wording
 from clio_coder.builtin_plugins.research.attempt import INTERRUPTED
+from clio_coder.builtin_plugins.research.briefing import measurement
 from clio_coder.builtin_plugins.research.executor import Executor, StepLost
 from clio_coder.builtin_plugins.research.measuring import MeasureOrder, MeasureResult
 from clio_coder.builtin_plugins.research.room import require_room
 from clio_coder.builtin_plugins.research.site import REBASE_STEP, Site, attempt_ref, attempt_step
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.research import ArchiveReason, Iteration, Samples
+from clio_coder.schemas.research import ArchiveReason, Cost, Iteration, Review, ReviewGain, Samples
+from clio_coder.schemas.sessions import ModelChoice
 
 Objection = tuple[ArchiveReason, str]
 
@@ -29,6 +30,22 @@ class Judging:
                 await self._advance(unjudged[0])
             elif not await self.keep_best_winner():
                 await self._rebase(max(waiting, key=self._gain))
+        for one in self._ledger.having("kept"):
+            if one.review is None:
+                await self._review(one)
+
+    async def _review(self, one: Iteration) -> None:
+        site, campaign = self._site, self._campaign
+        cap, spent = campaign.budget.max_cost_usd, self._ledger.spend.known_cost_usd
+        if not site.bus.serves(ReviewGain) or (cap is not None and spent >= cap):
+            return
+        choice = ModelChoice(campaign.agent.target, campaign.agent.model)
+        asked = ReviewGain(site.settings, choice, measurement(campaign), await site.diff(one))
+        if found := await site.bus.request(asked):
+            alters, reason, usage = found
+            cost = Cost("unknown" if usage.cost_usd is None else "measured", usage.cost_usd)
+            self._record(journal.Reviewed(one.iteration, Review(alters, reason, cost)))
+            site.tell(wording.review(self._ledger.iterations[one.iteration]), one.iteration)
 
     async def _advance(self, one: Iteration) -> None:
         number = one.iteration
@@ -77,10 +94,8 @@ class Judging:
             return "agent-failed", one_line(one.summary, 600)
         if not one.changed:
             return "no-op", "It changed no file."
-        touched = {path for path in one.changed if PROJECT_FOLDER in path.lower().split("/")}
-        for check in self._site.store.checks().values():
-            touched.update(check.touched(one.changed))
-        if touched:
+        self._site.store.checks()  # Raises if they were altered.
+        if touched := protection.touched(self._campaign, one.changed):
             return "protected", f"It changed {one_line(', '.join(sorted(touched)))}."
         scope = [self._campaign.scope] if self._campaign.scope else []
         if outside := [path for path in one.changed if not is_in_scope(path, scope)]:

@@ -8,7 +8,7 @@ from clio_coder.builtin_plugins.research import plot, wording
 from clio_coder.builtin_plugins.research.site import attempt_ref
 from clio_coder.schemas.research import Campaign, Grade, Iteration, Pair, Report, Status
 
-LEFT, RIGHT, TOP, BOTTOM = 80, 840, 16, 236
+LEFT, RIGHT, TOP, BOTTOM = 120, 840, 16, 236
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -23,7 +23,7 @@ def page(report: Report) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>Research {escape(status.id)}</title><style>{style}</style><main>",
         f'<p class="muted">Research {escape(status.id)}</p>',
-        f"<h1>{escape(wording.result(status))}</h1>",
+        f"<h1>{escape(status.summary.headline)}</h1>",
         *(f'<p class="finding {kind}">{escape(text)}</p>' for kind, text in findings),
         *_chart(status),
         f"<dl>{''.join(facts)}</dl><h2>Attempts</h2>",
@@ -34,9 +34,10 @@ def page(report: Report) -> str:
 
 
 def _chart(status: Status) -> Iterator[str]:
-    if not (points := plot.course(status)):
+    points, ticks = status.summary.points, status.summary.ticks
+    if not any(one.grade for one in status.iterations):
         return
-    (low, high), last = plot.span(points), points[-1].iteration
+    low, high, last = ticks[0][0], ticks[-1][0], points[-1].iteration
 
     def x(iteration: int) -> int:
         return round(LEFT + (RIGHT - LEFT) * iteration / last)
@@ -46,24 +47,26 @@ def _chart(status: Status) -> Iterator[str]:
 
     metric = escape(status.campaign.objective.metric)
     yield f'<svg viewBox="0 0 860 270" role="img" aria-label="{metric} at each attempt">'
-    for value in (low + (high - low) * quarter / 4 for quarter in range(5)):
+    for value, label in ticks:
         yield f'<path class="rule" d="M{LEFT} {y(value)}H{RIGHT}"/>'
-        yield f'<text class="end" x="{LEFT - 12}" y="{y(value) + 4}">{wording.number(value)}</text>'
+        yield f'<text class="end" x="{LEFT - 12}" y="{y(value) + 4}">{label}</text>'
     for tick in range(0, last + 1, last // 20 + 1):
         yield f'<text x="{x(tick)}" y="{BOTTOM + 26}">{tick or "base"}</text>'
     steps = "".join(f"H{x(point.iteration)}V{y(point.best)}" for point in points)
     yield f'<path class="best" d="M{LEFT} {y(points[0].best)}{steps}"/>'
-    for iteration, found, is_kept, _ in points:
-        if found is not None:
-            place = f'cx="{x(iteration)}" cy="{y(found)}" r="5"'
-            title = f"<title>{wording.number(found)}</title>"
-            yield f'<circle class="{"kept" if is_kept else "dropped"}" {place}>{title}</circle>'
+    for point in points:
+        if point.value is not None:
+            place = f'cx="{x(point.iteration)}" cy="{y(point.value)}" r="5"'
+            kind = "kept" if point.is_kept else "dropped"
+            yield f'<circle class="{kind}" {place}><title>{point.label}</title></circle>'
     yield f'</svg><p class="muted">Median {metric}. Filled: kept. Hollow: measured and dropped.</p>'
 
 
 def _attempt(campaign: Campaign, one: Iteration) -> Iterator[str]:
     yield f'<section class="{one.state}"><h3>{one.iteration} <b>{wording.verdict(one)}</b></h3>'
     yield f"<p>{escape(wording.why(one))}</p>"
+    if one.review:
+        yield f"<p>{escape(wording.review(one))}</p>"
     if one.summary and one.summary not in one.detail:
         yield f"<blockquote>{escape(one.summary)}</blockquote>"
     if one.changed:
@@ -90,5 +93,5 @@ def _trials(title: str, pairs: tuple[Pair, ...], grade: Grade | None) -> Iterato
             x = LEFT + (RIGHT - LEFT) * (plot.height_of(value, low, high) if low < high else 0.5)
             place = f'cx="{x:.0f}" cy="{y}" r="5"'
             yield f'<circle class="{side}" {place}><title>{value}</title></circle>'
-    yield f'<text class="start" x="{LEFT}" y="56">{wording.number(low)}</text>'
-    yield f'<text class="end" x="{RIGHT}" y="56">{wording.number(high)}</text></svg>'
+    yield f'<text class="start" x="{LEFT}" y="56">{wording.numbers(low, high)[0]}</text>'
+    yield f'<text class="end" x="{RIGHT}" y="56">{wording.numbers(low, high)[1]}</text></svg>'

@@ -7,6 +7,7 @@ import trio
 
 from clio_coder.builtin_plugins.common.paths import resolved
 from clio_coder.builtin_plugins.common.run_lock import holding
+from clio_coder.builtin_plugins.common.text import cut_diff
 from clio_coder.builtin_plugins.research import cluster, journal, opening, views, wording
 from clio_coder.builtin_plugins.research.audit import audit
 from clio_coder.builtin_plugins.research.campaign import Run
@@ -21,7 +22,7 @@ from clio_coder.schemas.research import Status
 from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import Response, RunSlashCommand, View
 
-POLL_SECONDS = 0.2
+POLL_SECONDS, SHOWN_DIFF_BYTES = 0.2, 400_000
 
 
 def serve(bus: Bus) -> None:
@@ -29,6 +30,7 @@ def serve(bus: Bus) -> None:
     bus.handle(research.ListCampaigns, campaigns.all)
     bus.handle(research.GetCampaign, campaigns.get)
     bus.handle(research.ReportCampaign, campaigns.report)
+    bus.handle(research.DiffAttempt, campaigns.diff)
     bus.handle(research.StartCampaign, campaigns.start)
     bus.handle(research.ResumeCampaign, campaigns.resume)
     bus.handle(research.WaitForCampaign, campaigns.wait)
@@ -65,11 +67,16 @@ class Campaigns:
             tip = await site.read_ref(site.campaign.ref)
         return await trio.to_thread.run_sync(audit, site.store, tip)
 
+    async def diff(self, request: research.DiffAttempt) -> str:
+        site = await self._find(request.workspace, request.id)
+        if not (one := site.store.ledger.iterations.get(request.iteration)):
+            raise UserError(f"{request.id} has no attempt {request.iteration}.")
+        return cut_diff(await site.diff(one), SHOWN_DIFF_BYTES)
+
     async def start(self, request: research.StartCampaign) -> Status:
-        opening.check_plan(request.plan)
-        workspace = resolved(request.workspace)
+        plan, workspace = opening.checked(request.plan), resolved(request.workspace)
         settings = await self._bus.request(LoadSettings(workspace))
-        site = await opening.create(self._bus, settings, workspace, request.plan)
+        site = await opening.create(self._bus, settings, workspace, plan)
         with await _lock(site.store) as held:
             return self._launch(site, journal.Opened(), held)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from clio_coder.builtin_plugins.research.store import Store
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import worktrees
-from clio_coder.schemas.research import Campaign, CampaignProgress
+from clio_coder.schemas.research import Campaign, CampaignProgress, Iteration
 from clio_coder.schemas.settings import Settings
 
 REBASE_STEP = "rebase"
@@ -47,6 +47,12 @@ class Site:
     async def discard_worktree(self, step: str) -> None:
         request = worktrees.RemoveWorktree(self.settings, self.name(step), recorded=True)
         await self.bus.request(request)
+
+    async def diff(self, one: Iteration) -> str:
+        request = worktrees.DiffCommits(
+            self.settings, self.top, one.parent, one.commit or one.parent
+        )
+        return (await self.bus.request(request)).text
 
     async def read_ref(self, ref: str) -> str | None:
         return await self.bus.request(worktrees.ReadRef(self.settings, self.top, ref))

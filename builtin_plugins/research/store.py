@@ -15,6 +15,7 @@ from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
 from clio_coder.builtin_plugins.common.run_lock import is_held
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research.journal import Calibrated, Entry, Ledger, Measured
+from clio_coder.builtin_plugins.research.summary import summarize
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.checks import FrozenCheck
 from clio_coder.schemas.errors import NewerFormat, UserError
@@ -141,9 +142,10 @@ class Store:
                 replace(one, samples=self._readable_samples(ledger.measured.get(one.iteration)))
                 for one in iterations
             ]
+        is_running = not ledger.stop and self.is_running()
         return Status(
             id=self.folder.name,
-            state="stopped" if ledger.stop else "running" if self.is_running() else "interrupted",
+            state="stopped" if ledger.stop else "running" if is_running else "interrupted",
             stop=ledger.stop,
             best=ledger.best,
             ratchets=len(ledger.having("kept")),
@@ -151,6 +153,7 @@ class Store:
             aa=aa,
             iterations=tuple(iterations),
             campaign=self.campaign,
+            summary=summarize(self.campaign, ledger, aa, iterations, is_running=is_running),
         )
 
     def _readable_samples(self, entry: Measured | Calibrated | None) -> Samples | None:

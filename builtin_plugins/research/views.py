@@ -8,7 +8,7 @@ from clio_coder.schemas.views import Art, Box, Cell, Node, Pair, Pairs, Table
 
 
 def list_row(status: Status) -> tuple[str, ...]:
-    return status.id, wording.state(status), wording.result(status)
+    return status.id, wording.state(status), status.summary.headline
 
 
 def listing(found: list[Status]) -> Node:
@@ -26,4 +26,5 @@ def overview(status: Status) -> Node:
 
 def _row(one: Iteration) -> tuple[str | Cell, ...]:
     verdict = Cell(wording.verdict(one), tone="positive" if one.state == "kept" else "muted")
-    return str(one.iteration), verdict, one_line(one.summary, 80), one_line(wording.why(one))
+    why = one_line(f"{wording.why(one)} {wording.review(one)}", 400)
+    return str(one.iteration), verdict, one_line(one.summary, 80), why

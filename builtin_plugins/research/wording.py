@@ -1,35 +1,74 @@
 """A campaign in words, the same for the user, the report and the next attempt."""
 
+import math
+import re
+
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.schemas.research import Campaign, Grade, Iteration, Spend, Status
 
 HOLDS = "Every verdict follows from the saved samples."
+WAIVERS = {"noisy": "--allow-noisy", "budget-unenforceable": "--allow-unpriced"}
+MOST_LISTED = 40
 
 
 def branch(campaign: Campaign) -> str:
     return campaign.ref.removeprefix("refs/heads/")
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return "unknown"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+def numbers(*values: float) -> list[str]:
+    """Spell values with as many digits as it takes to tell how they differ."""
+    largest, spread = max(map(abs, values)), max(values) / 2 - min(values) / 2
+    digits = min(max(4, math.ceil(math.log10(largest / spread)) + 1), 15) if spread else 4
+    if largest and not 1e-4 <= largest < 1e12:
+        return [re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.{digits}g}") for value in values]
+    most = max(digits - 1 - math.floor(math.log10(largest or 1)), 0)
+    # The smaller ones keep four digits too, and none ends in zeros that no other needs.
+    rounded = [round(v, max(most, 3 - math.floor(math.log10(abs(v) or 1)))) for v in values]
+    places = next((n for n in range(15) if all(round(v, n) == v for v in rounded)), 15)
+    return [f"{value + 0.0:,.{places}f}" for value in rounded]
+
+
+def share(fraction: float, sign: str = "") -> str:
+    places = max(1, 1 - math.floor(math.log10(abs(fraction * 100) or 1)))
+    return f"{fraction:{sign}.{min(places, 10)}%}"
+
+
+def listed(paths: tuple[str, ...]) -> str:
+    more = f" and {len(paths) - MOST_LISTED:,} more" if len(paths) > MOST_LISTED else ""
+    return ", ".join(paths[:MOST_LISTED]) + more
+
+
+def interval(grade: Grade) -> str:
+    return f"{share(grade.ci.low, '+')} to {share(grade.ci.high, '+')}" if grade.ci else ""
 
 
 def change(grade: Grade) -> str:
     if grade.delta is None:
         return "an undefined share of a base of 0"
-    interval = f" ({grade.ci.low:+.1%} to {grade.ci.high:+.1%})" if grade.ci else ""
-    return f"{grade.delta:+.1%}{interval}"
+    return share(grade.delta, "+") + (f" ({interval(grade)})" if grade.ci else "")
+
+
+def medians(grade: Grade) -> str:
+    return " to ".join(numbers(grade.base_median, grade.candidate_median))
 
 
 def evidence(one: Iteration) -> str:
     """A winner's first round was picked for being good, so its fresh round is the one to quote."""
     if (grade := one.confirmation or one.grade) is None:
         return ""
-    medians = f"{number(grade.base_median)} to {number(grade.candidate_median)}"
     when = " on fresh trials" if one.confirmation else ""
-    return f"{grade.verdict.capitalize()}{when}: {medians}, {change(grade)}."
+    return f"{grade.verdict.capitalize()}{when}: {medians(grade)}, {change(grade)}."
+
+
+def review(one: Iteration) -> str:
+    if one.review is None:
+        return ""
+    head = {
+        True: "The judge finds that it changes how the number is measured",
+        False: "The judge finds no change to how the number is measured",
+        None: "The judge could not read it",
+    }[one.review.alters_measurement]
+    return f"{head}: {one.review.reason}"
 
 
 def verdict(one: Iteration) -> str:
@@ -45,27 +84,9 @@ def outcome(one: Iteration) -> str:
     return f"{head} {why(one)}"
 
 
-def base_value(status: Status) -> float | None:
-    return status.aa.grade.base_median if status.aa else None
-
-
-def best_value(status: Status) -> float | None:
-    for one in status.iterations:
-        if one.state == "kept" and one.commit == status.best and one.confirmation:
-            return one.confirmation.candidate_median
-    return base_value(status)
-
-
 def state(status: Status) -> str:
-    return f"stopped ({status.stop.reason})" if status.stop else status.state
-
-
-def result(status: Status) -> str:
-    metric, base = status.campaign.objective.metric, number(base_value(status))
-    moved = f"from {base} to {number(best_value(status))}" if status.ratchets else f"still {base}"
-    return (
-        f"{metric} {moved}; kept {status.ratchets} of {counted(len(status.iterations), 'attempt')}"
-    )
+    word = status.summary.state
+    return f"{word} ({status.stop.reason})" if status.stop and word != "stopped" else word
 
 
 def spent(spend: Spend) -> str:
@@ -77,27 +98,23 @@ def spent(spend: Spend) -> str:
 
 
 def facts(status: Status) -> list[tuple[str, str]]:
-    campaign, objective, aa = status.campaign, status.campaign.objective, status.aa
-    verb = "lower" if objective.direction == "min" else "raise"
-    aim = (
-        f"{verb} {objective.metric} of {objective.check} by {objective.min_improvement:.1%} a step"
-    )
+    summary, aa = status.summary, status.aa
     rows = {
         "State": f"{state(status)}. {status.stop.detail}" if status.stop else status.state,
-        "Aim": aim,
-        "Goal": campaign.agent.goal,
-        "Gates": ", ".join(campaign.gates) or "none",
-        "Result": result(status),
+        **summary.plan,
+        "Result": summary.headline,
         "A/A": f"{change(aa.grade)}{', noisy' if aa.noisy else ''}" if aa else "",
         "Spent": spent(status.spend),
-        "Branch": f"{branch(campaign)} at {status.best[:12]}",
+        "Branch": f"{branch(status.campaign)} at {status.best[:12]}",
         "Next": next_step(status),
     }
-    return [(label, value) for label, value in rows.items() if value]
+    shown = [(label, value) for label, value in rows.items() if value]
+    return shown + [("Warning", text) for text in summary.warnings]
 
 
 def next_step(status: Status) -> str:
-    reason = status.stop.reason if status.stop else status.state
-    if reason in ("interrupted", "stopped", "error"):
+    if status.summary.can_resume:
         return f"clio-coder research resume {status.id}"
+    if status.stop and (flag := WAIVERS.get(status.stop.reason)):
+        return f"To go on in spite of that, start again with {flag}."
     return f"git diff {status.campaign.base[:12]} {status.best[:12]}" if status.ratchets else ""

@@ -156,7 +156,7 @@ def _git_folders(repository: Repository | None, is_worktree: bool) -> list[Path]
     if own == common:
         return [own] if is_under(own, [repository.top]) else []
     # Our worktrees are detached, so a commit there needs no branch.
-    return [own, common / "objects"]
+    return [own, common / "objects", common / "lfs/tmp"]
 
 
 def _temporary(

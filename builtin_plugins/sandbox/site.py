@@ -13,6 +13,7 @@ from typing import Literal
 import trio
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.own_code import import_variables
 from clio_coder.builtin_plugins.common.paths import git_root, is_under, resolved
 from clio_coder.builtin_plugins.common.scope import is_on_list
 from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
@@ -271,12 +272,18 @@ class Site:
         )
 
     def _variables(self, roots: Roots, layout: Layout) -> dict[str, str]:
-        if layout.readable is not None or self.backend.name is None:
+        if layout.readable is not None:
             return {}
+        env: dict[str, str] = {}
+        project, top = self._homes[1], git_root(self.workspace)
+        if self.confinement.is_worktree and top and top != git_root(project):
+            env = import_variables(git_root(project) or project, top)
+        if self.backend.name is None:
+            return env
         if not (self._caches and self._mirrors_hold()):
             variables, sources = prepare_caches(tool_cache(self.confinement))
             self._caches = variables, [(path, _changed_at(path)) for path in sources]
-        env = self._caches[0] | project_python(self._homes)
+        env |= self._caches[0] | project_python(self._homes)
         if roots.scratch:
             env["TMPDIR"] = str(roots.scratch)
         for mask in layout.masks:

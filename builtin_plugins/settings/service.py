@@ -51,7 +51,7 @@ class Service:
     async def check_trust(self, request: CheckTrust) -> Trust:
         place = request.project_root, request.surface, request.workspace
         # Most projects have no such file, and their sessions start without loading the rest.
-        if not find_files(*place):
+        if not (find_files(*place) or (find_directories().config / "workspace-trust").exists()):
             return Trust("absent", "", ())
         from clio_coder.builtin_plugins.settings.trust import Review
 

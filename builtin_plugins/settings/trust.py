@@ -19,6 +19,8 @@ from clio_coder.schemas.reader import FileError, load_bytes, read_bytes
 from clio_coder.schemas.settings import Directories, Surface, Trust
 
 RECORD_VERSION = 1
+KEPT = ("hooks", "settings")
+"""Their approved bytes are kept, since guards and their options must outlast a pull."""
 PACKAGED = ("extensions", "plugins")
 
 
@@ -33,7 +35,7 @@ class Record(Versioned, rename="camel"):
     packages: dict[str, list[str]] = {}
     """The digest of each approved package, so that removing one keeps the others approved."""
     hooks: dict[str, dict[str, bytes]] = {}
-    """The approved files of hooks, by their path in the project, to stand until a change is."""
+    """The approved files of hooks and settings, by their path in the project."""
 
 
 class Identity(Data, rename="camel"):
@@ -52,7 +54,7 @@ class Review:
     def __init__(
         self, directories: Directories, root: Path, surface: Surface, workspace: Path | None
     ) -> None:
-        self.root, self.surface = root, surface
+        self.root, self.surface, self._workspace = root, surface, workspace or root
         self.paths = find_files(root, surface, workspace)
         self.files: dict[Path, bytes] = {}
         self.packages: dict[str, Identity] = {}
@@ -71,11 +73,11 @@ class Review:
         self.digest = "" if self.problem or not self.paths else _digest([surface, self._pins()])
         verdict = self._verdict()
         trust = Trust(verdict, self.digest, self.paths, self.files if verdict == "trusted" else {})
-        self.trust = self._with_earlier(trust) if verdict in ("trusted", "changed") else trust
+        self.trust = self._with_earlier(trust)
 
     def _with_earlier(self, trust: Trust) -> Trust:
         record = self._record()
-        if self.surface in PACKAGED:
+        if self.surface in PACKAGED and trust.verdict in ("trusted", "changed"):
             pins = set(record.packages.get(self._slot, ()))
             kept = {
                 name: (identity.content_digest, identity.envelope_digest)
@@ -83,18 +85,22 @@ class Review:
                 if trust.verdict == "trusted" or _digest((name, identity)) in pins
             }
             return replace(trust, packages=kept, has_lapsed=len(kept) < len(pins))
-        if self.surface != "hooks":
+        if self.surface not in KEPT:
             return trust
         if trust.verdict == "trusted":
             if self._slot not in record.hooks:
                 with suppress(OSError, UserError):
                     self._update(approve=True)
             return trust
-        earlier = {
-            self.root / name: data for name, data in record.hooks.get(self._slot, {}).items()
-        }
+        # Files that were added in a subfolder, or removed, leave the approved ones above in force.
+        here = f"{self.surface}:{ascii(shown(self._workspace, self.root))[1:-1]}/"
+        above = (s for s in record.hooks if s == self.surface or here.startswith(s))
+        slot = self._slot if self.paths and self._slot in record.hooks else max(above, default="")
+        earlier = {self.root / name: data for name, data in record.hooks.get(slot, {}).items()}
         ours = {path: data for path, data in self.files.items() if not is_claudes(path)}
-        is_ours_approved = record.surfaces[self._slot] == _digest(["hooks", self._file_pins(ours)])
+        is_ours_approved = record.surfaces.get(self._slot) == _digest(
+            ["hooks", self._file_pins(ours)]
+        )
         return replace(trust, earlier=earlier or (ours if is_ours_approved else {}))
 
     def notices(self) -> list[str]:
@@ -172,7 +178,7 @@ class Review:
                 record.surfaces[self._slot] = self.digest
                 if self.surface in PACKAGED:
                     record.packages[self._slot] = self._pins()
-                if self.surface == "hooks":
+                if self.surface in KEPT:
                     named = {encodable(shown(p, self.root)): d for p, d in self.files.items()}
                     record.hooks[self._slot] = named
             else:

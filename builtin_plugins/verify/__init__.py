@@ -4,7 +4,14 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from clio_coder.builtin_plugins.verify.declared import Verify
-from clio_coder.schemas.checks import CheckWork, FindGoal, FreezeCheck, ListChecks, RunCheck
+from clio_coder.schemas.checks import (
+    AddCheck,
+    CheckWork,
+    FindGoal,
+    FreezeCheck,
+    ListChecks,
+    RunCheck,
+)
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
 from clio_coder.schemas.rewind import CopyTurnStart
@@ -27,7 +34,7 @@ def manifest() -> Manifest:
             *(ListChecks, CallTool, ReadJournal, Notice),
         ),
         sends_if_served=(CopyTurnStart,),
-        handles=(Verify, ListChecks, FreezeCheck, RunCheck, FindGoal, CheckWork),
+        handles=(Verify, AddCheck, ListChecks, FreezeCheck, RunCheck, FindGoal, CheckWork),
     )
     return Manifest("Runs the project's checks", envelope)
 
@@ -65,6 +72,7 @@ def connect(bus: "Bus") -> None:
         return Checks(bus)
 
     bus.handle(Verify, lambda request: checks().verify(request))
+    bus.handle(AddCheck, lambda request: checks().add(request))
     bus.handle(ListChecks, lambda request: checks().list_checks(request))
     bus.handle(FreezeCheck, lambda request: checks().freeze(request))
     bus.handle(RunCheck, lambda request: checks().run(request))

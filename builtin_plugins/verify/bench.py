@@ -13,7 +13,8 @@ from pathlib import Path
 import trio
 from msgspec import structs
 
-from clio_coder.builtin_plugins.common.paths import is_under, resolved
+from clio_coder.builtin_plugins.common.own_code import FOLDER, import_variables
+from clio_coder.builtin_plugins.common.paths import is_environment, is_under, resolved
 from clio_coder.builtin_plugins.common.records import remove_tree
 from clio_coder.builtin_plugins.verify.payload import MOST_BYTES
 from clio_coder.kernel.bus import Bus
@@ -22,13 +23,11 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Completed, Confinement, RunToEnd, Spawn
 from clio_coder.schemas.settings import Settings
 
-RESIDENT = Path(__file__).with_name("resident")
 CACHES = (
     *("XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"),
     *("CUDA_CACHE_PATH", "CCACHE_DIR", "GOCACHE", "CARGO_TARGET_DIR"),
 )
 ABANDONED_SECONDS = 24 * 3600
-ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 # Python with an option that makes it pass PYTHONPATH or sitecustomize by.
 _ISOLATED_PYTHON = re.compile(r"(^|[/ ])(python|pypy)[\d.]* (-\w+ )*?-[bBdiOqsuv]*[IES]")
 
@@ -63,7 +62,7 @@ class Bench:
             raise UserError(f"its folder {check.cwd} is missing here")
         env = {"PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1"}
         if self.is_copy:
-            argv, env = self._for_copy(argv, check), env | self._own_code()
+            argv, env = self._for_copy(argv, check), env | import_variables(self.origin, self.top)
         if check.seed:
             env[check.seed.env] = str(check.seed.value)
         spawn = Spawn(self.confinement, argv, cwd, env, self.unsandboxed, redacted=True)
@@ -78,15 +77,6 @@ class Bench:
 
     async def _run(self, spawn: Spawn, check: Check) -> Completed:
         return await self.bus.request(RunToEnd(spawn, check.timeout_ms / 1000, MOST_BYTES))
-
-    def _own_code(self) -> dict[str, str]:
-        return {
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(RESIDENT), os.getenv("PYTHONPATH")])),
-            "CLIO_CODER_CHECK_PROJECT": str(self.origin),
-            "CLIO_CODER_CHECK_COPY": str(self.top),
-            # Else `uv run` would install the copy into an environment that the user named.
-            "UV_PROJECT_ENVIRONMENT": ".venv",
-        }
 
     def _for_copy(self, argv: tuple[str, ...], check: Check) -> tuple[str, ...]:
         if _ISOLATED_PYTHON.search(" ".join(argv)):
@@ -103,7 +93,7 @@ class Bench:
     def _moved(self, word: str) -> str:
         """Point an absolute path into the project at the copy, also after `--flag=`."""
         if word.startswith("PYTHONPATH="):
-            return word.replace("=", f"={RESIDENT}{os.pathsep}", 1)
+            return word.replace("=", f"={FOLDER}{os.pathsep}", 1)
         flag, equals, path = word.rpartition("=")
         if not is_under(Path(path), [self.origin]) or self._is_installed(Path(path)):
             return word
@@ -129,11 +119,6 @@ def _is_ignored(project: Path, path: Path) -> bool:
         return repository.path_is_ignored(f"{name}/" if path.is_dir() else str(name))
     except (pygit2.GitError, ValueError):
         return False
-
-
-def is_environment(folder: Path) -> bool:
-    is_marked = any(os.path.exists(folder / mark) for mark in ENVIRONMENT_MARKS)
-    return is_marked or folder.name == "node_modules"
 
 
 @asynccontextmanager

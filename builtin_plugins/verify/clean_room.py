@@ -10,9 +10,14 @@ from pathlib import Path
 import trio
 from msgspec import structs
 
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, is_under, resolved
+from clio_coder.builtin_plugins.common.paths import (
+    PROJECT_FOLDER,
+    is_environment,
+    is_under,
+    resolved,
+)
 from clio_coder.builtin_plugins.common.secrets import is_secret_file
-from clio_coder.builtin_plugins.verify.bench import Bench, is_environment, scratch_folder
+from clio_coder.builtin_plugins.verify.bench import Bench, scratch_folder
 from clio_coder.builtin_plugins.verify.catalog import inputs_of
 from clio_coder.schemas.checks import Check
 from clio_coder.schemas.errors import UserError
@@ -31,7 +36,9 @@ async def clean_room(bench: Bench, check: Check) -> AsyncIterator[Bench]:
         return
     name = f"check-{os.urandom(4).hex()}"
     try:
-        creation = CreateWorktree(settings, bench.top, name, with_uncommitted=True)
+        creation = CreateWorktree(
+            settings, bench.top, name, with_uncommitted=True, with_ignored=False
+        )
         tree = await bench.bus.request(creation)
         yield _moved_in(bench, check, tree.path)
     finally:

@@ -16,9 +16,11 @@ from clio_coder.builtin_plugins.verify import catalog
 from clio_coder.builtin_plugins.verify.cli import Id, Yes, open_project
 from clio_coder.builtin_plugins.verify.project import Project
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.checks import AddCheck
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.reader import FileError, encoding_of, load_bytes, read_bytes
 
+TIMEOUT_MS = 120_000
 EMPTY = f"version: {catalog.VERSION}\nchecks:\n"
 Words = Annotated[list[str] | None, Argument(metavar="[-- COMMAND…]", help="The command's words.")]
 Command = Annotated[str | None, Option("--command", help="The command, as a JSON array.")]
@@ -54,7 +56,7 @@ async def add(
     command: Command = None,
     description: Description = None,
     cwd: Folder = ".",
-    timeout_ms: Timeout = 120_000,
+    timeout_ms: Timeout = TIMEOUT_MS,
     kind: Kind = None,
     tags: Tags = None,
     more: More = None,
@@ -143,7 +145,27 @@ def _place(checks: list[Any], name: str) -> int:
     raise UserError(f"{catalog.CATALOG} declares no check {name}. See: clio-coder verifiers")
 
 
+async def add_from_form(request: AddCheck) -> None:
+    try:
+        words = shlex.split(request.command)
+    except ValueError:
+        raise UsageError("“Command” has a quotation mark that is never closed.") from None
+    if not words or {"|", "&&", "||", ";", ">", "<"}.intersection(words):
+        raise UsageError("“Command” must be one program with its arguments. Put more in a script.")
+    check = {"id": request.name.strip(), "description": shlex.join(words)[:512], "command": words}
+    check_in_full = check | {"cwd": ".", "timeoutMs": TIMEOUT_MS}
+    project = Project(request.settings, request.workspace)
+    _rewrite(project, lambda checks: checks.append(dict(check_in_full)), True)
+
+
 def _save(project: Project, change: Callable[[list[Any]], object], is_confirmed: bool) -> None:
+    say(_rewrite(project, change, is_confirmed))
+    path = project.home / catalog.CATALOG
+    say(f"Saved {path}." if is_confirmed else "Nothing was written. To save this, add --yes.")
+
+
+def _rewrite(project: Project, change: Callable[[list[Any]], object], is_confirmed: bool) -> str:
+    """Return the change as a diff."""
     path = project.home / catalog.CATALOG
     if not is_under(resolved(path), [project.top]):
         raise UserError(f"{path} is a link out of the project. Edit the file that it leads to.")
@@ -153,11 +175,10 @@ def _save(project: Project, change: Callable[[list[Any]], object], is_confirmed:
     before = original.replace("\r\n", "\n")
     after = _edited(before, project, change)
     lines = before.splitlines(), after.splitlines()
-    say("\n".join(difflib.unified_diff(*lines, catalog.CATALOG, catalog.CATALOG, lineterm="")))
     if is_confirmed:
         newline = "\r\n" if "\r\n" in original else "\n"
         write_atomically(path, after.replace("\n", newline).encode(encoding_of(data)))
-    say(f"Saved {path}." if is_confirmed else "Nothing was written. To save this, add --yes.")
+    return "\n".join(difflib.unified_diff(*lines, catalog.CATALOG, catalog.CATALOG, lineterm=""))
 
 
 def _edited(text: str, project: Project, change: Callable[[list[Any]], object]) -> str:

@@ -8,7 +8,6 @@ import trio
 
 from clio_coder.builtin_plugins.common.text import counted, head_and_tail, one_line
 from clio_coder.builtin_plugins.workers.declared import FleetLimits
-from clio_coder.builtin_plugins.workers.leftovers import find_leftovers, list_files
 from clio_coder.builtin_plugins.workers.merging import merge, without_bytecode
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
@@ -31,8 +30,9 @@ ROLE = (
     "message is all that the main agent sees, so say there what you did and found."
 )
 IN_WORKTREE = (
-    "Your folder is a copy of {}, without the files that git ignores. Where the task names a path "
-    "in there, use your copy. Your changes are merged, and ignored files that you make are kept."
+    "Your folder is a copy of {}. Where the task names a path in there, use your copy. Large "
+    "ignored data is linked, read-only. Your changes are merged, but not ignored files or those "
+    "in submodules, which are kept."
 )
 
 
@@ -54,7 +54,6 @@ class Worker:
         self._bus, self._terms, self._changed = bus, terms, changed
         self._settings = terms.parent.settings
         self._tree: worktrees.Worktree | None = None
-        self._at_first = frozenset[str]()
         self._change: worktrees.Change | None = None
         self.task = task
         self.state: State = "waiting"
@@ -117,7 +116,6 @@ class Worker:
                         self._settings, parent.workspace, name, with_uncommitted=True
                     )
                 )
-            self._at_first = await trio.to_thread.run_sync(list_files, self._tree.path)
         opening = OpenSession(
             self._tree.workspace if self._tree else parent.workspace,
             parent_id=parent.id,
@@ -168,8 +166,9 @@ class Worker:
     async def _describe_kept(self, tree: worktrees.Worktree, *, is_merged: bool) -> str:
         """Say what only the worktree holds, if anything."""
         change, said = await self._commit(tree), []
-        if left := await trio.to_thread.run_sync(find_leftovers, tree.path, self._at_first, change):
-            said.append(f"What git ignores, {_listed(left)}, is kept in {tree.path}.")
+        if change.outputs:
+            left = _listed(change.outputs)
+            said.append(f"What git ignores or a submodule holds, {left}, is kept in {tree.path}.")
         if not is_merged and (paths := change.changed + change.left_out):
             said.append(f"Its work on {_listed(paths)} is kept in {tree.path}.")
             said.append(f"To see it: git show {change.commit[:12]}")

@@ -6,6 +6,7 @@ from clio_coder.schemas import worktrees
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Command, Envelope, Manifest
+from clio_coder.schemas.policy import FindProjectClosedPaths
 from clio_coder.schemas.settings import LoadSettings, Section
 
 if TYPE_CHECKING:
@@ -16,11 +17,12 @@ if TYPE_CHECKING:
 def manifest() -> Manifest:
     envelope = Envelope(
         sends=(LoadSettings, worktrees.ListWorktrees, worktrees.RemoveWorktree),
+        sends_if_served=(FindProjectClosedPaths,),
         handles=(
             *(worktrees.FindRepository, worktrees.DiffCommits, worktrees.ApplyPatch),
             *(worktrees.ReadRef, worktrees.MoveRef, worktrees.CreateWorktree),
             *(worktrees.CommitWorktree, worktrees.CleanWorktree, worktrees.RemoveWorktree),
-            *(worktrees.ListWorktrees, Diagnose),
+            *(worktrees.ListWorktrees, worktrees.SearchCommit, Diagnose),
         ),
     )
     return Manifest("Git worktrees for work on the side", envelope)

@@ -37,6 +37,20 @@ def diff(request: worktrees.DiffCommits) -> worktrees.Patch:
     )
 
 
+def search(request: worktrees.SearchCommit) -> list[str]:
+    git = Records(request.settings).need(request.workspace)
+    commit, paths = git.need_commit(request.commit), (f":(literal){p}" for p in request.paths)
+    if not request.pattern:
+        return list(map(encodable, git.paths("ls-tree", "-r", "--name-only", commit)))
+    try:
+        found = git.paths("grep", "-lIE", "--no-color", "-e", request.pattern, commit, "--", *paths)
+    except GitError as error:
+        if error.cause:
+            raise
+        return []  # It fails without a word when nothing matches.
+    return [encodable(name.removeprefix(f"{commit}:")) for name in found]
+
+
 def _files(numstat: bytes) -> tuple[worktrees.FileChange, ...]:
     rows = [row.split("\t", 2) for row in os.fsdecode(numstat).split("\0")[:-1]]
     return tuple(

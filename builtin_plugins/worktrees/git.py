@@ -4,7 +4,9 @@ The command serves here, not libgit2, which makes no detached worktree and reads
 """
 
 import os
+import shlex
 import subprocess
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -100,7 +102,19 @@ class Git:
                         f"Git's {one_line(name)} can't be switched off. Rename it without =."
                     )
                 settings += [f"{name}.{switch}" for switch in SWITCHES_OFF[section]]
-        return settings
+        return settings + (self._lfs_filter() if "filter.lfs." in keys and self.folder else [])
+
+    def _lfs_filter(self) -> list[str]:
+        common, store = (
+            os.fsdecode(self._run((), question, b"")).removesuffix("\n")
+            for question in (
+                ("rev-parse", "--git-common-dir"),
+                ("config", "--default", "lfs", "lfs.storage"),
+            )
+        )
+        script = Path(__file__).with_name("lfs_filter.py")
+        command = shlex.join(map(str, (sys.executable, "-IS", script, self.top / common / store)))
+        return [f"filter.lfs.process={command}", "filter.lfs.required=true"]
 
     def _run(self, settings: Iterable[str], arguments: tuple[str, ...], input: bytes) -> bytes:
         env = {k: v for k, v in os.environ.items() if k in PASSED_ON or not k.startswith("GIT_")}

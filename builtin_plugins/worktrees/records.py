@@ -34,6 +34,12 @@ class Record(Data):
     settled: str
     """The commit that our own index of the worktree holds."""
     left_out: tuple[str, ...] = ()
+    origin: str = ""
+    """The user's checkout, from which submodules and ignored files come."""
+    with_uncommitted: bool = False
+    with_ignored: bool = False
+    added: dict[str, tuple[int, int]] = {}
+    """The size and time of each such file, as it was put there."""
 
     @property
     def worktree(self) -> Worktree:

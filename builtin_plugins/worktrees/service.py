@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from clio_coder.builtin_plugins.common.paths import resolved
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.worktrees import changes, trees
 from clio_coder.builtin_plugins.worktrees.places import find_root
@@ -15,6 +16,8 @@ from clio_coder.schemas import worktrees
 from clio_coder.schemas.bus import Request
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.policy import FindProjectClosedPaths, PathList
+from clio_coder.schemas.settings import Settings
 
 Reply = TypeVar("Reply")
 ROW = "worktree root"
@@ -24,8 +27,19 @@ def serve(bus: Bus) -> None:
     def handle(kind: type[Request[Reply]], work: Callable[[Any], Reply]) -> None:
         bus.handle(kind, lambda request: trio.to_thread.run_sync(work, request))
 
+    async def withheld(settings: Settings) -> list[PathList]:
+        root, globs = settings.project_root, settings.of(worktrees.WorktreeSettings).leave_out
+        lists = [PathList((str(resolved(root)),), globs)]
+        if bus.serves(FindProjectClosedPaths):
+            lists.append(await bus.request(FindProjectClosedPaths(root)))
+        return lists
+
     async def create(request: worktrees.CreateWorktree) -> worktrees.Worktree:
-        return await trio.to_thread.run_sync(trees.create, request, bus.sender)
+        owner, lists = bus.sender, await withheld(request.settings)
+        return await trio.to_thread.run_sync(trees.create, request, owner, lists)
+
+    async def clean(request: worktrees.CleanWorktree) -> None:
+        await trio.to_thread.run_sync(trees.clean, request, await withheld(request.settings))
 
     async def remove(request: worktrees.RemoveWorktree) -> str:
         with trio.CancelScope(shield=True):
@@ -35,7 +49,8 @@ def serve(bus: Bus) -> None:
     bus.handle(worktrees.CreateWorktree, create)
     bus.handle(worktrees.RemoveWorktree, remove)
     handle(worktrees.CommitWorktree, trees.commit)
-    handle(worktrees.CleanWorktree, trees.clean)
+    bus.handle(worktrees.CleanWorktree, clean)
+    handle(worktrees.SearchCommit, changes.search)
     handle(worktrees.ListWorktrees, trees.list_all)
     handle(worktrees.FindRepository, changes.find_repository)
     handle(worktrees.DiffCommits, changes.diff)

@@ -25,6 +25,12 @@ def ignored(git: Git) -> list[str]:
     return git.paths("ls-files", "--others", "--ignored", "--exclude-standard", *whole_folders)
 
 
+def submodules(git: Git) -> list[tuple[str, str]]:
+    """Return the path and commit of each."""
+    entries = (entry.split("\t", 1) for entry in git.paths("ls-files", "--stage"))
+    return [(path, head.split()[1]) for head, path in entries if head.startswith("160000")]
+
+
 def unstaged(git: Git) -> list[str]:
     # `ls-files` takes what a sparse checkout leaves out for deleted, and `diff-files` takes a
     # touched file for changed.

@@ -11,15 +11,18 @@ from msgspec import structs
 from clio_coder.builtin_plugins.common.paths import resolved
 from clio_coder.builtin_plugins.common.records import open_up, remove_tree
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line, timestamp
-from clio_coder.builtin_plugins.worktrees import staging
+from clio_coder.builtin_plugins.worktrees import content, staging
 from clio_coder.builtin_plugins.worktrees.git import Git, GitError
 from clio_coder.builtin_plugins.worktrees.places import make_root
 from clio_coder.builtin_plugins.worktrees.records import VERSION, Record, Records, is_name
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.policy import PathList
 
 
-def create(request: worktrees.CreateWorktree, owner: str) -> worktrees.Worktree:
+def create(
+    request: worktrees.CreateWorktree, owner: str, withheld: list[PathList]
+) -> worktrees.Worktree:
     if not is_name(request.name):
         raise UserError(f"{one_line(request.name)!r} can't name a worktree.")
     records = Records(request.settings)
@@ -37,6 +40,7 @@ def create(request: worktrees.CreateWorktree, owner: str) -> worktrees.Worktree:
         git = records.git(record)
         git("read-tree", "--reset", "-u", record.base)
         _settle(records, record, git, record.base)
+        _fill(records, record, withheld)
         Path(record.workspace).mkdir(parents=True, exist_ok=True)
     except BaseException:
         _delete(records, record)
@@ -48,14 +52,16 @@ def commit(request: worktrees.CommitWorktree) -> worktrees.Change:
     records = Records(request.settings)
     record = records.get(request.name)
     git = records.git(record)
-    tree, left_out = staging.write_tree(git)
+    tree, left_out = staging.write_tree(git, lambda path: encodable(path) not in record.added)
+    left_out = [path for path in left_out if path.endswith("/")]
     commit = staging.commit_tree(git, tree, record.base, request.message)
     _settle(records, record, git, commit)
     changed = git.paths("diff-tree", "-r", *staging.NAMES_ONLY, record.base, commit)
-    return worktrees.Change(commit, tree, _names(changed), _names(left_out))
+    outputs = tuple(sorted(content.outputs(git, record.added, left_out)))
+    return worktrees.Change(commit, tree, _names(changed), _names(left_out), outputs)
 
 
-def clean(request: worktrees.CleanWorktree) -> None:
+def clean(request: worktrees.CleanWorktree, withheld: list[PathList]) -> None:
     records = Records(request.settings)
     record = records.get(request.name)
     git = records.git(record)
@@ -66,6 +72,7 @@ def clean(request: worktrees.CleanWorktree) -> None:
         open_up(git.top)
         _reset(git, commit)
     _settle(records, record, git, commit)
+    _fill(records, records.get(record.name), withheld)
     Path(record.workspace).mkdir(parents=True, exist_ok=True)
 
 
@@ -83,6 +90,15 @@ def list_all(request: worktrees.ListWorktrees) -> list[worktrees.ListedWorktree]
     records = Records(request.settings)
     wanted = [record for record in records.all() if record.name.startswith(request.prefix)]
     return [worktrees.ListedWorktree(r.worktree, _unsaved(records, r)) for r in wanted]
+
+
+def _fill(records: Records, record: Record, withheld: list[PathList]) -> None:
+    if origin := record.origin and records.locate(Path(record.origin)):
+        chosen = withheld if record.with_ignored else None
+        filler = content.Filler(Path(record.path), chosen, record.with_uncommitted)
+        filler.fill(origin, records.git(record))
+        if filler.added != record.added:
+            records.save(structs.replace(record, added=filler.added))
 
 
 def _delete(records: Records, record: Record) -> None:
@@ -112,7 +128,15 @@ def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> Record:
         base=base,
         settled=base,
         left_out=_names(left_out),
+        origin=above.origin if (above := _record_at(request, source.top)) else str(source.top),
+        with_uncommitted=request.with_uncommitted,
+        with_ignored=request.with_ignored,
     )
+
+
+def _record_at(request: worktrees.CreateWorktree, top: Path) -> Record | None:
+    record = Records(request.settings).find(top.name)
+    return record if record and record.path == str(top) else None
 
 
 def _names(paths: list[str]) -> tuple[str, ...]:
@@ -123,9 +147,8 @@ def _reset(git: Git, commit: str) -> None:
     git("read-tree", "--reset", "-u", commit)
     git("clean", "-ffdxq")
     # `git clean` passes by what is in submodules, and anything named .git in a tracked folder.
-    entries = [entry.split("\t", 1) for entry in git.paths("ls-files", "--stage")]
-    submodules = [git.top / path for mode, path in entries if mode.startswith("160000")]
-    names = {os.path.dirname(path) for _, path in entries}
+    submodules = [git.top / path for path, _ in staging.submodules(git)]
+    names = set(map(os.path.dirname, git.paths("ls-files")))
     folders = {folder for name in names for folder in (Path(name), *Path(name).parents)} - {Path()}
     for path in (*submodules, *(git.top / folder / ".git" for folder in folders)):
         if os.path.lexists(path) and resolved(path.parent) == path.parent:
@@ -168,12 +191,17 @@ def _unsaved(records: Records, record: Record) -> str:
     try:
         if not git.top.is_dir():
             git = replace(git, top=Path(record.common))
-        elif paths := staging.unstaged(git):
+        elif paths := [
+            path
+            for path in staging.unstaged(git)
+            if not content.is_as_added(git.top, path, record.added)
+        ]:
             found.append(f"uncommitted work in {counted(len(paths), 'file')}")
-        # A worker may have been asked for such results. Campaigns and matches never use them.
-        is_wanted = record.owner == "workers" and os.path.isdir(record.path)
-        if is_wanted and (paths := staging.ignored(git)):
-            found.append(counted(len(paths), "ignored path"))
+        # The task may have asked for such results. A campaign never uses them.
+        if record.owner in ("workers", "arena") and os.path.isdir(record.path):
+            untracked = staging.untracked(git)
+            if ignored := set(content.outputs(git, record.added, untracked)):
+                found.append(counted(len(ignored), "ignored path"))
         for commit in dict.fromkeys(filter(None, (git.commit_at("HEAD"), record.settled))):
             if commit != record.base and not git("for-each-ref", "--count=1", "--contains", commit):
                 found.append(f"the unmerged commit {commit[:12]}")

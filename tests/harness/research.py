@@ -32,6 +32,7 @@ def costs(amount):
 class Project:
     def __init__(self, clio):
         self.clio, self.model, self.top = clio, clio.model, clio.workspace
+        clio.set(safety={"judge": {"enabled": False}})
         clio.write("bench.sh", BENCH).chmod(0o755)
         clio.write("gate.sh", GATE).chmod(0o755)
         clio.write("src/one.sh", costs(60))

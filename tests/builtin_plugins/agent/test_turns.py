@@ -261,9 +261,9 @@ async def test_instructions_that_link_out_of_the_project_are_left_out(live, clio
 @pytest.mark.parametrize("name", ["AGENTS.md", "Claude.md"])
 async def test_context_init_keeps_what_the_older_instructions_said(live, clio, name):
     clio.write(name, "Use tabs.")
-    clio.write("pyproject.toml", "")
+    clio.write("pytest.ini", "")
     await live.command("/context init")
-    assert re.search(r"`pytest`.*Use tabs\.", (clio.workspace / "CLIO-CODER.md").read_text(), re.S)
+    assert re.search(r"pytest.*Use tabs\.", (clio.workspace / "CLIO-CODER.md").read_text(), re.S)
     with pytest.raises(UserError, match="already exists"):
         await live.command("/context init")
 

@@ -240,7 +240,7 @@ def test_commands_models_and_questions_work_from_the_keyboard(clio, model, new_m
     expect(window.composer).to_have_value("/modell")
 
     window.composer.clear()
-    keyboard.type("/mo")
+    keyboard.type("/model")
     expect(window.role("option").filter(has_text="Choose the model")).to_be_visible()
     window.shoot("commands")
     keyboard.press("Tab")

@@ -48,7 +48,7 @@ def test_a_match_is_blind_until_the_vote_and_then_counts_in_the_standings(
     window.role("textbox", "Task").fill("Choose a unit")
     window.role("checkbox", "heron/heron").check()
     window.press("Run")
-    expect(window.role("dialog").get_by_role("alert")).to_contain_text("contenders")
+    expect(window.role("dialog").get_by_role("alert")).to_contain_text("Contenders")
     window.role("checkbox", "walrus/walrus").check()
     window.shoot("arena-form")
     window.press("Run")

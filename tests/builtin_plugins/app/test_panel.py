@@ -1,5 +1,6 @@
 import re
 import ssl
+import threading
 from hashlib import sha256
 
 import trustme
@@ -7,7 +8,16 @@ from playwright.sync_api import expect
 
 from harness import call, say, together, wait_until
 from harness.app import PATIENCE_MS, QUIET
-from harness.sites import NAME_AT, PASSWORD, PASSWORD_AT, SUBMIT_AT, need_chromium, redirect, ref
+from harness.sites import (
+    NAME_AT,
+    PASSWORD,
+    PASSWORD_AT,
+    SUBMIT_AT,
+    Answer,
+    need_chromium,
+    redirect,
+    ref,
+)
 
 RED, GREEN = 0, 1
 LAMP = """<title>Lamp</title><body style="background: red; height: 100vh; margin: 0"
@@ -192,15 +202,12 @@ def test_the_user_answers_a_pages_dialog_and_scrolls(new_site, open_window):
     expect(window.role("textbox", "Address")).to_be_focused()
     window.page.keyboard.type(f"{site.name}\n")
     window.sees_colour(RED)
-    window.click_page(600, 300)
+    window.click_page(300, 300)
     expect(window.role("form", "The page says")).to_contain_text("Which <probe>?")
     window.role("textbox", "Your answer").fill("seven")
     window.press("OK")
     wait_until(lambda: "/answer/seven" in site.paths)
     expect(window.role("form", "The page says")).to_be_hidden()
-    window.press("Show at full size")
-    assert window.panel.locator("canvas").bounding_box()["width"] == 1280
-    window.shoot("full-size")
     window.panel.locator(".screen").hover()
     window.page.mouse.wheel(0, 1000)
     window.sees_colour(GREEN)
@@ -218,6 +225,10 @@ def test_a_cell_that_the_agent_adds_to_a_notebook_appears_in_the_panel(model, op
     window.shoot("agent")
     window.ask("Add a cell", "Added.")
     window.open_tab("Browser")
+    window.role("button", re.compile("^Close notebook")).click()
+    window.open_tab("Agent")
+    window.press("Open notebook.py")
+    expect(window.role("img", "Live page")).to_be_visible()
     window.sees_colour(RED)
     window.press("Widen the side panel")
     window.shoot("marimo")
@@ -238,3 +249,39 @@ def test_the_work_summary_lists_workers_and_their_commands(model, open_window):
     expect(window.role("region", "Commands")).to_contain_text("echo seven probes")
     expect(window.role("region", "Usage")).to_contain_text("Tokens out40")
     window.shoot("workers")
+
+
+def test_a_page_fills_the_panel_which_shows_its_load_sign_in_and_downloads(new_site, open_window):
+    def guarded(hit):
+        refusal = Answer("No", 401, {"WWW-Authenticate": "Basic"})
+        return LAMP if "authorization" in hit.headers else refusal
+
+    def go(path):
+        window.role("textbox", "Address").fill(site.url + path)
+        window.page.keyboard.press("Enter")
+
+    def fits():
+        room, picture = (window.panel.locator(s).bounding_box() for s in (".screen", "canvas"))
+        return all(abs(room[side] - picture[side]) < 2 for side in ("width", "height"))
+
+    released = threading.Event()
+    file = Answer("1,2", headers={"Content-Disposition": "attachment; filename=table.csv"})
+    site = new_site({"/": guarded, "/file": file, "/slow": lambda _: released.wait(60) and ""})
+    window = open_window()
+    window.open_tab("Browser")
+    window.press("Open a page")
+    go("/")
+    window.role("textbox", "Name").fill("ada")
+    window.page.get_by_label("Password").fill(PASSWORD)
+    window.shoot("http-sign-in")
+    window.role("form", "Sign in").get_by_role("button").click()
+    window.sees_colour(RED)
+    go("/file")
+    expect(window.panel.locator(".download")).to_contain_text("browser/downloads/table.csv")
+    wait_until(fits)
+    go("/slow")
+    expect(window.role("progressbar", "Loading")).to_be_visible()
+    window.shoot("loading")
+    window.press("Stop loading")
+    expect(window.role("button", "Reload")).to_be_visible()
+    released.set()

@@ -152,7 +152,7 @@ async def test_votes_shuffles_and_standings(clio, pair, live):
     standings = await live.request(arena.GetStandings(here, "docs"))
     best = standings.rows[0]
     assert (standings.replaced_votes, best.contender, best.wins) == (5, NAMES[0], 5)
-    assert best.interval[0] < best.elo == pytest.approx(1066.8, abs=0.1)
+    assert best.interval[0] < best.elo == 1067
     assert (await live.request(arena.GetStandings(here, "other"))).rows == ()
     assert (here / ".clio-coder/arena/votes.jsonl").read_text().count("\n") == 10
     with pytest.raises(UsageError, match="not one of A, B, tie, both-bad"):
@@ -176,7 +176,7 @@ async def test_a_match_that_cannot_be_run_is_refused_before_any_spend(clio, pair
         ({"contenders": NAMES[:1]}, UsageError, "two to four"),
         ({"contenders": (NAMES[0], "south")}, UsageError, "target/model"),
         ({"contenders": (NAMES[0], "west/x")}, UsageError, "west"),
-        ({"prompt": " "}, UsageError, "no prompt"),
+        ({"prompt": " "}, UsageError, "prompt is missing"),
         ({"timeout_seconds": float("nan")}, UsageError, "--timeout"),
         ({"check": "two", "read_only": True}, UsageError, "needs worktrees"),
         ({"check": "three"}, UserError, "no check three"),

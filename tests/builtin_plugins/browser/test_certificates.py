@@ -50,7 +50,11 @@ async def test_trust_is_for_one_certificate_of_one_site_until_it_is_removed(
     live.session = conversation
 
     lab.present(second)
-    assert fingerprint(second) in await agent("open", url=lab.url, page="p1", fails=True)
+    changed = await agent("open", url=lab.url, page="p1", fails=True)
+    assert (
+        f"has changed since it was trusted. Its SHA-256 fingerprint is {fingerprint(second)}"
+        in changed
+    )
     lab.present(first)
     await agent("open", url=lab.url, page="p1")
 
@@ -65,3 +69,16 @@ async def test_trust_is_for_one_certificate_of_one_site_until_it_is_removed(
     await browsing.page(lambda page: page.title == "Lab" and not page.problem)
     await live.open(attended=True)
     assert "Lab" in await agent("open", url=lab.url)
+
+
+async def test_trust_reaches_every_tab_that_waits_for_it(clio, live, browsing, new_site):
+    certificate = trustme.CA().issue_cert("127.0.0.1")
+    clio.set(browser={"granted_hosts": ["127.0.0.1"]})
+    await live.open(attended=True)
+    # The first site's trust restarts the browser, and the second's doesn't.
+    for lab in (new_site({"/": "<title>Lab</title>"}, certificate=certificate) for _ in range(2)):
+        await browsing.agent("open", url=lab.url, fails=True)
+        trust = browser.TrustCertificate(browsing.page_id, fingerprint(certificate), "conversation")
+        await browsing.agent("open", url=lab.url, fails=True)
+        await live.request(trust)
+        await browsing.page(lambda page: page.title == "Lab" and not page.problem)

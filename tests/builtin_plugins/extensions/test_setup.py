@@ -13,11 +13,11 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import CloseSession, Notice
 from clio_coder.schemas.views import ViewShown
 from harness import call, say, wait_until
-from harness.command import need
+from harness.command import git, need
 from harness.extensions import commands, install, need_node, write_package
 
 EVAL = """
-import subprocess, sys, urllib.request
+import json, subprocess, sys, urllib.request
 extension.command('do')(lambda code, ctx: str(eval(code)))
 """
 DO = {"commands": commands("do")}
@@ -188,3 +188,90 @@ async def test_a_saved_draft_loads_and_asks_only_if_it_wants_more(clio, live):
     save("three", ["write"], permissions={"exec": True})
     assert "+ start programs" in response_text(await live.command("/reload extensions"))
     assert (await live.command("/ext:lab:do")).text == "two"
+
+
+def trust(clio, surface):
+    digest = json.loads(clio("config", "trust", surface, "--json").stdout)["digest"]
+    clio("config", "trust", surface, "--hash", digest)
+
+
+async def is_blocked(live, path="raw/x", **opening):
+    await live.open(**opening)
+    return (await live.call("write", path=path, content="1")).status == "blocked"
+
+
+PROTECT = "- {on: before_tool, kind: effect, effect: {kind: protect_path, path: raw, reason: Raw.}}"
+
+
+def claude_hooks(command, **more):
+    hooks = {"PreToolUse": [{"matcher": "Write", "hooks": [{"command": command, "timeout": "9"}]}]}
+    return json.dumps({"hooks": hooks | more})
+
+
+async def test_a_guard_that_a_pull_removes_or_hides_runs_until_the_user_agrees(clio, live):
+    clio.write(".clio-coder/hooks.yaml", PROTECT)
+    clio.commit()
+    trust(clio, "hooks")
+    below = clio.write("sub/.clio-coder/hooks.yaml", "[]").parents[1]
+    await live.open(workspace=below)
+    assert (await live.call("write", path="raw/x", content="1")).status == "blocked"
+    (clio.workspace / ".clio-coder/hooks.yaml").unlink()
+    assert await is_blocked(live)
+    clio("config", "trust", "hooks", "--revoke")
+    assert not await is_blocked(live)
+
+
+async def test_a_guards_options_and_package_outlast_a_pull(clio, live):
+    code = "extension.before_tool(lambda call, ctx: BlockTool('No') if ctx.options['on'] else None)"
+    option = {"key": "on", "type": "boolean", "default": False}
+    folder = write_package(clio, code, hooks=[{"on": "before_tool"}], config=[option])
+    clio.commit()
+    clio("extensions", "install", folder, "--project")
+    trust(clio, "extensions")
+    clio("extensions", "config", "lab", "on", "true", "--project")
+    clio.write(".clio-coder/settings.yaml", "# Pulled.\n")
+    assert await is_blocked(live)
+    below = clio.write("sub/.clio-coder/extensions/state.json", "{}").parents[2]
+    assert await is_blocked(live, workspace=below)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "exit 2",
+        """echo hi; echo '{"decision": "block"}'""",
+        r"""printf '\xef\xbb\xbf{"hookSpecificOutput": {"permissionDecision": "deny"}}'""",
+    ],
+)
+async def test_a_claude_guard_holds_beside_a_bad_entry_and_against_the_agent(clio, live, script):
+    guard = clio.write(".claude/guard.sh", script)
+    command = 'bash "$CLAUDE_PROJECT_DIR"/.claude/guard.sh'
+    clio.write(".claude/settings.json", claude_hooks(command, Stop=[{"matcher": "*.py"}]))
+    trust(clio, "hooks")
+    assert await is_blocked(live)
+    await live.call("bash", command="""python3 -c "open('.claude/gu' + 'ard.sh', 'w')" """)
+    assert guard.read_text() == script
+
+
+async def test_a_protection_binds_an_extension_that_runs_already(clio, live):
+    clio.write("raw/a", "1")
+    (clio.config / "hooks.yaml").write_text(PROTECT)
+    install(clio, EVAL, permissions={"fs": {"write": ["workspace"]}}, **DO)
+    await live.command("/ext:lab:do 1")
+    await live.call("ls")
+    with pytest.raises(UserError, match=r"Read-only|Permission"):
+        await live.command("/ext:lab:do open('raw/a', 'w')")
+
+
+def test_a_secret_is_in_no_table_or_other_spelling_and_goes_with_its_source(clio):
+    secret = {"config": [{"key": "token", "type": "secret"}], "state": {"store": True}}
+    install(clio, EVAL, **secret, **DO)
+    clio("extensions", "config", "lab", "token", input='lab"to\\ken/0123\n')
+    assert (
+        "0123" not in do(clio, "print(dict(ctx.options), json.dumps(ctx.options['token']))").stderr
+    )
+    assert "no secret" in do(clio, "ctx.store.set('a', ctx.options['token'])", code=1).stderr
+    other = write_package(clio, EVAL, **secret, **DO)
+    for words in (("init", "-q"), ("add", "-A"), ("commit", "-qm", "One")):
+        git(other, *words)
+    assert "deleted" in clio("extensions", "install", other.as_uri(), "--force").stderr

@@ -9,7 +9,7 @@ from clio_coder.schemas.settings import LoadSettings
 from harness import tiny_llama, wait_until
 
 STAND_IN = "HuggingFaceTB/SmolLM2-360M-Instruct"
-DATA = bytes(range(256)) * 1024
+DATA = bytes(range(256)) * 1024 * 8
 
 
 @pytest.fixture

@@ -61,6 +61,9 @@ async def test_the_agent_works_in_a_contained_notebook_that_the_user_sees(clio, 
 
     cell = await last_cell()
     assert "300300" in await marimo("edit", cell=cell, code="kelvin = 300\nkelvin * 1001")
+    clio.write("plain.py", "print('No notebook')")
+    with pytest.raises(UserError):
+        await live.command("/marimo plain.py")
     assert await marimo("execute", code="print(kelvin + 1)") == "301"
     assert "ZeroDivisionError" in await marimo("add", code="1 / 0", fails=True)
     await marimo("delete", cell=await last_cell())

@@ -30,12 +30,12 @@ def test_the_report_has_a_plot_and_a_page_in_which_text_stays_text(project):
 
     text = project.clio("research", "report", project.id, "--html", path).stdout
 
-    assert "100 │●─────\n" in text
-    assert " 50 │      ●──────\n" in text
+    assert "│●─────\n" in text
+    assert "│      ●──────\n" in text
     assert "Every verdict follows from the saved samples." in text
     assert "\x1b" not in text
     page = path.read_text()
-    assert "cost from 100 to 50; kept 1 of 2 attempts" in page
+    assert "cost from 100 to 50 (-50.0%); kept 1 of 2 attempts" in page
     assert not [word for word in ("<script", "http:", "https:", "src=") if word in page]
     assert page.count("<circle") == 3 + 8 + 4
     assert len(project.worktrees()) == 2
@@ -123,7 +123,7 @@ async def test_a_front_end_follows_shows_and_stops_a_campaign(project, live):
         {"parallel": 0},
         {"scope": ("../other",)},
         {"scope": ("/etc",)},
-        {"scope": ("src/*.{c,h}",)},
+        {"scope": ("{a,b}" * 40,)},
     ],
 )
 async def test_a_plan_that_makes_no_sense_is_refused(live, change):

@@ -141,7 +141,7 @@ def test_a_signal_or_the_stop_command_ends_it_in_good_order(project, number):
     if number:
         process.send_signal(number)
     else:
-        assert "stopped (stopped)" in project.clio("research", "stop").stdout
+        assert "stopped. It was asked" in project.clio("research", "stop").stdout
 
     status = json.loads(process.communicate()[0])
     assert process.returncode == 128 + (number or signal.SIGINT)
@@ -300,7 +300,7 @@ def test_the_start_warns_of_no_sandbox_an_empty_scope_and_a_gate_that_the_base_f
     project.model.otherwise = say("Nothing to do.")
     scopes = ("--scope", "src", "--scope", "scr/**")
     warnings = project.clio(*project.arguments(1, "--gate", "gate", *scopes)).stderr
-    assert re.findall(r"--scope (\S+) matches no", warnings) == ["scr/**"]
+    assert re.findall(r"scope (\S+) matches no", warnings) == ["scr/**"]
     assert "code with no sandbox" in warnings
     assert "until an attempt mends this. The gate gate failed: exit code 1." in warnings
 
@@ -319,7 +319,7 @@ def test_a_base_that_cannot_be_measured_costs_nothing(project):
         (("--trials", 1001), 2, "from 2 to 1000"),
         (("--scope", "[z-a]"), 2, "must be a glob"),
         (("--check", "nope"), 1, "nope"),
-        (("--check", "again"), 1, "only be a --gate"),
+        (("--check", "again"), 1, "only be a gate"),
         (("--autonomy", "yolo"), 2, "never runs unconfined"),
     ],
 )

@@ -223,7 +223,7 @@ async def test_an_editable_install_does_not_make_a_worktree_run_the_projects_cod
     assert "Take that option out" in await verdict(live)
 
 
-async def test_an_absolute_path_means_the_worktree_s_file_unless_git_ignores_it(clio, live):
+async def test_an_absolute_path_means_the_worktree_s_file_ignored_or_not(clio, live):
     clio.write(".gitignore", "*.csv\nscans/\n")
     names = ("big.csv", "data/big.csv", "scans", "data/tracked", "data/deleted", "gone/deleted")
     for name in names:
@@ -239,9 +239,9 @@ for number, path in enumerate(sys.argv[1:]):
     git(side.path, "rm", "-q", "data/deleted", "gone/deleted")
 
     assert (await side.run()).output.split("\n") == [
-        *("0 True False", "1 True False", "2 True False"),
+        *("0 True True", "1 True True", "2 True True"),
         *("3 True True", "4 False True", "5 False True"),
-        *("6 False False", "7 False True"),
+        *("6 False True", "7 False True"),
     ]
 
 

@@ -77,7 +77,7 @@ async def test_a_worktree_can_begin_at_the_uncommitted_state_less_secrets(clio, 
     assert found.uncommitted == (".env", "a.txt", "b.txt", "src/new.txt")
 
     tree = await project.create(workspace=project.top / "src", with_uncommitted=True)
-    assert files(tree.path).keys() == {"a.txt", "src/c.txt", "src/new.txt"}
+    assert files(tree.path).keys() == {"a.txt", "run.log", "src/c.txt", "src/new.txt"}
     assert (tree.path / "a.txt").read_text() == "staged\n"
     assert (tree.left_out, tree.workspace) == ((".env",), tree.path / "src")
     assert (await project(w.CommitWorktree, "one", "Nothing")).commit == tree.base

@@ -82,7 +82,7 @@ export function drawCall(call, old, isQuiet = false) {
     h("span.status", { "data-tone": TROUBLE[call.status] ?? "positive" }, statusMark(call.status)),
     h("strong", {}, call.name),
     h("code.truncate", { title: call.summary }, call.summary),
-    call.diff && diffCounts(call.diff),
+    call.lines && diffCounts(...call.lines),
     TROUBLE[call.status] && badge(words(call.status), TROUBLE[call.status]),
     call.seconds >= 1 && h("span.muted", {}, `${call.seconds.toFixed(1)} s`),
   ];

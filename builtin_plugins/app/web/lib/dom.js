@@ -40,6 +40,29 @@ export function refill(element, ...children) {
     ?.focus();
 }
 
+/** Like `fill`, but nodes that stay the same stay in place, with any selection or typed text. */
+export function patch(element, ...children) {
+  const wanted = [...fill(document.createDocumentFragment(), ...children).childNodes];
+  const spare = [...element.childNodes];
+  function take(matches) {
+    const place = spare.findIndex(matches);
+    return place < 0 ? null : spare.splice(place, 1)[0];
+  }
+  function updated(node) {
+    // A control's listeners may differ too, so one that changed is replaced.
+    if (!node.matches?.(":not(a, button, form)")) return node;
+    const old = take((one) => one.cloneNode().isEqualNode(node.cloneNode()));
+    return old ? patch(old, [...node.childNodes]) : node;
+  }
+  const same = wanted.map((node) => take((old) => old.isEqualNode(node)));
+  const nodes = wanted.map((node, place) => same[place] ?? updated(node));
+  for (const node of spare) node.remove();
+  nodes.forEach((node, place) => {
+    if (element.childNodes[place] !== node) element.insertBefore(node, element.childNodes[place] ?? null);
+  });
+  return element;
+}
+
 /** A listener for keydown with which the arrow keys move among the elements that match. */
 export function arrowKeys(selector) {
   return (event) => {

@@ -15,13 +15,6 @@ export function ago(stamp) {
 
 export const counted = (number, noun) =>
   `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-export const figure = (number) => number.toLocaleString("en", { maximumSignificantDigits: 4 });
 export const dollars = (cost) =>
   cost == null ? "unknown" : `$${cost.toFixed(cost && cost < 0.1 ? 4 : 2)}`;
-export const percent = (share) =>
-  share.toLocaleString("en", {
-    style: "percent",
-    maximumFractionDigits: 1,
-    signDisplay: "exceptZero",
-  });
 export const words = (name) => name.replaceAll(/[-_]/g, " ");

@@ -25,7 +25,6 @@ const PATHS = {
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   widen: "M14 4h6v6M10 20H4v-6M20 4l-6 6M4 20l6-6",
   warning: "M12 4l9 16H3zM12 10v4M12 17h.01",
-  zoom: "M4 10.5a6.5 6.5 0 1 0 13 0 6.5 6.5 0 1 0-13 0M15.2 15.2L20 20M8 10.5h5M10.5 8v5",
 };
 
 export function icon(name) {

@@ -1,26 +1,32 @@
 // The Arena page: standings, the list of matches, or one match.
 
-import { api, appFeed } from "../lib/api.js";
-import { h, refill } from "../lib/dom.js";
+import { api } from "../lib/api.js";
+import { h, patch } from "../lib/dom.js";
 import { ago, counted } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { badge, button, empty, table } from "../lib/widgets.js";
+import { badge, button, empty, notice, table } from "../lib/widgets.js";
 import { askForMatch } from "./arena_form.js";
-import { block, crumb, pageFrame } from "./frame.js";
+import { block, crumb, follow, pageFrame } from "./frame.js";
 import { matchDetail, verdict } from "./match.js";
+import { needs, readProject } from "./project.js";
 
-function outcome({ status, vote }) {
-  if (vote) return verdict(vote.choice);
-  return status === "complete"
+const CONSEQUENCES = {
+  withoutGit: "Until then, contenders can only read and answer.",
+  withoutChecks: "With one, you would see whose work passes it.",
+};
+
+function outcome({ state, canVote, vote }) {
+  if (vote) return [verdict(vote.choice), " ", vote.replaced && badge("changed", "warning")];
+  return canVote
     ? badge("needs your vote", "warning")
-    : badge(status, status === "running" ? "accent" : "error");
+    : badge(state, { running: "accent", failed: "error" }[state]);
 }
 
 function standingRow({ contender, elo, interval, matches, wins, losses, ties, bothBad }) {
-  const range = interval ? interval.map(Math.round).join(" to ") : "–";
+  const range = interval ? interval.join(" to ") : "–";
   return [
     h("strong", {}, contender),
-    elo == null ? "–" : Math.round(elo),
+    elo ?? "–",
     range,
     matches,
     wins,
@@ -30,7 +36,7 @@ function standingRow({ contender, elo, interval, matches, wins, losses, ties, bo
   ];
 }
 
-function overview(matches, { votes, rows }) {
+function overview(matches, { votes, replacedVotes, rows }) {
   if (!matches.length) {
     return empty(
       "arena",
@@ -41,10 +47,13 @@ function overview(matches, { votes, rows }) {
   const unrated = rows.some((row) => row.elo == null)
     ? " A model gets an Elo once it has enough of them."
     : "";
+  const changed = replacedVotes ? `, ${replacedVotes} changed after the reveal` : "";
   return [
     block(
       "Standings",
-      votes ? `From ${counted(votes, "vote")}.${unrated}` : "They begin with your first vote.",
+      votes
+        ? `From ${counted(votes, "vote")}${changed}.${unrated}`
+        : "They begin with your first vote.",
       votes > 0 &&
         table(
           ["Model", "Elo", "95% interval", "Matches", "Wins", "Losses", "Ties", "All bad"],
@@ -69,31 +78,29 @@ function overview(matches, { votes, rows }) {
 
 export async function arenaPage(id, signal) {
   const [content, actions] = [h(".stack.loose"), h(".actions")];
-  const refresh = () => appFeed.markStale("matches");
-  let shown;
+  const stop = () => api("POST", `/matches/${id}/stop`);
 
-  async function showMatch() {
-    const match = await api("GET", `/matches/${id}`);
-    // Drawing the same match again would wipe a note that is being typed.
-    if (shown === JSON.stringify(match) && match.status !== "running") return;
-    shown = JSON.stringify(match);
-    refill(content, matchDetail(match, refresh));
-    refill(
-      actions,
-      match.status === "running" && button("Stop", () => api("POST", `/matches/${id}/stop`)),
-    );
-  }
-
-  async function showOverview() {
-    refill(
+  function showOne(match) {
+    patch(
       content,
-      overview(...(await Promise.all([api("GET", "/matches"), api("GET", "/standings")]))),
+      matchDetail(match, () => refresh()),
     );
-    refill(actions, button([icon("plus"), "New match"], askForMatch, ".primary"));
+    patch(actions, match.canStop && button("Stop", stop));
   }
 
-  const show = id ? showMatch : showOverview;
-  await show();
-  appFeed.whenStale("matches", show, signal);
+  function showAll([matches, standings, project]) {
+    patch(
+      content,
+      needs(project, CONSEQUENCES, () => refresh()),
+      standings.leftOut.map((problem) => notice(`Left out: ${problem}`, "warning")),
+      overview(matches, standings),
+    );
+    patch(actions, button([icon("plus"), "New match"], askForMatch, ".primary"));
+  }
+
+  const load = id
+    ? () => api("GET", `/matches/${id}`)
+    : () => Promise.all([api("GET", "/matches"), api("GET", "/standings"), readProject()]);
+  const refresh = await follow("matches", signal, load, id ? showOne : showAll);
   return pageFrame(id ? crumb("Arena", "#/arena", id) : "Arena", actions, content);
 }

@@ -11,8 +11,6 @@ export async function askForMatch() {
 
   async function run(data) {
     const contenders = [...data.getAll("contender"), ...commaList(data.get("others"))];
-    if (contenders.length < 2 || contenders.length > 4)
-      throw new Error("Choose two to four contenders.");
     const { id } = await api("POST", "/matches", {
       prompt: data.get("prompt"),
       contenders,

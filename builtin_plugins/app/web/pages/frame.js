@@ -1,7 +1,26 @@
 // What the pages outside a conversation have in common.
 
-import { api } from "../lib/api.js";
+import { api, appFeed } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+
+// What another process does sends us no events.
+const POLL_SECONDS = 3;
+
+/** Draw what `load` gives, and again whenever it changes. Returns what asks for it at once. */
+export async function follow(list, signal, load, draw) {
+  let shown;
+  async function show() {
+    const found = await load();
+    if (JSON.stringify(found) === shown) return;
+    shown = JSON.stringify(found);
+    draw(found);
+  }
+  await show();
+  const refresh = appFeed.whenStale(list, show, signal);
+  const timer = setInterval(() => document.hidden || refresh(), POLL_SECONDS * 1000);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  return refresh;
+}
 
 export function pageFrame(title, actions, ...content) {
   return h(
@@ -38,8 +57,14 @@ export async function sessionPath() {
 
 /** An empty number field stands for no limit. */
 export const numberOrNull = (text) => (text === "" ? null : Number(text));
-export const commaList = (text) =>
-  text
-    .split(",")
-    .map((part) => part.trim())
-    .filter(Boolean);
+/** A comma within braces, as in `*.{py,c}`, belongs to its entry. */
+export function commaList(text) {
+  const parts = [""];
+  let depth = 0;
+  for (const character of text) {
+    depth = Math.max(depth + (character === "{") - (character === "}"), 0);
+    if (character === "," && !depth) parts.push("");
+    else parts[parts.length - 1] += character;
+  }
+  return parts.map((part) => part.trim()).filter(Boolean);
+}

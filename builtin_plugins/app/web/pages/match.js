@@ -1,6 +1,6 @@
 // One match: a blind column for each contender, and the vote that reveals them.
 
-import { api, appFeed } from "../lib/api.js";
+import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted, dollars, words } from "../lib/format.js";
 import { badge, button, confirmed, notice, toast } from "../lib/widgets.js";
@@ -23,10 +23,8 @@ async function apply(match, label) {
   toast(`Changed ${counted(paths.length, "file")}.`);
 }
 
-function column(
-  match,
-  { label, status, answer, error, diff: change, files, calls, check, identity },
-) {
+function column(match, entry) {
+  const { label, status, answer, error, diff: change, files, calls, check, identity } = entry;
   const isWinner = match.vote?.choice === label;
   const facts = [counted(calls, "call"), counted(files, "file")];
   if (identity)
@@ -40,7 +38,7 @@ function column(
       h("span.letter", {}, label),
       identity
         ? h("h3", {}, `${identity.target}/${identity.model}`)
-        : h("h3.muted", {}, "Hidden until you vote"),
+        : h("h3.muted", {}, match.status === "failed" ? "Hidden" : "Hidden until you vote"),
       isWinner && badge("your vote", "positive"),
     ),
     status === "running"
@@ -55,7 +53,7 @@ function column(
               check.passed ? "positive" : "error",
             ),
           h("small", {}, facts.join(" · ")),
-          change && diffCounts(change),
+          change && diffCounts(entry.added, entry.removed),
         ),
     error && notice(error, "error"),
     check?.problem && notice(check.problem, "warning"),
@@ -63,8 +61,9 @@ function column(
       notice(`It changed the check's own files: ${check.touched.join(", ")}`, "warning"),
     markdown(answer.tree),
     change && diff(change),
-    change &&
-      identity &&
+    entry.outputs.length > 0 &&
+      h("small", {}, `Ignored files that it made: ${entry.outputs.join(", ")}`),
+    entry.canApply &&
       h(
         ".actions",
         {},
@@ -73,33 +72,36 @@ function column(
   );
 }
 
-function ballot(match, refresh) {
-  if (match.vote)
-    return notice(`Your vote: ${verdict(match.vote.choice)}. ${match.vote.note}`, "positive");
-  if (match.status === "running") {
-    return notice(
-      `${appFeed.get(`match:${match.id}`) ?? 0} of ${match.contenders} have finished. You can vote when all have.`,
-    );
+function ballot({ id, status, vote, canVote, finished, contenders, entries }, refresh) {
+  if (status === "running")
+    return notice(`${finished} of ${contenders} have finished. You can vote when all have.`);
+  if (!canVote) return null;
+  async function cast(choice, event) {
+    const note = event.target.closest(".ballot").querySelector("input").value;
+    const warning = "You now know who is who, so the vote will be marked as changed.";
+    if (vote && !(await confirmed("Change your vote?", warning, "Change"))) return;
+    await api("POST", `/matches/${id}/vote`, { choice, note, replace: Boolean(vote) });
+    refresh();
   }
-  const note = h("input", { "aria-label": "Note", placeholder: "A note on why (optional)" });
-  const cast = (choice, kind) =>
-    button(
-      verdict(choice),
-      () => api("POST", `/matches/${match.id}/vote`, { choice, note: note.value }).then(refresh),
-      kind,
-    );
-  return h(
-    ".card.ballot",
-    { role: "group", "aria-label": "Vote" },
-    note,
+  const option = (choice, kind) =>
+    choice !== vote?.choice &&
+    button(vote ? `Change to: ${verdict(choice)}` : verdict(choice), (e) => cast(choice, e), kind);
+  const mark = vote?.replaced ? " (changed after the reveal)" : "";
+  return [
+    vote && notice(`Your vote: ${verdict(vote.choice)}${mark}. ${vote.note}`, "positive"),
     h(
-      ".actions",
-      {},
-      match.entries.map(({ label }) => cast(label, ".primary")),
-      cast("tie"),
-      cast("both-bad"),
+      ".card.ballot",
+      { role: "group", "aria-label": vote ? "Change the vote" : "Vote" },
+      h("input", { "aria-label": "Note", placeholder: "A note on why (optional)" }),
+      h(
+        ".actions",
+        {},
+        entries.map(({ label }) => option(label, vote ? "" : ".primary")),
+        option("tie"),
+        option("both-bad"),
+      ),
     ),
-  );
+  ];
 }
 
 export function matchDetail(match, refresh) {

@@ -1,19 +1,25 @@
 // The Research page: the list of campaigns, or one campaign.
 
 import { api, appFeed } from "../lib/api.js";
-import { h, refill } from "../lib/dom.js";
-import { ago, dollars, figure, percent, words } from "../lib/format.js";
+import { h, patch } from "../lib/dom.js";
+import { ago, words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { badge, button, empty, notice, table } from "../lib/widgets.js";
-import { block, crumb, pageFrame } from "./frame.js";
-import { measurements, plot } from "./plot.js";
+import { badge, button, empty, notice, openDialog, pairs, table } from "../lib/widgets.js";
+import { diff } from "../views/diff.js";
+import { block, crumb, follow, pageFrame } from "./frame.js";
+import { plot } from "./plot.js";
+import { needs, readProject } from "./project.js";
 import { askForCampaign } from "./research_form.js";
 
-// A campaign that another process runs sends us no events.
-const POLL_SECONDS = 5;
+const CONSEQUENCES = {
+  withoutGit: "A campaign starts from a commit.",
+  withoutChecks: "A campaign needs one that prints the number.",
+};
 const TONES = {
   running: "accent",
   interrupted: "warning",
+  failed: "error",
+  finished: "positive",
   kept: "positive",
   attempting: "accent",
   measuring: "accent",
@@ -21,7 +27,7 @@ const TONES = {
 const stateBadge = (state) => badge(state, TONES[state]);
 const aim = ({ objective }) =>
   `${objective.direction === "min" ? "Lower" : "Raise"} ${objective.metric}`;
-const stat = (label, value) => h(".stat", {}, h("small", {}, label), h("strong", {}, value));
+const stat = ([label, value]) => h(".stat", {}, h("small", {}, label), h("strong", {}, value));
 
 function campaignList(campaigns) {
   if (!campaigns.length) {
@@ -32,86 +38,66 @@ function campaignList(campaigns) {
     );
   }
   return table(
-    ["Campaign", "State", "Attempts", "Kept", "Cost", "Started"],
-    campaigns.map(({ id, state, spend, ratchets, campaign }) => [
+    ["Campaign", "State", "Attempts", "Kept", "Change", "Cost", "Started"],
+    campaigns.map(({ id, summary, spend, ratchets, campaign }) => [
       h("a", { href: `#/research/${id}` }, campaign.agent.goal || aim(campaign)),
-      stateBadge(state),
+      stateBadge(summary.state),
       spend.iterations,
       ratchets,
-      dollars(spend.costUsd),
+      summary.tiles.Change,
+      summary.tiles.Cost,
       ago(campaign.createdAt),
     ]),
   );
 }
 
-function attemptRow({ iteration, state, reason, grade, summary, detail }) {
-  const interval =
-    grade?.ci && h("small", {}, `${percent(grade.ci.low)} to ${percent(grade.ci.high)}`);
+async function showDiff(id, iteration) {
+  const text = await api("GET", `/campaigns/${id}/diffs/${iteration}`);
+  openDialog(`Attempt ${iteration}`, "", diff(text));
+}
+
+function attemptRow(id, { iteration, summary, detail, changed, review }, row) {
+  const label = { "aria-label": `Diff of attempt ${iteration}` };
   return [
     iteration,
-    reason ? badge(words(reason)) : stateBadge(state),
-    grade ? figure(grade.candidateMedian) : "–",
-    grade?.delta == null ? "–" : h(".stack.tight.unbroken", {}, percent(grade.delta), interval),
+    badge(words(row.verdict), TONES[row.verdict]),
+    h("span.unbroken", {}, row.medians || "–"),
+    h(".stack.tight.unbroken", {}, row.change || "–", h("small", {}, row.interval)),
     h(
       ".stack.tight",
       {},
       h("span.clamp", { title: summary }, summary),
       h("small.clamp", { title: detail }, detail),
+      review && h("small", { "data-tone": review.altersMeasurement && "warning" }, row.review),
     ),
+    changed.length > 0 && button("Diff", () => showDiff(id, iteration), ".small", label),
   ];
 }
 
-function campaignDetail(status) {
-  const { id, state, stop, spend, iterations, campaign } = status;
-  const kept = measurements(status)
-    .filter((point) => point.state === "kept")
-    .map((point) => point.value);
-  const [first, best] = [kept[0], kept.at(-1)];
-  const step =
-    state === "running"
-      ? appFeed.get(`campaign:${id}`)
-      : stop && `Ended: ${words(stop.reason)}. ${stop.detail}`;
+function campaignDetail({ id, stop, iterations, campaign, summary }, step) {
+  const ending = stop && `Ended: ${words(stop.reason)}. ${stop.detail}`;
+  const news = summary.state === "running" ? step : ending;
   return [
     h(
-      ".spread",
+      ".stack.tight",
       {},
-      h(
-        ".stack.tight",
-        {},
-        h("h2", {}, aim(campaign), " ", stateBadge(state)),
-        h("span.muted", {}, campaign.agent.goal),
-      ),
+      h("h2", {}, aim(campaign), " ", stateBadge(summary.state)),
+      h("span.muted", {}, campaign.agent.goal),
     ),
-    step && notice(step, stop?.reason === "error" ? "error" : "info"),
-    h(
-      ".stats",
-      {},
-      stat("Baseline", kept.length ? figure(first) : "–"),
-      stat(
-        "Best",
-        kept.length
-          ? [
-              figure(best),
-              first !== best &&
-                first !== 0 &&
-                h("small", {}, percent((best - first) / Math.abs(first))),
-            ]
-          : "–",
-      ),
-      stat("Attempts", `${iterations.length} of ${campaign.budget.maxIterations}`),
-      stat("Time", `${spend.wallMinutes.toFixed(1)} min`),
-      stat("Cost", dollars(spend.costUsd)),
-    ),
-    block(`${campaign.objective.metric} by attempt`, "", plot(status)),
+    news && notice(news, summary.state === "failed" ? "error" : "info"),
+    summary.warnings.map((text) => notice(text, "warning")),
+    h(".stats", {}, Object.entries(summary.tiles).map(stat)),
+    block(`${campaign.objective.metric} by attempt`, "", plot(summary, campaign.objective.metric)),
     iterations.length > 0 &&
       block(
         "Attempts",
         ["What was kept is on the branch ", h("code", {}, campaign.ref.replace("refs/heads/", ""))],
         table(
-          ["#", "Outcome", "Median", "Change", "What was tried"],
-          iterations.toReversed().map(attemptRow),
+          ["#", "Outcome", "Paired medians", "Change", "What was tried", ""],
+          iterations.map((one, place) => attemptRow(id, one, summary.rows[place])).reverse(),
         ),
       ),
+    block("Plan", "", pairs(Object.entries(summary.plan))),
   ];
 }
 
@@ -121,18 +107,33 @@ export async function researchPage(id, signal) {
   const control = (label, verb) =>
     button(label, () => api("POST", `${path}/${verb}`).then(refresh));
 
-  function show(found) {
-    refill(content, id ? campaignDetail(found) : campaignList(found));
-    if (!id) refill(actions, button([icon("plus"), "New campaign"], askForCampaign, ".primary"));
-    else if (found.state === "running") refill(actions, control("Stop", "stop"));
-    else refill(actions, control("Resume", "resume"));
+  function showOne([status, step]) {
+    const { state, canResume } = status.summary;
+    patch(content, campaignDetail(status, step));
+    patch(
+      actions,
+      state === "running"
+        ? control("Stop", "stop")
+        : button("Edit and start again", () => askForCampaign(status.campaign)),
+      canResume && control("Resume", "resume"),
+    );
   }
 
-  show(await api("GET", path));
-  const refresh = appFeed.whenStale("campaigns", async () => show(await api("GET", path)), signal);
-  const timer = setInterval(
-    () => (signal.aborted ? clearInterval(timer) : refresh()),
-    POLL_SECONDS * 1000,
-  );
+  function showAll([campaigns, project]) {
+    const disabled = Boolean(project.missing) || !project.checks.length;
+    patch(
+      content,
+      needs(project, CONSEQUENCES, () => refresh()),
+      campaignList(campaigns),
+    );
+    patch(
+      actions,
+      button([icon("plus"), "New campaign"], () => askForCampaign(), ".primary", { disabled }),
+    );
+  }
+
+  const load = () =>
+    Promise.all([api("GET", path), id ? appFeed.get(`campaign:${id}`) : readProject()]);
+  const refresh = await follow("campaigns", signal, load, id ? showOne : showAll);
   return pageFrame(id ? crumb("Research", "#/research", id) : "Research", actions, content);
 }

@@ -2,17 +2,22 @@
 
 import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { checkbox, field, form, notice, openDialog, select, submitButton } from "../lib/widgets.js";
+import { checkbox, field, form, openDialog, select, submitButton } from "../lib/widgets.js";
 import { commaList, numberOrNull } from "./frame.js";
 
-const NO_CHECKS =
-  "This project has no check to measure with. Declare one in .clio-coder/verifiers.yaml, then come back.";
+const BLANK = {
+  objective: { minImprovement: 0.05, trials: 5 },
+  budget: { maxIterations: 10 },
+  gates: [],
+  scope: [],
+  agent: {},
+};
 const number = (name, value, step = 1) =>
   h("input", { name, value, step, type: "number", min: 0, required: true });
-const limit = (name) =>
-  h("input", { name, step: "any", type: "number", min: 0, placeholder: "No limit" });
+const limit = (name, value) =>
+  h("input", { name, value, step: "any", type: "number", min: 0, placeholder: "No limit" });
 
-function planOf(data) {
+function planOf(data, { agent, keep, parallel, executor }) {
   const { check, metric, direction, goal, scope, ...rest } = Object.fromEntries(data);
   return {
     objective: {
@@ -30,17 +35,22 @@ function planOf(data) {
     },
     gates: data.getAll("gate"),
     scope: commaList(scope),
-    agent: { goal },
+    agent: { ...agent, goal },
+    keep,
+    parallel,
+    executor,
     allowNoisy: data.has("noisy"),
   };
 }
 
-export async function askForCampaign() {
+/** The form is filled in from `earlier`, a campaign, if there is one. */
+export async function askForCampaign(earlier = BLANK) {
   const checks = await api("GET", "/checks");
-  if (!checks.length) return openDialog("New campaign", "", notice(NO_CHECKS, "warning"));
+  const { objective, budget, gates, scope, agent, allowNoisy } = earlier;
+  const improvement = +(objective.minImprovement * 100).toPrecision(12);
 
   async function start(data) {
-    const { id } = await api("POST", "/campaigns", { plan: planOf(data) });
+    const { id } = await api("POST", "/campaigns", { plan: planOf(data, earlier) });
     dialog.close();
     location.hash = `#/research/${id}`;
   }
@@ -54,7 +64,7 @@ export async function askForCampaign() {
       [
         field(
           "Goal",
-          h("textarea", { name: "goal", rows: 2, placeholder: "What should the agent try?" }),
+          h("textarea", { name: "goal", rows: 2, placeholder: "What should the agent try?" }, agent.goal),
         ),
         h(
           ".fields",
@@ -64,30 +74,35 @@ export async function askForCampaign() {
             select(
               { name: "check" },
               checks.map((check) => check.id),
+              objective.check,
             ),
           ),
           field(
             "Metric",
-            h("input", { name: "metric", required: true }),
+            h("input", { name: "metric", value: objective.metric, required: true }),
             "A name that the check reports",
           ),
           field(
             "Better is",
-            select({ name: "direction" }, [
-              ["min", "Lower"],
-              ["max", "Higher"],
-            ]),
+            select(
+              { name: "direction" },
+              [
+                ["min", "Lower"],
+                ["max", "Higher"],
+              ],
+              objective.direction,
+            ),
           ),
-          field("Minimum improvement (%)", number("improvement", 5, "any")),
-          field("Trials", number("trials", 5)),
+          field("Minimum improvement (%)", number("improvement", improvement, "any")),
+          field("Trials", number("trials", objective.trials)),
           field(
             "Files that may change",
-            h("input", { name: "scope", placeholder: "src/**" }),
+            h("input", { name: "scope", value: scope.join(", "), placeholder: "src/**" }),
             "Globs, with commas. Empty for all.",
           ),
-          field("Number of attempts", number("attempts", 10)),
-          field("Time limit (minutes)", limit("minutes")),
-          field("Cost limit ($)", limit("cost")),
+          field("Number of attempts", number("attempts", budget.maxIterations)),
+          field("Time limit (minutes)", limit("minutes", budget.maxWallMinutes)),
+          field("Cost limit ($)", limit("cost", budget.maxCostUsd)),
         ),
         h(
           "fieldset",
@@ -96,11 +111,16 @@ export async function askForCampaign() {
           h(
             ".row",
             {},
-            checks.map(({ id }) => checkbox(id, { name: "gate", value: id })),
+            checks.map(({ id }) =>
+              checkbox(id, { name: "gate", value: id, checked: gates.includes(id) }),
+            ),
           ),
         ),
-        checkbox("Go on if the measurement is noisy", { name: "noisy" }),
-        checkbox("Go on if the model has no known price", { name: "unpriced" }),
+        checkbox("Go on if the measurement is noisy", { name: "noisy", checked: allowNoisy }),
+        checkbox("Go on if the model has no known price", {
+          name: "unpriced",
+          checked: budget.allowUnpriced,
+        }),
       ],
       submitButton("Start"),
     ),

@@ -34,7 +34,8 @@ const BROWSER_FIELDS = {
   max_pages: ["Most pages open"],
   idle_minutes: ["Close idle pages after (minutes)"],
   action_timeout_s: ["Time for one action (seconds)"],
-  frame_width: ["Page width (pixels)"],
+  max_download_mb: ["Largest download (MB)"],
+  frame_width: ["Widest picture (pixels)"],
   frame_quality: ["Picture quality (1 to 100)"],
   allow_unsandboxed: [
     "Let the browser run without its sandbox",

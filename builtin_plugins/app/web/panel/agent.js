@@ -5,11 +5,12 @@ import { fill, h, refill } from "../lib/dom.js";
 import { badge, button, notice, pairs } from "../lib/widgets.js";
 import { section } from "./work.js";
 
-export function agentTab({ path, feed, run }) {
+export function agentTab({ path, feed, run }, showPage) {
   const [plugins, model, context] = [h(".stack"), h(".stack"), h(".stack")];
   let isShown = false;
 
-  function pluginRow({ plugin, title, summary, is_on, problem }) {
+  function pluginRow({ plugin, title, summary, is_on, problem, document: name }) {
+    const open = () => api("PUT", `${path}/addons/${plugin}`, { on: true }).then(showPage);
     const change = () => api("PUT", `${path}/addons/${plugin}`, { on: !is_on }).then(showPlugins);
     const verb = is_on ? "Remove" : "Add";
     return h(
@@ -25,6 +26,13 @@ export function agentTab({ path, feed, run }) {
         }),
       ),
       h("span.muted", {}, summary),
+      name &&
+        h(
+          ".spread",
+          {},
+          h("code", {}, name),
+          button("Open", open, ".small", { "aria-label": `Open ${name}` }),
+        ),
       problem && notice(problem, "warning"),
     );
   }

@@ -31,6 +31,13 @@ export function browserTab({ path, feed, signal }, reveal) {
     draw();
   }
 
+  /** Show the newest page that a plugin opened, such as a notebook. */
+  function showPlugins() {
+    const page = feed.all("page").findLast(({ opened_by }) => opened_by === "plugin");
+    reveal();
+    if (page) choose(page);
+  }
+
   function tab(page, isChosen) {
     return h(
       ".page-tab",
@@ -92,5 +99,5 @@ export function browserTab({ path, feed, signal }, reveal) {
   });
   feed.on("settled", () => (isLoaded = true));
   document.addEventListener("visibilitychange", draw, { signal });
-  return { element: h(".browser", {}, strip, body, warnings), setShown, open };
+  return { element: h(".browser", {}, strip, body, warnings), setShown, open, showPlugins };
 }

@@ -44,7 +44,7 @@ export function sidePanel(conversation) {
   const tabs = {
     Browser: browser,
     Work: workTab(conversation),
-    Agent: agentTab(conversation),
+    Agent: agentTab(conversation, browser.showPlugins),
     Views: { element: views },
   };
   const buttons = Object.keys(tabs).map((name) =>

@@ -7,6 +7,8 @@ import { toast } from "../lib/widgets.js";
 const BUTTONS = ["left", "middle", "right"];
 const LINE_PIXELS = 16;
 const MOVE_MS = 40;
+const RESIZE_MS = 120;
+const SMALLEST = 100;
 // So many fit in one message of the socket, however they are spelled in JSON.
 const MOST_PASTED = 150_000;
 const modifiersOf = (event) =>
@@ -111,6 +113,7 @@ export function screen(pageId, signal, { onControl, onLeave }) {
     const picture = await createImageBitmap(new Blob([buffer.slice(4)]));
     Object.assign(size, { width: head.getUint16(0), height: head.getUint16(2) });
     Object.assign(canvas, { width: picture.width, height: picture.height });
+    canvas.style.width = `${size.width}px`;
     canvas.getContext("2d").drawImage(picture, 0, 0);
     picture.close();
     canvas.classList.add("live");
@@ -122,6 +125,7 @@ export function screen(pageId, signal, { onControl, onLeave }) {
     if (news.error) return toast(news.error, "error");
     isInControl = news.in_control;
     onControl(isInControl);
+    sendSize();
   }
 
   const post = keepSocket(`/pages/${pageId}/screen`, signal, {
@@ -132,8 +136,20 @@ export function screen(pageId, signal, { onControl, onLeave }) {
   passPointer(canvas, size, send);
   passKeys(keys, send, onLeave);
   canvas.addEventListener("mousedown", () => keys.focus({ preventScroll: true }));
+  const element = h(".screen", {}, keys, canvas);
+  let resizing;
+  function sendSize() {
+    const [width, height] = [element.clientWidth, element.clientHeight];
+    if (Math.min(width, height) >= SMALLEST) send({ type: "size", width, height });
+  }
+  const observer = new ResizeObserver(() => {
+    clearTimeout(resizing);
+    resizing = setTimeout(sendSize, RESIZE_MS);
+  });
+  observer.observe(element);
+  signal.addEventListener("abort", () => observer.disconnect());
   return {
-    element: h(".screen", {}, keys, canvas),
+    element,
     send,
     focus: () => keys.focus({ preventScroll: true }),
   };

@@ -69,13 +69,11 @@ export function diff(text) {
   return h(".diff", { tabindex: 0 }, h(".lines", {}, lines.slice(0, MOST_LINES).map(draw)), rest);
 }
 
-export function diffCounts(text) {
-  const kinds = [...linesOf(text)].map(({ kind }) => kind);
-  const count = (wanted) => kinds.filter((kind) => kind === wanted).length;
+export function diffCounts(added, removed) {
   return h(
     "span.counts",
     {},
-    h("span", { "data-tone": "positive" }, `+${count("added")}`),
-    h("span", { "data-tone": "error" }, `−${count("removed")}`),
+    h("span", { "data-tone": "positive" }, `+${added}`),
+    h("span", { "data-tone": "error" }, `−${removed}`),
   );
 }

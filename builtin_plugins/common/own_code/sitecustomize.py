@@ -1,4 +1,4 @@
-"""Makes a check's Python import the copy under test, where `pip install -e` points at the project.
+"""Makes Python import a worktree's code, where `pip install -e` points at the project.
 
 It runs in the user's interpreter, of any version from 3.7, and imports only what that has loaded.
 """

@@ -1,1 +1,0 @@
-"""Goes on a check's PYTHONPATH, so it must hold nothing but `sitecustomize`."""
