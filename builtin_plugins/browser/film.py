@@ -47,8 +47,9 @@ class Film:
         self._wake()
 
     def resume(self) -> None:
-        """Go on filming, now that another page of the browser stands behind the tab."""
+        """Start filming afresh, now that the page or its size is another."""
         if self._is_rolling:
+            self._post("Page.stopScreencast")
             self._start()
 
     def use_settings(self, settings: BrowserSettings) -> None:

@@ -32,7 +32,7 @@ async def perform(tabs: Tabs, tab: Tab, gesture: browser.AnyGesture) -> None:
         case browser.SignIn(name, password):
             tabs.sign_in(tab, name, password)
         case browser.Resize(width, height):
-            tab.engine.run.post(tab.page.set_viewport_size({"width": width, "height": height}))
+            tab.resize(width, height)
         case browser.DropDownload(number):
             drop_download(tab, number)
         case _ if tab.error_page_for and tab.engine.launch:

@@ -198,6 +198,15 @@ class Tab:
         self.update(problem=None)
         self.start_chore(navigate)
 
+    def resize(self, width: int, height: int) -> None:
+        async def resize() -> None:
+            await self.engine.run(self.page.set_viewport_size({"width": width, "height": height}))
+            await self.engine.run(self.page.evaluate("new Promise(requestAnimationFrame)"))
+            # The last frame of a still page may be from midway through the change.
+            self.film.resume()
+
+        self._bus.spawn(self.engine.bound(resize))
+
     def show_dialog(self, dialog: pw.Dialog | None) -> None:
         self.dialog = dialog
         if dialog is None:
