@@ -47,7 +47,7 @@ class Bus:
 
     def listen(self, kind: type[AnyEvent], listener: Callable[[AnyEvent], Awaitable[None]]) -> None:
         """Receive events of a kind and its subclasses. A plugin gets all its events in order."""
-        declared = self._port.envelope.listens + self._port.envelope.overhears
+        declared = self._port.envelope.listens + self._port.envelope.listens_if_loaded
         self._require(issubclass(kind, declared), f"listen to {kind.__name__}")
         self._port.listeners.append((kind, listener))
 
@@ -60,6 +60,13 @@ class Bus:
     ) -> None:
         self._require((kind, stage) in self._port.envelope.guards, f"guard {kind.__name__}")
         self._port.guards[kind, stage] = Guard(self.name, check, seconds)
+
+    def instance(self, kind: Callable[["Bus"], Item]) -> Item:
+        """Return this plugin's one object of a class, made from the bus when first asked for."""
+        if kind not in self._port.instances:
+            self._port.instances[kind] = kind(self)
+        found: Item = self._port.instances[kind]
+        return found
 
     def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         """Run work in the background until it ends or we do. Its failure becomes a `Fault`."""
@@ -85,8 +92,11 @@ class Bus:
         """Return what all plugins list for a hook, as (plugin, item). Pass arguments by name."""
         return self._router.registry.gather(hook, *positional, **arguments)
 
-    def attach(self, name: str, plugin: Any, seal: Seal) -> "Bus":
-        """Add a plugin at run time, or swap one that this plugin attached, and return its bus."""
+    def attach(self, name: str, plugin: Any, seal: Seal | None = None) -> "Bus":
+        """Add a plugin at run time, or swap one that this plugin attached, and return its bus.
+
+        Only a part of this plugin itself, named `PLUGIN:PART`, needs no seal.
+        """
         from clio_coder.kernel.digest import check_seal
 
         router, envelope = self._router, plugin.manifest().envelope
@@ -94,7 +104,9 @@ class Bus:
         self._require(is_free or router.hosts.get(name) == self.name, f"replace {name}")
         self._require(not any(map(needs_one_handler, envelope.handles)), "pass on that request")
         check_within(name, envelope, self._port.envelope.hosts)
-        check_seal(name, seal)
+        self._require(bool(seal) or name.startswith(f"{self.name}:"), f"attach {name} unsealed")
+        if seal:
+            check_seal(name, seal)
         router.registry.add(name, plugin)
         router.hosts[name] = self.name
         router.forget(name)

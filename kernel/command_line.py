@@ -1,15 +1,14 @@
 """Finds the command that the arguments name and parses them, loading that command alone."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
 from clio_coder import __version__
 from clio_coder.kernel.bus import Bus
+from clio_coder.kernel.options import parse_options
 from clio_coder.kernel.registry import Registry
 from clio_coder.schemas import hooks
 from clio_coder.schemas.errors import UsageError
@@ -29,13 +28,14 @@ class Invocation(NamedTuple):
 def parse(registry: Registry, arguments: list[str]) -> Invocation | None:
     """Return what to run, or None if help was all that was asked for and it has been printed."""
     known = [HELP, VERSION, *(flag for _, flag in registry.gather(hooks.flags))]
-    flags, arguments = _take_flags(known, arguments)
-    if "--version" in flags:
+    count = _count_leading(known, arguments)
+    leading, arguments = arguments[:count], arguments[count:]
+    if set(VERSION.names).intersection(leading):
         return print(f"{PROGRAM} {__version__}")
     commands = {tuple(c.words.split()): (owner, c) for owner, c in registry.gather(hooks.commands)}
     beginnings = {name[:length] for name in commands for length in range(len(name) + 1)} | {()}
     words = max((b for b in beginnings if tuple(arguments[: len(b)]) == b), key=len)
-    rest = [*arguments[len(words) :], *(["--help"] if "--help" in flags else [])]
+    rest = arguments[len(words) :]
     below = [c for name, (_, c) in commands.items() if name[: len(words)] == words != name]
     is_word = bool(rest) and not rest[0].startswith("-")
     if is_word and not (words and words in commands):
@@ -48,49 +48,26 @@ def parse(registry: Registry, arguments: list[str]) -> Invocation | None:
     owner, command = commands[words]
     function = load_function(registry, owner, command)
     if command.unparsed:
-        return Invocation(owner, partial(function, arguments=arguments), flags)
-    if (values := _without_parser(function, command, rest)) is None:
-        from clio_coder.kernel.options import parse_options
-
-        values = parse_options(function, name, rest, overview if below else "", known[1:])
+        return Invocation(owner, partial(function, arguments=arguments), {})
+    values = parse_options(function, name, [*leading, *rest], overview if below else "", known[1:])
     if values is None:
         return None
-    for key in [key for key in values if key.startswith("-")]:
-        flags.setdefault(key, []).extend(cast(list[str], values.pop(key)))
+    flags = {key: cast(list[str], values.pop(key)) for key in list(values) if key.startswith("-")}
     if "--version" in flags:
         return print(f"{PROGRAM} {__version__}")
     return Invocation(owner, partial(function, **values), flags)
 
 
 def load_function(registry: Registry, owner: str, command: Command) -> Any:
-    module, _, name = command.function.partition(":")
-    return getattr(import_module(f"{registry.plugin(owner).__name__}.{module}"), name)
+    return registry.plugin(owner).function_of(command)
 
 
-def _without_parser(
-    function: Any, command: Command, arguments: list[str]
-) -> dict[str, object] | None:
-    """Return the function's arguments if there is no option to parse, which spares typer."""
-    if not arguments:
-        _bus, *parameters = inspect.signature(function).parameters.values()
-        return None if any(p.default is p.empty for p in parameters) else {}
-    if command.free_words and not any(word.startswith("-") for word in arguments):
-        return {command.free_words: arguments}
-    return None
-
-
-def _take_flags(known: list[Flag], arguments: list[str]) -> tuple[dict[str, list[str]], list[str]]:
-    by_name = {name: flag for flag in known for name in flag.names}
-    found: dict[str, list[str]] = {}
-    rest = list(arguments)
-    while rest and (flag := by_name.get(rest[0].partition("=")[0])):
-        name, equals, value = rest.pop(0).partition("=")
-        if flag.value and not equals:
-            if not rest:
-                raise UsageError(f"{name} needs a value: {name} {flag.value}")
-            value = rest.pop(0)
-        found.setdefault(flag.names[0], []).append(value)
-    return found, rest
+def _count_leading(known: list[Flag], arguments: list[str]) -> int:
+    """Count the words before the command's own, which are options of every command."""
+    by_name, count = {name: flag for flag in known for name in flag.names}, 0
+    while count < len(arguments) and (flag := by_name.get(arguments[count].partition("=")[0])):
+        count += 2 if flag.value and "=" not in arguments[count] else 1
+    return count
 
 
 def _refuse_unknown(words: tuple[str, ...], word: str, below: list[Command]) -> None:

@@ -35,7 +35,7 @@ def check_within(plugin: str, envelope: Envelope, bound: Envelope | None) -> Non
         for wanted, allowed in (
             (envelope.sends + envelope.sends_if_served, bound.sends),
             (envelope.handles, bound.handles),
-            (envelope.listens + envelope.overhears, bound.listens),
+            (envelope.listens + envelope.listens_if_loaded, bound.listens),
         )
         for kind in wanted
         if not issubclass(kind, allowed)

@@ -7,8 +7,6 @@ import signal
 import sys
 from contextlib import suppress
 
-from clio_coder.startup import quick_imports
-
 BUILT_INS = "clio_coder.builtin_plugins"
 
 
@@ -19,8 +17,7 @@ def main() -> int:
     # Imports make no garbage, so collecting during them only costs time.
     gc.disable()
     try:
-        with quick_imports():
-            return _run(sys.argv[1:])
+        return _run(sys.argv[1:])
     except KeyboardInterrupt:
         return _fail("Stopped.", 128 + signal.SIGINT)
     except BrokenPipeError:

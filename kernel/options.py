@@ -19,11 +19,7 @@ def build_parser(function: Any, epilog: str = "") -> Any:
     def collect(**values: object) -> dict[str, object]:
         return values
 
-    # A module that postpones its annotations need not import these two itself.
-    markers = {"Argument": typer.Argument, "Option": typer.Option}
-    _bus, *parameters = inspect.signature(
-        function, eval_str=True, locals=markers
-    ).parameters.values()
+    _bus, *parameters = inspect.signature(function, eval_str=True).parameters.values()
     collect.__dict__["__signature__"] = inspect.Signature(parameters)
     collect.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False, rich_markup_mode=None)

@@ -17,19 +17,13 @@ Item = TypeVar("Item")
 
 def import_plugins(package: str) -> dict[str, object]:
     """Import the declarations of the plugins that `package.NAMES` lists."""
-    return {name: import_module(f"{package}.{name}") for name in import_module(package).NAMES}
-
-
-class _Manager(pluggy.PluginManager):
-    def parse_hookimpl_opts(self, plugin: Any, name: str) -> pluggy.HookimplOpts | None:
-        # pluggy would look closely at every name that a plugin imports, at every start.
-        is_marked = hasattr(getattr(plugin, name, None), f"{self.project_name}_impl")
-        return super().parse_hookimpl_opts(plugin, name) if is_marked else None
+    names = import_module(package).NAMES
+    return {name: import_module(f"{package}.{name}").PLUGIN for name in names}
 
 
 class Registry:
     def __init__(self, plugins: Mapping[str, object]) -> None:
-        self._manager = _Manager("clio_coder")
+        self._manager = pluggy.PluginManager("clio_coder")
         self._manager.add_hookspecs(hooks)
         self.manifests: dict[str, Manifest] = {}
         for name, plugin in plugins.items():
@@ -59,16 +53,11 @@ class Registry:
         **arguments: Arguments.kwargs,
     ) -> list[tuple[str, Item]]:
         """Return what a hook lists, each item with its plugin's name, in the plugins' order."""
-        # pluggy's own order changes with each registration, and the prompt must not.
-        found = {
-            i.plugin_name: i for i in getattr(self._manager.hook, hook.__name__).get_hookimpls()
-        }
-        return [
-            (name, item)
-            for name in self.manifests
-            if name in found
-            for item in found[name].function(*(arguments[key] for key in found[name].argnames))
-        ]
+        caller = getattr(self._manager.hook, hook.__name__)
+        # pluggy calls the last registered first, and the prompt's order must not change with that.
+        names = [one.plugin_name for one in reversed(caller.get_hookimpls())]
+        found = dict(zip(names, caller(**arguments), strict=True))
+        return [(name, item) for name in self.manifests for item in found.get(name, ())]
 
     def handlers(self, kind: type[Message]) -> list[str]:
         return [name for name, found in self.manifests.items() if kind in found.envelope.handles]

@@ -29,6 +29,7 @@ class Port:
         self.handlers: dict[type[Message], Handler] = {}
         self.listeners: list[tuple[type[Event], Handler]] = []
         self.guards: dict[tuple[type[Gate], str], Guard] = {}
+        self.instances: dict[object, Any] = {}
         self.closers: list[Callable[[], Awaitable[None]]] = []
         self.mailbox = Mailbox(router.nursery, self._deliver, self._report_loss)
 
@@ -131,7 +132,7 @@ class Router:
                 name
                 for name, manifest in self.registry.manifests.items()
                 if issubclass(kind, manifest.envelope.listens)
-                or (name in self.ports and issubclass(kind, manifest.envelope.overhears))
+                or (name in self.ports and issubclass(kind, manifest.envelope.listens_if_loaded))
             ]
         for name in self._audiences[kind]:
             try:

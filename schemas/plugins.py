@@ -14,7 +14,7 @@ class Envelope(Data):
     """Requests to an optional plugin: ask `Bus.serves` first."""
     handles: tuple[type[Message], ...] = ()
     listens: tuple[type[Event], ...] = ()
-    overhears: tuple[type[Event], ...] = ()
+    listens_if_loaded: tuple[type[Event], ...] = ()
     """Events that reach the plugin only once something else has woken it."""
     guards: tuple[tuple[type[Gate], str], ...] = ()
     sees: frozenset[str] | None = None
@@ -48,18 +48,15 @@ class Seal(Data):
 class Command(Data):
     """A command of the command line. The longest `words` that match win; "" is the bare command.
 
-    `function` is `module:name` below the plugin's package. It is async, takes the plugin's bus
-    and then typer parameters, and returns its exit code or None. Its docstring is its help.
+    Its handler is async, takes the plugin's bus and then typer parameters, and returns its exit
+    code or None. Its docstring is its help.
     """
 
     words: str
-    function: str
     summary: str
     hidden: bool = False
     unparsed: bool = False
     """Whether the function takes `arguments`, the command line as typed, and no options."""
-    free_words: str = ""
-    """The parameter that takes any words after the command, as a list, if it has one."""
 
 
 class Flag(Data):

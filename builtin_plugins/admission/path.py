@@ -47,8 +47,8 @@ class Described(NamedTuple):
 
 
 class Admission:
-    def __init__(self, bus: Bus, catalog: Catalog) -> None:
-        self._bus, self._catalog = bus, catalog
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._catalog = bus, bus.instance(Catalog)
 
     async def call(self, request: CallTool) -> ToolMessage:
         passage = Passage(self._bus, self._catalog, request)

@@ -23,7 +23,8 @@ WHY_NOT = {
 }
 
 
-async def admit(bus: Bus, desk: Desk, gate: AdmitCall) -> Verdict:
+async def admit(bus: Bus, gate: AdmitCall) -> Verdict:
+    desk = bus.instance(Desk)
     if gate.by_user:
         return Grant("The user typed it.")
     question, session = _card(gate), gate.session

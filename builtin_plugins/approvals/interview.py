@@ -3,11 +3,13 @@
 from clio_coder.builtin_plugins.approvals.declared import AskUserTool, Query
 from clio_coder.builtin_plugins.approvals.desk import Desk
 from clio_coder.builtin_plugins.approvals.forms import answer_text
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.views import AskUser, Field, Option, Question
 
 
-async def interview(desk: Desk, request: AskUserTool) -> ToolResult:
+async def interview(bus: Bus, request: AskUserTool) -> ToolResult:
+    desk = bus.instance(Desk)
     fields = tuple(_field(str(n), query) for n, query in enumerate(request.questions, 1))
     title = " · ".join(filter(None, (query.header for query in request.questions)))
     question = Question("question", title or "A question", fields, call_id=request.call.id)

@@ -49,8 +49,8 @@ UNCONFINED = Terms(
 
 
 class Yolo:
-    def __init__(self, bus: Bus, desk: Desk) -> None:
-        self._bus, self._desk = bus, desk
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._desk = bus, bus.instance(Desk)
 
     async def grant(self, request: GrantAutonomy) -> Autonomy:
         session = request.session

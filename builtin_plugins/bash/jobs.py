@@ -9,7 +9,14 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.bash import kept
 from clio_coder.builtin_plugins.bash.capture import Capture, readable
-from clio_coder.builtin_plugins.bash.command import follow, review, segments_of, start
+from clio_coder.builtin_plugins.bash.command import (
+    follow,
+    review,
+    run_in_foreground,
+    segments_of,
+    start,
+)
+from clio_coder.builtin_plugins.bash.kept import run_and_log
 from clio_coder.builtin_plugins.bash.requests import Bash, Jobs
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.kernel.bus import Bus
@@ -251,3 +258,11 @@ async def _let_go(jobs: list[Job]) -> None:
         job.running.cancel()
     for job in jobs:
         await job.ended.wait()
+
+
+async def run_bash(bus: Bus, request: Bash) -> ToolResult:
+    if request.call.session.origin == bus.name:
+        return await run_and_log(bus, request)
+    if request.is_job:
+        return await bus.instance(JobTable).start(request)
+    return await run_in_foreground(bus, request)

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.sessions import PrepareSession
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
 OUTLIVES = ("job-outlives-session", "It would go on running after you leave this conversation.")
@@ -55,3 +57,11 @@ class Jobs(ToolRequest):
 
     def footprint(self) -> Footprint:
         return Footprint("read", f"{self.action} {self.id or ''}".strip())
+
+
+async def prepare(bus: Bus, request: PrepareSession) -> None:
+    """Take up the jobs that outlived a resumed session."""
+    if (request.session.folder / "jobs").exists():
+        from clio_coder.builtin_plugins.bash.jobs import JobTable
+
+        await bus.instance(JobTable).adopt(request.session)

@@ -37,6 +37,7 @@ class Service:
         self._app_ports: set[int] = set()
         self._tabs: Tabs | None = None
         self._tool: BrowserTool | None = None
+        bus.on_close(self.shut_down)
 
     async def browse(self, request: Browse) -> ToolResult:
         await self._ready()

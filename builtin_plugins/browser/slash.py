@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from clio_coder.builtin_plugins.browser.service import Service
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import browser, views
 from clio_coder.schemas.sessions import Session
 
 
 class Overview:
-    def __init__(self, owner: str, service: Service) -> None:
-        self._owner, self._service = owner, service
+    def __init__(self, bus: Bus) -> None:
+        self._owner, self._service = bus.name, bus.instance(Service)
 
     async def show(self, command: views.RunSlashCommand) -> views.Response:
         return await self._draw(command.session)

@@ -32,7 +32,7 @@ def _wiring(envelope: Envelope) -> dict[str, list[str]]:
     kinds = {
         "sends": envelope.sends + envelope.sends_if_served,
         "handles": envelope.handles,
-        "listens": envelope.listens + envelope.overhears,
+        "listens": envelope.listens + envelope.listens_if_loaded,
     }
     guards = [f"{gate.__name__}:{stage}" for gate, stage in envelope.guards]
     return {verb: [k.__name__ for k in found] for verb, found in kinds.items()} | {"guards": guards}

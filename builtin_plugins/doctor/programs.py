@@ -9,6 +9,7 @@ import trio
 
 from clio_coder.builtin_plugins.common.programs import find_program
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
 
 _WHEN_ABSENT = (
@@ -17,7 +18,7 @@ _WHEN_ABSENT = (
 )
 
 
-async def diagnose(request: Diagnose) -> list[Finding]:
+async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     python = Finding("OK", "python", f"{platform.python_version()} ({sys.executable})", dull=True)
     programs = [await _probe(absent, request.workspace) for absent in _WHEN_ABSENT]
     return [python, *programs]

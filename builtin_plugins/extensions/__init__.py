@@ -1,13 +1,12 @@
 """Installs extensions and runs them, each in a sandbox, along with the hooks of `hooks.yaml`."""
 
+from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
 from clio_coder.builtin_plugins.extensions.declared import ExtensionOptions, ExtensionSettings
-from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, extensions, sessions, settings, views
 from clio_coder.schemas.doctor import Diagnose
-from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.library import ListPackages
 from clio_coder.schemas.models import RequestSent
-from clio_coder.schemas.plugins import Command, Envelope, Manifest
+from clio_coder.schemas.plugins import Command, Envelope
 from clio_coder.schemas.policy import ListPathRules
 from clio_coder.schemas.sandbox import DescribeSandbox, RunToEnd, Spawn
 from clio_coder.schemas.tools import AdmitCall, ForeignToolRequest, ReviewResult
@@ -18,7 +17,7 @@ MOST_FOR_AN_EXTENSION = Envelope(
     listens=(extensions.Observed,),
     sees=frozenset({"prompt", "tool-args", "tool-results", "assistant-text"}),
 )
-OVERHEARD = (
+OBSERVED = (
     *(sessions.SessionClosed, sessions.Recorded, RequestSent),
     *(agent.TurnEnded, agent.Compacting, views.QuestionAsked, views.QuestionSettled),
 )
@@ -37,63 +36,42 @@ COMMANDS = {
     "remove": ("cli:remove", "Remove an extension"),
     "run": ("cli:run", "Run one command of an extension"),
 }
+GATES = (AdmitCall, ReviewResult, agent.SubmitPrompt, agent.FinishTurn)
 
-
-@hookimpl
-def manifest() -> Manifest:
-    envelope = Envelope(
-        sends=(
-            *(settings.CheckTrust, settings.LoadSettings, settings.FindDirectories),
-            *(Spawn, RunToEnd, DescribeSandbox, agent.Tell, agent.RequireTool),
-            *(extensions.RunHook, extensions.Observed, sessions.Notice, sessions.TallySession),
-            *(settings.SaveSettings, settings.GrantTrust, views.ViewShown),
-        ),
-        sends_if_served=(ListPackages,),
-        handles=(
-            *(sessions.PrepareSession, views.RunSlashCommand, views.Act),
-            *(Diagnose, extensions.ReviewExtensions, extensions.KeepApproved, ListPathRules),
-        ),
-        listens=(sessions.SessionDeleted,),
-        overhears=OVERHEARD,
-        guards=tuple(
-            (gate, "hooks")
-            for gate in (AdmitCall, ReviewResult, agent.SubmitPrompt, agent.FinishTurn)
-        ),
-        hosts=MOST_FOR_AN_EXTENSION,
-    )
-    return Manifest("Installs and runs extensions and hooks", envelope)
-
-
-@hookimpl
-def connect(bus: Bus) -> None:
-    from clio_coder.builtin_plugins.extensions.service import Service
-
-    Service(bus).wire(OVERHEARD)
-
-
-@hookimpl
-def settings_sections() -> list[type[settings.Section]]:
-    return [ExtensionOptions, ExtensionSettings]
-
-
-@hookimpl
-def commands() -> list[Command]:
-    return [
-        Command("extensions", "cli:list_installed", "Write, install and manage extensions"),
-        Command("ext", "cli:list_installed", "", hidden=True),
-        *(
-            Command(f"{group} {word}", *rest, hidden=group == "ext")
+PLUGIN = Plugin(
+    __name__,
+    {
+        sessions.PrepareSession: "service:Service.prepare",
+        views.Act: "service:Service.act",
+        Diagnose: "service:Service.diagnose",
+        extensions.ReviewExtensions: "service:Service.review",
+        extensions.KeepApproved: "service:Service.keep_approved",
+        ListPathRules: "service:Service.path_rules",
+        sessions.SessionDeleted: "service:Service.forget",
+        Command("extensions", "Write, install and manage extensions"): "cli:list_installed",
+        Command("ext", "", hidden=True): "cli:list_installed",
+        **{
+            Command(f"{group} {word}", summary, hidden=group == "ext"): handler
             for group in ("extensions", "ext")
-            for word, rest in COMMANDS.items()
-        ),
-    ]
-
-
-@hookimpl
-def slash_commands() -> list[views.SlashCommand]:
-    return [
+            for word, (handler, summary) in COMMANDS.items()
+        },
+        **{IfLoaded(event): "service:Service.observe" for event in OBSERVED},
+        # Every hook has a far shorter limit of its own.
+        **{Guard(gate, "hooks", seconds=3600): "service:Service.guard" for gate in GATES},
         views.SlashCommand(
             "extensions", "Show extensions and hooks", "[reload|dev [FOLDER]|mute ID|unmute ID]"
-        ),
-        views.SlashCommand("reload extensions", "Load extensions and hooks again"),
-    ]
+        ): "service:Service.run_command",
+        views.SlashCommand(
+            "reload extensions", "Load extensions and hooks again"
+        ): "service:Service.run_command",
+    },
+    sends=(
+        *(settings.CheckTrust, settings.LoadSettings, settings.FindDirectories),
+        *(Spawn, RunToEnd, DescribeSandbox, agent.Tell, agent.RequireTool),
+        *(extensions.RunHook, extensions.Observed, sessions.Notice, sessions.TallySession),
+        *(settings.SaveSettings, settings.GrantTrust, views.ViewShown),
+    ),
+    sends_if_served=(ListPackages,),
+    hosts=MOST_FOR_AN_EXTENSION,
+    settings=[ExtensionOptions, ExtensionSettings],
+)

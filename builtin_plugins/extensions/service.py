@@ -1,8 +1,7 @@
 """Hands each message to its session's suite. Most sessions have none, and load only this."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -29,8 +28,6 @@ if TYPE_CHECKING:
     from clio_coder.builtin_plugins.extensions.drafts import Drafts
     from clio_coder.builtin_plugins.extensions.suite import Suite
 
-GATE_SECONDS = 3600
-"""Every hook has a far shorter limit of its own."""
 SURFACES: tuple[Surface, ...] = ("extensions", "hooks")
 
 
@@ -41,25 +38,9 @@ class Service:
         """For each open session: the user's session that it stems from, and then its children."""
         self._suites: dict[str, Suite] = {}
         self._drafting: dict[str, Drafts] = {}
-
-    def wire(self, overheard: Sequence[type[SessionEvent]]) -> None:
-        bus = self._bus
-        bus.handle(PrepareSession, self._prepare)
-        bus.handle(RunSlashCommand, self._run_command)
-        bus.handle(Act, self._act)
-        bus.handle(Diagnose, self._diagnose)
-        bus.handle(ReviewExtensions, self._review)
-        bus.handle(KeepApproved, self._keep_approved)
-        bus.handle(ListPathRules, self._path_rules)
-        bus.listen(SessionDeleted, self._forget)
-        for event in overheard:
-            bus.listen(event, self._overhear)
-        gates: Any = (AdmitCall, ReviewResult, SubmitPrompt, FinishTurn)
-        for gate in gates:
-            bus.guard(gate, "hooks", self._guard, GATE_SECONDS)
         bus.on_close(self._close)
 
-    async def _path_rules(self, request: ListPathRules) -> list[PathRule]:
+    async def path_rules(self, request: ListPathRules) -> list[PathRule]:
         suite = self._suites.get(self._top(request.session.id))
         return suite.hooks.path_rules(request.session) if suite else []
 
@@ -80,7 +61,7 @@ class Service:
         suite = self._suite(session_id)
         return self._drafting.setdefault(self._top(session_id), Drafts(self._bus, suite))
 
-    async def _prepare(self, request: PrepareSession) -> None:
+    async def prepare(self, request: PrepareSession) -> None:
         session = request.session
         # A session that is resumed at once must not be taken for the one that just closed.
         if session.id in self._families:
@@ -104,13 +85,13 @@ class Service:
                 return True
         return False
 
-    async def _guard(self, gate: AdmitCall | ReviewResult | SubmitPrompt | FinishTurn) -> Verdict:
+    async def guard(self, gate: AdmitCall | ReviewResult | SubmitPrompt | FinishTurn) -> Verdict:
         if isinstance(gate, AdmitCall) and gate.session.id not in self._families:
             return Refuse("guard-failed", "The session has closed, and its guards with it.")
         suite = self._suites.get(self._top(gate.session.id))
         return await suite.hooks.guard(gate) if suite else None
 
-    async def _overhear(self, event: SessionEvent) -> None:
+    async def observe(self, event: SessionEvent) -> None:
         top = self._top(event.session_id)
         suite = self._suites.get(top)
         if not isinstance(event, SessionClosed):
@@ -130,20 +111,20 @@ class Service:
             for suite in self._suites.values():
                 nursery.start_soon(suite.close)
 
-    async def _run_command(self, request: RunSlashCommand) -> Response:
+    async def run_command(self, request: RunSlashCommand) -> Response:
         from clio_coder.builtin_plugins.extensions.panel import answer
 
         return await answer(self._bus, self._drafts(request.session.id), request)
 
-    async def _act(self, request: Act) -> Response:
+    async def act(self, request: Act) -> Response:
         return await self._drafts(request.session.id).decide(request)
 
-    async def _diagnose(self, request: Diagnose) -> list[Finding]:
+    async def diagnose(self, request: Diagnose) -> list[Finding]:
         from clio_coder.builtin_plugins.extensions.health import diagnose
 
         return await diagnose(self._bus, request)
 
-    async def _review(self, request: ReviewExtensions) -> str:
+    async def review(self, request: ReviewExtensions) -> str:
         from clio_coder.builtin_plugins.extensions.review import confinement_line, review_shelf
         from clio_coder.builtin_plugins.extensions.shelf import Shelf
 
@@ -154,13 +135,13 @@ class Service:
         confinement = await confinement_line(self._bus, settings, root)
         return f"{review_shelf(folder, approved)}\n{confinement}"
 
-    async def _keep_approved(self, request: KeepApproved) -> None:
+    async def keep_approved(self, request: KeepApproved) -> None:
         from clio_coder.builtin_plugins.extensions.catalog import forget_unlisted, read_catalog
 
         settings = await self._bus.request(LoadSettings(request.workspace))
         forget_unlisted(await read_catalog(self._bus, settings, request.workspace))
 
-    async def _forget(self, event: SessionDeleted) -> None:
+    async def forget(self, event: SessionDeleted) -> None:
         state = (await self._bus.request(FindDirectories())).state
         for path in state.glob(f"extensions/*/sessions/{event.session_id}.json"):
             path.unlink(missing_ok=True)

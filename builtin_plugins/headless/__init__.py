@@ -1,10 +1,10 @@
 """`clio-coder run`: one task with nobody attending, for scripts, pipes and batch jobs."""
 
+from clio_coder.builtin_plugins.common.plugin import Plugin
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.bus import Fault
-from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import FindOffers, Progress, ResolveRoute
-from clio_coder.schemas.plugins import Command, Envelope, Manifest
+from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.sessions import (
     ChangeSession,
     CloseSession,
@@ -16,19 +16,14 @@ from clio_coder.schemas.settings import SaveSettings
 from clio_coder.schemas.tools import ListTools
 from clio_coder.schemas.views import RunSlashCommand
 
-
-@hookimpl
-def manifest() -> Manifest:
-    envelope = Envelope(
-        sends=(
-            *(OpenSession, ChangeSession, CloseSession, ListSessions, Prompt, RunSlashCommand),
-            *(ResolveRoute, FindOffers, SaveSettings, ListTools),
-        ),
-        overhears=(SessionEvent, Progress, Fault),
-    )
-    return Manifest("Does one task with nobody attending", envelope)
-
-
-@hookimpl
-def commands() -> list[Command]:
-    return [Command("run", "cli:run", "Do one task and print the answer", free_words="task")]
+PLUGIN = Plugin(
+    __name__,
+    {
+        Command("run", "Do one task and print the answer"): "cli:run",
+    },
+    sends=(
+        *(OpenSession, ChangeSession, CloseSession, ListSessions, Prompt, RunSlashCommand),
+        *(ResolveRoute, FindOffers, SaveSettings, ListTools),
+    ),
+    wired_by_commands=(SessionEvent, Progress, Fault),
+)

@@ -1,10 +1,10 @@
 """The options of `clio-coder run`."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
+
+from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import remark
 from clio_coder.builtin_plugins.common.options import (
@@ -19,9 +19,6 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import CheckWork
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sessions import Authority, ModelChoice, OpenSession, ThinkingLevel
-
-if TYPE_CHECKING:
-    from typer import Argument, Option
 
 
 async def run(

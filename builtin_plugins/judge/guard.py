@@ -1,7 +1,6 @@
 """The stage of admission at which the judge decides."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import msgspec
 import trio
@@ -16,7 +15,6 @@ from clio_coder.builtin_plugins.common.decisions import (
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.builtin_plugins.judge.declared import JudgeSettings
 from clio_coder.builtin_plugins.judge.evidence import gather
-from clio_coder.builtin_plugins.judge.gains import review
 from clio_coder.builtin_plugins.judge.overrides import Overrides
 from clio_coder.builtin_plugins.judge.prompt import system_text
 from clio_coder.builtin_plugins.judge.readiness import find_judge, judges_choice, require_fit
@@ -38,8 +36,7 @@ MOST_IN_A_ROW, MOST_IN_ALL = 3, 20
 class Judge:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self.overrides = Overrides(bus)
-        self.review = partial(review, bus)
+        self.overrides = bus.instance(Overrides)
 
     async def admit(self, gate: AdmitCall) -> Verdict:
         if (

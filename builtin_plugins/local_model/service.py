@@ -23,6 +23,7 @@ from clio_coder.schemas.toolchain import FindInstalled, InstallPackage
 
 class Service:
     def __init__(self, bus: Bus) -> None:
+        bus.on_close(self.stop)
         self._bus = bus
         self._servers: dict[Path, SharedServer] = {}
         self._starting = trio.Lock()
@@ -80,7 +81,7 @@ def _fitting_models() -> list[Candidate]:
     return candidates(memory_bytes(), has_gpu=has_gpu())
 
 
-async def diagnose(request: Diagnose) -> list[Finding]:
+async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     store, fitting = Store.of(request.settings), _fitting_models()
     if not (held := store.best_held(fitting)):
         detail = "Not set up. `clio-coder run --local` installs llama.cpp and downloads a model."

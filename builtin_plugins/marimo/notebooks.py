@@ -39,6 +39,7 @@ class Notebooks:
         self._bus = bus
         self._servers: dict[str, Server] = {}
         self._locks: dict[str, trio.Lock] = defaultdict(trio.Lock)
+        bus.on_close(self.stop_all)
 
     async def describe(self, request: DescribeAddon) -> Addon:
         return self._addon(request.session)

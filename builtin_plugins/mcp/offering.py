@@ -2,7 +2,7 @@
 
 import trio
 
-from clio_coder.builtin_plugins.mcp import WITH_SERVERS
+from clio_coder.builtin_plugins.mcp.contract import WITH_SERVERS
 from clio_coder.builtin_plugins.mcp.link import Link
 from clio_coder.builtin_plugins.mcp.roster import Roster
 from clio_coder.kernel.bus import Bus

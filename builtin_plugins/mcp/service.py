@@ -2,7 +2,6 @@
 
 import trio
 
-from clio_coder.builtin_plugins.common.companion import attach_companion
 from clio_coder.builtin_plugins.mcp.offering import Offering
 from clio_coder.builtin_plugins.mcp.report import findings, overview
 from clio_coder.builtin_plugins.mcp.roster import Roster, find_roster
@@ -20,7 +19,7 @@ class Service:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._rosters: dict[str, Roster] = {}
-        attach_companion(bus, "tools", Offering(self._rosters))
+        bus.attach(f"{bus.name}:tools", Offering(self._rosters))
         bus.on_close(self._close)
 
     async def prepare(self, session: Session) -> None:

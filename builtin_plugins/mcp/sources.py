@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from clio_coder.builtin_plugins.common.project_files import nearest
-from clio_coder.builtin_plugins.mcp import PROJECT_FILES, USER_FILES
+from clio_coder.builtin_plugins.mcp.contract import PROJECT_FILES, USER_FILES
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.library import ContentPackage, ListPackages
 from clio_coder.schemas.settings import Settings

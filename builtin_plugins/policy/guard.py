@@ -22,8 +22,8 @@ _MAY_READ_MUCH = re.compile(r"[*?\[]|\./|sh\b|\b(find|source|install|npx|sql|git
 
 
 class Guard:
-    def __init__(self, bus: Bus, rulebook: Rulebook) -> None:
-        self._bus, self._rulebook = bus, rulebook
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._rulebook = bus, bus.instance(Rulebook)
         self._asking: dict[str, str] = {}
         """By session, the call that asks for leave to run tests with no sandbox."""
         self._may_run_tests: set[str] = set()

@@ -1,13 +1,18 @@
 """A project's own rules, and which of them hold for a session."""
 
 import os
+import sys
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Literal
+
+import trio
 
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
+from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.policy import (
     FindClosedPaths,
     FindProjectClosedPaths,
@@ -115,3 +120,9 @@ async def load_rules(bus: Bus, project_root: Path, workspace: Path) -> ProjectRu
     from clio_coder.builtin_plugins.policy.rules_file import read_rules
 
     return read_rules(*next(iter(trust.approved.items())))
+
+
+async def warm_up(bus: Bus, event: FirstRequestSent) -> None:
+    """Load the shell parser and the rules while the model answers its first request."""
+    if (module := f"{__package__}.guard") not in sys.modules:
+        await trio.to_thread.run_sync(import_module, module)

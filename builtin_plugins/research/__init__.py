@@ -1,74 +1,59 @@
 """Climbs a measured number, and keeps only the gains that hold up."""
 
-from typing import TYPE_CHECKING
-
+from clio_coder.builtin_plugins.common.plugin import Plugin
 from clio_coder.builtin_plugins.research.declared import SlurmSettings
 from clio_coder.schemas import research, worktrees
 from clio_coder.schemas.agent import Assign
 from clio_coder.schemas.checks import FreezeCheck, RunCheck
 from clio_coder.schemas.doctor import Diagnose
-from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.models import ResolveRoute
-from clio_coder.schemas.plugins import Command, Envelope, Manifest
+from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.sandbox import DescribeSandbox
-from clio_coder.schemas.sessions import CloseSession, OpenSession, Session, TallySession
-from clio_coder.schemas.settings import LoadSettings, Section
-from clio_coder.schemas.views import RunSlashCommand, SlashCommand
+from clio_coder.schemas.sessions import CloseSession, OpenSession, TallySession
+from clio_coder.schemas.settings import LoadSettings
+from clio_coder.schemas.views import SlashCommand
 
-if TYPE_CHECKING:
-    from clio_coder.kernel.bus import Bus
-
-REQUESTS = (
-    *(research.ListCampaigns, research.GetCampaign, research.ReportCampaign),
-    *(research.StartCampaign, research.ResumeCampaign, research.DiffAttempt),
-    *(research.WaitForCampaign, research.StopCampaign),
-)
-
-
-@hookimpl
-def manifest() -> Manifest:
-    envelope = Envelope(
-        sends=(
-            *(*REQUESTS, research.CampaignProgress, LoadSettings, ResolveRoute, DescribeSandbox),
-            *(OpenSession, Assign, TallySession, CloseSession, FreezeCheck, RunCheck),
-            *(worktrees.FindRepository, worktrees.DiffCommits, worktrees.ApplyPatch),
-            *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),
-            *(worktrees.RemoveWorktree, worktrees.ListWorktrees),
-            *(worktrees.ReadRef, worktrees.MoveRef, worktrees.SearchCommit),
+PLUGIN = Plugin(
+    __name__,
+    {
+        research.ListCampaigns: "service:Campaigns.all",
+        research.GetCampaign: "service:Campaigns.get",
+        research.ReportCampaign: "service:Campaigns.report",
+        research.DiffAttempt: "service:Campaigns.diff",
+        research.StartCampaign: "service:Campaigns.start",
+        research.ResumeCampaign: "service:Campaigns.resume",
+        research.WaitForCampaign: "service:Campaigns.wait",
+        research.StopCampaign: "service:Campaigns.stop",
+        Diagnose: "cluster:diagnose",
+        SlashCommand(
+            "research", "Show or stop a research campaign", "[list | stop] [id]"
+        ): "service:Campaigns.slash",
+        Command("research", "Improve a measured number, attempt by attempt"): "cli:list_campaigns",
+        Command("research list", "List the project's campaigns"): "cli:list_campaigns",
+        Command("research start", "Start a campaign"): "cli:start",
+        Command("research resume", "Go on with a campaign that was cut short"): "cli:resume",
+        Command("research stop", "Stop a running campaign"): "cli:stop",
+        Command("research status", "Show where a campaign stands"): "cli:status",
+        Command("research report", "Check every verdict against its samples"): "cli:report",
+        Command("research job", "Do one step in a Slurm job", hidden=True): "job:run",
+    },
+    sends=(
+        *(research.ListCampaigns, research.GetCampaign, research.ReportCampaign),
+        *(research.StartCampaign, research.ResumeCampaign, research.WaitForCampaign),
+        *(
+            research.StopCampaign,
+            research.CampaignProgress,
+            LoadSettings,
+            ResolveRoute,
+            DescribeSandbox,
         ),
-        sends_if_served=(research.ReviewGain,),
-        handles=(*REQUESTS, RunSlashCommand, Diagnose),
-        overhears=(research.CampaignProgress,),
-    )
-    return Manifest("Climbs a measured number", envelope)
-
-
-@hookimpl
-def settings_sections() -> list[type[Section]]:
-    return [SlurmSettings]
-
-
-@hookimpl
-def slash_commands(session: Session) -> list[SlashCommand]:
-    return [SlashCommand("research", "Show or stop a research campaign", "[list | stop] [id]")]
-
-
-@hookimpl
-def commands() -> list[Command]:
-    return [
-        Command("research", "cli:list_campaigns", "Improve a measured number, attempt by attempt"),
-        Command("research list", "cli:list_campaigns", "List the project's campaigns"),
-        Command("research start", "cli:start", "Start a campaign"),
-        Command("research resume", "cli:resume", "Go on with a campaign that was cut short"),
-        Command("research stop", "cli:stop", "Stop a running campaign"),
-        Command("research status", "cli:status", "Show where a campaign stands"),
-        Command("research report", "cli:report", "Check every verdict against its samples"),
-        Command("research job", "job:run", "Do one step in a Slurm job", hidden=True),
-    ]
-
-
-@hookimpl
-def connect(bus: "Bus") -> None:
-    from clio_coder.builtin_plugins.research.service import serve
-
-    serve(bus)
+        *(OpenSession, Assign, TallySession, CloseSession, FreezeCheck, RunCheck),
+        *(worktrees.FindRepository, worktrees.DiffCommits, worktrees.ApplyPatch),
+        *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),
+        *(worktrees.RemoveWorktree, worktrees.ListWorktrees),
+        *(worktrees.ReadRef, worktrees.MoveRef, worktrees.SearchCommit),
+    ),
+    sends_if_served=(research.ReviewGain,),
+    settings=[SlurmSettings],
+    wired_by_commands=(research.CampaignProgress,),
+)

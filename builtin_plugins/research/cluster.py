@@ -16,6 +16,7 @@ from clio_coder.builtin_plugins.common.extras import require_extra
 from clio_coder.builtin_plugins.common.programs import find_program
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research.declared import SlurmSettings
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import Settings
@@ -128,7 +129,7 @@ async def require_slurm(settings: Settings) -> None:
     await require_extra("slurm", "submitit")
 
 
-async def diagnose(request: Diagnose) -> list[Finding]:
+async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     settings = request.settings
     found = [find_program(name, settings.project_root) for name in PROGRAMS]
     if not all(found):

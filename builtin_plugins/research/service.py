@@ -8,7 +8,7 @@ import trio
 from clio_coder.builtin_plugins.common.paths import resolved
 from clio_coder.builtin_plugins.common.run_lock import holding
 from clio_coder.builtin_plugins.common.text import cut_diff
-from clio_coder.builtin_plugins.research import cluster, journal, opening, views, wording
+from clio_coder.builtin_plugins.research import journal, opening, views, wording
 from clio_coder.builtin_plugins.research.audit import audit
 from clio_coder.builtin_plugins.research.campaign import Run
 from clio_coder.builtin_plugins.research.site import Site
@@ -16,7 +16,6 @@ from clio_coder.builtin_plugins.research.slurm import SlurmExecutor
 from clio_coder.builtin_plugins.research.store import NONE_YET, Store, campaign_folders, find_folder
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import research
-from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.research import Status
 from clio_coder.schemas.settings import LoadSettings
@@ -25,25 +24,11 @@ from clio_coder.schemas.views import Response, RunSlashCommand, View
 POLL_SECONDS, SHOWN_DIFF_BYTES = 0.2, 400_000
 
 
-def serve(bus: Bus) -> None:
-    campaigns = Campaigns(bus)
-    bus.handle(research.ListCampaigns, campaigns.all)
-    bus.handle(research.GetCampaign, campaigns.get)
-    bus.handle(research.ReportCampaign, campaigns.report)
-    bus.handle(research.DiffAttempt, campaigns.diff)
-    bus.handle(research.StartCampaign, campaigns.start)
-    bus.handle(research.ResumeCampaign, campaigns.resume)
-    bus.handle(research.WaitForCampaign, campaigns.wait)
-    bus.handle(research.StopCampaign, campaigns.stop)
-    bus.handle(RunSlashCommand, campaigns.slash)
-    bus.handle(Diagnose, cluster.diagnose)
-    bus.on_close(campaigns.close)
-
-
 class Campaigns:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._runs: dict[Path, tuple[Run, trio.Event]] = {}
+        bus.on_close(self.close)
 
     async def _find(self, workspace: Path, id_: str | None) -> Site:
         settings = await self._bus.request(LoadSettings(workspace))

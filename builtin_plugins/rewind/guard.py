@@ -75,8 +75,8 @@ class ProgramRecorder:
 
 
 class Guard:
-    def __init__(self, bus: Bus, watches: Watches) -> None:
-        self._bus, self._watches = bus, watches
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._watches = bus, bus.instance(Watches)
 
     async def warm(self, event: FirstRequestSent) -> None:
         """Walk the workspace while the model answers its first request."""

@@ -14,7 +14,7 @@ from clio_coder.builtin_plugins.rewind.plan import Plan, Wish, worth_listing
 from clio_coder.builtin_plugins.rewind.records import Snapshot
 from clio_coder.builtin_plugins.rewind.restore import PlanChanged
 from clio_coder.builtin_plugins.rewind.threads import in_thread
-from clio_coder.builtin_plugins.rewind.watches import Watch
+from clio_coder.builtin_plugins.rewind.watches import Watch, Watches
 from clio_coder.builtin_plugins.rewind.wording import read_number
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import RewindConversation, Tell
@@ -29,6 +29,7 @@ from clio_coder.schemas.views import (
     Button,
     Buttons,
     Diff,
+    FetchDetail,
     Field,
     Item,
     Items,
@@ -211,3 +212,11 @@ def _buttons(plan: Plan, wish: Wish) -> tuple[Button, ...]:
         (True, Button("back", "Back", "b")),
     )
     return tuple(button for applies, button in offers if applies)
+
+
+async def answer(bus: Bus, request: RunSlashCommand | Act | FetchDetail) -> Response | Node:
+    watch = await bus.instance(Watches).of(request.session)
+    panels = Panels(bus, request.session, watch, await watch.history())
+    if isinstance(request, FetchDetail):
+        return await panels.detail(request.key)
+    return await (panels.act(request) if isinstance(request, Act) else panels.command(request))

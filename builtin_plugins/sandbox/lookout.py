@@ -15,7 +15,6 @@ from clio_coder.builtin_plugins.sandbox.control_files import (
     take_picture,
     undo_changes,
 )
-from clio_coder.builtin_plugins.sandbox.eager_lock import EagerLock
 from clio_coder.builtin_plugins.sandbox.site import Plan, Site
 
 
@@ -25,7 +24,7 @@ class Lookout:
         self._running, self._has_tried_lfs = 0, False
         self._before: Picture = {}
         self._places: tuple[object, list[str]] = (None, [])
-        self._lock = EagerLock()
+        self._lock = trio.Lock()
         self._notes: list[str] = []
 
     def begin(self, plan: Plan) -> None:

@@ -11,7 +11,6 @@ import trio
 from clio_coder.builtin_plugins.sandbox import resident
 from clio_coder.builtin_plugins.sandbox.cell import Cell
 from clio_coder.builtin_plugins.sandbox.disk_guard import DiskGuard
-from clio_coder.builtin_plugins.sandbox.eager_lock import EagerLock
 from clio_coder.builtin_plugins.sandbox.scrubber import StreamScrubber
 from clio_coder.schemas.sandbox import Completed, RunToEnd, Spawn
 
@@ -95,7 +94,7 @@ class Running:
         """From before the program was asked for: on a busy machine we hear late that it runs."""
         self._cell, self._streams, self._on_stopped = cell, streams, on_stopped
         self._disks, self._on_full_disk = disks, on_full_disk
-        self._listening, self._stopping = EagerLock(), EagerLock()
+        self._listening, self._stopping = trio.Lock(), trio.Lock()
         self._exit_code: int | None = None
         self._ended: int | None = None
         self._is_reusable = self._is_stopped = False

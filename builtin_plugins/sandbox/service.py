@@ -59,8 +59,8 @@ FILLER = r"(?i)your|change|example|sample|here|insert|replace|dummy|test|dev|loc
 
 
 class Sandbox:
-    def __init__(self, bus: Bus, secrets: KnownSecrets) -> None:
-        self._bus, self._secrets = bus, secrets
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._secrets = bus, bus.instance(KnownSecrets)
         self._backends: dict[tuple[str, ...], Backend] = {}
         self._probing = trio.Lock()
         self._stations: dict[object, Station] = {}

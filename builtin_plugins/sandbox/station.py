@@ -11,7 +11,6 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.sandbox.bubblewrap import stand_in_file
 from clio_coder.builtin_plugins.sandbox.cell import Cell
 from clio_coder.builtin_plugins.sandbox.disk_guard import DiskGuard
-from clio_coder.builtin_plugins.sandbox.eager_lock import EagerLock
 from clio_coder.builtin_plugins.sandbox.inotify import Inotify
 from clio_coder.builtin_plugins.sandbox.layout import Layout
 from clio_coder.builtin_plugins.sandbox.lookout import Lookout
@@ -44,7 +43,7 @@ class Station:
         self._cells: set[Cell] = set()
         self._ready: dict[bool, Cell] = {}
         """At most one cell that contains and one that doesn't."""
-        self._preparing = EagerLock()
+        self._preparing = trio.Lock()
         self._described: tuple[Roots, Containment] | None = None
         self._filtered: tuple[Plan, list[str], dict[str, str]] | None = None
 

@@ -24,8 +24,8 @@ Families = dict[str | None, list[Journal]]
 
 
 class Archive:
-    def __init__(self, bus: Bus, opened: OpenSessions) -> None:
-        self._bus, self._opened = bus, opened
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._opened = bus, bus.instance(OpenSessions)
 
     async def _directories(self) -> Directories:
         return await self._bus.request(FindDirectories())

@@ -8,8 +8,9 @@ from typer import Argument, Option
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, portable, resolved
 from clio_coder.builtin_plugins.common.project_files import nearest
-from clio_coder.builtin_plugins.skills import STATE_FILE, showing
+from clio_coder.builtin_plugins.skills import showing
 from clio_coder.builtin_plugins.skills.collection import Collection
+from clio_coder.builtin_plugins.skills.contract import STATE_FILE
 from clio_coder.builtin_plugins.skills.library import read_library
 from clio_coder.builtin_plugins.skills.packages import REVIEW, Scope
 from clio_coder.builtin_plugins.skills.plugin_json import read_manifest

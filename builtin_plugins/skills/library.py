@@ -6,8 +6,8 @@ from typing import NamedTuple
 import trio
 
 from clio_coder.builtin_plugins.common.paths import spelled
-from clio_coder.builtin_plugins.skills import EXTRA_SKILL, NO_SKILLS
 from clio_coder.builtin_plugins.skills.collection import Collection, files_in
+from clio_coder.builtin_plugins.skills.contract import EXTRA_SKILL, NO_SKILLS
 from clio_coder.builtin_plugins.skills.packages import Package, Packages, find_packages
 from clio_coder.builtin_plugins.skills.places import Place, loose_places
 from clio_coder.kernel.bus import Bus

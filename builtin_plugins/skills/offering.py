@@ -3,7 +3,8 @@
 from fnmatch import fnmatchcase
 
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.skills import WITH_CONTENT, UseSkill, wording
+from clio_coder.builtin_plugins.skills import wording
+from clio_coder.builtin_plugins.skills.contract import WITH_CONTENT, UseSkill
 from clio_coder.builtin_plugins.skills.library import Library
 from clio_coder.builtin_plugins.skills.pages import Page
 from clio_coder.kernel.bus import Bus

@@ -6,7 +6,7 @@ from typing import Literal
 
 import trio
 
-from clio_coder.builtin_plugins.skills import STATE_FILE
+from clio_coder.builtin_plugins.skills.contract import STATE_FILE
 from clio_coder.builtin_plugins.skills.places import Place
 from clio_coder.builtin_plugins.skills.plugin_json import read_manifest
 from clio_coder.builtin_plugins.skills.store import Store

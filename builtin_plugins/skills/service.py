@@ -1,6 +1,5 @@
 """Answers the plugin's messages."""
 
-from clio_coder.builtin_plugins.common.companion import attach_companion
 from clio_coder.builtin_plugins.skills import showing
 from clio_coder.builtin_plugins.skills.library import Library, described, read_library
 from clio_coder.builtin_plugins.skills.offering import Offering
@@ -17,7 +16,7 @@ MOST_NOTICES = 3
 class Service:
     def __init__(self, bus: Bus) -> None:
         self._bus, self._offering = bus, Offering()
-        attach_companion(bus, "content", self._offering)
+        bus.attach(f"{bus.name}:content", self._offering)
 
     async def prepare(self, session: Session) -> None:
         problems = (await self._read(session)).problems

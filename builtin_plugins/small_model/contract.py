@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from clio_coder.builtin_plugins.common.text import parameters_in
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import NeedsGuidance
 from clio_coder.schemas.settings import Section
 
@@ -28,7 +29,7 @@ class SmallModel(Section):
     """Whether it says what is wrong before it writes the change."""
 
 
-async def needs_guidance(request: NeedsGuidance) -> bool:
+async def needs_guidance(bus: Bus, request: NeedsGuidance) -> bool:
     if (mode := request.session.settings.of(SmallModel).guide) != "auto":
         return mode == "on"
     if size := request.route.parameters or parameters_in(request.route.model):

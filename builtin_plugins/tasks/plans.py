@@ -82,8 +82,8 @@ def _list_from(text: str, mark: str) -> list[str]:
 
 
 class Plans:
-    def __init__(self, bus: Bus, checklists: Checklists) -> None:
-        self._bus, self._checklists = bus, checklists
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._checklists = bus, bus.instance(Checklists)
 
     async def finish_turn(self, gate: FinishTurn) -> Refuse | None:
         if gate.session.mode != "plan":

@@ -1,12 +1,11 @@
 """The options of bare `clio-coder`."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from msgspec.structs import replace
+from typer import Option
 
 from clio_coder.builtin_plugins.common import options
 from clio_coder.builtin_plugins.common.console import remark
@@ -15,9 +14,6 @@ from clio_coder.builtin_plugins.terminal.screen import Screen
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sessions import Authority, ModelChoice, OpenSession
-
-if TYPE_CHECKING:
-    from typer import Option
 
 
 async def converse(

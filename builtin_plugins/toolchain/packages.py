@@ -14,11 +14,12 @@ from clio_coder.builtin_plugins.common.extras import require_extra
 from clio_coder.builtin_plugins.common.machine import has_gpu
 from clio_coder.builtin_plugins.common.programs import find_program
 from clio_coder.builtin_plugins.toolchain import conda, llama_build
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import Directories
-from clio_coder.schemas.toolchain import FindInstalled, Package, installed_program
+from clio_coder.schemas.toolchain import FindInstalled, InstallPackage, Package, installed_program
 
 VERSION_SECONDS = 20
 
@@ -69,7 +70,7 @@ def find_installed(directories: Directories, package: Package) -> Path | None:
     return program if program.exists() else None
 
 
-async def look_up(request: FindInstalled) -> Path | None:
+async def look_up(bus: Bus, request: FindInstalled) -> Path | None:
     return find_installed(request.directories, request.package)
 
 
@@ -124,7 +125,11 @@ async def _version_of(program: Path) -> str | None:
     return found[1].decode() if found else None
 
 
-async def diagnose(request: Diagnose) -> list[Finding]:
+async def install_requested(bus: Bus, request: InstallPackage) -> Path:
+    return await install(request.directories, request.package, bus.publish)
+
+
+async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     directories, workspace = request.settings.directories, request.workspace
     return [_finding(await examine(directories, name, workspace)) for name in offered()]
 

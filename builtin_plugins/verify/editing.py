@@ -145,7 +145,7 @@ def _place(checks: list[Any], name: str) -> int:
     raise UserError(f"{catalog.CATALOG} declares no check {name}. See: clio-coder verifiers")
 
 
-async def add_from_form(request: AddCheck) -> None:
+async def add_from_form(bus: Bus, request: AddCheck) -> None:
     try:
         words = shlex.split(request.command)
     except ValueError:

@@ -13,7 +13,6 @@ from clio_coder.builtin_plugins.verify.project import Project, digest_of, top_of
 from clio_coder.builtin_plugins.verify.running import run_frozen
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import (
-    AddCheck,
     Check,
     CheckResult,
     FreezeCheck,
@@ -34,11 +33,6 @@ class Checks:
     async def list_checks(self, request: ListChecks) -> list[Check]:
         project = Project(request.settings, request.workspace)
         return await trio.to_thread.run_sync(lambda: project.declared + project.discovered)
-
-    async def add(self, request: AddCheck) -> None:
-        from clio_coder.builtin_plugins.verify.editing import add_from_form
-
-        await add_from_form(request)
 
     async def freeze(self, request: FreezeCheck) -> FrozenCheck:
         project = Project(request.settings, request.workspace)

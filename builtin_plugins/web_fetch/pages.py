@@ -10,6 +10,7 @@ from clio_coder.builtin_plugins.common import pdf
 from clio_coder.builtin_plugins.web_fetch.download import MAX_BYTES, Download, download
 from clio_coder.builtin_plugins.web_fetch.markdown import markdown_of
 from clio_coder.builtin_plugins.web_fetch.tools import FetchPage
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import SessionClosed
@@ -32,7 +33,7 @@ class Page(NamedTuple):
 
 
 class Pages:
-    def __init__(self) -> None:
+    def __init__(self, bus: Bus) -> None:
         self._last: dict[str, Page] = {}
 
     async def fetch(self, request: FetchPage) -> ToolResult:

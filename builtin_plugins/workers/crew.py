@@ -152,3 +152,7 @@ def _checked_scope(globs: tuple[str, ...], workspace: str) -> tuple[str, ...]:
 def _from_workspace(glob: str, workspace: str) -> str:
     """Models often give a whole path, which would match nothing."""
     return f".{glob.removeprefix(workspace)}" if f"{glob}/".startswith(f"{workspace}/") else glob
+
+
+async def dispatch(bus: Bus, request: Dispatch) -> ToolResult:
+    return await Crew(bus, request).run()

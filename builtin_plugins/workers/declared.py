@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from clio_coder.builtin_plugins.common.arguments import renamed
+from clio_coder.builtin_plugins.common.project_files import has_any_folder
+from clio_coder.schemas.agent import PromptSection
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import ThinkingLevel
+from clio_coder.schemas.sessions import Session, ThinkingLevel
 from clio_coder.schemas.settings import Section
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
@@ -105,3 +107,16 @@ class FleetPermissions(Section):
 
     mode: Literal["judge", "escalate", "main", "deny", "fail"] = "judge"
     """What becomes of a worker's call that needs approval. See docs/workers.md."""
+
+
+def may_dispatch(session: Session) -> bool:
+    allowed, denied = session.authority.tools, session.authority.denied_tools
+    return "dispatch" not in denied and (allowed is None or "dispatch" in allowed)
+
+
+def introduce_agents(session: Session) -> list[PromptSection]:
+    if not (may_dispatch(session) and has_any_folder(session, "agents")):
+        return []
+    from clio_coder.builtin_plugins.workers.agents import introduce
+
+    return [PromptSection("agents", introduce(session))]

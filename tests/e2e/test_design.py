@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from clio_coder.builtin_plugins import NAMES
-from clio_coder.kernel.command_line import load_function, parse
+from clio_coder.kernel.command_line import load_function
 from clio_coder.kernel.main import BUILT_INS
-from clio_coder.kernel.options import build_parser, parse_options
+from clio_coder.kernel.options import build_parser
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import browser, hooks
 from clio_coder.schemas.addons import SwitchAddon
@@ -92,20 +92,13 @@ def test_every_command_loads_and_has_help(registry):
         assert command.unparsed or build_parser(function).help, command.words
 
 
-def test_a_command_without_options_gets_what_the_parser_would_give_it(registry):
-    compared = 0
-    for owner, command in registry.gather(hooks.commands):
-        if command.unparsed:
-            continue
-        function = load_function(registry, owner, command)
-        parameters = list(inspect.signature(function).parameters.values())[1:]
-        if all(parameter.default is not parameter.empty for parameter in parameters):
-            words = ["two words", "@file"] if command.free_words else []
-            work = parse(registry, [*command.words.split(), *words]).work
-            given = {parameter.name: parameter.default for parameter in parameters} | work.keywords
-            assert given == parse_options(function, command.words, words, ""), command.words
-            compared += 1
-    assert compared > 10
+def test_every_handler_of_every_table_exists():
+    for plugin in import_plugins(BUILT_INS).values():
+        for references in filter(None, plugin._table.values()):
+            for reference in [references] if isinstance(references, str) else references:
+                found, method = plugin.load(reference), reference.split(":")[1].partition(".")[2]
+                is_set = method and f"self.{method}" in inspect.getsource(found.__init__)
+                assert is_set or callable(getattr(found, method) if method else found), reference
 
 
 @pytest.mark.parametrize(
@@ -134,7 +127,8 @@ socket.socket.send = spy
 main()
 """
 BEFORE_FIRST_REQUEST = {
-    *("clio_coder", "msgspec", "pluggy", "yaml", "typing_extensions"),
+    *("clio_coder", "msgspec", "pluggy", "yaml", "typing_extensions", "idna"),
+    *("typer", "annotated_doc", "shellingham"),
     # httpcore imports those of its optional parts that are installed.
     *("httpcore2", "h11", "socksio", "truststore", "anyio", "h2", "hpack", "hyperframe"),
     *("trio", "attr", "attrs", "outcome", "sniffio", "sortedcontainers"),

@@ -190,7 +190,7 @@ async def test_a_lagging_listener_gets_deltas_merged_and_its_losses_stated(monke
 
 async def test_overhearing_wakes_nobody_and_unseen_content_is_removed():
     heard = []
-    asleep = listener(Tick, heard, overhears=(Tick,))
+    asleep = listener(Tick, heard, listens_if_loaded=(Tick,))
     blind = listener(Tick, heard, listens=(Tick,), sees=frozenset())
     async with among(asleep=asleep, blind=blind) as bus:
         bus.publish(Tick(1, "dear diary"))
