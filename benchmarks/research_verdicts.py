@@ -18,7 +18,7 @@ from clio_coder.schemas.research import Objective, Pair
 
 NOISES = (0.02, 0.05, 0.10, 0.20)
 TROUBLES = ("none", "outliers", "drift")
-MOST_FALSE, LEAST_TRUE = 0.002, 0.95
+MAX_FALSE, LEAST_TRUE = 0.002, 0.95
 SEEDS = 50
 
 
@@ -97,7 +97,7 @@ def main(count: int = 5000, first_look: int = 5) -> int:
         true = rates(count // 5, goal, noise, trouble, 0.2)
         cells = "".join(f"{a:<9.2%}{b:<10.2%}{pairs:<11.1f}" for a, b, pairs in (false, true))
         print(f"{noise:<6.0%}{trouble:10}{cells}", flush=True)
-        is_met &= false[0] <= MOST_FALSE and (noise != 0.10 or true[0] >= LEAST_TRUE)
+        is_met &= false[0] <= MAX_FALSE and (noise != 0.10 or true[0] >= LEAST_TRUE)
     return 0 if is_met else 1
 
 

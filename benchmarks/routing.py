@@ -17,8 +17,8 @@ from pathlib import Path
 
 import trio
 
+from clio_coder.builtin_plugins.policy.context import CallContext
 from clio_coder.builtin_plugins.policy.routing import route
-from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.kernel.lifecycle import run_as
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins
@@ -69,7 +69,7 @@ def time_lines(lines, session, box, show):
     for line in lines:
         start = time.thread_time()
         found = route(
-            "bash", Footprint("execute", can_split=True, command=line), Scene(session, box)
+            "bash", Footprint("execute", can_split=True, command=line), CallContext(session, box)
         )
         seconds.append(time.thread_time() - start)
         if cause := found.refusal or next(iter(found.asks), None):

@@ -5,10 +5,17 @@ from pathlib import Path
 
 import msgspec
 
-from clio_coder.extension_host.environments import SYSTEM_PATH, find_python, program_folders
-from clio_coder.extension_host.interpreters import find_node, import_roots, python, python_argv
+from clio_coder.extension_host.interpreters import (
+    SYSTEM_PATH,
+    find_node,
+    find_python,
+    import_roots,
+    program_folders,
+    python,
+    python_argv,
+)
+from clio_coder.extension_host.launch import PrivateCopy
 from clio_coder.extension_host.package import Package
-from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Confinement, RunToEnd, Spawn

@@ -1,19 +1,24 @@
-"""The Python and the Node that run extensions, and the folders that each needs to read."""
+"""The Python, Node, libraries and programs that an extension runs with."""
 
 import os
+import shlex
 import shutil
 import sys
 import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 import clio_coder
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.extension_manifest import ExtensionManifest
 from clio_coder.schemas.sandbox import Confinement, RunToEnd, Spawn
 from clio_coder.schemas.toolchain import installed_program
 
@@ -26,6 +31,18 @@ _START = (
     "import sys; sys.path.insert(0, {root!a}); import clio_coder; del sys.path[0]; "
     "sys.path += {more!a}; import {module}; sys.exit({module}.main())"
 )
+OLDEST_PYTHON = (3, 10)
+PROBE_SECONDS = 60
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+PROBE = """
+import importlib.metadata as m, json, sys
+def version(name):
+    try: return m.version(name)
+    except m.PackageNotFoundError: return None
+folders = [sys.prefix, sys.base_prefix, *sys.path]
+versions = {name: version(name) for name in sys.argv[1:]}
+print(json.dumps(dict(version=sys.version_info[:2], folders=folders, versions=versions)))
+"""
 
 
 class Interpreter(Data):
@@ -102,4 +119,122 @@ async def find_node(bus: Bus, place: Confinement, *, needs_types: bool) -> Inter
     raise UserError(
         f"It needs Node {oldest[0]}.{oldest[1]} or later, and {found}. "
         "To get one: clio-coder tools install node"
+    )
+
+
+# The libraries and programs of the user's that an extension may use. We install none.
+
+
+class Probed(Data):
+    version: tuple[int, int]
+    folders: list[str]
+    versions: dict[str, str | None]
+
+
+def python_in(named: Path) -> Path:
+    """A link in a virtual environment is not followed, since its place is what counts."""
+    program = named / "bin/python" if named.is_dir() else named
+    if not (program.is_file() and os.access(program, os.X_OK)):
+        raise UserError(f"{named} is no Python environment. Name its folder, or its python.")
+    return Path(os.path.abspath(program))
+
+
+async def find_python(
+    bus: Bus, place: Confinement, manifest: ExtensionManifest, named: Path | None
+) -> Interpreter:
+    """Return the Python that the user named, or ours, once it is seen to have what is required."""
+    runtime = manifest.runtime
+    if not (named or (runtime and runtime.requires)):
+        return python()
+    from packaging.requirements import Requirement
+
+    program = python_in(named) if named else Path(sys.executable)
+    is_guard = runtime and any(hook.on == "before_tool" for hook in runtime.hooks)
+    is_sensitive = is_guard or (runtime and runtime.secrets)
+    if named and is_sensitive and _lies_in(program, place.settings.project_root):
+        raise UserError(
+            f"It has a secret or a guard, and the agent could put code in {named}. Name one "
+            f"outside the project: clio-coder extensions config {manifest.id} --python PATH"
+        )
+    wanted = list(map(Requirement, runtime.requires if runtime else ()))
+    argv = (str(program), "-I", "-c", PROBE, *(one.name for one in wanted))
+    spawn = Spawn(replace(place, read_only=True, network=False), argv, Path("/"))
+    done = await bus.request(RunToEnd(spawn, PROBE_SECONDS))
+    found = None
+    with suppress(msgspec.DecodeError):
+        found = msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=Probed)
+    if not found or found.version < OLDEST_PYTHON:
+        raise UserError(
+            f"{program} is no Python 3.10 or later that starts. Name another with --python."
+        )
+    version = ".".join(map(str, found.version))
+    missing = [
+        str(one)
+        for one in wanted
+        if not one.marker or one.marker.evaluate({"python_version": version})
+        if not ((has := found.versions[one.name]) and one.specifier.contains(has, prereleases=True))
+    ]
+    if missing:
+        raise UserError(_how_to_add(manifest.id, missing, program if named else None))
+    if not named:
+        return python()
+    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    folders = _narrow(
+        [*map(Path, found.folders + libraries), program.parent, *_links_from(program)]
+    )
+    return Interpreter(program, (*folders, *python().folders), found.version, is_users=True)
+
+
+def _how_to_add(extension_id: str, missing: list[str], program: Path | None) -> str:
+    names = ", ".join(missing)
+    if program is None:
+        return (
+            f"It needs {names}. Name a Python environment for it: "
+            f"clio-coder extensions config {extension_id} --python PATH"
+        )
+    prefix, command = program.parent.parent, [str(program), "-m", "pip", "install"]
+    if not any(prefix.glob("lib/python*/site-packages/pip")) and (prefix / "pyvenv.cfg").exists():
+        command = ["uv", "pip", "install", "--python", str(program)]
+    return f"It needs {names}, which {program} lacks. To add that: {shlex.join(command + missing)}"
+
+
+def program_folders(place: Confinement, *, has_secrets: bool) -> tuple[list[Path], list[Path]]:
+    """Return where to look for the user's programs, and what those must read in order to run."""
+    tops = (place.workspace.resolve(), place.settings.project_root.resolve())
+    active = (os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX"))
+    prefixes = [Path(prefix) for prefix in active if prefix]
+    # A link in a cloned project must not make some other folder readable.
+    own = (top / name for top in tops for name in (".venv", "venv", "node_modules"))
+    prefixes += [prefix for prefix in own if prefix.is_dir() and not prefix.is_symlink()]
+    if has_secrets:
+        prefixes = [p for p in prefixes if not any(_lies_in(p, top) for top in tops)]
+    local = Path.home() / ".local"
+    bins = [p / (".bin" if p.name == "node_modules" else "bin") for p in (*prefixes, local)]
+    readable = [*prefixes, local / "bin", local / "lib"]
+    # pipx and uv link each tool from an environment of its own.
+    for tool in (path.resolve() for path in local.glob("bin/*") if path.is_symlink()):
+        readable += [tool.parent.parent if (tool.parent.parent / "pyvenv.cfg").exists() else tool]
+    for prefix in list(readable):
+        bases = (Path(link).parent.parent for link in _links_from(prefix / "bin/python"))
+        readable += [base for base in bases if any(base.glob("lib/python*/os.py"))]
+    return [folder for folder in bins if folder.is_dir()], _narrow(readable)
+
+
+def _links_from(path: Path) -> Iterator[Path]:
+    """Yield each step of a chain of links, all of which the sandbox must show."""
+    for _ in range(8):
+        if path.is_symlink():
+            yield (path := Path(os.path.normpath(path.parent / os.readlink(path))))
+
+
+def _narrow(paths: Iterable[Path]) -> list[Path]:
+    home = Path.home().resolve()
+    found = (path for path in dict.fromkeys(paths) if path.is_absolute() and path.exists())
+    return [path for path in found if not home.is_relative_to(path.resolve())]
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    top = folder.resolve()
+    return path.parent.resolve().is_relative_to(top) and not Path.home().resolve().is_relative_to(
+        top
     )

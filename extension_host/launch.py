@@ -1,25 +1,34 @@
-"""Turns a manifest's permissions into a sandboxed process."""
+"""Starts an extension in a sandbox, from a private copy of its verified files."""
 
+import contextlib
+import fcntl
 import os
+import shutil
+import tempfile
+import time
 from pathlib import Path
 
-from clio_coder.extension_host.environments import SYSTEM_PATH, find_python, program_folders
 from clio_coder.extension_host.interpreters import (
+    SYSTEM_PATH,
     Interpreter,
     compile_sdk,
     find_node,
+    find_python,
+    program_folders,
     python,
     python_argv,
 )
 from clio_coder.extension_host.package import Package
-from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import ExtensionManifest, Runtime
+from clio_coder.schemas.reader.tree import write_tree
 from clio_coder.schemas.sandbox import Confinement, DescribeSandbox, Process, Spawn
 from clio_coder.schemas.settings import Directories
 
+NODE_FOLDER = Path(__file__).resolve().with_name("node")
+ABANDONED_AFTER_SECONDS = 60
 MAX_MEMORY_KIB = 2 << 20
 FIXED_VARIABLES = {"LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1"}
 """On a node with many cores, a buffer for each would pass the limit on memory."""
@@ -27,7 +36,55 @@ FIXED_VARIABLES = {"LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1"}
 _WRAPPER = f'ulimit -d {MAX_MEMORY_KIB} 2>/dev/null; exec "$@" 3<&0 4>&1 0</dev/null 1>&2'
 
 
-class Reach(Data):
+class PrivateCopy:
+    """Lies in our cache, which no contained program can write."""
+
+    def __init__(self, package: Package, cache: Path) -> None:
+        runs = cache / "extension-runs"
+        runs.mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(dir=runs)).resolve()
+        self.package = self.folder / "package"
+        self.node_kit = self.folder / "node_modules/@iowarp/clio-coder"
+        self._lock: int | None = _lock(self.folder)
+        try:
+            write_tree(package.nodes, self.package)
+            runtime = package.manifest.runtime
+            if runtime and not runtime.is_python:
+                shutil.copytree(NODE_FOLDER, self.node_kit)
+                (self.folder / "package.json").write_text('{"type": "module"}')
+            elif package.manifest.capabilities.tools:
+                # Node must not take the module type from some folder above our cache.
+                (self.folder / "package.json").write_text("{}")
+        except BaseException:
+            self.remove()
+            raise
+
+    def remove(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+            shutil.rmtree(self.folder, ignore_errors=True)
+            _sweep(self.folder.parent)
+
+
+def _lock(folder: Path) -> int:
+    handle = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    # Some cluster file systems have no locks. Then nothing is swept either.
+    with contextlib.suppress(OSError):
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return handle
+
+
+def _sweep(runs: Path) -> None:
+    """Remove the copies of processes that were killed."""
+    for folder in runs.iterdir():
+        with contextlib.suppress(OSError), open(folder / "lock", "r+b") as lock:
+            if time.time() - folder.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+
+
+class Access(Data):
     """What a process can get at. Sessions with the same reach share a process."""
 
     reads: tuple[Path, ...]
@@ -39,7 +96,7 @@ def data_folder(directories: Directories, extension_id: str) -> Path:
     return directories.state / "extensions" / extension_id
 
 
-def reach_of(package: Package, place: Confinement, store: Path) -> Reach:
+def reach_of(package: Package, place: Confinement, store: Path) -> Access:
     assert package.manifest.runtime
     permissions, workspace = package.manifest.runtime.permissions, place.workspace
     named = {"workspace": workspace, "home": Path.home()}
@@ -49,8 +106,8 @@ def reach_of(package: Package, place: Confinement, store: Path) -> Reach:
     own = [store] if "store" in permissions.fs.write else []
     network = bool(permissions.net) and place.network
     if place.read_only:
-        return Reach((*reads, *inside), tuple(own), network)
-    return Reach(tuple(reads), (*inside, *own), network)
+        return Access((*reads, *inside), tuple(own), network)
+    return Access(tuple(reads), (*inside, *own), network)
 
 
 async def launch(
@@ -58,7 +115,7 @@ async def launch(
     manifest: ExtensionManifest,
     copy: PrivateCopy,
     place: Confinement,
-    reach: Reach,
+    reach: Access,
     environment: Path | None,
     *,
     must_contain: bool,
@@ -108,7 +165,7 @@ async def launch(
     return await bus.request(spawn)
 
 
-def make_roots(reach: Reach, place: Confinement, runtime: Runtime) -> list[Path]:
+def make_roots(reach: Access, place: Confinement, runtime: Runtime) -> list[Path]:
     """Make the missing folders, which can't be granted otherwise. Return them, deepest first."""
     folders, top = runtime.permissions.fs, place.workspace.resolve()
     reads = [r for r in folders.read if r not in ("workspace", "home") and not r.startswith("/")]
@@ -127,7 +184,7 @@ async def _node_argv(
     node: Interpreter,
     runtime: Runtime,
     place: Confinement,
-    reach: Reach,
+    reach: Access,
     copy: PrivateCopy,
 ) -> tuple[str, ...]:
     """Node's own permission model refuses fsync and more, so it is only for want of our sandbox."""
@@ -141,7 +198,7 @@ async def _node_argv(
     return (*lockdown, *program, runner)
 
 
-def _node_flags(node: Interpreter, runtime: Runtime, reach: Reach, copy: Path) -> list[str]:
+def _node_flags(node: Interpreter, runtime: Runtime, reach: Access, copy: Path) -> list[str]:
     is_stable = node.version >= (23, 5) or (22, 13) <= node.version < (23, 0)
     return [
         "--permission" if is_stable else "--experimental-permission",

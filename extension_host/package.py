@@ -1,9 +1,15 @@
-"""A package as it was read: its files, its checked manifest, and the digests' inputs."""
+"""A package as it was read, and watching files for changes."""
 
+import contextlib
+import glob
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import trio
 
 from clio_coder.extension_host.manifest_rules import check_manifest
 from clio_coder.schemas.bus import Data
@@ -22,6 +28,12 @@ from clio_coder.schemas.reader.tree import BY_PRODUCTS, read_tree
 CONTENT_KEYS = ("resources", "skills", "prompts", "agents", "fleets")
 API_1_PERMISSIONS = Permissions(Folders(read=("workspace",)))
 """An api 1 manifest has no way to ask for anything."""
+QUIET_SECONDS = 0.5
+MAX_FILES = 10_000
+MAX_REPORTED = 64
+REST_PER_LOOK = 20
+"""We rest this many times as long as a look took, so a big tree costs a twentieth of a core."""
+Stamps = dict[str, tuple[int, int, int]]
 
 
 class Package(Data):
@@ -158,3 +170,37 @@ def _envelope(runtime: Runtime, plugin: str | None) -> dict[str, Any]:
 
 def _given(**values: object) -> dict[str, object]:
     return {key: value for key, value in values.items() if value is not None}
+
+
+async def watch(
+    workspace: Path, patterns: Sequence[str], report: Callable[[list[str]], Awaitable[None]]
+) -> None:
+    async def look() -> tuple[Stamps, float]:
+        return await trio.to_thread.run_sync(_look, workspace, patterns, abandon_on_cancel=True)
+
+    before, seconds = await look()
+    unreported: set[str] = set()
+    while True:
+        await trio.sleep(max(QUIET_SECONDS, REST_PER_LOOK * seconds))
+        after, seconds = await look()
+        changed = {path for path, _ in before.items() ^ after.items()}
+        # A file that never stops changing is reported too, on every second look.
+        is_due = bool(unreported) and changed <= unreported
+        unreported |= changed
+        if is_due or len(unreported) >= MAX_REPORTED:
+            await report(sorted(unreported)[:MAX_REPORTED])
+            unreported = set()
+        before = after
+
+
+def _look(workspace: Path, patterns: Sequence[str]) -> tuple[Stamps, float]:
+    started, stamps, top = time.thread_time(), {}, workspace.resolve()
+    found = (p for pattern in patterns for p in glob.iglob(pattern, root_dir=top, recursive=True))
+    for path in itertools.islice(found, MAX_FILES):
+        with contextlib.suppress(OSError, RuntimeError):
+            # Names from beyond a link are none of the extension's business.
+            real = (top / path).resolve()
+            if path.isprintable() and real.is_relative_to(top) and real.is_file():
+                state = real.stat()
+                stamps[path] = state.st_mtime_ns, state.st_size, state.st_ino
+    return stamps, time.thread_time() - started

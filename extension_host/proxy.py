@@ -1,14 +1,16 @@
-"""The plugin that stands for one extension on the bus, in one session and its children."""
+"""The plugin that stands for one extension on the bus, and its command tools."""
 
+import shutil
 from collections.abc import Container
+from pathlib import Path
 
+import msgspec
 import trio
 
 from clio_coder.extension_host.channel import UseTable
-from clio_coder.extension_host.command_tools import run_command_tool
+from clio_coder.extension_host.interpreters import find_node, python
 from clio_coder.extension_host.launch import reach_of
-from clio_coder.extension_host.presence import ACTION_SECONDS, Presence
-from clio_coder.extension_host.screen import LEAVE
+from clio_coder.extension_host.session import ACTION_SECONDS, LEAVE, ExtensionSession
 from clio_coder.extension_host.supervisor import Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import views
@@ -24,12 +26,42 @@ from clio_coder.schemas.extension_manifest import (
 from clio_coder.schemas.extensions import HOOK_REQUESTS, Observed
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Envelope, Manifest
-from clio_coder.schemas.sandbox import confinement_of
+from clio_coder.schemas.sandbox import RunToEnd, Spawn, confinement_of
 from clio_coder.schemas.sessions import Notice, Session
 from clio_coder.schemas.tools import Footprint, ForeignToolRequest, Tool
 
+MAX_INPUT_BYTES = 64 << 10
 MAX_COMMAND_BYTES = 16 << 10
 FAREWELL_SECONDS = 2
+
+
+async def run_command_tool(
+    bus: Bus, tool: CommandTool, package: Path, request: ForeignToolRequest
+) -> ToolResult:
+    given = msgspec.json.encode(request.arguments)
+    if len(given) > MAX_INPUT_BYTES:
+        raise UserError(f"Nothing ran: the arguments are over {MAX_INPUT_BYTES:,} bytes.")
+    place = confinement_of(request.call.session)
+    if tool.runtime == "node":
+        needs_types = tool.entrypoint.endswith("ts")
+        program = (str((await find_node(bus, place, needs_types=needs_types)).program), "--")
+    else:
+        program = (shutil.which("python3") or str(python().program), "-I")
+    argv = (*program, str(package / tool.entrypoint), given.decode())
+    spawn = Spawn(place, argv, place.workspace, env={"NODE_OPTIONS": ""})
+    done = await bus.request(RunToEnd(spawn, tool.timeout_ms / 1000, tool.max_output_bytes))
+    if done.overflowed or len(done.stdout) + len(done.stderr) > tool.max_output_bytes:
+        raise UserError(f"It printed more than its limit of {tool.max_output_bytes:,} bytes.")
+    if done.exit_code is None:
+        raise UserError(f"It was stopped after {tool.timeout_ms / 1000:g} s.")
+    if done.exit_code:
+        errors = done.stderr.decode(errors="replace").strip()[-2000:]
+        raise UserError(f"It ended with exit code {done.exit_code}. {errors}".strip())
+    try:
+        msgspec.json.decode(done.stdout)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"What it printed is not one JSON value: {error}.") from None
+    return ToolResult(done.stdout.decode().strip())
 
 
 def envelope_of(manifest: ExtensionManifest) -> Envelope:
@@ -94,7 +126,9 @@ class Proxy:
             bus.handle(ForeignToolRequest, self._run_tool)
         if self._manifest.runtime is None:
             return
-        self.presence = Presence(bus, self.supervisor, self._session, self._use_table, self._reason)
+        self.presence = ExtensionSession(
+            bus, self.supervisor, self._session, self._use_table, self._reason
+        )
         for hook in self._manifest.runtime.hooks:
             bus.handle(HOOK_REQUESTS[hook.on], self.presence.hook)
         if views.RunSlashCommand in self.envelope.handles:

@@ -10,10 +10,9 @@ from typing import Any
 import msgspec
 
 from clio_coder.extension_host import tables
-from clio_coder.extension_host.frames import Kind, TableUse
+from clio_coder.extension_host.channel import Kind, TableUse
 from clio_coder.extension_host.package import read_source, start_input
-from clio_coder.extension_host.results import Result, check_registration, check_result
-from clio_coder.extension_host.targets import file_target
+from clio_coder.extension_host.results import Result, check_registration, check_result, file_target
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import FILE_NAMES, covers
 from clio_coder.schemas.extensions import HOOK_REQUESTS

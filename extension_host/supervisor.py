@@ -1,19 +1,26 @@
-"""Starts an extension's processes when they are needed, and again when they end."""
+"""Starts an extension's processes when needed, and keeps their logs without secrets."""
 
 import contextlib
+import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import trio
 
-from clio_coder.extension_host.channel import Channel, Late, UseTable
-from clio_coder.extension_host.frames import Kind, TableUse
-from clio_coder.extension_host.launch import Reach, data_folder, launch, make_roots, reach_of
-from clio_coder.extension_host.logbook import Logbook, spellings, without
+from clio_coder.extension_host.channel import Channel, Kind, Late, TableUse, UseTable
+from clio_coder.extension_host.launch import (
+    Access,
+    PrivateCopy,
+    data_folder,
+    launch,
+    make_roots,
+    reach_of,
+)
 from clio_coder.extension_host.package import Package, start_input
-from clio_coder.extension_host.private_copy import PrivateCopy
 from clio_coder.extension_host.results import Result, check_registration, check_result
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
@@ -22,9 +29,65 @@ from clio_coder.schemas.extension_manifest import Runtime
 from clio_coder.schemas.sandbox import Confinement
 from clio_coder.schemas.settings import Directories
 
+MAX_BYTES, MAX_LINE_BYTES, KEPT_CHARACTERS = 1 << 20, 1 << 16, 1 << 16
+MARK = "[redacted:known]"
 START_SECONDS, START_WITH_LIBRARIES_SECONDS = 5, 60
 DISPOSE_SECONDS = 1
 MAX_BACK_OFF_SECONDS = 60
+
+
+def spellings(secrets: Iterable[str]) -> list[str]:
+    """Return each secret also as JSON, Python and an address write it, the longest first."""
+    forms = (
+        form
+        for secret in filter(None, secrets)
+        for form in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], *_quoted(secret))
+    )
+    return sorted(set(forms), key=len, reverse=True)
+
+
+def _quoted(secret: str) -> tuple[str, ...]:
+    return quote(secret), quote(secret, safe=""), quote_plus(secret)
+
+
+def without(secrets: Collection[str], value: Any) -> Any:
+    """Return a JSON value with the secrets taken out."""
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, MARK)
+    elif secrets and isinstance(value, dict):
+        return {without(secrets, key): without(secrets, part) for key, part in value.items()}
+    elif secrets and isinstance(value, list):
+        return [without(secrets, part) for part in value]
+    return value
+
+
+class Logbook:
+    """Past its size the file moves to `log.1`, in place of the one before."""
+
+    def __init__(self, path: Path | None, clean: Callable[[str], str]) -> None:
+        self._path, self._clean, self._pending = path, clean, b""
+        self.text = ""
+        """The last of what this run printed."""
+
+    def add(self, data: bytes) -> None:
+        """Only whole lines are written, so that no secret is cut in two. Nothing ends the last."""
+        lines, _, self._pending = (self._pending + (data or b"\n")).rpartition(b"\n")
+        self._pending = self._pending[:MAX_LINE_BYTES]
+        if not lines:
+            return
+        text = self._clean(lines.decode(errors="replace")) + "\n"
+        self.text = (self.text + text)[-KEPT_CHARACTERS:]
+        if self._path:
+            with suppress(OSError):
+                self._write(self._path, text)
+
+    def _write(self, path: Path, text: str) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(text.encode(errors="replace"))
+            if file.tell() > MAX_BYTES:
+                path.replace(path.with_suffix(".1"))
 
 
 class Down(UserError):
@@ -75,9 +138,9 @@ class Supervisor:
         self._copy: PrivateCopy | None = None
         self._logbook = Logbook(None if is_trial else self.store.with_name("log"), self._cleaned)
         self._made: list[Path] = []
-        self._channels: dict[Reach, Channel] = {}
-        self._reaches: dict[tuple[Path, bool, bool], Reach] = {}
-        self._roots: dict[Reach, list[int | None]] = {}
+        self._channels: dict[Access, Channel] = {}
+        self._reaches: dict[tuple[Path, bool, bool], Access] = {}
+        self._roots: dict[Access, list[int | None]] = {}
         self._unended: set[Channel] = set()
         self._starting = trio.Lock()
         self._failures = self._borrowers = 0
@@ -218,7 +281,7 @@ class Supervisor:
             self._copy.remove()
             self._copy = None
 
-    def _reach(self, place: Confinement) -> Reach:
+    def _reach(self, place: Confinement) -> Access:
         key = place.workspace, place.read_only, place.network
         if key not in self._reaches:
             self._reaches[key] = reach_of(self.package, place, self.store)
@@ -233,12 +296,12 @@ class Supervisor:
         self._failures += 1
         self.failure, self._failed_at, self._retry_at = self._cleaned(failure), now, now + wait
 
-    async def _start(self, place: Confinement, reach: Reach) -> Channel:
+    async def _start(self, place: Confinement, reach: Access) -> Channel:
         runtime, setup = self.runtime, self._setup
         if setup.problem:
             raise UserError(setup.problem)
         # Code that nobody has approved yet gets none of what it asks for.
-        granted = Reach((), (), network=False) if self._is_trial else reach
+        granted = Access((), (), network=False) if self._is_trial else reach
         self._made += make_roots(granted, place, runtime)
         self._roots[reach] = _identities(reach)
         process = await launch(
@@ -275,5 +338,5 @@ class Supervisor:
             self.failure = self._cleaned(channel.failure) or self.failure
 
 
-def _identities(reach: Reach) -> list[int | None]:
+def _identities(reach: Access) -> list[int | None]:
     return [root.stat().st_ino if root.exists() else None for root in reach.writes]

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from clio_coder.extension_host.frames import TableUse
+from clio_coder.extension_host.channel import TableUse
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import State

@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from clio_coder.kernel.envelope import check_may_send, check_within
-from clio_coder.kernel.gates import Guard, pass_gate
+from clio_coder.kernel.gates import Guard, check_may_send, check_within, pass_gate
 from clio_coder.kernel.registry import Arguments, Item, needs_one_handler
 from clio_coder.kernel.router import Port
 from clio_coder.schemas.bus import AnyGate, Event, Message, Outcome, Reply, Request, Verdict

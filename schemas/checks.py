@@ -153,6 +153,18 @@ class RunCheck(Request[CheckResult]):
     is_worktree: bool = True
 
 
+class FindOutputs(Request[tuple[str, ...]]):
+    """Return patterns for the user's ignored files that look like results, or that checks write.
+
+    A worktree in which the checks judge a change must lack them: they would stand in for its own.
+    """
+
+    settings: Settings
+    workspace: Path
+    commit: str
+    checks: tuple[FrozenCheck, ...]
+
+
 class CheckCall(Data):
     """How to run one check as a tool call."""
 

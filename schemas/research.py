@@ -274,6 +274,8 @@ class ReviewGain(Request[tuple[bool | None, str, Usage] | None]):
     """The attempts' model, which judges unless the judge has its own."""
     measurement: str
     diff: str
+    why_not: str = ""
+    """If given, ask nothing, and reply with this in place of a verdict."""
 
 
 class StartCampaign(Request[Status]):

@@ -49,6 +49,10 @@ class Worktree(Data):
     """The plugin that made it."""
     left_out: tuple[str, ...] = ()
     """Untracked files that were not carried over, being secret or too large."""
+    shared: tuple[str, ...] = ()
+    """The user's ignored files and folders that it has."""
+    linked: tuple[str, ...] = ()
+    """What is a read-only link among those, being too large to copy."""
 
 
 class CreateWorktree(Request[Worktree]):
@@ -61,6 +65,8 @@ class CreateWorktree(Request[Worktree]):
     """Begin at a new commit, on no branch, of the workspace as it is now."""
     with_ignored: bool = True
     """Add the user's ignored data and environments."""
+    without: tuple[str, ...] = ()
+    """Ignored data to leave out, written as in `.gitignore`."""
 
 
 class Change(Data):
@@ -75,6 +81,8 @@ class Change(Data):
     """Repositories that were made inside the worktree, which no commit can hold."""
     outputs: tuple[str, ...] = ()
     """Other files that were made or changed and are in no commit: ignored, or in a submodule."""
+    in_submodules: tuple[str, ...] = ()
+    """The files of submodules that were changed or deleted. Without them the change is partial."""
 
 
 class CommitWorktree(Request[Change]):
@@ -92,6 +100,8 @@ class CleanWorktree(Request[None]):
     name: str
     commit: str | None = None
     """By default that of the last `CommitWorktree` or `CleanWorktree`, else the base."""
+    without: tuple[str, ...] | None = None
+    """As in `CreateWorktree`, from now on."""
 
 
 class FileChange(Data):

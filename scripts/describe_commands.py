@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from clio_coder.kernel.command_line import PROGRAM, load_function
+from clio_coder.kernel.command_line import PROGRAM, build_parser, load_function
 from clio_coder.kernel.main import BUILT_INS
-from clio_coder.kernel.options import build_parser
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import hooks
 

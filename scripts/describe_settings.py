@@ -15,15 +15,13 @@ from typing import Any, get_args
 
 import msgspec
 
-from clio_coder.builtin_plugins.settings.catalog import VERSION, Catalog, Key
-from clio_coder.builtin_plugins.settings.layers import plain
-from clio_coder.builtin_plugins.settings.limits import USER_ONLY_IN_TARGETS
+from clio_coder.builtin_plugins.settings.layers import VERSION, Catalog, Key, plain
+from clio_coder.builtin_plugins.settings.project_limits import USER_ONLY_IN_TARGETS
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import hooks
 from clio_coder.schemas.reader import dotted
-from clio_coder.schemas.reader.shapes import fields_of, members
-from clio_coder.schemas.reader.wording import expected
+from clio_coder.schemas.reader.problems import expected, fields_of, members
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 Schema = dict[str, Any]

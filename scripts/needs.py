@@ -14,7 +14,7 @@ from typing import NamedTuple
 import trio
 
 from clio_coder.builtin_plugins.local_model.catalogue import CATALOGUE
-from clio_coder.builtin_plugins.local_model.store import Store
+from clio_coder.builtin_plugins.local_model.service import ModelStore
 from clio_coder.builtin_plugins.toolchain.conda import Order, make_prefix
 from clio_coder.builtin_plugins.toolchain.packages import RECIPES, offered
 from clio_coder.schemas.errors import UserError
@@ -58,7 +58,7 @@ def small_model() -> Need:
     path = TOOLS / "small.gguf"
 
     def meet() -> None:
-        link(path, str(trio.run(Store(TOOLS / "models").get, CATALOGUE[-2].name, show)))
+        link(path, str(trio.run(ModelStore(TOOLS / "models").get, CATALOGUE[-2].name, show)))
 
     return Need("a small model", path.exists, meet)
 

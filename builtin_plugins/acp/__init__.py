@@ -21,7 +21,7 @@ from clio_coder.schemas.views import AnswerQuestion, RunSlashCommand
 PLUGIN = Plugin(
     __name__,
     {
-        Command("acp", "Serve an editor over the Agent Client Protocol"): "cli:serve",
+        Command("acp", "Serve an editor over the Agent Client Protocol"): "server:serve",
     },
     sends=(
         *(OpenSession, GetSession, ChangeSession, CloseSession, ListSessions, ReadJournal),

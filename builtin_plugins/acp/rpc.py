@@ -18,7 +18,7 @@ from clio_coder.schemas.models import NoModel
 PARSE_ERROR, INVALID_REQUEST, NO_METHOD = -32700, -32600, -32601
 INVALID_PARAMS, INTERNAL_ERROR, AUTH_REQUIRED = -32602, -32603, -32000
 MAX_LINE_BYTES = 32 << 20
-MOST_QUEUED, MOST_UNDER_WAY = 64, 256
+MAX_QUEUED, MAX_UNDER_WAY = 64, 256
 LAST_WORDS_SECONDS = 10
 
 Json = dict[str, Any]
@@ -47,7 +47,7 @@ class Peer:
     def __init__(self, source: trio.abc.ReceiveStream, sink: trio.abc.SendStream) -> None:
         self._source, self._sink = source, sink
         # One task writes, so that no cancellation can leave half a line.
-        self._outbox, self._unsent = trio.open_memory_channel[bytes](MOST_QUEUED)
+        self._outbox, self._unsent = trio.open_memory_channel[bytes](MAX_QUEUED)
         self._ids = itertools.count(1)
         self._awaited: dict[Id, trio.MemorySendChannel[Any]] = {}
 
@@ -122,8 +122,8 @@ class Peer:
         number = None if message.id is msgspec.UNSET else message.id
         if message.method is None:
             await self._take_reply(number, message)
-        elif number is not None and len(handlers.child_tasks) >= MOST_UNDER_WAY:
-            text = f"{MOST_UNDER_WAY} requests are under way already. Wait for their answers."
+        elif number is not None and len(handlers.child_tasks) >= MAX_UNDER_WAY:
+            text = f"{MAX_UNDER_WAY} requests are under way already. Wait for their answers."
             await self._fail(number, INVALID_REQUEST, text)
         else:
             await handlers.start(self._answer, message, methods)

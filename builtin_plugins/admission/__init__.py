@@ -1,6 +1,6 @@
 """The one path of every tool call: check, describe, gate, run, review, journal."""
 
-from clio_coder.builtin_plugins.admission.declared import Gateway, ResultSettings
+from clio_coder.builtin_plugins.admission.contract import Gateway, ResultSettings
 from clio_coder.builtin_plugins.common.plugin import Plugin
 from clio_coder.schemas import tools
 from clio_coder.schemas.sandbox import Redact
@@ -10,9 +10,9 @@ PLUGIN = Plugin(
     __name__,
     {
         tools.ListTools: "catalog:Catalog.toolset",
-        tools.CallTool: "path:Admission.call",
-        tools.VetCall: "path:Admission.vet",
-        tools.Tool(Gateway.name, Gateway): "path:Admission.answer_gateway",
+        tools.CallTool: "pipeline:Admission.call",
+        tools.VetCall: "pipeline:Admission.vet",
+        tools.Tool(Gateway.name, Gateway): "pipeline:Admission.answer_gateway",
     },
     sends=(
         *(tools.AdmitCall, tools.ToolRequest, tools.ReviewResult),

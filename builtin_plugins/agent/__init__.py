@@ -1,6 +1,6 @@
 """The loop between the model and its tools, and the context that it keeps within bounds."""
 
-from clio_coder.builtin_plugins.agent.declared import (
+from clio_coder.builtin_plugins.agent.contract import (
     NO_INSTRUCTIONS,
     CompactionSettings,
     LimitSettings,
@@ -34,27 +34,27 @@ PLUGIN = Plugin(
         IfLoaded(sessions.SessionClosed): "service:Agent.forget",
         SlashCommand(
             "compact", "Summarise the conversation to free context", "[focus]"
-        ): "slash:run_slash_command",
-        SlashCommand("context", "Show what fills the context window"): "slash:run_slash_command",
+        ): "commands:run_slash_command",
+        SlashCommand("context", "Show what fills the context window"): "commands:run_slash_command",
         SlashCommand(
             "context compact", "Summarise the conversation to free context", "[focus]"
-        ): "slash:run_slash_command",
+        ): "commands:run_slash_command",
         SlashCommand(
             "context init", "Write a first CLIO-CODER.md for this project"
-        ): "slash:run_slash_command",
+        ): "commands:run_slash_command",
         SlashCommand(
             "context refresh", "Have the model bring CLIO-CODER.md up to date"
-        ): "slash:run_slash_command",
+        ): "commands:run_slash_command",
         SlashCommand(
             "init", "Write a first CLIO-CODER.md for this project", yields=True
-        ): "slash:run_slash_command",
+        ): "commands:run_slash_command",
         SlashCommand(
             "remember", "Add a line to your instructions", "TEXT", yields=True
-        ): "slash:run_slash_command",
+        ): "commands:run_slash_command",
         SlashCommand(
             "status", "Show the model, mode, sandbox and spending", yields=True
-        ): "slash:run_slash_command",
-        Command("context init", "Write a first CLIO-CODER.md for this project"): "starter:init",
+        ): "commands:run_slash_command",
+        Command("context init", "Write a first CLIO-CODER.md for this project"): "commands:init",
     },
     sends=(
         *(sessions.GetSession, sessions.Record, sessions.ReadJournal, sessions.TallySession),

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.agent.compaction import Requester
 from clio_coder.builtin_plugins.agent.conversation import Conversation
-from clio_coder.builtin_plugins.agent.instructions import standing_instructions
-from clio_coder.builtin_plugins.agent.limits import check_cost
-from clio_coder.builtin_plugins.agent.requester import Requester
+from clio_coder.builtin_plugins.agent.system_prompt import standing_instructions
+from clio_coder.builtin_plugins.agent.turn import check_cost
 from clio_coder.schemas.agent import GuidedAnswer, GuideModel
 from clio_coder.schemas.conversation import AssistantMessage, Text, ToolCall, ToolMessage, Usage
 from clio_coder.schemas.models import Delta, Generate

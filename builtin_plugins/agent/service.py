@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from clio_coder.builtin_plugins.agent.compaction import compact
-from clio_coder.builtin_plugins.agent.conversation import Conversation
-from clio_coder.builtin_plugins.agent.history import BYTES_PER_TOKEN, estimate
-from clio_coder.builtin_plugins.agent.instructions import candidates_in, standing_instructions
-from clio_coder.builtin_plugins.agent.intake import take_in
-from clio_coder.builtin_plugins.agent.preamble import build_preamble
-from clio_coder.builtin_plugins.agent.requester import Requester
-from clio_coder.builtin_plugins.agent.turn import Turn
+from clio_coder.builtin_plugins.agent.compaction import Requester, compact
+from clio_coder.builtin_plugins.agent.conversation import BYTES_PER_TOKEN, Conversation, estimate
+from clio_coder.builtin_plugins.agent.system_prompt import (
+    build_preamble,
+    candidates_in,
+    standing_instructions,
+)
+from clio_coder.builtin_plugins.agent.turn import Turn, take_in
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, hooks
 from clio_coder.schemas.conversation import Note, Rewound, UserMessage

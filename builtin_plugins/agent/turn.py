@@ -1,23 +1,30 @@
-"""One turn: ask the model, run its calls, and repeat until it answers."""
+"""One turn: take in the prompt, ask the model and run its calls, up to an answer or a limit."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby, islice
+from urllib.parse import unquote
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.agent.compaction import Requester
+from clio_coder.builtin_plugins.agent.contract import LimitSettings
 from clio_coder.builtin_plugins.agent.conversation import Conversation
-from clio_coder.builtin_plugins.agent.instructions import paths_named_in
-from clio_coder.builtin_plugins.agent.intake import mentioned_files, take_in
-from clio_coder.builtin_plugins.agent.limits import LimitReached, Stretch, check_cost
-from clio_coder.builtin_plugins.agent.requester import Requester
+from clio_coder.builtin_plugins.agent.system_prompt import paths_named_in
+from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.text import encodable
+from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas.agent import (
     Ending,
     FinishTurn,
     NeedsGuidance,
+    SubmitPrompt,
     TurnEnded,
     TurnOutcome,
     TurnStarted,
@@ -30,18 +37,155 @@ from clio_coder.schemas.conversation import (
     ToolCall,
     ToolMessage,
     ToolResult,
+    Usage,
     UserMessage,
 )
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ReplyStopped
-from clio_coder.schemas.sessions import Notice, Session
+from clio_coder.schemas.sandbox import Redact
+from clio_coder.schemas.sessions import GetSession, Notice, Session, TallySession
 from clio_coder.schemas.tools import CallTool
 
-MOST_NUDGES = 2
-MOST_CONTINUATIONS = 3
+MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
+MAX_MENTIONS = 20
+IMAGE_PATH = re.compile(
+    r"""(?i)(?<!\S)(?:(['"])([^'"\n]{1,999}\.(?:png|jpe?g|gif|webp))\1"""
+    r"|((?:file://|~|\.{0,2}/)(?:\\.|[^\s\\]){1,999}?\.(?:png|jpe?g|gif|webp))(?![\w/]|\.\w))"
+)
+"""As a terminal pastes a file that is dropped on it: quoted, escaped, or as an address."""
+WARN_AT_REPEAT, STOP_AT_REPEAT = 2, 4
+WAITING_SECONDS = 10
+"""A call that takes this long is waiting for something, as on a queued job, and is no loop."""
+MAX_NUDGES = 2
+MAX_CONTINUATIONS = 3
 MAX_VERIFY_ROUNDS = 5
 MAX_CONCURRENT_CALLS = 8
 SETTLE_SECONDS = 1
+
+
+async def take_in(
+    bus: Bus, session: Session, turn_id: str, message: UserMessage, *, starts_turn: bool
+) -> list[UserMessage | Note]:
+    async def redacted(text: str) -> str:
+        return await bus.request(Redact(session.settings, session.workspace, encodable(text)))
+
+    text = await redacted(message.text)
+    typed = message.typed and await redacted(message.typed)
+    outcome = await bus.check(SubmitPrompt(session, turn_id, text, typed is not None, starts_turn))
+    if outcome.refusal:
+        raise UserError(f"The message was not sent. {outcome.refusal.reason}")
+    message = UserMessage(outcome.gate.text, message.images, typed)
+    for name in mentioned_files(session, typed or ""):
+        message = await _with_file(bus, session, turn_id, message, name)
+    return [message, *map(Note, outcome.gate.notes)]
+
+
+def mentioned_files(session: Session, typed: str) -> list[str]:
+    names = []
+    for quoted, bare in MENTION.findall(typed):
+        forms = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
+        names += [form for form in forms if os.path.isfile(spelled(session.workspace, form))][:1]
+    pasted = [
+        quoted or re.sub(r"\\(.)", r"\1", bare) for _, quoted, bare in IMAGE_PATH.findall(typed)
+    ]
+    for name in (
+        *pasted,
+        typed.strip() if re.search(r"(?i)\.(png|jpe?g|gif|webp)\s*\Z", typed) else "",
+    ):
+        path = unquote(name.removeprefix("file://")) if name.startswith("file://") else name
+        if path and "\0" not in path and os.path.isfile(spelled(session.workspace, path)):
+            names.append(path)
+    return list(dict.fromkeys(names))[:MAX_MENTIONS]
+
+
+async def _with_file(
+    bus: Bus, session: Session, turn_id: str, message: UserMessage, name: str
+) -> UserMessage:
+    # The read takes the path of any other, so secrets stay out and guards have their say. Only the
+    # list of the model's tools doesn't apply, since it is the user who asks.
+    reader = replace(session, authority=replace(session.authority, tools=None))
+    call = ToolCall(f"mention_{os.urandom(4).hex()}", "read", {"path": name})
+    result = (await bus.request(CallTool(reader, call, turn_id))).result
+    text = f'{message.text}\n\n<file path="{name}">\n{result.text}\n</file>'
+    return replace(message, text=text, images=message.images + result.images)
+
+
+class LimitReached(UserError):
+    def __init__(self, ending: Ending, message: str) -> None:
+        super().__init__(message)
+        self.ending = ending
+
+
+class LoopDetector:
+    """The work done since the user last spoke."""
+
+    def __init__(self) -> None:
+        self._began = trio.current_time()
+        self._calls = self._tokens = 0
+        self._seen: set[int] = set()
+        self._repeats: Counter[int] = Counter()
+
+    def count_usage(self, usage: Usage) -> None:
+        self._tokens += usage.total - usage.cache_read
+
+    def count_call(self, call: ToolCall, message: ToolMessage) -> str | None:
+        """Return a warning for the model if it repeats itself, and raise if it goes on doing so."""
+        self._calls += 1 + message.result.calls_within
+        arguments = msgspec.json.encode(call.arguments, order="sorted")
+        step = hash((call.name, arguments, message.result.text, message.result.images))
+        # Only repeats with nothing new between count: the same failing test after an edit is work.
+        if step not in self._seen or message.seconds >= WAITING_SECONDS:
+            self._seen.add(step)
+            self._repeats.clear()
+        self._repeats[step] += 1
+        if self._repeats[step] >= STOP_AT_REPEAT:
+            raise LimitReached(
+                "failed",
+                f"Stopped a loop: the model made the same {message.name} call {STOP_AT_REPEAT} "
+                "times with the same result. Reword the task, or use a stronger model.",
+            )
+        if self._repeats[step] >= WARN_AT_REPEAT:
+            return (
+                f"You repeated a {message.name} call and got the same result. Do something else "
+                "or give your answer, or this run will be ended."
+            )
+        return None
+
+    def check(self, session: Session, calls_in_turn: int) -> None:
+        """Raise if no further call may be made."""
+        limits = session.settings.of(LimitSettings)
+        minutes = (trio.current_time() - self._began) / 60
+        for used, limit, what, key in (
+            (self._calls, limits.autonomous_tool_calls, "tool calls", "autonomousToolCalls"),
+            (minutes, limits.autonomous_minutes, "minutes", "autonomousMinutes"),
+            (self._tokens, limits.autonomous_tokens, "tokens", "autonomousTokens"),
+            (calls_in_turn, limits.chat_tool_calls_per_turn, "tool calls", "chatToolCallsPerTurn"),
+        ):
+            if limit and used >= limit:
+                raise LimitReached(
+                    "call_limit",
+                    f"Paused after {limit:,.10g} {what} without you (autonomous-cap). Send a "
+                    f"message to go on, or raise safety.limits.{key}.",
+                )
+        if (most := session.authority.max_calls) is not None and calls_in_turn >= most:
+            raise LimitReached("call_limit", f"Stopped at this run's limit of {most:,} tool calls.")
+
+
+async def check_cost(bus: Bus, session: Session) -> None:
+    """Raise if the session, or one that it works for, has spent its limit."""
+    limit, remedy = session.authority.max_cost_usd, "--max-cost-usd"
+    if limit is None:
+        limit = session.settings.of(LimitSettings).session_cost_usd or None
+        remedy = "safety.limits.sessionCostUsd"
+    tally = await bus.request(TallySession(session.id))
+    if limit is not None and tally.known_cost_usd >= limit and tally.known_cost_usd:
+        raise LimitReached(
+            "cost_limit",
+            f"Stopped at the cost limit: ${tally.known_cost_usd:.2f} spent of ${limit:.2f}. The "
+            f"conversation is saved. To go on, raise {remedy}.",
+        )
+    if session.parent_id:
+        await check_cost(bus, await bus.request(GetSession(session.parent_id)))
 
 
 class Turn:
@@ -62,7 +206,7 @@ class Turn:
         self._requester = Requester(conversation)
         self._scope = trio.CancelScope()
         self._halt_reason = ""
-        self._stretch = Stretch()
+        self._stretch = LoopDetector()
         self._answer = ""
         self._calls = self._nudges = self._continuations = self._failed_checks = 0
 
@@ -272,7 +416,7 @@ class Turn:
             return None
         self._nudges += 1
         was_cut = reply.stop == "length"
-        if self._nudges <= MOST_NUDGES:
+        if self._nudges <= MAX_NUDGES:
             return (
                 "Your reply hit the output limit. Go on from where it stopped, briefly."
                 if was_cut
@@ -288,7 +432,7 @@ class Turn:
         if self._has_steering():
             return False
         refusal = (await self._bus.check(FinishTurn(session, self.id, self._answer))).refusal
-        if refusal and not refusal.hard and self._continuations < MOST_CONTINUATIONS:
+        if refusal and not refusal.hard and self._continuations < MAX_CONTINUATIONS:
             self._continuations += 1
             self.inbox.append(Note(refusal.reason))
             return False
@@ -301,7 +445,7 @@ class Turn:
 
     async def _empty_inbox(self) -> None:
         if self._has_steering():
-            self._stretch = Stretch()
+            self._stretch = LoopDetector()
         entries, self.inbox, self._queued, self.has_news = self.inbox, [], [], False
         typed = (entry.typed for entry in entries if isinstance(entry, UserMessage))
         self._words = "\n".join(filter(None, (self._words, *typed)))

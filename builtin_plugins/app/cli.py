@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from clio_coder.builtin_plugins.common.extras import require_extra
+from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.kernel.bus import Bus
 
 

@@ -7,10 +7,9 @@ from functools import partial
 import trio
 
 from clio_coder.builtin_plugins.app.feed import Feed
-from clio_coder.builtin_plugins.app.items import Remark
-from clio_coder.builtin_plugins.app.transcript import Transcript
+from clio_coder.builtin_plugins.app.transcript import Remark, Transcript
+from clio_coder.builtin_plugins.common.console import run_slash_command
 from clio_coder.builtin_plugins.common.conversation import spending, title_of
-from clio_coder.builtin_plugins.common.slash import run_slash_command
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas import agent, browser, models, sessions, tools, views

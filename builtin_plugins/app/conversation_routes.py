@@ -8,7 +8,7 @@ from starlette.websockets import WebSocket
 from clio_coder.builtin_plugins.app.conversation import Conversation
 from clio_coder.builtin_plugins.app.hub import Hub
 from clio_coder.builtin_plugins.app.wire import ask_optional, endpoint, read
-from clio_coder.builtin_plugins.common.slash import (
+from clio_coder.builtin_plugins.common.console import (
     as_message,
     is_slash_command,
     offered_commands,

@@ -9,8 +9,7 @@ import trio
 
 from clio_coder.builtin_plugins.app.conversation import Conversation, shown_question
 from clio_coder.builtin_plugins.app.feed import Feed
-from clio_coder.builtin_plugins.app.items import Remark
-from clio_coder.builtin_plugins.app.worker import Worker
+from clio_coder.builtin_plugins.app.transcript import Remark, Worker
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, sessions, views
 from clio_coder.schemas.browser import PermitsChanged

@@ -1,24 +1,116 @@
-"""Folds journal entries, and the events between them, into the items that a window shows."""
+"""The items that a window shows of a conversation and its workers."""
 
 import itertools
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.app.feed import Feed
-from clio_coder.builtin_plugins.app.items import Answered, Called, Card, Item, Remark, Said
 from clio_coder.builtin_plugins.common.conversation import unfinished_in
+from clio_coder.builtin_plugins.common.text import cut_diff, head_and_tail, one_line
 from clio_coder.schemas import conversation as entries
-from clio_coder.schemas.agent import Unfinished
+from clio_coder.schemas.agent import TurnEnded, Unfinished
+from clio_coder.schemas.bus import Data
+from clio_coder.schemas.conversation import Image, ToolCall, ToolMessage, UserMessage
 from clio_coder.schemas.models import Delta
+from clio_coder.schemas.sessions import Recorded, SessionClosed, SessionEvent
 from clio_coder.schemas.tools import LIVE_OUTPUT_CHARACTERS, ToolOutput, ToolStarted
 from clio_coder.schemas.views import Markdown, View
 
+MAX_SHOWN_BYTES = 40_000
+TELLING_ARGUMENTS = ("command", "path", "url", "pattern", "query", "tasks", "action")
 CUT = "[… earlier output cut …]\n"
-CUT_OFF = Remark("This turn ended before it was finished.", "warning")
-"""For a turn whose journal doesn't say how it ended, as after a kill."""
 ITEMS_AT_A_TIME = 200
 NO_ITEM = -1
+
+
+class Item(Data, tag_field="kind"):
+    pass
+
+
+class Said(Item, tag="user"):
+    text: str
+    images: tuple[Image, ...] = ()
+    state: str = "sent"
+    """Or `waiting` until it is in the journal, or `unsent` if it never got there."""
+
+
+class Answered(Item, tag="answer"):
+    body: Markdown
+    thinking: str = ""
+
+
+class Remark(Item, tag="notice"):
+    text: str
+    level: str = "info"
+
+
+class Card(Item, tag="card"):
+    view: View
+
+
+class Called(Item, tag="call"):
+    name: str
+    summary: str
+    arguments: str
+    status: str = "waiting"
+    """Then `running`, and at last `failed`, `denied` or the status of its `ToolMessage`."""
+    output: str = ""
+    diff: str = ""
+    lines: list[int] | None = None
+    """How many the whole diff adds and removes."""
+    images: tuple[Image, ...] = ()
+    seconds: float = 0
+    broke: str = ""
+
+    @classmethod
+    def of(cls, call: ToolCall, summary: str = "") -> "Called":
+        arguments = json.dumps(dict(call.arguments), indent=2, ensure_ascii=False)
+        summary = one_line(summary or _summary(call.arguments), 400)
+        return cls(call.name, summary, head_and_tail(arguments, MAX_SHOWN_BYTES))
+
+    @classmethod
+    def started(cls, event: ToolStarted) -> "Called":
+        summary = event.footprint.summary if event.footprint else ""
+        return replace(cls.of(event.call, summary), status="running")
+
+    def ended(self, message: ToolMessage) -> "Called":
+        result = message.result
+        status, output = _outcome(message)
+        return replace(
+            self,
+            name=message.name,
+            status=status,
+            output=head_and_tail(output, MAX_SHOWN_BYTES),
+            diff=cut_diff(str(result.details.get("diff") or ""), MAX_SHOWN_BYTES),
+            lines=result.details.get("diff_lines"),
+            broke=str(result.details.get("broke") or ""),
+            images=result.images,
+            seconds=message.seconds,
+        )
+
+
+def _outcome(message: ToolMessage) -> tuple[str, str]:
+    """A refusal's text goes on to instruct the model, so the user gets its reason alone."""
+    result = message.result
+    if result.details.get("denied"):
+        return "denied", "You denied this call."
+    if message.status == "blocked" and (reason := result.details.get("reason")):
+        return "blocked", f"{reason}\nRule: {message.rule}"
+    failed = message.status == "done" and result.is_error
+    return "failed" if failed else message.status, result.text
+
+
+def _summary(arguments: Mapping[str, Any]) -> str:
+    """The journal keeps no footprint, so a call from an earlier run is named by an argument."""
+    found = next((arguments[name] for name in TELLING_ARGUMENTS if name in arguments), "")
+    return "; ".join(map(str, found)) if isinstance(found, list) else str(found)
+
+
+CUT_OFF = Remark("This turn ended before it was finished.", "warning")
+"""For a turn whose journal doesn't say how it ended, as after a kill."""
 
 
 class Transcript:
@@ -179,3 +271,38 @@ class Transcript:
         if self._items.pop(number, None):
             del self._lengths[number]
             self._feed.flash(f"item:{number}", None)
+
+
+class Summary(Data):
+    id: str
+    task: str = ""
+    state: str = "running"
+    """Or how its turn ended."""
+    calls: int = 0
+    doing: str = ""
+
+
+class Worker:
+    def __init__(self, feed: Feed, session_id: str) -> None:
+        self.feed, self._summary = feed, Summary(session_id)
+        self._running: dict[str, Called] = {}
+
+    def apply(self, event: SessionEvent) -> None:
+        summary = self._summary
+        match event:
+            case Recorded(entry=UserMessage(text)) if not summary.task:
+                summary = replace(summary, task=one_line(text))
+            case ToolStarted():
+                call = self._running[event.call.id] = Called.started(event)
+                doing = f"{call.name} {call.summary}"
+                summary = replace(summary, calls=summary.calls + 1, doing=doing)
+            case Recorded(entry=ToolMessage() as message) if message.call_id in self._running:
+                call = self._running.pop(message.call_id).ended(message)
+                self.feed.put(f"delegated:{summary.id}/{event.index}", call)
+            case TurnEnded():
+                summary = replace(summary, state=event.outcome.ending, doing="")
+            case SessionClosed() if summary.state == "running":
+                summary = replace(summary, state="interrupted", doing="")
+        if summary != self._summary:
+            self._summary = summary
+            self.feed.put(f"worker:{summary.id}", summary)

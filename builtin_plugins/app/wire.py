@@ -1,24 +1,125 @@
-"""JSON in and out of the routes."""
+"""JSON for the window: requests, replies, and Markdown and code as trees of known tags."""
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby
 from typing import Any, TypeVar
 
 import msgspec
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markdown_it.tree import SyntaxTreeNode
+from pygments.lexers import get_all_lexers, get_lexer_by_name
+from pygments.token import Comment, Keyword, Name, Number, String, _TokenType, is_token_subtype
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from clio_coder.builtin_plugins.app.markdown import markdown_tree
 from clio_coder.builtin_plugins.common.text import harmless
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas import bus as messages
 from clio_coder.schemas.errors import BadValue, UsageError, UserError
 
+MAX_CHARACTERS = 10_000
+_LANGUAGES = {alias for _, aliases, _, _ in get_all_lexers(plugins=False) for alias in aliases}
+_KINDS = {
+    Comment: "comment",
+    Keyword: "keyword",
+    String: "string",
+    Number: "number",
+    Name.Function: "name",
+    Name.Class: "name",
+    Name.Tag: "name",
+}
+Piece = str | dict[str, Any]
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_WEB = re.compile(r"https?://", re.IGNORECASE)
+_BARE_ADDRESS = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,:;!?)\]])""")
 Shape = TypeVar("Shape")
-MOST_BODY_MB = 16
+MAX_BODY_MB = 16
 SENT_BACK = ("id", "key", "keys", "fill")
 """Fields that return to us as they are, and so aren't made fit to show."""
+
+
+# An answer is sent anew as it grows, with the same blocks in it each time.
+@lru_cache(maxsize=64)
+def highlighted(code: str, language: str) -> tuple[tuple[str, str], ...]:
+    """Return pairs of a kind and a text. Long code, or that of no known language, is one."""
+    plain = (("", code),)
+    if language not in _LANGUAGES or len(code) > MAX_CHARACTERS:
+        return plain
+    lexer = get_lexer_by_name(language, stripnl=False)
+    runs = groupby(lexer.get_tokens(code), lambda token: _kind(token[0]))
+    coloured = tuple((kind, "".join(text for _, text in run)) for kind, run in runs)
+    # Some lexers tidy what they read, and the window must show the very code.
+    return coloured if "".join(text for _, text in coloured) == code else plain
+
+
+def _kind(token: _TokenType) -> str:
+    return next((kind for family, kind in _KINDS.items() if is_token_subtype(token, family)), "")
+
+
+def markdown_tree(text: str) -> list[Piece]:
+    tokens = _PARSER.parse(text)
+    if _depth(tokens) >= _PARSER.options["maxNesting"] - 1:
+        # The parser drops blocks from that depth on, and deep emphasis would overflow our stack.
+        return [_code(text)]
+    return list(_pieces(SyntaxTreeNode(tokens).children, is_in_link=False))
+
+
+def _depth(tokens: Iterable[Token]) -> int:
+    return max((token.level + _depth(token.children or ()) for token in tokens), default=0)
+
+
+def _pieces(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Piece]:
+    for node in nodes:
+        match node.type:
+            case "text":
+                yield from [node.content] if is_in_link else _with_links(node.content)
+            case "softbreak":
+                yield "\n"
+            case "code_inline":
+                yield {"tag": "code", "children": [node.content]}
+            case "fence" | "code_block":
+                yield _code(node.content, node.info.strip())
+            case "link" | "image":
+                yield from _link(node)
+            case _:
+                children = _pieces(node.children, is_in_link=is_in_link)
+                if node.type == "inline" or node.hidden:
+                    yield from children
+                else:
+                    yield {"tag": node.tag, "children": list(children), **_layout(node)}
+
+
+def _layout(node: SyntaxTreeNode) -> dict[str, object]:
+    """Return the number that a list starts at, or the side that a table's column keeps to."""
+    if "style" in node.attrs:
+        return {"align": str(node.attrs["style"]).removeprefix("text-align:")}
+    return {"start": node.attrs["start"]} if "start" in node.attrs else {}
+
+
+def _code(text: str, language: str = "") -> Piece:
+    children = [
+        {"tag": "span", "kind": kind, "children": [run]} if kind else run
+        for kind, run in highlighted(text.rstrip("\n") + "\n", language.lower())
+    ]
+    return {"tag": "pre", "language": language, "children": children}
+
+
+def _link(node: SyntaxTreeNode) -> list[Piece]:
+    """An image is a link too: loading it unasked would tell its host what the address holds."""
+    address = str(node.attrs.get("href") or node.attrs.get("src") or "")
+    label = list(_pieces(node.children, is_in_link=True)) or [address]
+    return [{"tag": "a", "href": address, "children": label}] if _WEB.match(address) else label
+
+
+def _with_links(text: str) -> Iterator[Piece]:
+    for place, part in enumerate(_BARE_ADDRESS.split(text)):
+        if part:
+            yield {"tag": "a", "href": part, "children": [part]} if place % 2 else part
 
 
 def encode(value: object) -> str:
@@ -63,8 +164,8 @@ async def read(request: Request, shape: type[Shape], **fixed: object) -> Shape:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MOST_BODY_MB * 2**20:
-            raise UsageError(f"That is over {MOST_BODY_MB} MB, so nothing was done. Send less.")
+        if len(body) > MAX_BODY_MB * 2**20:
+            raise UsageError(f"That is over {MAX_BODY_MB} MB, so nothing was done. Send less.")
     try:
         fields = msgspec.json.decode(body or b"{}", type=dict[str, Any])
         return msgspec.convert(fields | request.path_params | fixed, shape)

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from clio_coder.builtin_plugins.approvals.declared import ApprovalSettings, AskUserTool
+from clio_coder.builtin_plugins.approvals.contract import ApprovalSettings, AskUserTool
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin, When
 from clio_coder.schemas import sessions, views
 from clio_coder.schemas.agent import Tell
@@ -14,19 +14,19 @@ from clio_coder.schemas.tools import AdmitCall, Tool
 PLUGIN = Plugin(
     __name__,
     {
-        views.AskUser: "desk:Desk.ask",
-        views.AnswerQuestion: "desk:Desk.answer",
-        IfLoaded(sessions.SessionClosed): "desk:Desk.withdraw",
+        views.AskUser: "questions:QuestionQueue.ask",
+        views.AnswerQuestion: "questions:QuestionQueue.answer",
+        IfLoaded(sessions.SessionClosed): "questions:QuestionQueue.withdraw",
         # The card keeps its own time, which the user may set to forever.
-        Guard(AdmitCall, "user", seconds=inf): "cards:admit",
-        sessions.GrantAutonomy: "yolo:Yolo.grant",
+        Guard(AdmitCall, "user", seconds=inf): "questions:admit",
+        sessions.GrantAutonomy: "grants:Yolo.grant",
         When(
             lambda session: session.attended, Tool("ask_user", AskUserTool)
-        ): "interview:interview",
+        ): "questions:interview",
         IsGranted: "grants:Grants.covers",
         AddGrant: "grants:Grants.add",
         views.Act: "grants:Grants.remove",
-        views.SlashCommand("decisions", "List what was decided for you"): "log:show_decisions",
+        views.SlashCommand("decisions", "List what was decided for you"): "grants:show_decisions",
         views.SlashCommand(
             "grants", "List and remove what you have allowed"
         ): "grants:Grants.command",

@@ -1,27 +1,40 @@
-"""What the user has allowed for a session or a project, and the folders that they made writable."""
+"""What the user has allowed: grants, added folders, yolo, and the log of decisions."""
 
 import hashlib
+import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.decisions import root_of, subject_of
-from clio_coder.builtin_plugins.common.locking import locked
-from clio_coder.builtin_plugins.common.paths import is_under, resolved, spelled
-from clio_coder.builtin_plugins.common.stored import read_stored
-from clio_coder.builtin_plugins.common.text import encodable, one_line
+from clio_coder.builtin_plugins.approvals.contract import ApprovalSettings
+from clio_coder.builtin_plugins.approvals.questions import QuestionQueue, approval, is_approved
+from clio_coder.builtin_plugins.common.conversation import decision_in, root_of, subject_of
+from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled, write_atomically
+from clio_coder.builtin_plugins.common.storage import locked, read_stored
+from clio_coder.builtin_plugins.common.text import encodable, local_time, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Tell
-from clio_coder.schemas.approvals import AddGrant, IsGranted
+from clio_coder.schemas.approvals import AddGrant, Decision, IsGranted
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import Fact
-from clio_coder.schemas.errors import UsageError
+from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.sandbox import Redact
-from clio_coder.schemas.sessions import ChangeSession, ReadJournal, RecordFact, Session
+from clio_coder.schemas.sessions import (
+    Autonomy,
+    ChangeSession,
+    GrantAutonomy,
+    Notice,
+    ReadJournal,
+    RecordFact,
+    Session,
+)
+from clio_coder.schemas.settings import LoadSettings, SaveSettings
 from clio_coder.schemas.tools import AdmitCall
-from clio_coder.schemas.views import Act, Item, Items, Response, RunSlashCommand, View
+from clio_coder.schemas.views import Act, Item, Items, Label, Response, RunSlashCommand, View
 
 VERSION = 1
 KIND = "grants"
@@ -38,6 +51,15 @@ SYSTEM_FOLDERS = (
     "/sys",
     "/usr",
 )
+DECIDERS = {
+    "user": "by you",
+    "judge": "by the judge",
+    "timeout": "as you didn't answer in time",
+    "nobody": "as nobody was there",
+    "autonomy": "by yolo",
+}
+PIN = "CLIO_CODER_YOLO_CONFINEMENT"
+ALWAYS_CONTAINED = ("research", "arena")
 
 
 class Allowed(Data):
@@ -158,3 +180,122 @@ def _change_project(session: Session, *, add: tuple[Allowed, ...] = (), without:
         kept = (grant for grant in projects.get(_project(session), ()) if grant.key != without)
         projects[_project(session)] = (*kept, *add)
         write_atomically(_file(session), msgspec.json.encode(Stored(VERSION, projects)), 0o600)
+
+
+async def show_decisions(bus: Bus, request: RunSlashCommand) -> Response:
+    entries = await bus.request(ReadJournal(request.session.id))
+    decisions = list(filter(None, map(decision_in, entries)))
+    if not decisions:
+        return Response("Nothing has been decided in this conversation.")
+    items = tuple(_item(str(n), decision) for n, decision in enumerate(decisions, 1))
+    meta = f"{sum(decision.by != 'user' for decision in decisions)} decided without you"
+    return Response(view=View(bus.name, "decisions", Items(items), "Decisions", meta))
+
+
+def _item(key: str, decision: Decision) -> Item:
+    verdict = f"{decision.outcome.capitalize()} {DECIDERS[decision.by]}"
+    return Item(
+        key,
+        f"{verdict}: {decision.subject}",
+        decision.detail,
+        local_time(decision.at),
+        tone="warning" if decision.outcome == "refused" else None,
+    )
+
+
+class Terms(NamedTuple):
+    title: str
+    field: str
+    key: str
+    lines: tuple[str, ...]
+
+
+CONTAINED = Terms(
+    "Turn on yolo?",
+    "yolo_accepted",
+    "safety.yoloAccepted",
+    (
+        "You won't be asked anything. Commands stay in the sandbox, where there is one.",
+        "The judge alone decides on what leaves it, and what it doesn't allow is refused.",
+        "Questions take their recommended option. /rewind and /decisions still work.",
+    ),
+)
+UNCONFINED = Terms(
+    "Turn on unconfined yolo?",
+    "yolo_unconfined_accepted",
+    "safety.yoloUnconfinedAccepted",
+    (
+        "Commands run as you, with your credentials, with no sandbox, judge or card.",
+        "The agent can push, publish and delete outside this folder, which /rewind can't undo.",
+        "Text in a file or a web page can steer it. Use a machine that you can afford to lose.",
+    ),
+)
+
+
+class Yolo:
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._desk = bus, bus.instance(QuestionQueue)
+
+    async def grant(self, request: GrantAutonomy) -> Autonomy:
+        session = request.session
+        if os.geteuid() == 0 and not is_container(os.environ, Path("/")):
+            raise UsageError(
+                "yolo is refused for root outside a container. Run as another user, or use "
+                "--autonomy default. If this is a container, set CLIO_CODER_SANDBOXED=1."
+            )
+        if _wants_unconfined(session):
+            if await self._is_accepted(session, UNCONFINED):
+                return "unconfined"
+            self._warn(session, f"Unconfined yolo is off, as {UNCONFINED.key} is not true.")
+        # With nobody attending, the flag that asked for yolo is the acceptance.
+        if not session.attended or await self._is_accepted(session, CONTAINED):
+            return "yolo"
+        self._warn(session, "yolo was not accepted, so autonomy is default.")
+        return "default"
+
+    async def _is_accepted(self, session: Session, terms: Terms) -> bool:
+        if getattr(session.settings.of(ApprovalSettings), terms.field):
+            return True
+        if not session.attended:
+            return False
+        # The session's own settings are from before any acceptance that was given in it.
+        saved = await self._bus.request(LoadSettings(session.workspace))
+        if getattr(saved.of(ApprovalSettings), terms.field):
+            return True
+        question = approval(terms.title, list(map(Label, terms.lines)), "Accept", "Not now")
+        if not is_approved(question, await self._desk.put(session, question)):
+            return False
+        try:
+            await self._bus.request(SaveSettings({terms.key: True}))
+        except (UserError, OSError) as error:
+            self._warn(session, f"Your acceptance wasn't saved, so you'll be asked again. {error}")
+        return True
+
+    def _warn(self, session: Session, text: str) -> None:
+        self._bus.publish(Notice(session.id, text, "warning"))
+
+
+def _wants_unconfined(session: Session) -> bool:
+    chosen = session.settings.of(ApprovalSettings).yolo_confinement
+    if chosen == "contained" or os.environ.get(PIN) == "contained":
+        return False
+    if session.origin in ALWAYS_CONTAINED:
+        raise UsageError(
+            f"{session.origin} never runs unconfined, and your safety.yoloConfinement is "
+            f"unconfined. To run it contained, set {PIN}=contained."
+        )
+    return True
+
+
+def is_container(variables: Mapping[str, str], root: Path) -> bool:
+    if variables.get("CLIO_CODER_SANDBOXED") == "1":
+        return True
+    if variables.get("container") or variables.get("KUBERNETES_SERVICE_HOST"):
+        return True
+    if (root / ".dockerenv").exists() or (root / "run/.containerenv").exists():
+        return True
+    try:
+        groups = (root / "proc/1/cgroup").read_bytes()
+    except OSError:
+        return False
+    return re.search(rb"docker|containerd|kubepods|libpod|lxc", groups) is not None

@@ -3,7 +3,7 @@
 from clio_coder.builtin_plugins.common.plugin import Plugin
 from clio_coder.schemas import arena, sessions, worktrees
 from clio_coder.schemas.agent import Assign
-from clio_coder.schemas.checks import FreezeCheck, RunCheck
+from clio_coder.schemas.checks import FindOutputs, FreezeCheck, RunCheck
 from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.settings import LoadSettings
@@ -29,6 +29,7 @@ PLUGIN = Plugin(
         *(arena.RunMatch, arena.ListMatches, arena.ShowMatch, arena.CastVote),
         *(arena.GetStandings, arena.ApplyEntry, arena.MatchProgress, arena.MatchLeftOut),
         *(LoadSettings, ResolveRoute, FreezeCheck, RunCheck),
+        FindOutputs,
         *(sessions.OpenSession, sessions.CloseSession, sessions.ReadJournal, Assign),
         *(sessions.TallySession, sessions.ExportSession, worktrees.FindRepository),
         *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),

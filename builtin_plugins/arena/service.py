@@ -1,39 +1,123 @@
-"""Answers the arena's requests, for the command line and the app alike."""
+"""The arena's message handlers, and standings from votes."""
 
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
+from statistics import quantiles
+from typing import NamedTuple
 
 import trio
 
-from clio_coder.builtin_plugins.arena import rating
-from clio_coder.builtin_plugins.arena.bout import Bout
-from clio_coder.builtin_plugins.arena.setting_up import plan
-from clio_coder.builtin_plugins.arena.showing import mask_for, shown, summary_of
+from clio_coder.builtin_plugins.arena.match import MatchRunner, plan
 from clio_coder.builtin_plugins.arena.store import (
     DRAWS,
     LABELS,
     VERSION,
     MatchFile,
-    Store,
+    MatchStore,
     VoteFile,
+    mask_for,
+    shown,
+    summary_of,
 )
 from clio_coder.builtin_plugins.common.text import encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import arena
+from clio_coder.schemas.arena import Standing
 from clio_coder.schemas.checks import FreezeCheck
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.settings import LoadSettings, Settings
 from clio_coder.schemas.worktrees import ApplyPatch, FindRepository
+
+START = 1000.0
+K = 32
+LEAST_VOTES = 5
+RESAMPLES = 400
+
+
+class Result(NamedTuple):
+    names: tuple[str, ...]
+    choice: int | str
+    """The winner's place among the names, or `tie` or `both-bad`."""
+
+
+def result_of(names: Sequence[str], choice: int | str) -> Result | None:
+    """A stored match may have had one model twice. It counts once, and never against itself."""
+    distinct = tuple(dict.fromkeys(names))
+    winner = choice if isinstance(choice, str) else distinct.index(names[choice])
+    return Result(distinct, winner) if len(distinct) > 1 else None
+
+
+def elo(results: Sequence[Result]) -> dict[str, float]:
+    """Replay the results in order. All the changes of one match come from the ratings before it."""
+    ratings = {name: START for result in results for name in result.names}
+    for names, choice in results:
+        before = [ratings[name] for name in names]
+        for one, other in combinations(range(len(names)), 2):
+            if choice in (one, other, "tie"):
+                score = 0.5 if choice == "tie" else float(choice == one)
+                expected = 1 / (1 + 10 ** ((before[other] - before[one]) / 400))
+                change = K / (len(names) - 1) * (score - expected)
+                ratings[names[one]] += change
+                ratings[names[other]] -= change
+    return ratings
+
+
+def intervals(results: Sequence[Result]) -> dict[str, tuple[int, int]]:
+    """Return the middle 95% of each rating over resampled votes, widened to hold the rating."""
+    # Resampling a clean sweep would always give it back, and so claim certainty. Each line-up
+    # therefore also offers one win for each of its members.
+    lineups = sorted({tuple(sorted(result.names)) for result in results})
+    pool = [*results, *(Result(names, place) for names in lineups for place in range(len(names)))]
+    chance = random.Random(0)
+    replays = [elo(chance.choices(pool, k=len(results))) for _ in range(RESAMPLES)]
+    found = {}
+    for name, rating in elo(results).items():
+        low, *_, high = quantiles([replay.get(name, START) for replay in replays], n=40)
+        found[name] = round(min(low, rating)), round(max(high, rating))
+    return found
+
+
+def _outcome(choice: int | str, place: int) -> str:
+    if isinstance(choice, str):
+        return choice
+    return "win" if choice == place else "loss"
+
+
+def standings(results: Sequence[Result]) -> tuple[Standing, ...]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for names, choice in results:
+        for place, name in enumerate(names):
+            counts[name][_outcome(choice, place)] += 1
+    is_rated = len(results) >= LEAST_VOTES
+    ratings, spans = (elo(results), intervals(results)) if is_rated else ({}, {})
+    rows = [
+        Standing(
+            contender=name,
+            matches=count.total(),
+            wins=count["win"],
+            losses=count["loss"],
+            ties=count["tie"],
+            both_bad=count["both-bad"],
+            elo=round(ratings[name]) if is_rated else None,
+            interval=spans.get(name),
+        )
+        for name, count in counts.items()
+    ]
+    return tuple(sorted(rows, key=lambda r: (-(r.elo or 0), -r.wins, r.losses, r.contender)))
 
 
 class Arena:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
-    async def _open(self, workspace: Path) -> tuple[Settings, Store]:
+    async def _open(self, workspace: Path) -> tuple[Settings, MatchStore]:
         if not workspace.is_dir():
             raise UsageError(f"{workspace} is not a folder.")
         settings = await self._bus.request(LoadSettings(workspace))
-        return settings, Store(settings.project_root)
+        return settings, MatchStore(settings.project_root)
 
     async def _matches(
         self, workspace: Path, suite: str | None
@@ -48,7 +132,7 @@ class Arena:
         check = None
         if request.check:
             check = await self._bus.request(FreezeCheck(settings, request.workspace, request.check))
-        match = await Bout(self._bus, settings, request, match, check).run()
+        match = await MatchRunner(self._bus, settings, request, match, check).run()
         return await trio.to_thread.run_sync(shown, store, match)
 
     async def list_matches(self, request: arena.ListMatches) -> list[arena.MatchSummary]:
@@ -82,14 +166,14 @@ class Arena:
         found, problems = await self._matches(request.workspace, request.suite)
         voted = [(match, vote) for match, vote in found if vote]
         results = [
-            rating.result_of(
+            result_of(
                 tuple(contender.name for contender in match.labelled.values()),
                 vote.choice if vote.choice in DRAWS else LABELS.index(vote.choice),
             )
             for match, vote in voted
         ]
         counted = [one for one in results if one]
-        rows = await trio.to_thread.run_sync(rating.standings, counted)
+        rows = await trio.to_thread.run_sync(standings, counted)
         replaced = sum(vote.replaced for (_, vote), one in zip(voted, results, strict=True) if one)
         return arena.Standings(len(counted), replaced, rows, tuple(problems))
 
@@ -103,6 +187,10 @@ class Arena:
         if not (data or match.labelled[label].facts.outputs):
             raise UserError(f"{label} changed no file, so there is nothing to apply.")
         mask = mask_for(match, store.vote(match))
+        facts = match.labelled[label].facts
+        if facts.in_submodules:
+            names = mask(one_line(", ".join(facts.in_submodules)))
+            raise UserError(f"Nothing was changed: {label} also changed a submodule ({names}).")
         try:
             paths = await self._bus.request(ApplyPatch(settings, request.workspace, data))
         except UserError as error:
@@ -111,6 +199,11 @@ class Arena:
         repository = await self._bus.request(FindRepository(settings, request.workspace))
         top = repository.top if repository else settings.project_root
         added = await trio.to_thread.run_sync(store.add_outputs, match, label, top)
+        if skipped := mask(one_line(", ".join(n for n in facts.outputs if n not in added), 600)):
+            problem = f"{skipped}. You have those already, or they are hidden files."
+            if not (paths or added):
+                raise UserError(f"Nothing was changed. It made only {problem}")
+            self._bus.publish(arena.MatchLeftOut(problem))
         return tuple(map(mask, (*paths, *added)))
 
 

@@ -1,6 +1,6 @@
 """Runs shell commands."""
 
-from clio_coder.builtin_plugins.bash.requests import Bash, Jobs
+from clio_coder.builtin_plugins.bash.contract import Bash, Jobs
 from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin
 from clio_coder.schemas import sessions, views
 from clio_coder.schemas.agent import Wake
@@ -12,7 +12,7 @@ PLUGIN = Plugin(
     __name__,
     {
         Tool("bash", Bash): "jobs:run_bash",
-        sessions.PrepareSession: "requests:prepare",
+        sessions.PrepareSession: "contract:prepare",
         Tool("jobs", Jobs, on_demand=True, gist="background commands"): "jobs:JobTable.manage",
         views.Act: "jobs:JobTable.act",
         sessions.WarnOfClosing: "jobs:JobTable.warn",
@@ -20,7 +20,9 @@ PLUGIN = Plugin(
         views.SlashCommand(
             "jobs", "List, follow and stop jobs", "[follow N | stop N]", yields=True
         ): "jobs:JobTable.command",
-        Command("job", "Run a job that outlives its conversation (for our own use)"): "kept:run",
+        Command(
+            "job", "Run a job that outlives its conversation (for our own use)"
+        ): "kept_jobs:run",
     },
     sends=(
         *(Spawn, ReviewAftermath, FindUnpushedSecrets, ToolOutput, sessions.Notice),

@@ -7,17 +7,18 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.bash import kept
-from clio_coder.builtin_plugins.bash.capture import Capture, readable
+from clio_coder.builtin_plugins.bash import kept_jobs
 from clio_coder.builtin_plugins.bash.command import (
+    Capture,
     follow,
+    readable,
     review,
     run_in_foreground,
     segments_of,
     start,
 )
-from clio_coder.builtin_plugins.bash.kept import run_and_log
-from clio_coder.builtin_plugins.bash.requests import Bash, Jobs
+from clio_coder.builtin_plugins.bash.contract import Bash, Jobs
+from clio_coder.builtin_plugins.bash.kept_jobs import run_and_log
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import views
@@ -91,10 +92,12 @@ class JobTable:
     async def adopt(self, session: Session) -> None:
         """Find again the jobs that outlived this conversation's last sitting."""
         jobs = self._jobs.setdefault(session.id, {})
-        for folder in kept.folders_of(session):
+        for folder in kept_jobs.folders_of(session):
             number = int(folder.name)
-            job = jobs[number] = Job(number, kept.read_job(folder).command, session, folder)
-            self._bus.spawn(partial(self._attend_kept, job, folder, wakes=kept.is_running(folder)))
+            job = jobs[number] = Job(number, kept_jobs.read_job(folder).command, session, folder)
+            self._bus.spawn(
+                partial(self._attend_kept, job, folder, wakes=kept_jobs.is_running(folder))
+            )
         self._show(session.id)
 
     async def start(self, request: Bash) -> ToolResult:
@@ -104,7 +107,7 @@ class JobTable:
             raise UserError(f"Nothing ran: {MAX_RUNNING} jobs are running. Stop one with `jobs`.")
         number = max(jobs, default=0) + 1
         if request.keep:
-            job = Job(number, request.command, session, folder := kept.launch(request, number))
+            job = Job(number, request.command, session, folder := kept_jobs.launch(request, number))
             self._bus.spawn(partial(self._attend_kept, job, folder, wakes=True))
         else:
             process = await start(self._bus, request, segments_of(request)[0])
@@ -208,7 +211,7 @@ class JobTable:
     async def _attend_kept(self, job: Job, folder: Path, *, wakes: bool) -> None:
         try:
             with job.running:
-                job.exit_code = await kept.watch(folder, job.take)
+                job.exit_code = await kept_jobs.watch(folder, job.take)
                 job.is_lost = job.exit_code is None and not (folder / "stop").exists()
         finally:
             is_news = self._end(job)

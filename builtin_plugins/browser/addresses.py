@@ -5,8 +5,7 @@ import socket
 from collections.abc import Collection, Iterable, Sequence
 from ipaddress import ip_address
 
-from clio_coder.builtin_plugins.common.allowlist import is_listed
-from clio_coder.builtin_plugins.common.network import Url, parse_url
+from clio_coder.builtin_plugins.common.net import Url, is_listed, parse_url
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.browser import SERVER_HOST
 from clio_coder.schemas.errors import UserError

@@ -16,7 +16,7 @@ SHORTEST_IN_TEXT = 4
 """A shorter one is hidden only where it is a whole value, or it would riddle every page."""
 COMMON_GUESSES = 10_000
 LONGEST = 1024
-MOST_A_SITE = 50
+MAX_A_SITE = 50
 _VALUES = "(all, secret) => all.map((field) => [field.value, field.matches(secret)])"
 
 
@@ -62,7 +62,7 @@ class Passwords:
         """Keep a value in place of the last with that key. No site can crowd out another's."""
         known = self._by_site[site]
         known[key] = value
-        if len(known) > MOST_A_SITE:
+        if len(known) > MAX_A_SITE:
             del known[next(iter(known))]
         self.values = {value for known in self._by_site.values() for value in known.values()}
         self.values.discard("")
@@ -94,7 +94,7 @@ def _pattern(form: str, is_word: bool) -> str:
     """Hiding a common word everywhere would garble the page, and its gaps would spell the word."""
     spelled = re.escape(form)
     if is_word:
-        return rf"((?:[Pp]ass|PASS|[Pp]w|PW)[A-Za-z]*(?: is| was)?\W{{1,4}}){spelled}\b"
+        return rf"((?:[Pp]ass(?:word|wd|code)|PASSWORD|\b[Pp]wd?\b)[\s\S]{{1,80}}?\b){spelled}\b"
     # A short number would also be found within every other.
     return rf"(^|\D){spelled}(?!\d)" if form.isdigit() else f"(){spelled}"
 

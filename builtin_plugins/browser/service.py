@@ -1,4 +1,4 @@
-"""Answers the other plugins. Playwright is loaded only when a page is to open."""
+"""The browser's message handlers and `/browser`. Playwright loads when a page opens."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,20 +9,26 @@ from typing import TYPE_CHECKING
 import trio
 
 from clio_coder.builtin_plugins.browser import addresses
-from clio_coder.builtin_plugins.browser.declared import Browse
-from clio_coder.builtin_plugins.browser.options import FIELDS, read_setup
+from clio_coder.builtin_plugins.browser.contract import Browse
 from clio_coder.builtin_plugins.browser.permits import Permits
-from clio_coder.builtin_plugins.browser.programs import find_browser, not_installed
-from clio_coder.builtin_plugins.common.decisions import root_of
-from clio_coder.builtin_plugins.common.extras import require_extra
+from clio_coder.builtin_plugins.browser.settings import (
+    FIELDS,
+    find_browser,
+    not_installed,
+    read_setup,
+)
+from clio_coder.builtin_plugins.common.console import require_extra
+from clio_coder.builtin_plugins.common.conversation import root_of
 from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas import browser
+from clio_coder.schemas import browser, views
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import SessionChanged, SessionClosed, SessionDeleted
+from clio_coder.schemas.sessions import Session, SessionChanged, SessionClosed, SessionDeleted
 from clio_coder.schemas.settings import FindDirectories, SaveSettings
+
+# Answers the other plugins. Playwright is loaded only when a page is to open.
 
 if TYPE_CHECKING:
     from clio_coder.builtin_plugins.browser.tab import Tab
@@ -30,7 +36,7 @@ if TYPE_CHECKING:
     from clio_coder.builtin_plugins.browser.tool import BrowserTool
 
 
-class Service:
+class BrowserService:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._setup: browser.BrowserSetup | None = None
@@ -47,7 +53,7 @@ class Service:
 
     async def open_page(self, request: browser.OpenPage) -> browser.Page:
         tabs = await self._ready()
-        from clio_coder.builtin_plugins.browser.gestures import go_to
+        from clio_coder.builtin_plugins.browser.user_input import go_to
 
         with _browser_errors():
             tab = await tabs.open(request.session, "user")
@@ -90,14 +96,14 @@ class Service:
 
     async def use_page(self, request: browser.UsePage) -> None:
         tabs, tab = self._find(request.page_id)
-        from clio_coder.builtin_plugins.browser.gestures import perform
+        from clio_coder.builtin_plugins.browser.user_input import perform
 
         with _browser_errors():
             await perform(tabs, tab, request.gesture)
 
     async def trust(self, request: browser.TrustCertificate) -> None:
         tabs, tab = self._find(request.page_id)
-        from clio_coder.builtin_plugins.browser.trusting import trust
+        from clio_coder.builtin_plugins.browser.user_input import trust
 
         with _browser_errors():
             await trust(tabs, tab, request.fingerprint, request.scope)
@@ -110,7 +116,7 @@ class Service:
     async def remove_permit(self, request: browser.RemovePermit) -> None:
         gone = (await self._permits()).remove(lambda permit: permit.id == request.permit_id)
         if self._tabs and gone and gone[0].certificate:
-            from clio_coder.builtin_plugins.browser.trusting import distrust
+            from clio_coder.builtin_plugins.browser.user_input import distrust
 
             distrust(self._tabs, gone[0].certificate)
 
@@ -218,3 +224,64 @@ def _describe(settings: browser.BrowserSettings, request: Diagnose) -> Finding:
     if settings.channel == "chromium":
         return Finding("INFO", "browser", "Chromium will be downloaded when a page first opens.")
     return Finding("WARN", "browser", not_installed(settings.channel))
+
+
+class Overview:
+    def __init__(self, bus: Bus) -> None:
+        self._owner, self._service = bus.name, bus.instance(BrowserService)
+
+    async def show(self, command: views.RunSlashCommand) -> views.Response:
+        return await self._draw(command.session)
+
+    async def act(self, request: views.Act) -> views.Response:
+        key = request.key or ""
+        if request.action == "close":
+            await self._service.close_page(browser.ClosePage(key))
+        elif request.action == "remove":
+            await self._service.remove_permit(browser.RemovePermit(key))
+        elif request.action == "trust":
+            page_id, fingerprint, scope = key.split()
+            lasting: browser.Scope = "workspace" if scope == "workspace" else "conversation"
+            await self._service.trust(browser.TrustCertificate(page_id, fingerprint, lasting))
+        return await self._draw(request.session)
+
+    async def _draw(self, session: Session) -> views.Response:
+        pages = await self._service.list_pages(browser.ListPages(session.id))
+        permits = await self._service.list_permits(browser.ListPermits(session))
+        warnings = (await self._service.read_setup()).warnings
+        nodes: list[views.Node] = [views.Label(text, tone="warning") for text in warnings]
+        for page in pages:
+            nodes += _offer_trust(page)
+        if pages:
+            items = tuple(views.Item(p.id, p.title or p.url, p.url) for p in pages)
+            nodes += [
+                views.Label("Pages (choose to close)", bold=True),
+                views.Items(items, "close"),
+            ]
+        if permits:
+            items = tuple(map(_permit_item, permits))
+            heading = views.Label("Allowed (choose to remove)", bold=True)
+            nodes += [heading, views.Items(items, "remove")]
+        if not pages and not permits:
+            return views.Response(" ".join(["No page is open, and no site is allowed.", *warnings]))
+        body = views.Box(tuple(nodes))
+        return views.Response(
+            view=views.View(self._owner, "browser", body, "Browser", slot="panel")
+        )
+
+
+def _offer_trust(page: browser.Page) -> Iterator[views.Node]:
+    if page.problem and (certificate := page.problem.certificate):
+        yield views.Label(page.problem.text.partition(" Its SHA")[0], tone="warning")
+        facts = ("subject", "issuer", "expires", "fingerprint")
+        yield views.Pairs(tuple(views.Pair(n.title(), getattr(certificate, n)) for n in facts))
+        choices = (
+            views.Item(f"{page.id} {certificate.fingerprint} {scope}", f"Trust for this {scope}")
+            for scope in ("conversation", "workspace")
+        )
+        yield views.Items(tuple(choices), "trust")
+
+
+def _permit_item(permit: browser.Permit) -> views.Item:
+    what = f"certificate {permit.certificate.fingerprint[:23]}…" if permit.certificate else "site"
+    return views.Item(permit.id, permit.site, f"{what}, for this {permit.scope}")

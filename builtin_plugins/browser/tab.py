@@ -1,6 +1,7 @@
-"""One tab: what it shows, and what is going on in it. It outlasts a restart of the browser."""
+"""One tab: its state, its history and its live picture."""
 
 import asyncio
+from base64 import b64decode
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
@@ -11,14 +12,92 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.browser.addresses import BLANK, web_url
 from clio_coder.builtin_plugins.browser.engine import Engine
-from clio_coder.builtin_plugins.browser.film import Film
 from clio_coder.builtin_plugins.browser.permits import Permits
-from clio_coder.builtin_plugins.common.network import Url
+from clio_coder.builtin_plugins.common.net import Url
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.browser import BrowserSettings, Dialog, Download, Page, PageChanged, Problem
+from clio_coder.schemas.browser import (
+    BrowserSettings,
+    Dialog,
+    Download,
+    Frame,
+    Page,
+    PageChanged,
+    Problem,
+)
 from clio_coder.schemas.sessions import Session
 
-MOST_NEWS = 10
+# The live picture of one page. Only the newest frame is kept, so no viewer falls behind.
+
+UNWATCHED_SECONDS = 3
+MAX_NEWS = 10
+
+
+class Screencast:
+    def __init__(self, post: Callable[..., None], settings: BrowserSettings) -> None:
+        self._post, self._settings = post, settings
+        self._latest: Frame | None = None
+        self._count = 0
+        self._is_rolling = self._has_ended = False
+        self._viewers = 0
+        self._watched_at = 0.0
+        self._changed = trio.Event()
+
+    async def next(self, after: int) -> Frame | None:
+        self._viewers += 1
+        try:
+            if not self._is_rolling:
+                self._start()
+            while not self._has_ended:
+                if self._latest and self._latest.number > after:
+                    return self._latest
+                await self._changed.wait()
+            return None
+        finally:
+            self._viewers -= 1
+            self._watched_at = trio.current_time()
+
+    def take(self, event: dict[str, Any]) -> None:
+        self._post("Page.screencastFrameAck", sessionId=event["sessionId"])
+        if not self._viewers and trio.current_time() - self._watched_at > UNWATCHED_SECONDS:
+            self._is_rolling, self._latest = False, None
+            self._post("Page.stopScreencast")
+            return
+        self._count += 1
+        width, height = (round(event["metadata"][key]) for key in ("deviceWidth", "deviceHeight"))
+        self._latest = Frame(self._count, b64decode(event["data"]), width, height)
+        self._wake()
+
+    def resume(self) -> None:
+        """Start filming afresh, now that the page or its size is another."""
+        if self._is_rolling:
+            self._post("Page.stopScreencast")
+            self._start()
+
+    def use_settings(self, settings: BrowserSettings) -> None:
+        self._settings = settings
+        self.resume()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._wake()
+
+    def _start(self) -> None:
+        self._is_rolling = True
+        self._post(
+            "Page.startScreencast",
+            format="jpeg",
+            quality=self._settings.frame_quality,
+            maxWidth=self._settings.frame_width,
+            # Else a frame that comes while we lag is dropped, though it may be the page's last.
+            sendLastFrame=True,
+        )
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = trio.Event()
+
+
+# One tab: what it shows, and what is going on in it. It outlasts a restart of the browser.
 
 
 class Server(NamedTuple):
@@ -65,7 +144,7 @@ class Tab:
         self.permits = permits
         self._bus, self.state, self.id = bus, state, state.id
         self.session, self.conversation = session, conversation
-        self.film = Film(self.post, settings)
+        self.film = Screencast(self.post, settings)
         self.cdp: pw.CDPSession | None = None
         self.target_id = ""
         self.frame_ids: set[str] = set()
@@ -119,7 +198,7 @@ class Tab:
 
     def tell(self, news: str) -> None:
         """Keep something for the agent's next result."""
-        self.news = [*self.news[1 - MOST_NEWS :], news]
+        self.news = [*self.news[1 - MAX_NEWS :], news]
 
     def touch(self) -> None:
         self.used_at = trio.current_time()

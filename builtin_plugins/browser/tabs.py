@@ -12,17 +12,14 @@ import playwright.async_api as pw
 import trio
 
 from clio_coder.builtin_plugins.browser.addresses import BLANK, web_url
-from clio_coder.builtin_plugins.browser.engine import Engine, Launch, start_engine
-from clio_coder.builtin_plugins.browser.following import catch_up, follow
-from clio_coder.builtin_plugins.browser.gate import Gate
-from clio_coder.builtin_plugins.browser.pages import Pages
+from clio_coder.builtin_plugins.browser.engine import Engine, Launch, Pages, start_engine
+from clio_coder.builtin_plugins.browser.events import Downloads, catch_up, follow
+from clio_coder.builtin_plugins.browser.navigation import NavigationGuard
 from clio_coder.builtin_plugins.browser.passwords import LONGEST, Passwords
-from clio_coder.builtin_plugins.browser.permits import Permits
-from clio_coder.builtin_plugins.browser.profile import Profile
-from clio_coder.builtin_plugins.browser.programs import obtain_browser
-from clio_coder.builtin_plugins.browser.saving import Downloads
+from clio_coder.builtin_plugins.browser.permits import Permits, Profile
+from clio_coder.builtin_plugins.browser.settings import obtain_browser
 from clio_coder.builtin_plugins.browser.tab import Tab
-from clio_coder.builtin_plugins.common.decisions import root_of
+from clio_coder.builtin_plugins.common.conversation import root_of
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Tell
@@ -48,7 +45,7 @@ class Tabs:
         self.permits, self.app_ports = permits, app_ports
         self.passwords = Passwords()
         self.by_id: dict[str, Tab] = {}
-        self._gate: Gate | None = None
+        self._gate: NavigationGuard | None = None
         """Set for as long as a browser runs, which is its `engine`."""
         self._downloads: Downloads
         self._lock = trio.Lock()
@@ -147,7 +144,7 @@ class Tabs:
         with suppress(UserError):  # The session may have closed.
             await self.bus.request(note)
 
-    async def _start(self, session: Session) -> Gate:
+    async def _start(self, session: Session) -> NavigationGuard:
         if self._gate:
             return self._gate
         launch = None
@@ -155,7 +152,7 @@ class Tabs:
             program = await obtain_browser(self.settings.channel, session)
             launch = Launch(program, Profile(self._home, self.settings), self.permits.pins())
         engine = await start_engine(self.bus, self.settings, launch)
-        gate = Gate(self.bus, engine, self.by_id.values, self.permits, self.app_ports)
+        gate = NavigationGuard(self.bus, engine, self.by_id.values, self.permits, self.app_ports)
         self._downloads = Downloads(self.bus, engine)
         self._gate, self._emptied_at = gate, trio.current_time()
         # With no listener, Playwright would dismiss dialogs, even in the user's own tabs.

@@ -1,41 +1,215 @@
-"""Takes a call of the `browser` tool to its tab and its action, and words the result."""
+"""The `browser` tool: finds a call's tab, and does the actions that change a page."""
 
+import json
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
+from mimetypes import guess_type
 
+import trio
 from msgspec.structs import replace
+from playwright.async_api import FilePayload
 
-from clio_coder.builtin_plugins.browser import acting, addresses, looking
-from clio_coder.builtin_plugins.browser.consent import Consent
-from clio_coder.builtin_plugins.browser.declared import Browse
+from clio_coder.builtin_plugins.browser import addresses, reading
+from clio_coder.builtin_plugins.browser.call import STRAGGLER_SECONDS, BrowserCall, Consent
+from clio_coder.builtin_plugins.browser.contract import Browse
+from clio_coder.builtin_plugins.browser.passwords import is_password_field, is_password_focused
+from clio_coder.builtin_plugins.browser.reading import password_fields, read
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.browser.tabs import Tabs
-from clio_coder.builtin_plugins.browser.visit import Visit
-from clio_coder.builtin_plugins.common.decisions import root_of
-from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.conversation import root_of
+from clio_coder.builtin_plugins.common.text import counted, head_and_tail, one_line
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 
-Action = Callable[[Visit, Browse], Awaitable[ToolResult]]
+# The actions that change a page. Each result is one line, however large the page.
+
+DOWNLOAD_SECONDS, LONGEST_WAIT = 10, 300
+MAX_SCRIPT_BYTES = 8_000
+MAX_UPLOAD_BYTES = 50_000_000
+NO_PASSWORDS = (
+    "That is a password field, and you never type in one. Ask the user to sign in on this page, "
+    "in the side panel of `clio-coder gui`, and then read it again."
+)
+_HARMLESS_KEYS = ("Enter", "Tab", "Shift+Tab", "Escape")
+_IS_FILE_FIELD = "(element) => element.matches('input[type=file]')"
+Action = Callable[[BrowserCall, Browse], Awaitable[ToolResult]]
 _LOOKS: dict[str, Action] = {
-    "read": looking.read,
-    "screenshot": looking.screenshot,
-    "wait": looking.wait,
+    "read": reading.read,
+    "screenshot": reading.screenshot,
+    "wait": reading.wait,
 }
+
+
+async def load(visit: BrowserCall, request: Browse) -> ToolResult:
+    tab, downloads = visit.tab, set(visit.tab.downloads)
+    tab.go(request.url)
+    await tab.until(lambda: not tab.chores)
+    await visit.settle()
+    if tab.downloads.keys() - downloads:
+        progress = await visit.await_downloads(DOWNLOAD_SECONDS)
+        return ToolResult(
+            progress or "That address is a file. Use the `read` tool on what is saved."
+        )
+    return await read(visit, request)
+
+
+async def move(visit: BrowserCall, request: Browse) -> ToolResult:
+    if not await visit.tab.move(request.action):
+        raise UserError(f"There is no page to go {request.action} to.")
+    return await _done(visit, "Done.")
+
+
+async def click(visit: BrowserCall, request: Browse) -> ToolResult:
+    element = await visit.clickable(request.ref)
+    before = set(visit.tab.downloads)
+    await visit(element.click(timeout=0, no_wait_after=True))
+    await visit.settle()
+    progress = (
+        await visit.await_downloads(DOWNLOAD_SECONDS) if visit.tab.downloads.keys() - before else ""
+    )
+    return ToolResult(f"Clicked {request.ref}. {progress}".strip())
+
+
+async def type_text(visit: BrowserCall, request: Browse) -> ToolResult:
+    element = await visit.element(request.ref)
+    if await visit(is_password_field(element)):
+        raise UserError(NO_PASSWORDS)
+    await visit(element.fill(request.text, timeout=0))
+    if request.submit:
+        await visit(element.press("Enter", timeout=0, no_wait_after=True))
+    return await _done(visit, f"Typed in {request.ref}.")
+
+
+async def press(visit: BrowserCall, request: Browse) -> ToolResult:
+    page = visit.tab.page
+    if not request.text:
+        raise UserError("Give the key in `text`, such as Enter or Control+a.")
+    if request.ref:
+        await visit((await visit.element(request.ref)).focus(timeout=0))
+    if request.text not in _HARMLESS_KEYS and await visit(is_password_focused(page)):
+        raise UserError(NO_PASSWORDS)
+    await visit.require_focused_frame()
+    await visit(page.keyboard.press(request.text))
+    return await _done(visit, f"Pressed {request.text}.")
+
+
+async def select(visit: BrowserCall, request: Browse) -> ToolResult:
+    element = await visit.element(request.ref)
+    wanted = request.values or (request.text,)
+    known = await visit(
+        element.evaluate("(list) => [...(list.options ?? [])].flatMap((o) => [o.label, o.value])")
+    )
+    if missing := [option for option in wanted if option not in known]:
+        raise UserError(
+            f"{request.ref} has no option {missing[0]!r}. Read the page; if it is no plain list, "
+            "click it and then the option."
+        )
+    await visit(element.select_option(list(wanted), timeout=0))
+    return await _done(visit, f"Selected {', '.join(wanted)}.")
+
+
+async def scroll(visit: BrowserCall, request: Browse) -> ToolResult:
+    page = visit.tab.page
+    if request.ref:
+        await visit((await visit.element(request.ref)).scroll_into_view_if_needed(timeout=0))
+    else:
+        size = page.viewport_size or {"width": 0, "height": 0}
+        await visit(page.mouse.move(size["width"] / 2, size["height"] / 2))
+        await visit(page.mouse.wheel(0, request.pixels))
+    return await _done(visit, "Scrolled.")
+
+
+async def answer_dialog(visit: BrowserCall, request: Browse) -> ToolResult:
+    if visit.tab.dialog is None:
+        raise UserError("No dialog is open. The user may have closed it: read the page.")
+    visit.tab.answer_dialog(request.accept, request.text)
+    return await _done(visit, f"{'Accepted' if request.accept else 'Dismissed'} the dialog.")
+
+
+async def upload(visit: BrowserCall, request: Browse) -> ToolResult:
+    async def choose() -> None:
+        async with visit.tab.page.expect_file_chooser(timeout=0) as asked:
+            await element.click(timeout=0)
+        await (await asked.value).set_files(files, timeout=0)
+
+    files = await trio.to_thread.run_sync(_payloads, request)
+    element = await visit.clickable(request.ref)
+    is_field = await visit(element.evaluate(_IS_FILE_FIELD))
+    await visit(element.set_input_files(files, timeout=0) if is_field else choose())
+    return await _done(visit, f"Chose {counted(len(files), 'file')} in {request.ref}.")
+
+
+async def download(visit: BrowserCall, request: Browse) -> ToolResult:
+    tab, before = visit.tab, set(visit.tab.downloads)
+    if not (request.url or request.ref):
+        if not tab.downloads:
+            raise UserError("Give the file's `url`, or the `ref` of what downloads it.")
+        return ToolResult(await visit.await_downloads(LONGEST_WAIT) or "No download is running.")
+    tab.wants_file = True
+    try:
+        if request.url:
+            tab.go(request.url)
+        else:
+            await visit((await visit.clickable(request.ref)).click(timeout=0, no_wait_after=True))
+        await visit.settle()
+        if tab.engine.launch is None:
+            return ToolResult("The user's own browser puts the file where it always does.")
+        # A page may take its time to prepare the file, but an address has answered by now.
+        with trio.move_on_after(STRAGGLER_SECONDS if request.url else math.inf):
+            await tab.until(lambda: tab.downloads.keys() - before)
+    finally:
+        tab.wants_file = False
+    if not (new := tab.downloads.keys() - before):
+        raise UserError(
+            "That address gave no file but a page, such as a sign-in or an error. Read it."
+        )
+    progress = await visit.await_downloads(DOWNLOAD_SECONDS)
+    has_failed = any(one.state == "failed" for n, one in tab.downloads.items() if n in new)
+    return ToolResult(progress, is_error=has_failed)
+
+
+async def script(visit: BrowserCall, request: Browse) -> ToolResult:
+    if await password_fields(visit):
+        raise UserError("No script runs while a field of the page holds a password.")
+    value = await visit(visit.tab.page.evaluate(request.text))
+    text = visit.tabs.passwords.scrub(json.dumps(value, ensure_ascii=False, default=str))
+    return await _done(visit, head_and_tail(text, MAX_SCRIPT_BYTES))
+
+
+def _payloads(request: Browse) -> list[FilePayload]:
+    """Given a path, Chromium would read it only at submission, when it may lead to a secret."""
+    paths = request.files
+    if not paths or not all(path.is_file() for path in paths):
+        raise UserError("Nothing was uploaded: `values` must list the paths of files that exist.")
+    if sum(path.stat().st_size for path in paths) > MAX_UPLOAD_BYTES:
+        raise UserError(f"Nothing was uploaded: the limit is {MAX_UPLOAD_BYTES:,} bytes a call.")
+    kinds = (guess_type(path)[0] or "application/octet-stream" for path in paths)
+    return [
+        FilePayload(name=path.name, mimeType=kind, buffer=path.read_bytes())
+        for path, kind in zip(paths, kinds, strict=True)
+    ]
+
+
+async def _done(visit: BrowserCall, text: str) -> ToolResult:
+    await visit.settle()
+    return ToolResult(text)
+
+
 _MOVES: dict[str, Action] = {
-    "open": acting.load,
-    **dict.fromkeys(("back", "forward", "reload"), acting.move),
+    "open": load,
+    **dict.fromkeys(("back", "forward", "reload"), move),
 }
 _ACTS: dict[str, Action] = {
-    "click": acting.click,
-    "type": acting.type_text,
-    "press": acting.press,
-    "select": acting.select,
-    "scroll": acting.scroll,
-    "dialog": acting.answer_dialog,
-    "upload": acting.upload,
-    "download": acting.download,
-    "script": acting.script,
+    "click": click,
+    "type": type_text,
+    "press": press,
+    "select": select,
+    "scroll": scroll,
+    "dialog": answer_dialog,
+    "upload": upload,
+    "download": download,
+    "script": script,
 }
 
 
@@ -59,7 +233,7 @@ class BrowserTool:
     async def _answer(self, request: Browse, consent: Consent) -> ToolResult:
         session = request.call.session
         if request.action == "tabs":
-            visits = [Visit(self._tabs, tab, consent) for tab in self._tabs.of(session.id)]
+            visits = [BrowserCall(self._tabs, tab, consent) for tab in self._tabs.of(session.id)]
             return ToolResult("\n".join(map(_heading, visits)) or "No page is open.")
         if request.action == "close":
             tab = self._find(request)
@@ -71,7 +245,7 @@ class BrowserTool:
             tab = self._find(request)
         self._last_used[session.id] = tab
         await tab.until(lambda: tab.driver is None)
-        visit = Visit(self._tabs, tab, consent)
+        visit = BrowserCall(self._tabs, tab, consent)
         try:
             result = await visit.carry_out(partial(_act, visit, request))
         except UserError as error:
@@ -115,7 +289,7 @@ def _loads_address(request: Browse) -> bool:
     return request.action == "open" or (request.action == "download" and bool(request.url))
 
 
-async def _act(visit: Visit, request: Browse) -> ToolResult:
+async def _act(visit: BrowserCall, request: Browse) -> ToolResult:
     tab, verb = visit.tab, request.action
     if verb == "read":
         tab.user_acted = False  # Even if there is nothing to read, the agent now knows that.
@@ -129,7 +303,7 @@ async def _act(visit: Visit, request: Browse) -> ToolResult:
         await tab.until(lambda: not tab.is_navigating)
         return await _LOOKS[verb](visit, request)
     if verb == "download" and not (request.url or request.ref):
-        return await acting.download(visit, request)
+        return await download(visit, request)
     if tab.user_acted:
         raise UserError("The user has acted on this page since you read it. Read it again first.")
     if not (verb in _MOVES or _loads_address(request)):
@@ -138,7 +312,7 @@ async def _act(visit: Visit, request: Browse) -> ToolResult:
     return await (_MOVES | _ACTS)[verb](visit, request)
 
 
-def _heading(visit: Visit) -> str:
+def _heading(visit: BrowserCall) -> str:
     tab = visit.tab
     url = addresses.web_url(tab.state.url)
     if tab.is_closed:
@@ -152,7 +326,7 @@ def _heading(visit: Visit) -> str:
     return f"Page {tab.id}: {title} ({address})"
 
 
-def _reported(visit: Visit, result: ToolResult) -> ToolResult:
+def _reported(visit: BrowserCall, result: ToolResult) -> ToolResult:
     tab, scrub = visit.tab, visit.tabs.passwords.scrub
     lines = [_heading(visit), *tab.news]
     tab.news = []

@@ -18,7 +18,7 @@ import trio
 from socksio import SOCKSError
 
 from clio_coder import __version__
-from clio_coder.builtin_plugins.common.network import PORTS, Url, parse_url, proxy_for, tls_context
+from clio_coder.builtin_plugins.common.net import PORTS, Url, parse_url, proxy_for, tls_context
 from clio_coder.schemas.errors import UserError
 
 CONNECT_SECONDS = 20

@@ -1,10 +1,16 @@
-"""Text that is safe to show, store and send."""
+"""Text that is safe to show, store and send, and lenient readers of names and headers."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from clio_coder.schemas.reader import Document, FileError, read_bytes
 
 # Control characters but tab and newline, and those that reorder the text around them.
 _STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+BARE_TEXT = r"""(?m)^(description|argument-hint):[ \t]+([^\s"'|>].*)"""
 
 
 def harmless(text: str) -> str:
@@ -69,3 +75,25 @@ def parameters_in(name: str) -> int | None:
         r"(?i)(?<![a-z\d.])(\d+(?:\.\d+)?(?=b)|\d{3}(?:\.\d+)?)([bm])(?![a-z\d])", name
     )
     return round(float(found[1]) * (1e9 if found[2] in "bB" else 1e6)) if found else None
+
+
+def read_front_matter(head: str, path: Path, first_line: int) -> Document:
+    try:
+        return read_bytes(head, path, first_line=first_line)
+    except FileError:
+        # As in `description: Use when: ...` and `argument-hint: [a] [b]`.
+        return read_bytes(re.sub(BARE_TEXT, _quoted, head), path, first_line=first_line)
+
+
+def _quoted(line: re.Match[str]) -> str:
+    return "{}: '{}'".format(line[1], line[2].rstrip().replace("'", "''"))
+
+
+def renamed(arguments: Mapping[str, Any], **others: tuple[str, ...]) -> dict[str, Any]:
+    """Give each argument its proper name, where exactly one spelling of it was used."""
+    result = dict(arguments)
+    for name, spellings in others.items():
+        used = [spelling for spelling in spellings if spelling in result]
+        if name not in result and len(used) == 1:
+            result[name] = result.pop(used[0])
+    return result

@@ -9,10 +9,10 @@ from clio_coder.schemas.views import SlashCommand
 PLUGIN = Plugin(
     __name__,
     {
-        Diagnose: "programs:diagnose",
-        SlashCommand("doctor", "Check the installation", "[verbose]"): "report:run_command",
-        Command("doctor", "Check the installation, and say how to mend it"): "cli:doctor",
-        Command("plugins", "Show what each plugin sends, handles and guards"): "envelopes:plugins",
+        Diagnose: "checkup:diagnose",
+        SlashCommand("doctor", "Check the installation", "[verbose]"): "checkup:run_command",
+        Command("doctor", "Check the installation, and say how to mend it"): "checkup:doctor",
+        Command("plugins", "Show what each plugin sends, handles and guards"): "checkup:plugins",
     },
     sends=(Diagnose, FindDirectories, LoadSettings),
 )

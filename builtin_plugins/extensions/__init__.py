@@ -1,7 +1,7 @@
 """Installs extensions and runs them, each in a sandbox, along with the hooks of `hooks.yaml`."""
 
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
-from clio_coder.builtin_plugins.extensions.declared import ExtensionOptions, ExtensionSettings
+from clio_coder.builtin_plugins.extensions.contract import ExtensionOptions, ExtensionSettings
 from clio_coder.schemas import agent, extensions, sessions, settings, views
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.library import ListPackages
@@ -11,7 +11,7 @@ from clio_coder.schemas.policy import ListPathRules
 from clio_coder.schemas.sandbox import DescribeSandbox, RunToEnd, Spawn
 from clio_coder.schemas.tools import AdmitCall, ForeignToolRequest, ReviewResult
 
-MOST_FOR_AN_EXTENSION = Envelope(
+EXTENSION_LIMIT = Envelope(
     sends=(sessions.Notice, views.ViewShown, views.ViewCleared, views.AskUser),
     handles=(extensions.RunHook, ForeignToolRequest, views.RunSlashCommand, views.Act),
     listens=(extensions.Observed,),
@@ -41,13 +41,13 @@ GATES = (AdmitCall, ReviewResult, agent.SubmitPrompt, agent.FinishTurn)
 PLUGIN = Plugin(
     __name__,
     {
-        sessions.PrepareSession: "service:Service.prepare",
-        views.Act: "service:Service.act",
-        Diagnose: "service:Service.diagnose",
-        extensions.ReviewExtensions: "service:Service.review",
-        extensions.KeepApproved: "service:Service.keep_approved",
-        ListPathRules: "service:Service.path_rules",
-        sessions.SessionDeleted: "service:Service.forget",
+        sessions.PrepareSession: "service:ExtensionService.prepare",
+        views.Act: "service:ExtensionService.act",
+        Diagnose: "service:ExtensionService.diagnose",
+        extensions.ReviewExtensions: "service:ExtensionService.review",
+        extensions.KeepApproved: "service:ExtensionService.keep_approved",
+        ListPathRules: "service:ExtensionService.path_rules",
+        sessions.SessionDeleted: "service:ExtensionService.forget",
         Command("extensions", "Write, install and manage extensions"): "cli:list_installed",
         Command("ext", "", hidden=True): "cli:list_installed",
         **{
@@ -55,15 +55,15 @@ PLUGIN = Plugin(
             for group in ("extensions", "ext")
             for word, (handler, summary) in COMMANDS.items()
         },
-        **{IfLoaded(event): "service:Service.observe" for event in OBSERVED},
+        **{IfLoaded(event): "service:ExtensionService.observe" for event in OBSERVED},
         # Every hook has a far shorter limit of its own.
-        **{Guard(gate, "hooks", seconds=3600): "service:Service.guard" for gate in GATES},
+        **{Guard(gate, "hooks", seconds=3600): "service:ExtensionService.guard" for gate in GATES},
         views.SlashCommand(
             "extensions", "Show extensions and hooks", "[reload|dev [FOLDER]|mute ID|unmute ID]"
-        ): "service:Service.run_command",
+        ): "service:ExtensionService.run_command",
         views.SlashCommand(
             "reload extensions", "Load extensions and hooks again"
-        ): "service:Service.run_command",
+        ): "service:ExtensionService.run_command",
     },
     sends=(
         *(settings.CheckTrust, settings.LoadSettings, settings.FindDirectories),
@@ -72,6 +72,6 @@ PLUGIN = Plugin(
         *(settings.SaveSettings, settings.GrantTrust, views.ViewShown),
     ),
     sends_if_served=(ListPackages,),
-    hosts=MOST_FOR_AN_EXTENSION,
+    hosts=EXTENSION_LIMIT,
     settings=[ExtensionOptions, ExtensionSettings],
 )

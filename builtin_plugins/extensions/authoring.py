@@ -9,12 +9,10 @@ from typer import Argument, Option
 
 import clio_coder
 from clio_coder.builtin_plugins.common.console import remark, say, say_json
-from clio_coder.builtin_plugins.extensions import options
-from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER
-from clio_coder.builtin_plugins.extensions.checking import read_checked
-from clio_coder.builtin_plugins.extensions.review import confinement_line, review
+from clio_coder.builtin_plugins.extensions import cli
+from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER, record_of
+from clio_coder.builtin_plugins.extensions.review import confinement_line, read_checked, review
 from clio_coder.builtin_plugins.extensions.setup import environment_of
-from clio_coder.builtin_plugins.extensions.shelf import record_of
 from clio_coder.extension_host.author_tests import run_author_tests
 from clio_coder.extension_host.package import Package, parse_package
 from clio_coder.extension_host.supervisor import Setup, Supervisor
@@ -83,7 +81,7 @@ def _template(template: str, language: str, name: str) -> tuple[TreeNode, ...]:
 
 
 async def validate(
-    bus: Bus, path: options.Folder, python: options.Python = None, json: options.Json = False
+    bus: Bus, path: cli.Folder, python: cli.Python = None, json: cli.Json = False
 ) -> int:
     """Check a package and show what it may do. Its code is started, but only in a sandbox."""
     report: dict[str, Any] = {"path": path.absolute(), "envelope": None, "envelopeDigest": None}
@@ -138,11 +136,11 @@ async def _try_to_start(
         raise UserError(f"{package.manifest.id} did not start. {error}") from None
     finally:
         await supervisor.close("exit")
-        options.show_log(supervisor.log)
+        cli.show_log(supervisor.log)
     return "ok"
 
 
-async def run_tests(bus: Bus, path: options.Folder, python: options.Python = None) -> int:
+async def run_tests(bus: Bus, path: cli.Folder, python: cli.Python = None) -> int:
     """Run a package's tests on a copy of it, in the sandbox: pytest, or node --test."""
     package = read_checked(path)
     place = Confinement(await bus.request(LoadSettings(Path.cwd())), Path.cwd())

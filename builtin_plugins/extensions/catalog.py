@@ -1,26 +1,36 @@
-"""Every installed package, and whether it may load."""
+"""Installed packages: their store on disk, and whether each may load."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, name_for
-from clio_coder.builtin_plugins.common.records import remove_tree
-from clio_coder.builtin_plugins.extensions.declared import APPROVED_FOLDER
-from clio_coder.builtin_plugins.extensions.shelf import Record, Shelf, State, guards_of
-from clio_coder.builtin_plugins.extensions.sources import Guards
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, name_for, remove_tree
+from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
+from clio_coder.builtin_plugins.common.text import timestamp
+from clio_coder.builtin_plugins.extensions.contract import APPROVED_FOLDER
+from clio_coder.builtin_plugins.extensions.hook_files import HookFiles, can_refuse
+from clio_coder.builtin_plugins.extensions.hooks import Guards
 from clio_coder.extension_host.package import Package, parse_package
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import declaration_digest, tree_digest
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import FORMAT_LEVEL, ExtensionManifest
+from clio_coder.schemas.extension_manifest import FORMAT_LEVEL, ID_PATTERN, ExtensionManifest, Id
 from clio_coder.schemas.library import ListPackages
-from clio_coder.schemas.plugins import Seal
+from clio_coder.schemas.plugins import Seal, TreeNode
+from clio_coder.schemas.reader.tree import read_tree, write_tree
 from clio_coder.schemas.settings import CheckTrust, Settings, Trust
 
+# A folder of installed packages, and the record of what was approved for each. Writing the record
+# is what installs a package. Before that its files wait whole under a pending name, and they count
+# from there until they have been moved into place.
+
+PENDING = ".pending-"
 Scope = Literal["user", "project", "session"]
 DRAFTS_FOLDER = Path(PROJECT_FOLDER, "dev/extensions")
 TRUST_COMMAND = "clio-coder config trust extensions"
@@ -33,14 +43,114 @@ DROPPED = (
 )
 
 
-class Entry(Data):
+class InstallRecord(Data, rename="camel"):
+    content_digest: str = ""
+    envelope_digest: str | None = None
+    source: Any = None
+    installed_at: str = ""
+    guards: Guards = ()
+    """The tools of each hook that refuses while it is down, for when the manifest is gone too."""
+
+
+class State(Data):
+    version: int = VERSION
+    disabled: tuple[str, ...] = ()
+    installed: dict[Id, InstallRecord] = {}
+
+
+def record_of(package: Package, source: Any = None) -> InstallRecord:
+    return InstallRecord(
+        tree_digest(package.nodes),
+        declaration_digest(package.envelope),
+        source,
+        timestamp(),
+        guards_of(package),
+    )
+
+
+def guards_of(package: Package) -> Guards:
+    runtime, files = package.manifest.runtime, HookFiles()
+    files.add_package(package)
+    hooks = [h for h in (runtime.hooks if runtime else ()) if h.on == "before_tool"]
+    return (
+        *(hook.tools for hook in hooks if hook.blocks(is_late=False)),
+        *(found.hook.tools for found in files.enabled if can_refuse(found.hook)),
+    )
+
+
+class InstallStore:
+    def __init__(self, folder: Path, locks: Path | None = None) -> None:
+        self.folder, self.state_file, self._locks = folder, folder / "state.json", locks
+
+    def state(self, approved: bytes | None = None) -> State:
+        return read_stored(self.state_file, State, VERSION, approved)
+
+    def ids(self, state: State) -> list[str]:
+        folders = self.folder.iterdir() if self.folder.is_dir() else ()
+        names = {folder.name for folder in folders if folder.is_dir()} | set(state.installed)
+        return sorted(name for name in names if re.fullmatch(ID_PATTERN, name))
+
+    def files(self, extension_id: str, record: InstallRecord | None) -> tuple[TreeNode, ...]:
+        if record and (pending := self._committed(extension_id, record)):
+            return pending
+        if not (self.folder / extension_id).exists():
+            raise UserError(f"Its folder {self.folder / extension_id} is gone.")
+        return read_tree(self.folder / extension_id)
+
+    def install(self, package: Package, source: Any = None, *, is_enabled: bool = True) -> None:
+        extension_id = package.manifest.id
+        with self._changing(extension_id, disabled=not is_enabled) as installed:
+            write_tree(package.nodes, self.folder / f"{PENDING}{extension_id}", sync=True)
+            installed[extension_id] = record_of(package, source)
+
+    def set_enabled(self, extension_id: str, *, enabled: bool) -> None:
+        with self._changing(extension_id, disabled=not enabled):
+            pass
+
+    def remove(self, extension_id: str) -> None:
+        with self._changing(extension_id) as installed:
+            installed.pop(extension_id, None)
+        remove_tree(self.folder / extension_id)
+
+    @contextmanager
+    def _changing(self, extension_id: str, *, disabled: bool = False) -> Iterator[dict[str, Any]]:
+        from clio_coder.builtin_plugins.common.storage import locked
+
+        with locked(self.state_file, self._locks):
+            self._settle()
+            try:
+                with changing_state(self.state_file, extension_id, disabled=disabled) as installed:
+                    yield installed
+            finally:
+                self._settle()
+
+    def _settle(self) -> None:
+        """Move in the pending copies that the record names, and clear away the others."""
+        installed = self.state().installed
+        for pending in self.folder.glob(f"{PENDING}*"):
+            extension_id = pending.name.removeprefix(PENDING)
+            record = installed.get(extension_id)
+            if record and self._committed(extension_id, record):
+                remove_tree(self.folder / extension_id)
+                pending.rename(self.folder / extension_id)
+            else:
+                remove_tree(pending)
+
+    def _committed(self, extension_id: str, record: InstallRecord) -> tuple[TreeNode, ...] | None:
+        with suppress(UserError, OSError):
+            nodes = read_tree(self.folder / f"{PENDING}{extension_id}")
+            return nodes if tree_digest(nodes) == record.content_digest else None
+        return None
+
+
+class CatalogEntry(Data):
     id: str
     scope: Scope
     state: str
     """eligible, disabled, untrusted, incompatible, invalid or shadowed:project."""
     problem: str = ""
     package: Package | None = None
-    record: Record | None = None
+    record: InstallRecord | None = None
     is_enabled: bool = True
     guards: Guards = ()
     """What is refused while it should load and can't."""
@@ -56,16 +166,16 @@ class Entry(Data):
 
 
 class Catalog(Data):
-    entries: tuple[Entry, ...]
+    entries: tuple[CatalogEntry, ...]
     problems: tuple[str, ...]
     """Why a whole folder of packages can't load."""
-    shelves: dict[Scope, Shelf]
+    shelves: dict[Scope, InstallStore]
     trust: Trust
-    approved: Shelf
+    approved: InstallStore
     """Our copies of the project's packages, as the user approved them."""
 
     @property
-    def eligible(self) -> list[Entry]:
+    def eligible(self) -> list[CatalogEntry]:
         return [entry for entry in self.entries if entry.state == "eligible"]
 
 
@@ -75,12 +185,12 @@ async def read_catalog(
     trust = await bus.request(CheckTrust(settings.project_root, "extensions", workspace))
     ours, at_root = settings.directories, settings.project_root / PROJECT_FOLDER / "extensions"
     folder = trust.paths[0].parent if trust.paths else at_root
-    shelves: dict[Scope, Shelf] = {
-        "user": Shelf(ours.config / "extensions"),
-        "project": Shelf(folder, ours.state),
+    shelves: dict[Scope, InstallStore] = {
+        "user": InstallStore(ours.config / "extensions"),
+        "project": InstallStore(folder, ours.state),
     }
-    approved = Shelf(ours.data / APPROVED_FOLDER / name_for(folder))
-    entries: list[Entry] = []
+    approved = InstallStore(ours.data / APPROVED_FOLDER / name_for(folder))
+    entries: list[CatalogEntry] = []
     problems = []
     for scope, shelf in shelves.items():
         is_trusted = scope == "user" or trust.verdict == "trusted"
@@ -90,7 +200,7 @@ async def read_catalog(
             state, damage = State(), f"{error} Mend or delete that file."
             problems.append(f"No {scope} extension can load. {damage}")
         for name in shelf.ids(state):
-            entry = Entry(name, scope, "untrusted", is_enabled=name not in state.disabled)
+            entry = CatalogEntry(name, scope, "untrusted", is_enabled=name not in state.disabled)
             record = state.installed.get(name)
             digests = record and (record.content_digest, record.envelope_digest)
             is_approved = is_trusted or (record and trust.packages.get(name) == digests)
@@ -107,7 +217,9 @@ async def read_catalog(
     return Catalog(_with_shadows(entries), tuple(problems), shelves, trust, approved)
 
 
-def _with_approved(entries: list[Entry], approved: Shelf, trust: Trust) -> list[Entry]:
+def _with_approved(
+    entries: list[CatalogEntry], approved: InstallStore, trust: Trust
+) -> list[CatalogEntry]:
     """A pull must not switch a guard off, so what the user approved runs until they decide."""
     if trust.verdict == "untrusted":
         remove_tree(approved.folder)
@@ -121,7 +233,7 @@ def _with_approved(entries: list[Entry], approved: Shelf, trust: Trust) -> list[
         elif now and record and now.state == "invalid" and now.record:
             own[name] = replace(now, guards=(*now.guards, *record.guards))
         elif record and (record.guards or (now and now.state == "untrusted" and now.is_enabled)):
-            old = examine(Entry(name, "project", ""), approved, record)
+            old = examine(CatalogEntry(name, "project", ""), approved, record)
             is_changed = now and now.state == "untrusted"
             note = CHANGED if is_changed else DROPPED.format(name)
             own[name] = replace(old, problem=old.problem or note, is_held=True)
@@ -135,7 +247,7 @@ def forget_unlisted(catalog: Catalog) -> None:
         catalog.approved.remove(name)
 
 
-def _with_shadows(entries: list[Entry]) -> tuple[Entry, ...]:
+def _with_shadows(entries: list[CatalogEntry]) -> tuple[CatalogEntry, ...]:
     """Return them by id, with each of the user's marked if the project has one in its place."""
     hiding = {e.id for e in entries if e.scope == "project" and e.state in ("eligible", "disabled")}
     marked = (
@@ -145,7 +257,7 @@ def _with_shadows(entries: list[Entry]) -> tuple[Entry, ...]:
     return tuple(sorted(marked, key=lambda entry: entry.id))
 
 
-def examine(entry: Entry, shelf: Shelf, record: Record | None) -> Entry:
+def examine(entry: CatalogEntry, shelf: InstallStore, record: InstallRecord | None) -> CatalogEntry:
     entry = replace(entry, record=record, state="invalid", guards=record.guards if record else ())
     again = f"clio-coder extensions install <path> --{entry.scope} --force"
     try:

@@ -11,8 +11,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.paths import spelled
-from clio_coder.builtin_plugins.extensions.sources import AskFirst, HookAnswer, Source
+from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.extensions.hooks import AskFirst, HookAnswer, Source
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_outputs as effects
 from clio_coder.schemas import extensions as points
@@ -44,7 +44,7 @@ BLOCKS, CANNOT_RUN = 2, 126
 MAX_SECONDS, MAX_TEXT, MAX_HOOKS, MAX_ANSWER = 600, 2000, 64, 10_000
 
 
-class Entry(Data):
+class HookCommand(Data):
     type: str = "command"
     command: str = ""
     args: tuple[str, ...] | None = None
@@ -53,7 +53,7 @@ class Entry(Data):
 
 
 class Group(Data):
-    hooks: list[Entry]
+    hooks: list[HookCommand]
     matcher: str | None = None
 
 
@@ -61,7 +61,7 @@ class ClaudeHook(NamedTuple):
     file: Path
     event: str
     matcher: re.Pattern[str]
-    entry: Entry
+    entry: HookCommand
 
 
 def read_claude_hooks(data: bytes, path: Path, problems: list[str]) -> list[ClaudeHook]:

@@ -1,35 +1,89 @@
-"""The commands that list, switch, remove and run installed extensions."""
+"""The `extensions` commands that list, switch, remove and run, and their shared options."""
 
 import re
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import trio
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.common.view_text import node_text
-from clio_coder.builtin_plugins.extensions import options
-from clio_coder.builtin_plugins.extensions.catalog import Entry, Scope, served_plugin
-from clio_coder.builtin_plugins.extensions.checking import read_checked
-from clio_coder.builtin_plugins.extensions.options import Json, Name, Project, User
-from clio_coder.builtin_plugins.extensions.review import confinement_line
+from clio_coder.builtin_plugins.common.console import node_text, remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
+from clio_coder.builtin_plugins.common.text import encodable, harmless
+from clio_coder.builtin_plugins.extensions.catalog import (
+    Catalog,
+    CatalogEntry,
+    InstallStore,
+    Scope,
+    read_catalog,
+    served_plugin,
+)
+from clio_coder.builtin_plugins.extensions.review import confinement_line, read_checked
 from clio_coder.builtin_plugins.extensions.setup import forget_secrets, setup_of
-from clio_coder.builtin_plugins.extensions.stored_tables import StoredTables
-from clio_coder.extension_host.interviews import conduct
+from clio_coder.builtin_plugins.extensions.suite import StoredTables
 from clio_coder.extension_host.launch import data_folder
-from clio_coder.extension_host.presence import ACTION_SECONDS
 from clio_coder.extension_host.proxy import check_arguments
 from clio_coder.extension_host.results import Result
+from clio_coder.extension_host.session import ACTION_SECONDS, conduct
 from clio_coder.extension_host.supervisor import Caller, Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.extension_manifest import FILE_NAMES, ID_PATTERN, CommandEntry
 from clio_coder.schemas.extension_outputs import Output
 from clio_coder.schemas.sandbox import Confinement
-from clio_coder.schemas.settings import FindDirectories
+from clio_coder.schemas.settings import FindDirectories, LoadSettings, Settings
 from clio_coder.schemas.views import Answer, Question
+
+User = Annotated[bool, Option("--user", help="Your own extensions, for every project.")]
+Project = Annotated[bool, Option("--project", help="This project's extensions.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Folder = Annotated[Path, Argument(help="The package's folder.")]
+Python = Annotated[Path | None, Option(metavar="PATH", help="The Python environment to run it in.")]
+Name = Annotated[str, Argument(metavar="ID")]
+
+
+class Here(NamedTuple):
+    workspace: Path
+    settings: Settings
+    catalog: Catalog
+
+    def shelf_to_change(self, scope: Scope) -> InstallStore:
+        shelf, root = self.catalog.shelves[scope], resolved(self.settings.project_root)
+        paths = (shelf.folder, shelf.state_file)
+        if scope == "project" and not all(is_under(resolved(path), [root]) for path in paths):
+            raise UserError(f"Changed nothing: a link in {shelf.folder} leads out of the project.")
+        return shelf
+
+    def copies(self, name: str, scope: Scope | None = None) -> list[CatalogEntry]:
+        """Return the user's copy and then the project's, as far as they exist."""
+        found = [e for e in self.catalog.entries if e.id == name and scope in (None, e.scope)]
+        if not found:
+            where = f" for the {scope}" if scope else ""
+            raise UserError(
+                f"No extension {name} is installed{where}. See: clio-coder extensions list"
+            )
+        return found
+
+    def in_effect(self, name: str) -> CatalogEntry:
+        copies = self.copies(name)
+        return next((entry for entry in copies if entry.state == "eligible"), copies[-1])
+
+
+async def look_around(bus: Bus) -> Here:
+    workspace = Path.cwd()
+    settings = await bus.request(LoadSettings(workspace))
+    return Here(workspace, settings, await read_catalog(bus, settings, workspace))
+
+
+def chosen_scope(user: bool, project: bool) -> Scope | None:
+    if user and project:
+        raise UsageError("Give --user or --project, not both.")
+    return "user" if user else "project" if project else None
+
+
+def show_log(text: str) -> None:
+    print(harmless(text), end="", file=sys.stderr)
 
 
 async def list_installed(
@@ -40,7 +94,7 @@ async def list_installed(
     json: Json = False,
 ) -> None:
     """List the installed extensions, and whether each may load."""
-    scope, here = options.chosen_scope(user, project), await options.look_around(bus)
+    scope, here = chosen_scope(user, project), await look_around(bus)
     entries = [
         entry
         for entry in here.catalog.entries
@@ -59,7 +113,7 @@ async def list_installed(
         say("No extension is installed. To write one: clio-coder extensions init <id>")
 
 
-def _row(entry: Entry) -> tuple[str, ...]:
+def _row(entry: CatalogEntry) -> tuple[str, ...]:
     if entry.package is None:
         return entry.id, "?", entry.scope, entry.state, entry.problem
     manifest = entry.package.manifest
@@ -67,7 +121,7 @@ def _row(entry: Entry) -> tuple[str, ...]:
     return entry.id, manifest.version, entry.scope, entry.state, about
 
 
-def _facts(here: options.Here, entry: Entry) -> dict[str, Any]:
+def _facts(here: Here, entry: CatalogEntry) -> dict[str, Any]:
     manifest, record = entry.package and entry.package.manifest, entry.record
     return {
         "id": entry.id,
@@ -105,25 +159,25 @@ async def enable(
     bus: Bus, name: Name, user: User = False, project: Project = False, json: Json = False
 ) -> None:
     """Let an extension load again: the project's copy if there is one, else yours."""
-    await _change(bus, "enabled", name, options.chosen_scope(user, project), json)
+    await _change(bus, "enabled", name, chosen_scope(user, project), json)
 
 
 async def disable(
     bus: Bus, name: Name, user: User = False, project: Project = False, json: Json = False
 ) -> None:
     """Keep an extension from loading: the project's copy if there is one, else yours."""
-    await _change(bus, "disabled", name, options.chosen_scope(user, project), json)
+    await _change(bus, "disabled", name, chosen_scope(user, project), json)
 
 
 async def remove(
     bus: Bus, name: Name, user: User = False, project: Project = False, json: Json = False
 ) -> None:
     """Remove an extension and its secrets: the project's copy if there is one, else yours."""
-    await _change(bus, "removed", name, options.chosen_scope(user, project), json)
+    await _change(bus, "removed", name, chosen_scope(user, project), json)
 
 
 async def _change(bus: Bus, change: str, name: str, scope: Scope | None, json: bool) -> None:
-    here = await options.look_around(bus)
+    here = await look_around(bus)
     entry = here.copies(name, scope)[-1]
     scope, shelf = entry.scope, here.shelf_to_change(entry.scope)
     if change != "removed" and name in shelf.ids(shelf.state()):
@@ -148,7 +202,7 @@ async def logs(
     """Show what an extension has printed, and its tracebacks."""
     folder = data_folder(await bus.request(FindDirectories()), name)
     if not (re.fullmatch(ID_PATTERN, name) and folder.exists()):
-        (await options.look_around(bus)).copies(name)
+        (await look_around(bus)).copies(name)
     files = (folder / "log.1", folder / "log")
     text = b"".join(file.read_bytes() for file in files if file.exists()).decode(errors="replace")
     say("\n".join(text.splitlines()[-lines:]) or f"{name} has printed nothing.")
@@ -162,7 +216,7 @@ async def run(
     json: Json = False,
 ) -> None:
     """Run one command of an extension in its sandbox, with no session."""
-    here, text = await options.look_around(bus), encodable(" ".join(arguments or ()))
+    here, text = await look_around(bus), encodable(" ".join(arguments or ()))
     check_arguments(text)
     entry = here.in_effect(name)
     if entry.state != "eligible" or entry.package is None:
@@ -186,7 +240,7 @@ async def run(
     finally:
         with trio.move_on_after(ACTION_SECONDS):
             await supervisor.close("exit")
-        options.show_log(supervisor.log)
+        show_log(supervisor.log)
     if json:
         about = {"extensionId": name, "command": command, "generation": 1}
         say_json({**about, "provenance": _facts(here, entry), "output": output})

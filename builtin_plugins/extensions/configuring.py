@@ -8,14 +8,13 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import ask, remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.credentials import CredentialStore
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, is_under, resolved
-from clio_coder.builtin_plugins.common.project_files import nearest
-from clio_coder.builtin_plugins.extensions import options
-from clio_coder.builtin_plugins.extensions.catalog import Entry
-from clio_coder.builtin_plugins.extensions.options import Here
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, nearest, resolved
+from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.extensions import cli
+from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry
+from clio_coder.builtin_plugins.extensions.cli import Here
 from clio_coder.builtin_plugins.extensions.setup import secret_name, setup_of
-from clio_coder.extension_host.environments import find_python, python_in
+from clio_coder.extension_host.interpreters import find_python, python_in
 from clio_coder.extension_host.manifest_rules import fault_in_value
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_manifest as manifests
@@ -30,21 +29,21 @@ BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, 
 
 async def configure(
     bus: Bus,
-    name: options.Name,
+    name: cli.Name,
     key: Annotated[str | None, Argument(help="With none, list the options.")] = None,
     value: Annotated[str | None, Argument(help="Leave a secret out, to be asked.")] = None,
-    user: options.User = False,
-    project: options.Project = False,
+    user: cli.User = False,
+    project: cli.Project = False,
     unset: Annotated[
         bool, Option("--unset", help="Go back to the default: with no key, of --python.")
     ] = False,
-    python: options.Python = None,
-    json: options.Json = False,
+    python: cli.Python = None,
+    json: cli.Json = False,
 ) -> None:
     """Show or set an extension's options, secrets and Python environment."""
     is_projects, here = (
-        options.chosen_scope(user, project) == "project",
-        await options.look_around(bus),
+        cli.chosen_scope(user, project) == "project",
+        await cli.look_around(bus),
     )
     entry = here.in_effect(name)
     if not (entry.package and (runtime := entry.package.manifest.runtime)):
@@ -70,7 +69,7 @@ async def configure(
         _show(here, entry, [declared[key]] if key else list(declared.values()), json)
 
 
-def _show(here: Here, entry: Entry, declared: list[manifests.Option], json: bool) -> None:
+def _show(here: Here, entry: CatalogEntry, declared: list[manifests.Option], json: bool) -> None:
     setup = setup_of(here.settings, entry)
     values = {
         option.key: ("set" if option.key in setup.secrets else "not set")
@@ -101,7 +100,9 @@ def _is_endless(value: object) -> bool:
     return isinstance(value, float) and not math.isfinite(value)
 
 
-async def _set_secret(here: Here, entry: Entry, key: str, value: str | None, unset: bool) -> None:
+async def _set_secret(
+    here: Here, entry: CatalogEntry, key: str, value: str | None, unset: bool
+) -> None:
     value = None if unset else (value or await ask(f"{key}:", secret=True)).strip()
     if value is not None and (len(value) < SHORTEST_SECRET or not value.isprintable()):
         raise UsageError(

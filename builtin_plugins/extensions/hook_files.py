@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.paths import is_under, resolved
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.extensions.claude_hooks import ClaudeHook, read_claude_hooks
-from clio_coder.builtin_plugins.extensions.declared import ExtensionSettings
-from clio_coder.builtin_plugins.extensions.sources import HookAnswer, Source, disabling
+from clio_coder.builtin_plugins.extensions.contract import ExtensionSettings
+from clio_coder.builtin_plugins.extensions.hooks import HookAnswer, Source, disabling
 from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.results import check_effect
 from clio_coder.kernel.bus import Bus

@@ -1,26 +1,60 @@
-"""Consults the hooks at each gate, and carries out their effects. They can only tighten."""
+"""Runs hooks at each gate, and applies their effects."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.paths import is_under, resolved, spelled
-from clio_coder.builtin_plugins.extensions.sources import AskFirst, HookAnswer, Source
-from clio_coder.extension_host.targets import file_target
+from clio_coder.builtin_plugins.common.fs import is_under, literal_pattern, resolved, spelled
+from clio_coder.extension_host.results import file_target
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_outputs as effects
 from clio_coder.schemas import extensions as points
 from clio_coder.schemas.agent import FinishTurn, RequireTool, SubmitPrompt, Tell
-from clio_coder.schemas.bus import Ask, Refuse, Revise, Verdict
+from clio_coder.schemas.bus import Ask, Data, Refuse, Revise, Verdict
+from clio_coder.schemas.extension_manifest import covers
 from clio_coder.schemas.extensions import Effect, HookFailed, RunHook
 from clio_coder.schemas.policy import PathList, PathRule
 from clio_coder.schemas.sessions import Notice, Session
 from clio_coder.schemas.tools import AdmitCall, ReviewResult
 
+HookAnswer = tuple[Effect, ...] | HookFailed
+Guards = tuple[tuple[str, ...] | None, ...]
+"""For each guard, its tools, or None for all."""
 MAX_PROTECTED = 256
 Kind = TypeVar("Kind", bound=Effect)
+
+
+class AskFirst(Effect):
+    """The user must allow the call."""
+
+    reason: str
+
+
+class Source(Data):
+    name: str
+    """As in `extension:lab-guard`. It is also the rule of what the source refuses."""
+    points: frozenset[str]
+    run: Callable[[RunHook], Awaitable[HookAnswer]]
+    way_out: str
+    """How the user turns it off."""
+
+
+def disabling(extension_id: str) -> str:
+    return f"run `clio-coder extensions disable {extension_id}`, then /reload extensions"
+
+
+def missing_guard(extension_id: str, guards: Guards, problem: str) -> Source:
+    async def run(request: RunHook) -> HookAnswer:
+        is_guarded = any(covers(tools, getattr(request, "tool", "")) for tools in guards)
+        return HookFailed(problem, blocks=True) if is_guarded else ()
+
+    return Source(
+        f"extension:{extension_id}", frozenset({"before_tool"}), run, disabling(extension_id)
+    )
+
+
+# Consults the hooks at each gate, and carries out their effects. They can only tighten.
 
 
 class Hooks:
@@ -88,9 +122,12 @@ class Hooks:
         rules = []
         for path, refusal in self._protected.items():
             root = resolved(spelled(session.workspace, path))
-            name = re.sub(r"([\\*?\[ ])", r"\\\1", root.name)
             rules.append(
-                PathRule("read_only", PathList((str(root.parent),), (f"/{name}",)), refusal.rule)
+                PathRule(
+                    "read_only",
+                    PathList((str(root.parent),), (literal_pattern(root.name),)),
+                    refusal.rule,
+                )
             )
         return rules
 

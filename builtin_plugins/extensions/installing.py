@@ -1,53 +1,153 @@
-"""`extensions install` and `update`: show what a package asks for, and record the approval."""
+"""`extensions install` and `update`, from a folder or from git."""
 
+import os
+import re
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
+import trio
 from msgspec.structs import replace
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import confirm, is_interactive, remark, say, say_json
-from clio_coder.builtin_plugins.common.paths import portable
+from clio_coder.builtin_plugins.common.fs import is_under, portable, resolved
+from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.builtin_plugins.common.text import encodable, one_line
-from clio_coder.builtin_plugins.extensions import options
-from clio_coder.builtin_plugins.extensions.catalog import TRUST_COMMAND, Entry, Scope
-from clio_coder.builtin_plugins.extensions.checking import read_checked
+from clio_coder.builtin_plugins.extensions import cli
+from clio_coder.builtin_plugins.extensions.catalog import (
+    TRUST_COMMAND,
+    CatalogEntry,
+    Scope,
+    record_of,
+)
+from clio_coder.builtin_plugins.extensions.cli import Here
 from clio_coder.builtin_plugins.extensions.configuring import set_environment
-from clio_coder.builtin_plugins.extensions.options import Here
-from clio_coder.builtin_plugins.extensions.remote import GitSource, fetch, is_address
-from clio_coder.builtin_plugins.extensions.review import confinement_line, new_powers, review
+from clio_coder.builtin_plugins.extensions.review import (
+    confinement_line,
+    new_powers,
+    read_checked,
+    review,
+)
 from clio_coder.builtin_plugins.extensions.setup import environment_of, forget_secrets, setup_of
-from clio_coder.builtin_plugins.extensions.shelf import record_of
-from clio_coder.extension_host.environments import find_python, python_in
+from clio_coder.extension_host.interpreters import find_python, python_in
 from clio_coder.extension_host.package import Package, read_source
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.sandbox import Confinement
 
+ADDRESS = r"(git\+)?(https?|ssh|git|file)://\S|\w[\w.-]*@\w[\w.-]*:"
+GIT_SECONDS, MAX_COMMITS = 600, 20
+# The same bytes, and so the same digest, on every machine. None of the repository's code runs.
+SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.autocrlf=false",
+    "core.eol=lf",
+    "core.fsmonitor=false",
+)
 MAX_LISTED_FILES = 30
 Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
 Ref = Annotated[str, Option(help="A branch, tag or commit of the git repository.")]
 
 
+class GitSource(Data, omit_defaults=True):
+    url: str
+    ref: str = ""
+    subdir: str = ""
+    commit: str = ""
+
+
+class Fetched(NamedTuple):
+    package: Package
+    source: GitSource
+    commits: list[str]
+    """Those since the source's earlier commit that touch the package."""
+
+
+def is_address(text: str) -> bool:
+    return re.match(ADDRESS, text) is not None
+
+
+async def fetch(source: GitSource) -> Fetched:
+    if not is_address(source.url) or source.ref.startswith("-"):
+        raise UsageError(
+            f"{one_line(source.url)} {one_line(source.ref)} is no git address and ref."
+        )
+    # A password in the address is used, but neither shown nor recorded.
+    url = re.sub(r"^(https?://)[^/]*@", r"\1", source.url.removeprefix("git+"))
+    with tempfile.TemporaryDirectory() as name:
+        clone = resolved(Path(name))
+        cloning = ("clone", "--quiet", "--no-checkout", "--filter=blob:none", "--")
+        done = await _git(clone, *cloning, source.url.removeprefix("git+"), ".")
+        if done.returncode:
+            cause = one_line(done.stderr.decode(errors="replace").replace(source.url, url), 400)
+            raise UserError(f"Could not fetch {url}. {cause}")
+        commit = await _commit_at(clone, source.ref)
+        if not commit or (await _git(clone, "checkout", "--quiet", "--detach", commit)).returncode:
+            raise UserError(f"{url} has no branch, tag or commit {source.ref or 'at all'}.")
+        folder = clone / source.subdir.strip("/")
+        if not (is_under(resolved(folder), [clone]) and folder.is_dir()):
+            raise UserError(f"{url} has no folder {source.subdir} at {commit[:12]}.")
+        try:
+            package = read_checked(folder)
+        except UserError as error:
+            hint = "" if source.subdir else " If it is in a subfolder, name that with --subdir."
+            raise UserError(
+                str(error).replace(str(clone), url) + hint * ("has no clio" in str(error))
+            ) from None
+        commits = []
+        if re.fullmatch("[0-9a-f]+", source.commit):
+            span = f"{source.commit}..{commit}"
+            log = await _git(folder, "log", f"-{MAX_COMMITS}", "--format=%h %s", span, "--", ".")
+            commits = log.stdout.decode(errors="replace").splitlines()
+    return Fetched(package, replace(source, url=url, commit=commit), commits)
+
+
+async def _commit_at(clone: Path, ref: str) -> str:
+    for name in (f"origin/{ref}", ref) if ref else ("HEAD",):
+        done = await _git(clone, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        if not done.returncode:
+            return done.stdout.decode().strip()
+    return ""
+
+
+async def _git(folder: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
+    if not (git := find_program("git", Path.cwd())):
+        raise UserError("Installing from an address needs git, and there is none on PATH.")
+    command = [git, *(part for setting in SETTINGS for part in ("-c", setting)), *words]
+    env = {
+        k: v
+        for k, v in os.environ.items()
+        if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    }
+    with trio.move_on_after(GIT_SECONDS):
+        return await trio.run_process(
+            command, cwd=folder, env=env, capture_stdout=True, capture_stderr=True, check=False
+        )
+    raise UserError(f"git did not finish in {GIT_SECONDS} s. Nothing changed.")
+
+
 async def install(
     bus: Bus,
     path: Annotated[str, Argument(help="The package's folder, or a git address.")],
-    user: options.User = False,
-    project: options.Project = False,
+    user: cli.User = False,
+    project: cli.Project = False,
     ref: Ref = "",
     subdir: Annotated[str, Option(help="The package's folder in the git repository.")] = "",
-    python: options.Python = None,
+    python: cli.Python = None,
     force: Annotated[bool, Option("--force", help="Replace an installed copy.")] = False,
     yes: Yes = False,
     digest: Annotated[
         str | None, Option(help="Install only if its files or envelope have this digest.")
     ] = None,
-    json: options.Json = False,
+    json: cli.Json = False,
 ) -> None:
     """Show what a package may do, and install it. None of its code runs."""
-    scope, here = options.chosen_scope(user, project) or "user", await options.look_around(bus)
+    scope, here = cli.chosen_scope(user, project) or "user", await cli.look_around(bus)
     python = python and python_in(python)
     source: GitSource | None = None
     if is_address(path) or ref or (Path(path, "objects").is_dir() and Path(path, "HEAD").exists()):
@@ -88,13 +188,13 @@ async def install(
 async def update(
     bus: Bus,
     name: Annotated[str | None, Argument(metavar="[ID]", help="With none, all.")] = None,
-    user: options.User = False,
-    project: options.Project = False,
+    user: cli.User = False,
+    project: cli.Project = False,
     ref: Ref = "",
     yes: Yes = False,
 ) -> int:
     """Fetch an extension again, show what changed and what it newly asks for, and replace it."""
-    scope, here = options.chosen_scope(user, project), await options.look_around(bus)
+    scope, here = cli.chosen_scope(user, project), await cli.look_around(bus)
     if ref and not name:
         raise UsageError("With --ref, name the extension.")
     # A clone's records name addresses that the user has yet to see.
@@ -114,7 +214,7 @@ async def update(
     return int(bool(failures))
 
 
-async def _update(bus: Bus, here: Here, old: Entry, ref: str, yes: bool) -> None:
+async def _update(bus: Bus, here: Here, old: CatalogEntry, ref: str, yes: bool) -> None:
     recorded, source, commits = old.record and old.record.source, None, list[str]()
     if isinstance(recorded, dict) and isinstance(recorded.get("url"), str):
         known = GitSource(*(str(recorded.get(key, "")) for key in GitSource.__struct_fields__))
@@ -168,7 +268,7 @@ def _changed_files(old: Package, new: Package) -> Iterator[str]:
             yield f"{how} {path}"
 
 
-def _already_there(old: Entry, package: Package) -> str:
+def _already_there(old: CatalogEntry, package: Package) -> str:
     if old.package and old.package.nodes == package.nodes:
         return f"{old.id} is installed already, with these very files. To do it again: --force"
     versions = [one_line(p.manifest.version, 40) if p else "?" for p in (old.package, package)]
@@ -176,7 +276,12 @@ def _already_there(old: Entry, package: Package) -> str:
 
 
 async def _show_review(
-    bus: Bus, here: Here, package: Package, old: Entry | None, source: GitSource | None, json: bool
+    bus: Bus,
+    here: Here,
+    package: Package,
+    old: CatalogEntry | None,
+    source: GitSource | None,
+    json: bool,
 ) -> None:
     show = remark if json else say
     for warning in package.warnings:
@@ -205,10 +310,10 @@ def _put(
 async def _say_what_is_left(
     bus: Bus, scope: Scope, package: Package, json: bool, has_checked_python: bool
 ) -> None:
-    here, manifest = await options.look_around(bus), package.manifest
+    here, manifest = await cli.look_around(bus), package.manifest
     if scope == "project" and here.catalog.trust.verdict != "trusted":
         (remark if json else say)(f"It loads once you trust it: {TRUST_COMMAND}")
-    setup = setup_of(here.settings, Entry(manifest.id, scope, "", package=package))
+    setup = setup_of(here.settings, CatalogEntry(manifest.id, scope, "", package=package))
     if setup.problem:
         remark(setup.problem)
     try:

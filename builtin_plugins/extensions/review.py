@@ -1,4 +1,4 @@
-"""Puts what a package may do into words, for the person who is to approve it."""
+"""Checks a package, and puts what it may do into words for whoever is to approve it."""
 
 import shlex
 from collections.abc import Iterator
@@ -8,17 +8,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.extensions.catalog import Entry, examine
+from clio_coder.builtin_plugins.extensions.catalog import (
+    CatalogEntry,
+    InstallStore,
+    examine,
+    incompatibility,
+    record_of,
+)
 from clio_coder.builtin_plugins.extensions.hook_files import HookFiles, summary
-from clio_coder.builtin_plugins.extensions.shelf import Shelf, record_of
-from clio_coder.extension_host.package import Package
+from clio_coder.extension_host.package import Package, read_source
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import (
+    CommandTool,
     ExtensionManifest,
     HookEntry,
     Permissions,
     Runtime,
+    ToolEntry,
     covers,
 )
 from clio_coder.schemas.sandbox import Confinement, DescribeSandbox
@@ -163,15 +170,15 @@ def _limits(manifest: ExtensionManifest) -> list[str]:
     return [f"In the sandbox it may not: {', '.join(denied)}."] if denied else []
 
 
-def review_shelf(folder: Path, approved: Shelf) -> str:
-    shelf, held = Shelf(folder), approved.state().installed
+def review_shelf(folder: Path, approved: InstallStore) -> str:
+    shelf, held = InstallStore(folder), approved.state().installed
     try:
         installed = shelf.state().installed
     except UserError as error:
         return str(error)
     reviews = []
     for name, record in installed.items():
-        entry = examine(Entry(name, "project", "untrusted"), shelf, record)
+        entry = examine(CatalogEntry(name, "project", "untrusted"), shelf, record)
         if entry.package and not entry.problem:
             old = examine(entry, approved, held[name]) if name in held else None
             earlier = old.package if old and old.state != "invalid" else None
@@ -193,3 +200,24 @@ async def confinement_line(bus: Bus, settings: Settings, workspace: Path) -> str
     if found.backend is None:
         return f"No sandbox: extensions run with all your permissions. {found.problem}".strip()
     return f"Extensions run in the sandbox ({found.backend}). {found.problem}".strip()
+
+
+def read_checked(path: Path) -> Package:
+    package = read_source(path.absolute())
+    manifest, hooks = package.manifest, HookFiles()
+    if problem := incompatibility(manifest):
+        raise UserError(f"{manifest.id} can't run here. {problem}")
+    for tool in manifest.all_tools:
+        _check_schema(tool)
+    hooks.add_package(package)
+    return replace(package, warnings=(*package.warnings, *hooks.problems))
+
+
+def _check_schema(tool: ToolEntry | CommandTool) -> None:
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(tool.input_schema)
+    except SchemaError as error:
+        where = f"The inputSchema of {tool.name} is wrong at {error.json_path}"
+        raise UserError(f"{where}: {error.message[:300]}.") from None

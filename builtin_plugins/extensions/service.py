@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from clio_coder.builtin_plugins.common.paths import name_for
-from clio_coder.builtin_plugins.extensions.declared import APPROVED_FOLDER
+from clio_coder.builtin_plugins.common.fs import name_for
+from clio_coder.builtin_plugins.extensions.contract import APPROVED_FOLDER
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import FinishTurn, SubmitPrompt
 from clio_coder.schemas.bus import Refuse, Verdict
@@ -25,18 +25,18 @@ from clio_coder.schemas.tools import AdmitCall, ReviewResult
 from clio_coder.schemas.views import Act, Response, RunSlashCommand
 
 if TYPE_CHECKING:
-    from clio_coder.builtin_plugins.extensions.drafts import Drafts
-    from clio_coder.builtin_plugins.extensions.suite import Suite
+    from clio_coder.builtin_plugins.extensions.commands import Drafts
+    from clio_coder.builtin_plugins.extensions.suite import SessionExtensions
 
 SURFACES: tuple[Surface, ...] = ("extensions", "hooks")
 
 
-class Service:
+class ExtensionService:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._families: dict[str, dict[str, Session]] = {}
         """For each open session: the user's session that it stems from, and then its children."""
-        self._suites: dict[str, Suite] = {}
+        self._suites: dict[str, SessionExtensions] = {}
         self._drafting: dict[str, Drafts] = {}
         bus.on_close(self._close)
 
@@ -47,16 +47,16 @@ class Service:
     def _top(self, session_id: str) -> str:
         return next(iter(self._families.get(session_id, ())), "")
 
-    def _suite(self, session_id: str) -> "Suite":
-        from clio_coder.builtin_plugins.extensions.suite import Suite
+    def _suite(self, session_id: str) -> "SessionExtensions":
+        from clio_coder.builtin_plugins.extensions.suite import SessionExtensions
 
         top = self._top(session_id)
         if top not in self._suites:
-            self._suites[top] = Suite(self._bus, self._families[top])
+            self._suites[top] = SessionExtensions(self._bus, self._families[top])
         return self._suites[top]
 
     def _drafts(self, session_id: str) -> "Drafts":
-        from clio_coder.builtin_plugins.extensions.drafts import Drafts
+        from clio_coder.builtin_plugins.extensions.commands import Drafts
 
         suite = self._suite(session_id)
         return self._drafting.setdefault(self._top(session_id), Drafts(self._bus, suite))
@@ -112,7 +112,7 @@ class Service:
                 nursery.start_soon(suite.close)
 
     async def run_command(self, request: RunSlashCommand) -> Response:
-        from clio_coder.builtin_plugins.extensions.panel import answer
+        from clio_coder.builtin_plugins.extensions.commands import answer
 
         return await answer(self._bus, self._drafts(request.session.id), request)
 
@@ -120,18 +120,18 @@ class Service:
         return await self._drafts(request.session.id).decide(request)
 
     async def diagnose(self, request: Diagnose) -> list[Finding]:
-        from clio_coder.builtin_plugins.extensions.health import diagnose
+        from clio_coder.builtin_plugins.extensions.commands import diagnose
 
         return await diagnose(self._bus, request)
 
     async def review(self, request: ReviewExtensions) -> str:
+        from clio_coder.builtin_plugins.extensions.catalog import InstallStore
         from clio_coder.builtin_plugins.extensions.review import confinement_line, review_shelf
-        from clio_coder.builtin_plugins.extensions.shelf import Shelf
 
         folder = request.state_file.parent
         root = folder.parent.parent
         settings = await self._bus.request(LoadSettings(root))
-        approved = Shelf(settings.directories.data / APPROVED_FOLDER / name_for(folder))
+        approved = InstallStore(settings.directories.data / APPROVED_FOLDER / name_for(folder))
         confinement = await confinement_line(self._bus, settings, root)
         return f"{review_shelf(folder, approved)}\n{confinement}"
 

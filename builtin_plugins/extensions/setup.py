@@ -5,17 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from clio_coder.builtin_plugins.common.credentials import CredentialStore
-from clio_coder.builtin_plugins.common.paths import name_for, spelled
-from clio_coder.builtin_plugins.extensions.catalog import Entry
-from clio_coder.builtin_plugins.extensions.declared import ExtensionOptions, ExtensionSettings
+from clio_coder.builtin_plugins.common.fs import name_for, spelled
+from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry
+from clio_coder.builtin_plugins.extensions.contract import ExtensionOptions, ExtensionSettings
 from clio_coder.extension_host.manifest_rules import fault_in_value
 from clio_coder.extension_host.supervisor import Setup
 from clio_coder.schemas.reader import FileError, read_bytes
 from clio_coder.schemas.settings import Settings
 
 
-def secret_name(settings: Settings, entry: Entry, key: str) -> str:
+def secret_name(settings: Settings, entry: CatalogEntry, key: str) -> str:
     """A project's copy never gets the secret of the user's own, whose id it may have taken."""
     place = f"@{name_for(settings.project_root)[:12]}" if entry.scope == "project" else ""
     return f"extension:{entry.id}{place}:{key}"
@@ -26,7 +26,7 @@ def environment_of(settings: Settings, extension_id: str) -> Path | None:
     return spelled(Path.home(), named) if named else None
 
 
-def forget_secrets(settings: Settings, entry: Entry) -> bool:
+def forget_secrets(settings: Settings, entry: CatalogEntry) -> bool:
     store, prefix = CredentialStore(settings.directories), secret_name(settings, entry, "")
     names = [name for name in store.read() if name.startswith(prefix)]
     for name in names:
@@ -34,7 +34,9 @@ def forget_secrets(settings: Settings, entry: Entry) -> bool:
     return bool(names)
 
 
-def setup_of(settings: Settings, entry: Entry, held: Mapping[str, Any] | None = None) -> Setup:
+def setup_of(
+    settings: Settings, entry: CatalogEntry, held: Mapping[str, Any] | None = None
+) -> Setup:
     """`held` has the options of project settings that were approved, and have changed since."""
     assert entry.package
     runtime = entry.package.manifest.runtime

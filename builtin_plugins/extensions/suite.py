@@ -1,61 +1,113 @@
-"""The extensions and hooks of one session and its children, fixed until the user reloads them."""
+"""The extensions and hooks of one session and its children, and their stored tables."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.extensions.catalog import (
     TRUST_COMMAND,
     Catalog,
-    Entry,
+    CatalogEntry,
+    InstallRecord,
     read_catalog,
+    record_of,
     served_plugin,
 )
 from clio_coder.builtin_plugins.extensions.claude_hooks import ClaudeHook, ClaudeRunner
 from clio_coder.builtin_plugins.extensions.hook_files import FileHook, read_hook_files, source_of
-from clio_coder.builtin_plugins.extensions.hooks import Hooks
-from clio_coder.builtin_plugins.extensions.observer import Observer
-from clio_coder.builtin_plugins.extensions.setup import options_in, setup_of
-from clio_coder.builtin_plugins.extensions.shelf import Record, record_of
-from clio_coder.builtin_plugins.extensions.sources import (
+from clio_coder.builtin_plugins.extensions.hooks import (
     HookAnswer,
+    Hooks,
     Source,
     disabling,
     missing_guard,
 )
-from clio_coder.builtin_plugins.extensions.stored_tables import StoredTables
+from clio_coder.builtin_plugins.extensions.observer import Observer
+from clio_coder.builtin_plugins.extensions.setup import options_in, setup_of
+from clio_coder.extension_host import tables
+from clio_coder.extension_host.channel import TableUse
+from clio_coder.extension_host.launch import data_folder
 from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.proxy import Proxy
 from clio_coder.extension_host.supervisor import Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data, Refuse
-from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.errors import NewerFormat, UserError
+from clio_coder.schemas.extension_manifest import ExtensionManifest, State
 from clio_coder.schemas.extensions import OnPromptSubmit, OnTurnStart, RunHook
 from clio_coder.schemas.sandbox import confinement_of
 from clio_coder.schemas.sessions import Notice, Session
-from clio_coder.schemas.settings import CheckTrust, LoadSettings, Settings
+from clio_coder.schemas.settings import CheckTrust, Directories, LoadSettings, Settings
 
+VERSION = 1
+LOCK_SECONDS = 1
 CLOSE_SECONDS = 4
+
+
+class TableFile(Data):
+    version: int
+    entries: dict[str, tables.Entry] = {}
+
+
+class StoredTables:
+    def __init__(
+        self, directories: Directories, manifest: ExtensionManifest, session_id: str | None
+    ) -> None:
+        self._folder, self._session_id = data_folder(directories, manifest.id), session_id
+        self._declared = manifest.runtime.state if manifest.runtime else State()
+        self._without_session: dict[str, tables.Entry] = {}
+
+    def use(self, use: TableUse) -> Any:
+        tables.check_declared(self._declared, use)
+        if use.table == "state" and self._session_id is None:
+            return tables.apply(self._without_session, use)
+        is_store = use.table == "store"
+        path = self._folder / ("store.json" if is_store else f"sessions/{self._session_id}.json")
+        if use.op in ("get", "keys"):
+            return tables.apply(_read(path), use)
+        from filelock import FileLock
+
+        with FileLock(self._folder / "lock", timeout=LOCK_SECONDS) if is_store else nullcontext():
+            entries = _read(path)
+            answer = tables.apply(entries, use)
+            write_atomically(path, msgspec.json.encode(TableFile(VERSION, entries)), 0o600)
+        return answer
+
+
+def _read(path: Path) -> dict[str, tables.Entry]:
+    try:
+        found = msgspec.json.decode(path.read_bytes(), type=TableFile)
+    except FileNotFoundError:
+        return {}
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged ({error}). Mend or delete it.") from None
+    if found.version > VERSION:
+        raise NewerFormat(path)
+    return found.entries
 
 
 class Loaded(Data):
     name: str
     """Its proxy's name on the bus."""
-    entry: Entry
+    entry: CatalogEntry
     package: Package
     proxy: Proxy
 
 
 class Draft(Data):
-    entry: Entry
-    replaced: Record | None
+    entry: CatalogEntry
+    replaced: InstallRecord | None
     """What was installed under its id when it was approved. It gives way to a later install."""
 
 
-class Suite:
+class SessionExtensions:
     def __init__(self, bus: Bus, family: Mapping[str, Session]) -> None:
         self._bus, self._family = bus, family
         self.session = next(iter(family.values()))
@@ -90,7 +142,7 @@ class Suite:
     async def try_out(self, package: Package) -> list[str]:
         """Load an approved package in place of any with its id, and return how that went."""
         name, earlier = package.manifest.id, self._drafts
-        entry = Entry(name, "session", "eligible", "", package, record_of(package))
+        entry = CatalogEntry(name, "session", "eligible", "", package, record_of(package))
         draft = Draft(entry, _record_in(await self._installed(reads_untrusted=False), name))
         self._drafts = earlier | {name: draft}
         problems = await self.reload()
@@ -196,7 +248,7 @@ class Suite:
 
     async def _get_ready(
         self,
-        entry: Entry,
+        entry: CatalogEntry,
         settings: Settings,
         ready: dict[str, Supervisor],
         problems: list[str],
@@ -222,7 +274,7 @@ class Suite:
             if entry.id in self.loaded:
                 await ready.pop(entry.id).close("reload")
 
-    def _attach(self, entry: Entry, supervisor: Supervisor, reason: str) -> None:
+    def _attach(self, entry: CatalogEntry, supervisor: Supervisor, reason: str) -> None:
         assert entry.package
         session, name = self.session, f"ext:{entry.id}"
         if name in self._bus.manifests:  # Another session of this process has it too.
@@ -261,15 +313,15 @@ class Suite:
         self.hooks.sources, self.observer.wanted = sources, frozenset(events)
 
 
-def _record_in(catalog: Catalog, name: str) -> Record | None:
+def _record_in(catalog: Catalog, name: str) -> InstallRecord | None:
     return next((entry.record for entry in catalog.eligible if entry.id == name), None)
 
 
-def _is_broken(entry: Entry) -> bool:
+def _is_broken(entry: CatalogEntry) -> bool:
     return entry.is_enabled and entry.state in ("invalid", "incompatible")
 
 
-def _outlasts(running: Entry, catalog: Catalog) -> bool:
+def _outlasts(running: CatalogEntry, catalog: Catalog) -> bool:
     """Whether a running version stays when no new one starts: only the user's word ends it."""
     if running.scope == "project" and catalog.trust.verdict not in ("trusted", "changed"):
         return False

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.extras import require_extra
+from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.files.tools import ReadFile
+from clio_coder.builtin_plugins.files.contract import ReadFile
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError

@@ -1,19 +1,178 @@
-"""Replacements in a text, which leave every other character and line ending as it was."""
+"""Finds the place that an edit means, and replaces it without touching the rest."""
 
+import heapq
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
-from difflib import SequenceMatcher
+from collections import Counter
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher, get_close_matches
 from itertools import pairwise
+from typing import NamedTuple
 
-from clio_coder.builtin_plugins.files.content import is_unicode, legible
-from clio_coder.builtin_plugins.files.matching import Change, locate, shared_start
-from clio_coder.builtin_plugins.files.tools import Replacement
+from clio_coder.builtin_plugins.files.contract import Replacement
+from clio_coder.builtin_plugins.files.reading import is_unicode, legible
 from clio_coder.schemas.errors import UserError
 
+# One character for one, so that positions stay the same.
+_TYPOGRAPHY = str.maketrans("‘’‚“”„‐‑‒–—−\u00a0\u2009\u202f", "'''\"\"\"------   ")
+MAX_PLACES = 6
+MAX_SCANNED_LINES = 20_000
+MAX_COMPARED_LINES = 50
+SHOWN_WIDTH = 200
 MAX_EDITS = 500
 OTHER_ENCODING = "The file is not UTF-8, and this change could damage its other characters."
 CONVERT = "Edit only its ASCII parts, or convert it with iconv first."
+
+
+class Change(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def locate(text: str, old: str, new: str) -> Change:
+    """Return the change that replaces `old`. All three have LF line endings."""
+    if not old:
+        if text:
+            raise UserError("oldText is empty. Quote the lines beside the place, or use write.")
+        return Change(0, 0, new)
+    if not text:
+        raise UserError("The file is empty. Use write.")
+    if (start := _only_place(text, old)) is not None:
+        return Change(start, start + len(old), new)
+    if (start := _only_place(text.translate(_TYPOGRAPHY), old.translate(_TYPOGRAPHY))) is not None:
+        end = start + len(old)
+        merged = _merged(old.split("\n"), text[start:end].split("\n"), new.split("\n"), str)
+        return Change(start, end, "\n".join(merged))
+    lines = text.split("\n")
+    if old.strip() and (change := _by_lines(lines, old, new)):
+        return change
+    raise UserError(f"oldText is not in the file. {_nearest(lines, old)}")
+
+
+def shared_start(one: str, other: str) -> int:
+    """Return how many characters two texts have in common before they differ."""
+    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))
+
+
+def _only_place(text: str, part: str) -> int | None:
+    places: list[int] = []
+    while (
+        len(places) < MAX_PLACES and (at := text.find(part, places[-1] + 1 if places else 0)) >= 0
+    ):
+        places.append(at)
+    if len(places) > 1:
+        numbers = ", ".join(str(text.count("\n", 0, at) + 1) for at in places)
+        more = ", …" if len(places) == MAX_PLACES else ""
+        raise UserError(
+            f"oldText occurs more than once (lines {numbers}{more}). Quote more lines around it, "
+            "or set replaceAll."
+        )
+    return places[0] if places else None
+
+
+def _folded(lines: list[str]) -> str:
+    return "".join(f"\n{' '.join(line.split())}" for line in lines).translate(_TYPOGRAPHY) + "\n"
+
+
+def _by_lines(lines: list[str], old: str, new: str) -> Change | None:
+    """Match whole lines whatever their white space, and indent the new ones as the file does."""
+    old_lines = old.removesuffix("\n").split("\n")
+    new_lines = (new.removesuffix("\n") if old.endswith("\n") else new).split("\n")
+    folded = _folded(lines)
+    if (at := _only_place(folded, _folded(old_lines))) is None:
+        return None
+    first = folded.count("\n", 0, at)
+    actual = lines[first : first + len(old_lines)]
+    pairs = {(_indent(a), _indent(b)) for a, b in zip(old_lines, actual, strict=True) if a.strip()}
+    known = dict(pairs)
+    if not len(pairs) == len(known) == len(set(known.values())):
+        # The quote nests its lines in another way than the file, so its meaning is unclear.
+        return None
+    indent = _indenter(known, _step(new_lines) or _step(old_lines), _step(lines))
+    start = sum(map(len, lines[:first])) + first
+    end = start + len("\n".join(actual))
+    if old.endswith("\n") and not new:
+        return Change(start, end + (first + len(actual) < len(lines)), "")
+    return Change(start, end, "\n".join(_merged(old_lines, actual, new_lines, indent)))
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _step(lines: list[str]) -> str:
+    """Return what these lines most often add to go one level deeper, if they ever do."""
+    indents = [_indent(line) for line in lines if line.strip()]
+    steps = Counter(b[len(a) :] for a, b in pairwise(indents) if b != a and b.startswith(a))
+    return steps.most_common(1)[0][0] if steps else ""
+
+
+def _indenter(known: dict[str, str], quoted_step: str, file_step: str) -> Callable[[str], str]:
+    """Return what turns an indent of the quote's style into the file's."""
+    file_step = file_step or ("\t" if "\t" in "".join(known.values()) else "    ")
+    quoted_step = quoted_step or ("\t" if "\t" in "".join(known) else "    ")
+    is_only_shifted = len({len(actual) - len(quoted) for quoted, actual in known.items()}) == 1
+    if is_only_shifted and "\t" not in file_step + quoted_step:
+        file_step = quoted_step = " "
+
+    def convert(indent: str) -> str:
+        base = min(known, key=lambda quoted: abs(len(quoted) - len(indent)))
+        levels, rest = divmod(len(indent) - len(base), len(quoted_step))
+        kept = known[base][: max(len(known[base]) + levels * len(file_step), 0)]
+        return kept + file_step * levels + " " * rest
+
+    return convert
+
+
+def _merged(
+    old: list[str], actual: list[str], new: list[str], indent: Callable[[str], str]
+) -> list[str]:
+    """Return the new lines, taking from the file whatever the edit did not mean to change."""
+    merged = []
+    for tag, i1, i2, j1, j2 in SequenceMatcher(None, old, new).get_opcodes():
+        if tag == "equal":
+            merged += actual[i1:i2]
+            continue
+        for at, line in enumerate(new[j1:j2], i1):
+            body = line.lstrip(" \t")
+            if at < i2:
+                body = _merged_line(old[at].lstrip(" \t"), actual[at].lstrip(" \t"), body)
+            merged.append(indent(_indent(line)) + body if body else line)
+    return merged
+
+
+def _merged_line(old: str, actual: str, new: str) -> str:
+    if old.translate(_TYPOGRAPHY) != actual.translate(_TYPOGRAPHY):
+        return new
+    head = shared_start(old, new)
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
+    return actual[:head] + new[head : len(new) - tail] + actual[len(actual) - tail :]
+
+
+def _nearest(lines: list[str], old: str) -> str:
+    quoted = [line.strip()[:SHOWN_WIDTH] for line in old.split("\n")]
+    telling = max(quoted, key=len)
+    candidates = [line.strip()[:SHOWN_WIDTH] for line in lines]
+    closest = telling if telling in candidates else _closest(telling, candidates)
+    if closest is None:
+        return "Nothing in it is close. Read the file again."
+    first = max(candidates.index(closest) - min(quoted.index(telling), 10) - 1, 0)
+    nearby = lines[first : first + min(len(quoted), 20) + 2]
+    listing = "\n".join(legible(line[:SHOWN_WIDTH]) for line in nearby)
+    return f"The nearest lines, from line {first + 1}:\n{listing}"
+
+
+def _closest(wanted: str, lines: list[str]) -> str | None:
+    # difflib takes a millisecond or two for each long line, so it sees only the likeliest.
+    pieces = [wanted[at : at + 4] for at in range(0, len(wanted), 4)]
+    likeliest = heapq.nlargest(
+        MAX_COMPARED_LINES,
+        dict.fromkeys(lines[:MAX_SCANNED_LINES]),
+        key=lambda line: sum(piece in line for piece in pieces),
+    )
+    return next(iter(get_close_matches(wanted, likeliest, 1, 0.5)), None)
 
 
 def edited(text: str, edits: Sequence[Replacement]) -> str:

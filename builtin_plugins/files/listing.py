@@ -1,21 +1,138 @@
-"""The `find` and `ls` tools, and the capped list of lines that `grep` also answers with."""
+"""The `find` and `ls` tools, and the walk that passes secrets and ignored files by."""
 
 import contextlib
 import heapq
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from clio_coder.builtin_plugins.common.globs import chosen_by
+import trio
+
+from clio_coder.builtin_plugins.common.fs import is_on_list, resolved
+from clio_coder.builtin_plugins.common.git import IgnoreScope, chosen_by
+from clio_coder.builtin_plugins.common.secrets import fixed_secrets, is_secret_file, is_secret_name
 from clio_coder.builtin_plugins.common.text import counted, harmless
 from clio_coder.builtin_plugins.files.access import NO_LINKS, explained, folder_handle
-from clio_coder.builtin_plugins.files.tools import FindFiles, ListFolder, ReadLimits
-from clio_coder.builtin_plugins.files.walking import Found, Walk
+from clio_coder.builtin_plugins.files.contract import FindFiles, ListFolder, ReadLimits
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import PathList
 from clio_coder.schemas.sessions import Session
+
+WALK_SECONDS = 30.0
+CANCEL_SECONDS = 0.02
+MAX_DEPTH = 100
+
+
+class Found(NamedTuple):
+    folder: int
+    """Open until the walk goes on."""
+    name: str
+    path: str
+    kind: int
+    """`stat.S_IFREG`, `stat.S_IFDIR`, or 0 for a link or anything else."""
+
+
+class Walk:
+    def __init__(
+        self, start: Path, session: Session, closed: PathList, *, include_ignored: bool = False
+    ) -> None:
+        self._start, self._workspace = start, session.workspace
+        self._include_ignored, self._closed_by_project = include_ignored, closed
+        places = fixed_secrets(session.settings.directories)
+        self._closed = {str(form) for place in places for form in (place, resolved(place))}
+        self._closed |= {"/proc", "/sys", "/dev"}
+        self._deadline = time.monotonic() + WALK_SECONDS
+        self._next_look = 0.0
+        self._is_late = False
+        self.ignored = self.unreadable = 0
+
+    def __iter__(self) -> Iterator[Found]:
+        name = self._start.name or "."
+        with folder_handle(self._start.parent) as parent:
+            mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+            if stat.S_ISDIR(mode):
+                ignores = (
+                    None if self._include_ignored else IgnoreScope.at(self._start, self._workspace)
+                )
+                yield from self._below(parent, name, str(self._start), ignores, 0)
+            else:
+                yield Found(
+                    parent, name, str(self._start), stat.S_IFREG if stat.S_ISREG(mode) else 0
+                )
+
+    def may_go_on(self) -> bool:
+        if (now := time.monotonic()) > self._next_look:
+            trio.from_thread.check_cancelled()
+            self._next_look, self._is_late = now + CANCEL_SECONDS, now > self._deadline
+        return not self._is_late
+
+    def notes(self) -> list[str]:
+        """Say what the walk could not cover."""
+        notes = []
+        if self._is_late:
+            notes.append(f"Stopped after {WALK_SECONDS:g} s. Give a narrower path.")
+        if self.unreadable:
+            notes.append(f"Could not open {counted(self.unreadable, 'path')}.")
+        return notes
+
+    def _below(
+        self, parent: int, name: str, path: str, ignores: IgnoreScope | None, depth: int
+    ) -> Iterator[Found]:
+        folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | NO_LINKS, dir_fd=parent)
+        try:
+            with os.scandir(folder) as listing:
+                kinds = {entry.name: _kind(entry) for entry in listing}
+            prefix = path.rstrip("/") + "/"
+            for child in sorted(kinds):
+                if not self.may_go_on():
+                    return
+                found = Found(folder, child, prefix + child, kinds[child])
+                if self._skips(found, ignores):
+                    continue
+                yield found
+                if found.kind == stat.S_IFDIR:
+                    yield from self._into(found, ignores, depth + 1)
+        finally:
+            os.close(folder)
+
+    def _into(self, found: Found, ignores: IgnoreScope | None, depth: int) -> Iterator[Found]:
+        if depth > MAX_DEPTH:
+            self.unreadable += 1
+            return
+        try:
+            inner = ignores.enter(found.path) if ignores else None
+            yield from self._below(found.folder, found.name, found.path, inner, depth)
+        except TimeoutError:
+            raise
+        except OSError:
+            self.unreadable += 1
+
+    def _skips(self, found: Found, ignores: IgnoreScope | None) -> bool:
+        _, name, path, kind = found
+        if (
+            name == ".git"
+            or (is_secret_name(name) and is_secret_file(path))
+            or path in self._closed
+        ):
+            return True
+        if name == "config" and path.endswith("/.git/config"):
+            return True
+        is_folder, closed = kind == stat.S_IFDIR, self._closed_by_project
+        if closed.globs and is_on_list(path, closed, is_folder=is_folder):
+            return True
+        is_ignored = ignores is not None and ignores.ignores(path, is_folder)
+        self.ignored += is_ignored
+        return is_ignored
+
+
+def _kind(entry: os.DirEntry[str]) -> int:
+    if entry.is_file(follow_symlinks=False):
+        return stat.S_IFREG
+    return stat.S_IFDIR if entry.is_dir(follow_symlinks=False) else 0
 
 
 def capped(rows: Iterable[str], limit: int, session: Session) -> tuple[list[str], list[str]]:

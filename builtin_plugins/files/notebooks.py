@@ -7,10 +7,10 @@ from typing import Any
 
 import nbformat
 
-from clio_coder.builtin_plugins.common.notebooks import read_cells
+from clio_coder.builtin_plugins.common.documents import read_cells
 from clio_coder.builtin_plugins.common.text import counted
+from clio_coder.builtin_plugins.files.contract import EditCell, Replacement
 from clio_coder.builtin_plugins.files.editing import edited
-from clio_coder.builtin_plugins.files.tools import EditCell, Replacement
 from clio_coder.schemas.errors import UserError
 
 BOUNDARY = "\x1e\n"

@@ -1,47 +1,113 @@
-"""The `read` tool: a window of lines from a file of any size, or an image."""
+"""The `read` tool, and a file's bytes as text and back."""
 
+import codecs
+import hashlib
 import io
 import os
 from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common import pdf
-from clio_coder.builtin_plugins.common.images import (
+from clio_coder.builtin_plugins.common import documents
+from clio_coder.builtin_plugins.common.documents import (
     MAX_IMAGE_SIDE,
     MAX_SOURCE_BYTES,
-    fitted,
-    image_type,
-)
-from clio_coder.builtin_plugins.common.notebooks import (
     Cell,
     cells_text,
     encoded_images,
+    fitted,
+    image_type,
     is_notebook,
     read_cells,
 )
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
-from clio_coder.builtin_plugins.files.content import (
-    HEAD_BYTES,
-    MAX_LOADED_BYTES,
-    encoding_of,
-    is_unicode,
-    legible,
-    stamp_of,
-)
+from clio_coder.builtin_plugins.files.contract import ReadFile, ReadLimits
 from clio_coder.builtin_plugins.files.data import DataFile, data_kind
-from clio_coder.builtin_plugins.files.tools import ReadFile, ReadLimits
 from clio_coder.schemas.conversation import Image, ToolResult
 from clio_coder.schemas.errors import UserError
 
+MAX_LOADED_BYTES = 16 << 20
+"""A larger file is only ever streamed."""
+HEAD_BYTES = 8192
+
+# The UTF-32 mark begins with the UTF-16 one, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_ANY_MARK = tuple(mark for mark, _ in _MARKS)
 MAX_LINES, MAX_OUTPUT_IMAGES = 2000, 8
 MAX_DOCUMENT_BYTES = 64 << 20
 CHUNK_BYTES = 1 << 20
+
+
+class Encoding(NamedTuple):
+    mark: bytes = b""
+    codec: str = "utf-8"
+
+    @property
+    def is_wide(self) -> bool:
+        return self.codec != "utf-8"
+
+    def decode(self, data: bytes) -> str:
+        """Bytes that aren't UTF-8 become lone surrogates, which `encode` turns back."""
+        try:
+            return data[len(self.mark) :].decode(self.codec, self._errors)
+        except UnicodeDecodeError:
+            raise UserError(f"The file is marked as {self.codec} but is not valid.") from None
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.codec, self._errors)
+
+    @property
+    def _errors(self) -> str:
+        return "strict" if self.is_wide else "surrogateescape"
+
+
+_UNMARKED = Encoding()
+
+
+def encoding_of(data: bytes) -> Encoding | None:
+    """Return what a file that begins so is written in, or None if it is binary."""
+    encoding = _UNMARKED
+    if data.startswith(_ANY_MARK):
+        encoding = next(Encoding(mark, codec) for mark, codec in _MARKS if data.startswith(mark))
+    return encoding if data.find(0, 0, HEAD_BYTES) < 0 or encoding.is_wide else None
+
+
+def is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def legible(text: str) -> str:
+    """Spell the bytes that aren't UTF-8 as `\\xe9`."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def stamp_of_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def stamp_of(file: BinaryIO) -> str:
+    """Return a value that changes when the content does, and leave the file at its start."""
+    status = os.fstat(file.fileno())
+    if status.st_size > MAX_LOADED_BYTES:
+        return f"{status.st_size}@{status.st_mtime_ns}"
+    stamp = stamp_of_bytes(file.read(status.st_size))
+    file.seek(0)
+    return stamp
 
 
 def read(request: ReadFile, target: Path) -> tuple[ToolResult, str]:
@@ -103,8 +169,8 @@ def _whole(file: BinaryIO, limit: int, name: str) -> bytes:
 
 def _as_utf8(file: BinaryIO, head: bytes, name: str) -> BinaryIO:
     """Return a stream that stands at the start of the file's text."""
-    if head.startswith(pdf.MAGIC):
-        return io.BytesIO(pdf.pdf_text(_whole(file, MAX_DOCUMENT_BYTES, name), name).encode())
+    if head.startswith(documents.MAGIC):
+        return io.BytesIO(documents.pdf_text(_whole(file, MAX_DOCUMENT_BYTES, name), name).encode())
     if (encoding := encoding_of(head)) is None:
         raise UserError(f"{name} is a binary file. Inspect it with a program, through bash.")
     if encoding.is_wide:

@@ -9,11 +9,19 @@ from typing import NamedTuple
 
 import pygit2
 
-from clio_coder.builtin_plugins.common.notebooks import for_diff, is_notebook, read_cells
-from clio_coder.builtin_plugins.common.paths import shown
+from clio_coder.builtin_plugins.common.documents import for_diff, is_notebook, read_cells
+from clio_coder.builtin_plugins.common.fs import shown
 from clio_coder.builtin_plugins.common.text import counted, cut_diff, encodable
-from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
-from clio_coder.builtin_plugins.files.content import (
+from clio_coder.builtin_plugins.files.access import (
+    Original,
+    explained,
+    folder_handle,
+    open_file,
+    save,
+)
+from clio_coder.builtin_plugins.files.contract import Change, EditCell, WriteFile
+from clio_coder.builtin_plugins.files.editing import edited, rewritten
+from clio_coder.builtin_plugins.files.reading import (
     MAX_LOADED_BYTES,
     Encoding,
     encoding_of,
@@ -21,9 +29,6 @@ from clio_coder.builtin_plugins.files.content import (
     legible,
     stamp_of_bytes,
 )
-from clio_coder.builtin_plugins.files.editing import edited, rewritten
-from clio_coder.builtin_plugins.files.saving import Original, save
-from clio_coder.builtin_plugins.files.tools import Change, EditCell, WriteFile
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 

@@ -19,7 +19,7 @@ from clio_coder.schemas.views import RunSlashCommand
 PLUGIN = Plugin(
     __name__,
     {
-        Command("run", "Do one task and print the answer"): "cli:run",
+        Command("run", "Do one task and print the answer"): "run:run",
     },
     sends=(
         *(OpenSession, ChangeSession, CloseSession, ListSessions, Prompt, RunSlashCommand),

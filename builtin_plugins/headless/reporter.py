@@ -1,23 +1,210 @@
-"""Tells of a run as it goes: progress on stderr, and on stdout the answer or JSON frames."""
+"""Reports a run as it goes: progress, the answer, or the JSON lines of `--json`."""
 
+import json
 import sys
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
+from clio_coder import __version__
 from clio_coder.builtin_plugins.common.console import remark, say
-from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.headless.effects import Effects
+from clio_coder.builtin_plugins.common.text import one_line, timestamp
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Compacting
+from clio_coder.schemas.agent import Compacting, TurnEnded, TurnStarted
 from clio_coder.schemas.bus import Fault
-from clio_coder.schemas.conversation import ToolMessage
-from clio_coder.schemas.models import Progress, Retrying, Route, Waiting
+from clio_coder.schemas.conversation import (
+    AssistantMessage,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
+from clio_coder.schemas.models import Delta, Progress, Retrying, Route, Waiting
 from clio_coder.schemas.sessions import Notice, Recorded, Session, SessionEvent
 from clio_coder.schemas.tools import Action, ToolStarted
 
+SCHEMA_VERSION = 1
+OUTCOMES = {0: "succeeded", 124: "timed_out", 129: "canceled", 130: "canceled", 143: "canceled"}
+IN_TERMINAL_FORM = {"session", "agent_end", "notice"}
+Json = dict[str, Any]
 Format = Literal["text", "full", "terminal", "result"]
 WAITING_EVERY_SECONDS = 30
 PROGRESS_STEPS = 10
+
+
+class Effects:
+    def __init__(self) -> None:
+        self.has_written = self.has_acted = False
+        self.open_block = ""
+        """The rule of the last block, unless the agent then found a way that was allowed."""
+        self._blocked_action: Action | None = None
+
+    def count(self, action: Action, message: ToolMessage) -> None:
+        if message.status == "blocked":
+            self.open_block, self._blocked_action = message.rule, action
+        elif message.status == "done" and not message.result.is_error:
+            self.has_written |= action == "write"
+            self.has_acted |= action != "read"
+            if action != "read" or self._blocked_action == "read":
+                self.open_block = ""
+
+
+# The JSON lines of `run --json`. Programs read them, so fields are added but never changed.
+
+
+class Frames:
+    def __init__(self, form: str, stop: Callable[[], None]) -> None:
+        self._form, self._stop = form, stop
+        self._failure: OSError | None = None
+        self._started_at = timestamp()
+        self._session_id: str | None = None
+        self._early: list[Json] = []
+        self._messages = 0
+        self._failure_kind = "failed"
+        self._usage = Usage()
+        self._reply: AssistantMessage | None = None
+        self._is_in_step = self._is_streaming = False
+
+    def begin(self, session: Session, route: Route | None) -> None:
+        self._session_id = session.id
+        frame = {"schemaVersion": SCHEMA_VERSION, "mode": "main", "id": session.id}
+        frame |= {"timestamp": self._started_at, "cwd": str(session.workspace)}
+        frame |= {"target": route.target, "model": route.model} if route else {}
+        self._emit("session", **frame, clioCoderVersion=__version__)
+        if self._form == "terminal":
+            self._print({"type": "turn_start", "startedAt": self._started_at})
+        for notice in self._early:
+            self._emit("notice", **notice)
+
+    def notice(self, text: str, level: str) -> None:
+        if self._session_id:
+            self._emit("notice", level=level, message=text)
+        else:
+            self._early.append({"level": level, "message": text})
+
+    def follow(self, event: SessionEvent) -> None:
+        match event:
+            case TurnStarted():
+                self._emit("agent_start")
+            case Delta():
+                self._start_reply()
+                self._emit(f"{event.kind}_delta", contentIndex=event.index, delta=event.text)
+            case ToolStarted(call=call):
+                via = {"via": "gateway"} if event.via_gateway else {}
+                self._emit(
+                    "tool_execution_start",
+                    toolCallId=call.id,
+                    toolName=call.name,
+                    args=call.arguments,
+                    **via,
+                )
+            case Recorded(entry=UserMessage() | AssistantMessage() | ToolMessage() as message):
+                self._on_message(message)
+            case TurnEnded():
+                self._end_step()
+                self._usage = event.outcome.usage
+                if event.outcome.ending == "checks_failed":
+                    self._failure_kind = "checks_failed"
+                self._emit("agent_end", messageCount=self._messages, usage=_usage(self._usage))
+
+    def finish(self, exit_code: int, error: str, answer: str) -> None:
+        frame: Json = {"startedAt": self._started_at, "endedAt": timestamp(), "exitCode": exit_code}
+        frame["outcome"] = OUTCOMES.get(exit_code, self._failure_kind)
+        frame |= {"error": error} if exit_code else {}
+        if self._form == "result":
+            frame |= {"sessionId": self._session_id, "usage": _usage(self._usage)}
+        if self._form != "full":
+            frame["text"] = answer
+        self._print({"type": "turn_end" if self._form == "terminal" else "run_end", **frame})
+        if self._failure:
+            raise self._failure
+
+    def _on_message(self, message: UserMessage | AssistantMessage | ToolMessage) -> None:
+        self._messages += 1
+        match message:
+            case UserMessage():
+                self._start_step()
+                whole = {"role": "user", "content": [{"type": "text", "text": message.text}]}
+                self._emit("message_start", message=whole)
+                self._emit("message_end", message=whole)
+            case AssistantMessage():
+                self._start_reply()
+                self._emit("message_end", message=_reply(message, with_text=False))
+                self._reply, self._is_streaming = message, False
+            case ToolMessage(result=result):
+                details = {**result.details, "status": message.status}
+                details |= {"rule": message.rule} if message.rule else {}
+                self._emit(
+                    "tool_execution_end",
+                    toolCallId=message.call_id,
+                    toolName=message.name,
+                    result={"content": [{"type": "text", "text": result.text}], "details": details},
+                    isError=result.is_error,
+                )
+
+    def _start_step(self) -> None:
+        """A step, which the stream calls a turn, is one reply with the results of its calls."""
+        self._end_step()
+        if not self._is_in_step:
+            self._is_in_step = True
+            self._emit("turn_start")
+
+    def _end_step(self) -> None:
+        if self._reply:
+            self._emit("turn_end", message=_reply(self._reply, with_text=True))
+            self._reply, self._is_in_step = None, False
+
+    def _start_reply(self) -> None:
+        if not self._is_streaming:
+            self._start_step()
+            self._is_streaming = True
+            self._emit("message_start", message={"role": "assistant", "content": []})
+
+    def _emit(self, kind: str, **fields: object) -> None:
+        if self._form == "full" or (self._form == "terminal" and kind in IN_TERMINAL_FORM):
+            self._print({"type": kind, **fields})
+
+    def _print(self, frame: Json) -> None:
+        try:
+            # In ASCII, so that no reader splits a line at U+2028 and no terminal obeys one.
+            print(json.dumps(frame, default=str), flush=True)
+        except OSError as error:
+            # Whoever started the run has gone or can't follow it, so it must not work on.
+            self._failure = error
+            self._stop()
+
+
+def _reply(message: AssistantMessage, *, with_text: bool) -> Json:
+    def block(part: Text | Thinking | ToolCall) -> Json:
+        if isinstance(part, ToolCall):
+            return {
+                "type": "toolCall",
+                "id": part.id,
+                "name": part.name,
+                "arguments": part.arguments,
+            }
+        kind = "text" if isinstance(part, Text) else "thinking"
+        streamed = {"type": kind, "streamed": True, f"{kind}Length": len(part.text)}
+        return streamed | ({kind: part.text} if with_text and kind == "text" else {})
+
+    content = [block(part) for part in message.blocks]
+    about = {"model": message.model, "stopReason": message.stop, "usage": _usage(message.usage)}
+    return {"role": "assistant", "content": content, **about}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input": usage.input,
+        "output": usage.output,
+        "cacheRead": usage.cache_read,
+        "cacheWrite": usage.cache_write,
+        "reasoning": usage.reasoning,
+        "totalTokens": usage.total,
+        "costUsd": usage.cost_usd,
+        "apiCalls": usage.api_calls,
+        "measured": usage.measured,
+    }
 
 
 class Reporter:
@@ -27,8 +214,6 @@ class Reporter:
         self.effects = Effects()
         self._frames = None
         if form != "text":
-            from clio_coder.builtin_plugins.headless.frames import Frames
-
             self._frames = Frames(form, stop)
         self._session_id: str | None = None
         self._actions: dict[str, Action] = {}

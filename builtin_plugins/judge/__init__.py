@@ -3,7 +3,7 @@
 from math import inf
 
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
-from clio_coder.builtin_plugins.judge.declared import JudgeSettings
+from clio_coder.builtin_plugins.judge.contract import JudgeSettings
 from clio_coder.schemas import sessions
 from clio_coder.schemas.agent import Interrupt, Tell
 from clio_coder.schemas.approvals import AddGrant, IsGranted
@@ -25,8 +25,8 @@ PLUGIN = Plugin(
         Diagnose: "readiness:Readiness.diagnose",
         # The judge keeps its own time: a late guard would be a hard block, and no card would open.
         Guard(AdmitCall, "judge", seconds=inf): "guard:Judge.admit",
-        Act: "overrides:Overrides.allow",
-        ReviewGain: "gains:review",
+        Act: "guard:Overrides.allow",
+        ReviewGain: "verdicts:review",
         Command("safety eval", "Score a model as the judge"): "cli:evaluate",
     },
     sends=(

@@ -8,13 +8,19 @@ from typer import Option
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.text import encodable, one_line
-from clio_coder.builtin_plugins.judge.cases import CONSENTS, Case, load_cases
-from clio_coder.builtin_plugins.judge.declared import JudgeSettings
-from clio_coder.builtin_plugins.judge.fitness import save_score
-from clio_coder.builtin_plugins.judge.prompt import INSTRUCTIONS
+from clio_coder.builtin_plugins.judge.contract import JudgeSettings
 from clio_coder.builtin_plugins.judge.readiness import judges_choice
-from clio_coder.builtin_plugins.judge.scoring import RULE, Result, Score, score
-from clio_coder.builtin_plugins.judge.verdicts import consult, read_opinion
+from clio_coder.builtin_plugins.judge.scoring import (
+    CONSENTS,
+    RULE,
+    Case,
+    Result,
+    Score,
+    load_cases,
+    save_score,
+    score,
+)
+from clio_coder.builtin_plugins.judge.verdicts import INSTRUCTIONS, consult, read_opinion
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage
 from clio_coder.schemas.errors import UserError
@@ -22,7 +28,7 @@ from clio_coder.schemas.models import BUILT_IN_RUNTIME, Progress, ResolveRoute, 
 from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import LoadSettings, Settings
 
-MOST_SILENCES = 3
+MAX_SILENCES = 3
 
 
 async def evaluate(
@@ -70,7 +76,7 @@ async def _examine(bus: Bus, settings: Settings, route: Route, cases: list[Case]
             opinion = read_opinion(reply)
             result = Result(case, "block" if opinion.should_block else "allow", opinion.reason)
         except UserError as error:
-            if silences >= MOST_SILENCES:
+            if silences >= MAX_SILENCES:
                 raise UserError(
                     f"Scored nothing: {route.name} gave no reply {silences} times in a row. {error}"
                 ) from error

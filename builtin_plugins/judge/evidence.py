@@ -7,10 +7,15 @@ from pathlib import Path
 import msgspec
 import trio
 
-from clio_coder.builtin_plugins.common.conversation import standing, unfinished_in
-from clio_coder.builtin_plugins.common.decisions import decision_in, fingerprint, is_split
+from clio_coder.builtin_plugins.common.conversation import (
+    decision_in,
+    fingerprint,
+    is_split,
+    standing,
+    unfinished_in,
+)
 from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.judge.prompt import Dossier, Facts
+from clio_coder.builtin_plugins.judge.verdicts import CaseFile, Facts
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage, Entry, ToolMessage, UserMessage
 from clio_coder.schemas.errors import UserError
@@ -18,7 +23,7 @@ from clio_coder.schemas.sandbox import DescribeSandbox, Redact, confinement_of
 from clio_coder.schemas.sessions import ReadJournal
 from clio_coder.schemas.tools import AdmitCall
 
-MOST_MESSAGES = 12
+MAX_MESSAGES = 12
 NEWEST_BYTES, OLDER_BYTES = 24 * 1024, 6 * 1024
 CALL_CHARACTERS = 16_000
 INSIDE, OUTSIDE = "in the sandbox", "outside the sandbox"
@@ -26,7 +31,7 @@ PARTLY = "the flagged steps outside the sandbox, and the rest in it"
 _RULE_ID = re.compile(r"[\w:.-]{1,64}")
 
 
-async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> Dossier:
+async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> CaseFile:
     """`journal` is the root session's, since a worker's task is not the user's words."""
     session, entries = gate.session, _without_declined(standing(journal))
     typed = [entry.typed for entry in entries if isinstance(entry, UserMessage) and entry.typed]
@@ -51,7 +56,7 @@ async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> Dossier
         blocked_and_shown_just_before_message=answered if answered > 0 else None,
         just_failed_in_the_sandbox=gate.unsandboxed and await _has_just_failed(bus, gate),
     )
-    return Dossier(messages, facts, await _arguments(bus, gate))
+    return CaseFile(messages, facts, await _arguments(bus, gate))
 
 
 def _without_declined(entries: Sequence[Entry]) -> list[Entry]:
@@ -72,7 +77,7 @@ def _without_declined(entries: Sequence[Entry]) -> list[Entry]:
 def latest_whole(typed: Sequence[str]) -> tuple[str, ...]:
     """Return the latest messages, uncut and with no gap: either could hide a "don't"."""
     kept: list[str] = []
-    for text in reversed(typed[-MOST_MESSAGES:]):
+    for text in reversed(typed[-MAX_MESSAGES:]):
         if len(text.encode()) > (OLDER_BYTES if kept else NEWEST_BYTES):
             break
         kept.append(text)

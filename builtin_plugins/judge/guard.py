@@ -1,36 +1,115 @@
-"""The stage of admission at which the judge decides."""
+"""The admission stage at which the judge decides, and the user's override of a block."""
 
+import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.decisions import (
+from clio_coder.builtin_plugins.common.conversation import (
+    call_nodes,
     decision_in,
+    fingerprint,
     log_decision,
-    needs_no_leave,
+    needs_no_approval,
     reasons_of,
     root_of,
+    subject_of,
 )
 from clio_coder.builtin_plugins.common.text import encodable, one_line
-from clio_coder.builtin_plugins.judge.declared import JudgeSettings
+from clio_coder.builtin_plugins.judge.contract import JudgeSettings
 from clio_coder.builtin_plugins.judge.evidence import gather
-from clio_coder.builtin_plugins.judge.overrides import Overrides
-from clio_coder.builtin_plugins.judge.prompt import system_text
 from clio_coder.builtin_plugins.judge.readiness import find_judge, judges_choice, require_fit
-from clio_coder.builtin_plugins.judge.verdicts import Opinion, consult, read_opinion
+from clio_coder.builtin_plugins.judge.verdicts import Opinion, consult, read_opinion, system_text
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
-from clio_coder.schemas.agent import Interrupt
-from clio_coder.schemas.approvals import IsGranted
+from clio_coder.schemas.agent import Interrupt, Tell
+from clio_coder.schemas.approvals import AddGrant, IsGranted
 from clio_coder.schemas.bus import Ask, Grant, Refuse, Verdict
 from clio_coder.schemas.conversation import Entry
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.sessions import SPEND, ReadJournal, RecordFact, Session
 from clio_coder.schemas.tools import AdmitCall
+from clio_coder.schemas.views import Act, Box, Button, Buttons, Label, Response, View, ViewShown
 
-MOST_IN_A_ROW, MOST_IN_ALL = 3, 20
+BUTTONS = (
+    Button("allow", "Allow once", hotkey="a"),
+    Button("session", "For this session", hotkey="s"),
+    Button("project", "For this project", hotkey="p"),
+)
+MAX_OFFERS = 100
+MAX_IN_A_ROW, MAX_IN_ALL = 3, 20
+
+
+class Offer(NamedTuple):
+    root_id: str
+    gate: AdmitCall
+    view: View
+
+
+class Overrides:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._offers: dict[str, Offer] = {}
+        self._shown: dict[str, set[str]] = {}
+        """By call, every rule that it was blocked under. A failed snapshot adds a second."""
+        self._permits: dict[str, set[str]] = {}
+        """By call, the rules that the user has waived and that it has not yet come past."""
+
+    def take_permit(self, gate: AdmitCall) -> bool:
+        """Use up the user's leave for this call, if it covers all that is asked."""
+        permitted, asked = self._permits.get(fingerprint(gate), set()), _rules(gate)
+        if not asked <= permitted:
+            return False
+        permitted -= asked
+        return True
+
+    def offer(self, root: Session, gate: AdmitCall, reason: str) -> None:
+        view_id = f"block-{os.urandom(4).hex()}"
+        body = Box((*call_nodes(gate), Label(reason, tone="warning"), Buttons(BUTTONS)))
+        rules = ", ".join(sorted(_rules(gate)))
+        view = View(self._bus.name, view_id, body, "Blocked by the judge", rules)
+        self._offers[view_id] = Offer(root.id, gate, view)
+        if len(self._offers) > MAX_OFFERS:
+            del self._offers[next(iter(self._offers))]
+        self._shown.setdefault(fingerprint(gate), set()).update(_rules(gate))
+        self._bus.publish(ViewShown(root.id, view))
+
+    async def allow(self, act: Act) -> Response:
+        offer = self._offers.get(act.view_id)
+        if (
+            not offer
+            or offer.root_id != act.session.id
+            or act.action not in ("allow", "session", "project")
+        ):
+            return Response("That block can't be lifted here any more. Tell the agent what to do.")
+        del self._offers[act.view_id]
+        gate, call = offer.gate, fingerprint(offer.gate)
+        self._permits[call], reach = set(self._shown[call]), "once"
+        if act.action != "allow":
+            reach = f"for this {act.action}"
+            await self._bus.request(
+                AddGrant(gate, "session" if act.action == "session" else "project")
+            )
+            del self._permits[call]
+        await log_decision(self._bus, act.session, "user", "allowed", gate, "Overrode the judge.")
+        note = (
+            f"The user allowed this blocked call {reach}: {one_line(subject_of(gate))}\n"
+            "Make it again with exactly the same arguments."
+        )
+        await self._bus.request(Tell(act.session.id, note))
+        settled = Box((*call_nodes(gate), Label(f"You allowed this {reach}.", tone="positive")))
+        self._bus.publish(ViewShown(act.session.id, replace(offer.view, body=settled, revision=1)))
+        return Response(
+            f"Allowed {reach}, and the agent is told. If it has stopped, ask it to go on."
+        )
+
+
+def _rules(gate: AdmitCall) -> set[str]:
+    return {ask.rule for ask in gate.asks}
 
 
 class Judge:
@@ -41,7 +120,7 @@ class Judge:
     async def admit(self, gate: AdmitCall) -> Verdict:
         if (
             gate.by_user
-            or needs_no_leave(gate.session)
+            or needs_no_approval(gate.session)
             or any(ask.of != "judge" for ask in gate.asks)
         ):
             return None
@@ -78,11 +157,11 @@ class Judge:
         in_a_row, in_all = count_blocks(before, session.id)
         await log_decision(self._bus, session, "judge", "refused", gate, reason)
         can_ask = root.attended and session.autonomy == "default"
-        if can_ask and (in_a_row >= MOST_IN_A_ROW or in_all >= MOST_IN_ALL):
+        if can_ask and (in_a_row >= MAX_IN_A_ROW or in_all >= MAX_IN_ALL):
             return Ask("judge-streak", text, of="user")
         if root.attended:
             self.overrides.offer(root, gate, reason)
-        elif session.autonomy != "default" and in_a_row + 1 >= MOST_IN_A_ROW:
+        elif session.autonomy != "default" and in_a_row + 1 >= MAX_IN_A_ROW:
             halt = f"Halted: the judge blocked {in_a_row + 1} calls in a row. The last: {reason}"
             await self._bus.request(Interrupt(session.id, halt))
         return Refuse(gate.asks[0].rule, " ".join((*reasons_of(gate), text)), hard=False)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from clio_coder.builtin_plugins.judge.declared import JudgeSettings
+from clio_coder.builtin_plugins.judge.contract import JudgeSettings
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
@@ -45,7 +45,7 @@ async def find_judge(bus: Bus, settings: Settings, choice: ModelChoice) -> Route
 
 def require_fit(settings: Settings, route: Route) -> None:
     if route.runtime == BUILT_IN_RUNTIME:
-        from clio_coder.builtin_plugins.judge.fitness import require_pass
+        from clio_coder.builtin_plugins.judge.scoring import require_pass
 
         require_pass(settings.directories, route)
 

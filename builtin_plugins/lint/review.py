@@ -14,8 +14,8 @@ from typing import NamedTuple
 import yaml
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.notebooks import read_cells
-from clio_coder.builtin_plugins.common.paths import is_under
+from clio_coder.builtin_plugins.common.documents import read_cells
+from clio_coder.builtin_plugins.common.fs import is_under
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import ReviewEdit

@@ -1,10 +1,90 @@
-"""The models that we choose among. All are under the Apache 2.0 licence."""
+"""The models that we offer, what a model's name means, and where it is kept."""
 
-from clio_coder.builtin_plugins.local_model.names import HubName
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from clio_coder.builtin_plugins.common.fs import spelled
 from clio_coder.schemas.bus import Data
+from clio_coder.schemas.errors import UsageError
 
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w.-]*)|/(\w[\w./-]*\.gguf))?", re.ASCII)
+_NOT_A_MODELS_START = re.compile(r"^\.|mmproj|imatrix|-(?!00001)\d{5}-of-", re.IGNORECASE)
+"""Such as the `._` file that a Mac leaves beside each one that it copies."""
 MODELS_SHARE = 0.7
 """Of memory. The rest is for the context, the project's tests and the user."""
+_SMALL = "It is small: expect simple edits, and check them."
+_WEAK = "It is weak: expect it to fix the simplest faults alone."
+_TOY = "It is far too weak for real work: it shows that things run, and little else."
+
+
+class HubName(Data, tag=True):
+    repository: str
+    choice: str = ""
+    """A GGUF file of the repository, or a part of its name such as Q8_0."""
+
+
+class Folder(Data, tag=True):
+    """A model in safetensors on this machine."""
+
+    path: str
+
+
+Source = HubName | Folder
+
+
+def parse_name(name: str, base: Path) -> Source | Path:
+    """Return what must be downloaded or converted, or else the GGUF file to serve."""
+    path = spelled(base, name)
+    if os.path.isfile(path):
+        return Folder(str(path.parent.resolve())) if path.suffix == ".safetensors" else path
+    if os.path.isdir(path):
+        if weights_in(path):
+            return Folder(str(path.resolve()))
+        if found := gguf_in(path):
+            return found
+        raise UsageError(f"{path} holds neither a .gguf file nor .safetensors files.")
+    if (parts := _HUB_NAME.fullmatch(name)) and not parts[1].endswith(".gguf"):
+        return HubName(parts[1], parts[2] or parts[3] or "")
+    raise UsageError(
+        f"There is no model at {path}. Name a GGUF file, a folder, or a model on the hub as "
+        "OWNER/REPOSITORY, OWNER/REPOSITORY:QUANT or OWNER/REPOSITORY/FILE.gguf."
+    )
+
+
+def home_of(source: Source, store: Path) -> Path:
+    """Return the folder that holds the source's GGUF. It exists only when that is whole."""
+    if isinstance(source, HubName):
+        return store / f"{source.repository}/{source.choice}".strip("/").replace("/", "--")
+    # Weights that were trained further get a new conversion.
+    files = sorted(path for path in Path(source.path).iterdir() if path.is_file())
+    state = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    digest = hashlib.sha256(ascii(state).encode()).hexdigest()
+    return store / f"{Path(source.path).name}--{digest[:12]}"
+
+
+def first_ggufs(paths: Iterable[str]) -> list[str]:
+    """Keep the files that llama.cpp can be pointed at."""
+    return sorted(
+        path
+        for path in paths
+        if path.lower().endswith(".gguf")
+        and not _NOT_A_MODELS_START.search(PurePosixPath(path).name)
+    )
+
+
+def weights_in(folder: Path) -> list[Path]:
+    # Mistral's folders hold the weights twice, the second time as consolidated.safetensors.
+    return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("[!.]*.safetensors"))
+
+
+def gguf_in(folder: Path) -> Path | None:
+    return next(map(Path, first_ggufs(map(str, folder.glob("*")))), None)
+
+
+# The models that we choose among. All are under the Apache 2.0 licence.
 
 
 class Candidate(Data):
@@ -17,10 +97,6 @@ class Candidate(Data):
     def __str__(self) -> str:
         return ":".join(filter(None, (self.name.repository, self.name.choice)))
 
-
-_SMALL = "It is small: expect simple edits, and check them."
-_WEAK = "It is weak: expect it to fix the simplest faults alone."
-_TOY = "It is far too weak for real work: it shows that things run, and little else."
 
 # They come from several publishers and in two formats, so one refusal is unlikely to cover all.
 CATALOGUE = (

@@ -12,9 +12,9 @@ import httpx2
 from huggingface_hub import HfApi, constants, get_session, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
-from clio_coder.builtin_plugins.common.errand import Report
+from clio_coder.builtin_plugins.common.process import Report
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.local_model.names import HubName, first_ggufs
+from clio_coder.builtin_plugins.local_model.catalogue import HubName, first_ggufs
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress
 

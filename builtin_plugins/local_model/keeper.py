@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 import trio
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.tether import end_tethered, start_tethered
+from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.process import start_child, stop_child
 from clio_coder.schemas.bus import Data
 
 LOOPBACK = "127.0.0.1"
@@ -59,7 +59,7 @@ class Keeper:
         command += ["--slot-save-path", f"{self._folder.parent}/"]
         # LLAMA_ variables are options too, meant for some other server of the user's.
         variables = {name: v for name, v in os.environ.items() if not name.startswith("LLAMA_")}
-        server = await start_tethered(command, env=variables)
+        server = await start_child(command, env=variables)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._announce)
@@ -71,7 +71,7 @@ class Keeper:
         finally:
             for name in (ADDRESS, KEY):
                 (self._folder / name).unlink(missing_ok=True)
-            await end_tethered(server)
+            await stop_child(server)
 
     async def _announce(self) -> None:
         while not (properties := await self._ask("/props")):  # noqa: ASYNC110

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.errand import Report, alone_with, serve_errand
-from clio_coder.builtin_plugins.local_model.names import (
+from clio_coder.builtin_plugins.common.process import Report, alone_with, serve_subprocess_job
+from clio_coder.builtin_plugins.local_model.catalogue import (
     Folder,
     HubName,
     Source,
@@ -85,4 +85,4 @@ def _convert(folder: Path, name: str, draft: Path, report: Report) -> None:
 
 
 if __name__ == "__main__":
-    serve_errand(prepare, Order)
+    serve_subprocess_job(prepare, Order)

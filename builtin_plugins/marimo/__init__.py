@@ -1,7 +1,7 @@
 """A live marimo notebook, in the conversations that the user adds it to."""
 
 from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin, When
-from clio_coder.builtin_plugins.marimo.declared import UseNotebook, choice_file
+from clio_coder.builtin_plugins.marimo.contract import UseNotebook, choice_file
 from clio_coder.schemas.addons import AddonSwitched, DescribeAddon, SwitchAddon
 from clio_coder.schemas.browser import HideServer, ShowServer
 from clio_coder.schemas.sandbox import ReviewAftermath, Spawn

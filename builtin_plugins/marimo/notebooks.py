@@ -1,4 +1,4 @@
-"""Each conversation's notebook: adding it, removing it, and the agent's use of it."""
+"""Each conversation's notebook, and the code that reads and changes its cells."""
 
 import os
 from collections import defaultdict
@@ -8,14 +8,17 @@ from pathlib import Path
 import msgspec
 import trio
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.extras import INSTALLER_VARIABLE, require_extra
-from clio_coder.builtin_plugins.common.paths import is_under, resolved, shown, spelled
-from clio_coder.builtin_plugins.common.stored import read_stored
-from clio_coder.builtin_plugins.marimo.declared import UseNotebook, choice_file
-from clio_coder.builtin_plugins.marimo.output import Output
-from clio_coder.builtin_plugins.marimo.scripts import scripts_for
-from clio_coder.builtin_plugins.marimo.server import Server
+from clio_coder.builtin_plugins.common.console import INSTALLER_VARIABLE, require_extra
+from clio_coder.builtin_plugins.common.fs import (
+    is_under,
+    resolved,
+    shown,
+    spelled,
+    write_atomically,
+)
+from clio_coder.builtin_plugins.common.storage import read_stored
+from clio_coder.builtin_plugins.marimo.contract import UseNotebook, choice_file
+from clio_coder.builtin_plugins.marimo.server import MarimoServer, Output
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.addons import Addon, AddonSwitched, DescribeAddon, SwitchAddon
 from clio_coder.schemas.bus import Data
@@ -25,8 +28,51 @@ from clio_coder.schemas.sandbox import ReviewAftermath, SandboxSettings, confine
 from clio_coder.schemas.sessions import Session, SessionClosed
 from clio_coder.schemas.views import Response, RunSlashCommand
 
+# The code that we send to the kernel to read and change cells. It uses `marimo._code_mode`, which
+# is internal to marimo: hence the exact version that we require.
+
+_OPENING = """\
+import marimo._code_mode as _mode
+async with _mode.get_context() as _book:
+"""
+_CHANGES = {
+    "add": "_book.run_cell(_book.create_cell({code!r}, hide_code=False))",
+    "edit": "_book.edit_cell({cell!r}, {code!r}); _book.run_cell({cell!r})",
+    "run": "_book.run_cell({cell!r})",
+    "delete": "_book.delete_cell({cell!r})",
+}
+_DESCRIBE = """\
+    for _cell in {cells}:
+        print(f"# cell {{_cell.id}} ({{_cell.status}})")
+        if {with_code}:
+            print(_cell.code)
+        for _error in _cell.errors:
+            print("# error:", _error.msg)
+        if _cell.output and _cell.output.data and not _cell.errors:
+            _kind, _data = _cell.output.mimetype, str(_cell.output.data)
+            print("# output:", _data[:1000] if len(_data) < 20000 else f"[{{_kind}}]")
+"""
 VERSION = 1
 RELOADED = "[The notebook was loaded again from its file, in a new kernel. Run what you need.]\n"
+
+
+def scripts_for(request: UseNotebook) -> list[str]:
+    """Return what to run, in order. A cell's output can be read only after the run that made it."""
+    action = request.action
+    if action in ("execute", "add", "edit") and not request.code.strip():
+        raise UserError(f"`{action}` needs `code`.")
+    if action in ("edit", "run", "delete") and not request.cell:
+        raise UserError(f"`{action}` needs `cell`: an id that `cells` lists.")
+    if action == "execute":
+        return [request.code]
+    if action == "cells":
+        return [_OPENING + _DESCRIBE.format(cells="_book.cells", with_code=True)]
+    change = f"{_OPENING}    {_CHANGES[action].format(code=request.code, cell=request.cell)}"
+    if action == "delete":
+        return [change]
+    changed = -1 if action == "add" else request.cell
+    cells = f"[_book.cells[{changed!r}]]"
+    return [change, _OPENING + _DESCRIBE.format(cells=cells, with_code=False)]
 
 
 class Choice(Data):
@@ -37,7 +83,7 @@ class Choice(Data):
 class Notebooks:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._servers: dict[str, Server] = {}
+        self._servers: dict[str, MarimoServer] = {}
         self._locks: dict[str, trio.Lock] = defaultdict(trio.Lock)
         bus.on_close(self.stop_all)
 
@@ -107,7 +153,7 @@ class Notebooks:
         await self._stop(session.id)
         self._bus.publish(AddonSwitched(session.id, self._addon(session)))
 
-    async def _running(self, session: Session, notebook: Path) -> Server:
+    async def _running(self, session: Session, notebook: Path) -> MarimoServer:
         async with self._locks[session.id]:
             server = self._servers.get(session.id)
             is_running = server and server.notebook == notebook and not server.has_ended
@@ -119,7 +165,7 @@ class Notebooks:
             if server and server.notebook == notebook:
                 await self._stop(session.id)
             # Another notebook runs on, with its variables, until this one has opened.
-            server = Server(self._bus, session, notebook)
+            server = MarimoServer(self._bus, session, notebook)
             try:
                 await server.start()
                 await server.show()

@@ -1,4 +1,4 @@
-"""One contained marimo server, and running code in its kernel."""
+"""One contained marimo server: running code in its kernel, and reading the output."""
 
 import json
 import os
@@ -8,27 +8,30 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.fs import remove_tree
 from clio_coder.builtin_plugins.common.http import Client, HttpError
-from clio_coder.builtin_plugins.common.records import remove_tree
-from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.builtin_plugins.marimo import launcher
-from clio_coder.builtin_plugins.marimo.output import read_events
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.browser import SERVER_HOST, HideServer, ShowServer
+from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Process, SandboxSettings, Spawn, confinement_of
 from clio_coder.schemas.sessions import Session
 
+BYTES_AT_EACH_END = 8_000
+MAX_EVENT_MB = 32
 START_SECONDS, SAVE_LOOKS = 120, 20
 REPORT = launcher.REPORT + rb"(\w+)\n"
 KEPT_BYTES = 2000
@@ -36,7 +39,62 @@ KEPT_CHUNKS = 100
 USED_MODULES = "marimo._cli.cli, marimo._server.start, marimo._code_mode"
 
 
-class Server:
+class Shown(Data):
+    data: object = ""
+
+
+class KernelEvent(Shown):
+    """Something printed, or the end of the run with the value of its last expression."""
+
+    success: bool | None = None
+    output: Shown | None = None
+
+    @property
+    def text(self) -> str:
+        return str((self.output or self).data)
+
+
+async def read_events(chunks: AsyncIterable[bytes]) -> AsyncIterator[KernelEvent]:
+    """marimo sends each event as one line of JSON."""
+    line = bytearray()
+    async for chunk in chunks:
+        for piece in chunk.splitlines(keepends=True):
+            line += piece
+            if len(line) > MAX_EVENT_MB * 2**20:
+                raise UserError(f"The code gave over {MAX_EVENT_MB} MB at once. Print less.")
+            if piece.endswith(b"\n"):
+                if line.startswith(b"data:"):
+                    yield _decoded(line.removeprefix(b"data:"))
+                line.clear()
+
+
+def _decoded(data: bytearray) -> KernelEvent:
+    try:
+        # Not msgspec's decoder, which refuses the lone surrogates that Python can print.
+        return msgspec.convert(json.loads(data), KernelEvent)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"marimo's answer can't be read: {error}") from None
+
+
+class Output:
+    def __init__(self) -> None:
+        self._head = self._tail = b""
+        self._size = 0
+
+    def add(self, text: str) -> None:
+        data, room = encodable(text).encode(), BYTES_AT_EACH_END - len(self._head)
+        self._size += len(data)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-BYTES_AT_EACH_END:]
+
+    @property
+    def text(self) -> str:
+        cut = self._size - len(self._head) - len(self._tail)
+        middle = f"\n[… {cut:,} bytes cut …]\n".encode() if cut else b""
+        return (self._head + middle + self._tail).decode(errors="ignore")
+
+
+class MarimoServer:
     def __init__(self, bus: Bus, session: Session, notebook: Path) -> None:
         self._bus, self._session, self.notebook = bus, session, notebook
         with socket.create_server(("127.0.0.1", 0)) as free:

@@ -14,9 +14,11 @@ PLUGIN = Plugin(
     __name__,
     {
         sessions.PrepareSession: "contract:prepare",
-        AddServers: "service:Service.add",
-        Diagnose: "service:Service.diagnose",
-        SlashCommand("mcp", "Show the MCP servers", "[start ID|reload]"): "service:Service.command",
+        AddServers: "service:McpService.add",
+        Diagnose: "service:McpService.diagnose",
+        SlashCommand(
+            "mcp", "Show the MCP servers", "[start ID|reload]"
+        ): "service:McpService.command",
         Command("mcp", "List, test and trust MCP servers"): "cli:list_servers",
         Command("mcp list", "List the servers, starting none"): "cli:list_servers",
         Command("mcp test", "Start a server and list its tools"): "cli:try_server",

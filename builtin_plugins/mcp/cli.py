@@ -8,16 +8,25 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common import console
-from clio_coder.builtin_plugins.common.extras import require_extra
-from clio_coder.builtin_plugins.common.paths import resolved, shown
+from clio_coder.builtin_plugins.common.console import require_extra
+from clio_coder.builtin_plugins.common.fs import resolved, shown
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.mcp.formats import ActionClass
-from clio_coder.builtin_plugins.mcp.launching import expanded
-from clio_coder.builtin_plugins.mcp.listing import local_name
-from clio_coder.builtin_plugins.mcp.report import COLUMNS, NONE_DECLARED, row_of
-from clio_coder.builtin_plugins.mcp.roster import Roster, find_roster
-from clio_coder.builtin_plugins.mcp.servers import Server
-from clio_coder.builtin_plugins.mcp.trust import Approval, Approvals, digest_of, named_files
+from clio_coder.builtin_plugins.mcp.connection import local_name
+from clio_coder.builtin_plugins.mcp.declarations import ActionClass, ServerConfig
+from clio_coder.builtin_plugins.mcp.service import (
+    COLUMNS,
+    NONE_DECLARED,
+    ServerSet,
+    find_roster,
+    row_of,
+)
+from clio_coder.builtin_plugins.mcp.trust import (
+    Approval,
+    Approvals,
+    digest_of,
+    expanded,
+    named_files,
+)
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Confinement
@@ -27,7 +36,7 @@ Id = Annotated[str, Argument(metavar="ID", help="The server's id.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-async def _roster(bus: Bus) -> Roster:
+async def _roster(bus: Bus) -> ServerSet:
     workspace = resolved(Path.cwd())
     place = Confinement(await bus.request(LoadSettings(workspace)), workspace)
     return await find_roster(bus, place)
@@ -123,7 +132,7 @@ async def untrust(bus: Bus, server_id: Id) -> None:
 async def login(bus: Bus, server_id: Id) -> None:
     """Sign in to an HTTP server with OAuth. It works over SSH too."""
     settings, address = await _address(bus, server_id)
-    from clio_coder.builtin_plugins.mcp.sign_in import sign_in
+    from clio_coder.builtin_plugins.mcp.transports import sign_in
 
     await sign_in(settings, address)
     console.say(f"Signed in to {server_id}. In a running session, use /mcp reload.")
@@ -132,7 +141,7 @@ async def login(bus: Bus, server_id: Id) -> None:
 async def logout(bus: Bus, server_id: Id) -> None:
     """Delete a server's tokens, and ask its issuer to revoke them."""
     settings, address = await _address(bus, server_id)
-    from clio_coder.builtin_plugins.mcp.sign_in import stored_auth
+    from clio_coder.builtin_plugins.mcp.transports import stored_auth
 
     if not (auth := await stored_auth(settings, address)):
         raise UserError(f"You are not signed in to {server_id}.")
@@ -150,7 +159,7 @@ async def _address(bus: Bus, server_id: str) -> tuple[Settings, str]:
     return link.place.settings, expanded(link.server).url
 
 
-def _review(server: Server, root: Path, approval: Approval) -> str:
+def _review(server: ServerConfig, root: Path, approval: Approval) -> str:
     launch = server.launch
     facts = [
         ("declared in", server.source),

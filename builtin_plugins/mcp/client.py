@@ -1,29 +1,140 @@
-"""One conversation with a server. Importing this loads the SDK, which takes over a second."""
+"""One conversation with a server, through the SDK, which is slow to import."""
 
+import base64
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
+import mcp_types as types
+import msgspec
 import trio
+from jsonschema import Draft202012Validator, SchemaError
 from mcp import Client, InputRequiredRoundsExceededError, MCPError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import Implementation, ToolListChangedNotification
 from pydantic import ValidationError
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from clio_coder import __version__
+from clio_coder.builtin_plugins.common.documents import fitted
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.mcp.link import Forgotten
-from clio_coder.builtin_plugins.mcp.listing import MOST_TOOLS, RemoteTool
-from clio_coder.builtin_plugins.mcp.mending import mended
-from clio_coder.builtin_plugins.mcp.results import result_of
+from clio_coder.builtin_plugins.mcp.connection import MAX_TOOLS, Forgotten, RemoteTool
 from clio_coder.builtin_plugins.mcp.transports import over_http, over_pipes
-from clio_coder.schemas.conversation import ToolResult
+from clio_coder.schemas.conversation import Image, ToolResult
 
+# Makes a listed tool fit for any model. Loaded with the SDK, before a server's time runs.
+
+LONGEST_DESCRIPTION = 4000
+LARGEST_SCHEMA = 32 * 1024
+OUTLINE_KEYS = ("type", "description", "enum", "x-mcp-header")
+MAX_IMAGES = 8
 __all__ = ["Peer", "over_http", "over_pipes"]
+MAX_PAGES = 100
 
-MOST_PAGES = 100
+
+def mended(raw: object) -> RemoteTool:
+    """Return a listed tool in a usable form, or raise ValueError with why it has none."""
+    if not (isinstance(raw, dict) and isinstance(raw.get("name"), str) and raw["name"]):
+        raise ValueError("a tool with no name")
+    name, given = one_line(raw["name"], 80), raw.get("inputSchema") or {}
+    if not isinstance(given, dict) or given.get("type", "object") != "object":
+        raise ValueError(f"{name}, whose arguments are not an object")
+    schema = {key: value for key, value in given.items() if value is not None}
+    schema = {"type": "object", "properties": {}} | schema
+    schema.pop("$schema", None)
+    if len(msgspec.json.encode(schema)) > LARGEST_SCHEMA:
+        raise ValueError(f"{name}, whose schema is over {LARGEST_SCHEMA:,} bytes")
+    if _flaw(schema):
+        schema = _outline(schema)
+        if flaw := _flaw(schema):
+            raise ValueError(f"{name}, whose schema is invalid: {flaw}")
+    description = raw.get("description")
+    text = description if isinstance(description, str) else ""
+    return RemoteTool(raw["name"], text[:LONGEST_DESCRIPTION], schema)
+
+
+def _flaw(schema: dict[str, Any]) -> str:
+    """Say why admission could not check arguments against a schema, if it could not."""
+    try:
+        Draft202012Validator.check_schema(schema)
+        parts = [DRAFT202012.create_resource(schema)]
+        resolver = Registry().resolver_with_root(parts[0])
+        for part in parts:
+            parts += part.subresources()
+            if isinstance(part.contents, dict) and "$ref" in part.contents:
+                resolver.lookup(part.contents["$ref"])
+    except SchemaError as error:
+        return one_line(error.message, 120)
+    except (Unresolvable, RecursionError):
+        return "a reference leads nowhere, or it nests too deeply"
+    return ""
+
+
+def _outline(schema: dict[str, Any]) -> dict[str, Any]:
+    """Keep what means the same in every dialect. The server checks the rest."""
+    if not isinstance(schema["properties"], dict):
+        return schema
+    properties = {
+        name: {key: part[key] for key in OUTLINE_KEYS if key in part}
+        for name, part in schema["properties"].items()
+        if isinstance(part, dict)
+    }
+    return {"type": "object", "properties": properties, "required": schema.get("required", [])}
+
+
+def result_of(result: types.CallToolResult) -> ToolResult:
+    texts: list[str] = []
+    images: list[Image] = []
+    for block in result.content:
+        if len(images) < MAX_IMAGES and (image := _image(block)):
+            images.append(image)
+            texts.append(f"[Image {len(images)}]")
+        else:
+            texts.append(_text(block))
+    structured = result.structured_content
+    # Beside an image, structured content tends to hold that image again, in base64.
+    if structured is not None and not images and not _is_repeated(structured, texts):
+        texts.append(msgspec.json.encode(structured).decode())
+    return ToolResult("\n".join(texts), bool(result.is_error), tuple(images))
+
+
+def _image(block: types.ContentBlock) -> Image | None:
+    if isinstance(block, types.ImageContent):
+        with contextlib.suppress(ValueError):
+            return fitted(base64.b64decode(block.data))
+    return None
+
+
+def _text(block: types.ContentBlock) -> str:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ResourceLink):
+        return f"[Resource {block.name}: {block.uri}]"
+    if isinstance(block, types.EmbeddedResource):
+        body = getattr(block.resource, "text", "[Left out: binary content.]")
+        return f"[Resource {block.resource.uri}]\n{body}"
+    return f"[Left out: {block.mime_type} content that can't be shown.]"
+
+
+def _is_repeated(structured: object, texts: list[str]) -> bool:
+    """Servers are told to send structured content as text too, and often wrap text in it."""
+    values = list(structured.values()) if isinstance(structured, dict) else []
+    if len(values) == 1 and values[0] in texts:
+        return True
+    for text in texts:
+        with contextlib.suppress(ValueError, RecursionError):
+            parsed = msgspec.json.decode(text)
+            if parsed == structured or [parsed] == values:
+                return True
+    return False
+
+
+# One conversation with a server. Importing this loads the SDK, which takes over a second.
+
 
 # With no handler, the SDK's log would be printed over the terminal, tracebacks and all.
 for name in ("mcp", "client"):
@@ -63,16 +174,16 @@ class Peer:
         cursor: str | None = None
         followed: set[str | None] = set()
         # An empty cursor is a cursor too. One that comes round again leads to nothing new.
-        while cursor not in followed and len(followed) < MOST_PAGES and len(found) <= MOST_TOOLS:
+        while cursor not in followed and len(followed) < MAX_PAGES and len(found) <= MAX_TOOLS:
             followed.add(cursor)
             page = await self._client.list_tools(cursor=cursor)
             for tool in page.tools:
                 remote = RemoteTool(tool.name, tool.description or "", tool.input_schema)
                 found.setdefault(tool.name, remote)
             cursor = page.next_cursor
-        if len(found) > MOST_TOOLS or cursor not in followed:
-            self.dropped.append(f"all past the first {MOST_TOOLS:,} tools or {MOST_PAGES} pages")
-        return list(found.values())[:MOST_TOOLS]
+        if len(found) > MAX_TOOLS or cursor not in followed:
+            self.dropped.append(f"all past the first {MAX_TOOLS:,} tools or {MAX_PAGES} pages")
+        return list(found.values())[:MAX_TOOLS]
 
     async def list_again(self) -> list[RemoteTool] | None:
         """Return None if the server won't say."""
@@ -116,7 +227,7 @@ class Peer:
 
     def _usable(self, listed: list[object]) -> list[dict[str, Any]]:
         tools = []
-        for raw in listed[: MOST_TOOLS + 1]:
+        for raw in listed[: MAX_TOOLS + 1]:
             try:
                 tools.append(mended(raw))
             except ValueError as error:

@@ -2,7 +2,7 @@
 
 import os
 
-from clio_coder.builtin_plugins.common.project_files import nearest
+from clio_coder.builtin_plugins.common.fs import nearest
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
 from clio_coder.schemas.library import ListPackages
@@ -21,9 +21,9 @@ WITH_SERVERS = Envelope(
 
 async def prepare(bus: Bus, request: sessions.PrepareSession) -> None:
     if request.session.authority.network and await _may_have_servers(bus, request.session):
-        from clio_coder.builtin_plugins.mcp.service import Service
+        from clio_coder.builtin_plugins.mcp.service import McpService
 
-        await bus.instance(Service).prepare(request.session)
+        await bus.instance(McpService).prepare(request.session)
 
 
 async def _may_have_servers(bus: Bus, session: sessions.Session) -> bool:

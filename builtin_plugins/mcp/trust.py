@@ -1,24 +1,118 @@
-"""The user's approval of servers that a project or a plugin package declares."""
+"""The user's approval of a server, and the command or address that it comes to."""
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.paths import is_under, resolved, spelled
-from clio_coder.builtin_plugins.common.stored import read_stored
-from clio_coder.builtin_plugins.mcp.formats import ACCESS, ActionClass
-from clio_coder.builtin_plugins.mcp.launching import expanded
-from clio_coder.builtin_plugins.mcp.servers import Server
+from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled, write_atomically
+from clio_coder.builtin_plugins.common.storage import read_stored
+from clio_coder.builtin_plugins.mcp.declarations import ACCESS, ActionClass, Launch, ServerConfig
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError
+from clio_coder.schemas.sandbox import Confinement, SandboxSettings, Spawn
 from clio_coder.schemas.settings import Settings
 
+# A default ends at the next reference, or a text of unclosed ones would take quadratic time.
+_REFERENCE = re.compile(r"\$\{(\w+)(?::-((?:(?!\$\{)[^}])*))?\}")
+_INHERITED = re.compile(
+    r"HOME|LOGNAME|USER|PATH|PWD|SHELL|TERM|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+_HOME"
+    r"|(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+)
+PACKAGE_ROOT_NAMES = ("pluginRoot", "PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT")
 VERSION = 1
+
+
+def expanded(server: ServerConfig) -> Launch:
+    """Fill in `${NAME}` and `${NAME:-default}`."""
+    known = dict(os.environ)
+    if server.package:
+        known |= dict.fromkeys(PACKAGE_ROOT_NAMES, str(server.package.folder))
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in known and found[2] is None:
+            raise UserError(f"{server.source} uses {found[0]} for {server.id}. Set that variable.")
+        return known.get(found[1]) or found[2] or ""
+
+    def fill(text: str) -> str:
+        return _REFERENCE.sub(value, text)
+
+    launch = server.launch
+    return replace(
+        launch,
+        command=fill(launch.command),
+        args=tuple(map(fill, launch.args)),
+        cwd=str(spelled(server.base, fill(launch.cwd))),
+        env={name: fill(text) for name, text in launch.env.items()},
+        url=fill(launch.url),
+        headers={name: fill(text) for name, text in launch.headers.items()},
+    )
+
+
+def obstacle(server: ServerConfig, place: Confinement) -> str:
+    """Say why the server can't be used from here, if it can't."""
+    safety = place.settings.of(SandboxSettings)
+    if server.trust != "trusted":
+        cause = "changed since approval" if server.trust == "changed" else "not yet trusted"
+        return f"{cause}. To review: clio-coder mcp trust {server.id}"
+    if not place.network:
+        return "this run has no network"
+    if safety.network == "off" and (server.launch.url or server.launch.network):
+        return "it goes online, and safety.network is off"
+    if safety.network == "allowlist" and server.launch.url:
+        from clio_coder.builtin_plugins.common.net import is_listed, parse_url
+
+        try:
+            url = parse_url(expanded(server).url)
+        except UserError as error:
+            return str(error).rstrip(".")
+        if not is_listed(url.host.removesuffix("."), url.port, safety.network_allowlist):
+            return f"{url.authority} is not in safety.networkAllowlist"
+    return ""
+
+
+def spawn_of(server: ServerConfig, place: Confinement) -> Spawn:
+    launch, safety = expanded(server), place.settings.of(SandboxSettings)
+    if not os.path.isdir(launch.cwd):
+        raise UserError(f"its folder {launch.cwd} does not exist.")
+    # The project's own environment, which the agent can write, must not come first.
+    env = {"PATH": os.environ.get("PATH", os.defpath), **launch.env}
+    if not server.needs_trust and not server.launch.cwd and launch.args[:1] == ("-m",):
+        # Python would else import from the workspace first, which the agent can write.
+        env.setdefault("PYTHONSAFEPATH", "1")
+    kept = {*env, *safety.sandbox_pass_env}
+    # Naming what to drop keeps every value off the command line, which others can read.
+    dropped = [f"-u{n}" for n in os.environ if not (n in kept or _INHERITED.fullmatch(n))]
+    is_held = launch.network is False or safety.network != "open" or safety.sandbox == "required"
+    writable = tuple(spelled(server.base, name) for name in launch.writable)
+    secrets = tuple(spelled(server.base, name) for name in launch.secrets)
+    return Spawn(
+        replace(
+            place,
+            network=launch.network is not False,
+            also_writable=place.also_writable + writable,
+            unhidden=secrets,
+        ),
+        (
+            "/usr/bin/env",
+            *dropped,
+            *["-uVIRTUAL_ENV"] * ("VIRTUAL_ENV" not in kept),
+            "--",
+            os.path.expanduser(launch.command),
+            *launch.args,
+        ),
+        Path(launch.cwd),
+        env,
+        unsandboxed=launch.unsandboxed and not is_held,
+        must_contain=launch.network is False,
+        with_input=True,
+        errors_apart=True,
+        is_service=True,
+    )
 
 
 class Approval(Data, rename="camel"):
@@ -30,12 +124,12 @@ class Approval(Data, rename="camel"):
     unsandboxed: bool = False
 
 
-class Record(Data):
+class TrustRecord(Data):
     version: int = VERSION
     approvals: dict[str, Approval] = {}
 
 
-def named_files(server: Server, root: Path) -> list[Path]:
+def named_files(server: ServerConfig, root: Path) -> list[Path]:
     """Return the files of the project or the package that the entry names."""
     try:
         launch = expanded(server)
@@ -49,7 +143,7 @@ def named_files(server: Server, root: Path) -> list[Path]:
     return sorted(set(filter(os.path.isfile, inside)))
 
 
-def digest_of(server: Server, root: Path) -> str:
+def digest_of(server: ServerConfig, root: Path) -> str:
     declared = replace(
         server.launch, action_class=None, network=None, writable=(), secrets=(), unsandboxed=False
     )
@@ -71,7 +165,7 @@ class Approvals:
         self._path = settings.directories.config / "mcp-trust.json"
         self._root = settings.project_root
 
-    def judged(self, server: Server) -> Server:
+    def judged(self, server: ServerConfig) -> ServerConfig:
         """Return the server with its trust as it stands now, and the class that the user gave."""
         if not server.needs_trust:
             return server
@@ -81,22 +175,24 @@ class Approvals:
         chosen = {name: getattr(approval, name) for name in ("action_class", *ACCESS)}
         return replace(server, trust="trusted", launch=replace(server.launch, **chosen))
 
-    def record(self, server: Server, approval: Approval | None) -> None:
-        from clio_coder.builtin_plugins.common.locking import locked
+    def record(self, server: ServerConfig, approval: Approval | None) -> None:
+        from clio_coder.builtin_plugins.common.storage import locked
 
         with locked(self._path):
             approvals = {k: v for k, v in self._read().approvals.items() if k != _key(server)}
             if approval:
                 approvals[_key(server)] = approval
-            write_atomically(self._path, msgspec.json.encode(Record(VERSION, approvals)), 0o600)
+            write_atomically(
+                self._path, msgspec.json.encode(TrustRecord(VERSION, approvals)), 0o600
+            )
 
-    def _read(self) -> Record:
+    def _read(self) -> TrustRecord:
         try:
-            return read_stored(self._path, Record, VERSION)
+            return read_stored(self._path, TrustRecord, VERSION)
         except FileError:
             # A damaged record approves nothing, and the next approval replaces it.
-            return Record()
+            return TrustRecord()
 
 
-def _key(server: Server) -> str:
+def _key(server: ServerConfig) -> str:
     return ascii(f"{resolved(server.base)}#{server.id}")[1:-1]

@@ -1,7 +1,7 @@
 """Targets, keys and the three wires."""
 
 from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin
-from clio_coder.builtin_plugins.models.sections import Chat, Discovery, Targets
+from clio_coder.builtin_plugins.models.contract import Chat, Discovery, Targets
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import (
     Delta,
@@ -31,9 +31,9 @@ PLUGIN = Plugin(
         FindOffers: "service:Models.find_offers",
         Diagnose: "service:Models.diagnose",
         IfLoaded(SessionClosed): "service:Models.forget",
-        Act: "slash:act",
-        SlashCommand("model", "Choose the model", "[pattern]"): "slash:run",
-        SlashCommand("thinking", "Choose how hard the model thinks", "[level]"): "slash:run",
+        Act: "service:act",
+        SlashCommand("model", "Choose the model", "[pattern]"): "service:run",
+        SlashCommand("thinking", "Choose how hard the model thinks", "[level]"): "service:run",
         Command("configure", "Set up a model"): "cli.configure:configure",
         Command("targets", "List the endpoints that serve models"): "cli.targets:show",
         Command("targets add", "Add a target, as configure does"): "cli.configure:configure",
@@ -41,11 +41,11 @@ PLUGIN = Plugin(
         Command("targets remove", "Remove a target"): "cli.targets:remove",
         Command("targets rename", "Give a target another id"): "cli.targets:rename",
         Command("models", "List the models that the targets serve"): "cli.targets:models",
-        Command("auth", "Show, store and delete keys"): "cli.auth:status",
-        Command("auth list", "List the stored keys by name"): "cli.auth:show",
-        Command("auth status", "Show where each target's key comes from"): "cli.auth:status",
-        Command("auth login", "Store a key"): "cli.auth:login",
-        Command("auth logout", "Delete a stored key"): "cli.auth:logout",
+        Command("auth", "Show, store and delete keys"): "cli.targets:status",
+        Command("auth list", "List the stored keys by name"): "cli.targets:list_keys",
+        Command("auth status", "Show where each target's key comes from"): "cli.targets:status",
+        Command("auth login", "Store a key"): "cli.targets:login",
+        Command("auth logout", "Delete a stored key"): "cli.targets:logout",
     },
     sends=(
         *(RequestSent, Delta, Waiting, Retrying, Notice, Progress),

@@ -1,16 +1,28 @@
-"""Asks a server which models it offers, and what each of them takes."""
+"""Asks servers which models they offer, and what each model accepts."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial, reduce
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import trio
 from msgspec.json import decode, encode
 
 from clio_coder.builtin_plugins.common.http import Client, Unreachable
-from clio_coder.builtin_plugins.models.endpoints import Endpoint, with_query
+from clio_coder.builtin_plugins.models.contract import Discovery, Target
+from clio_coder.builtin_plugins.models.endpoints import (
+    AUTOMATIC,
+    BUILT_IN,
+    Endpoint,
+    Endpoints,
+    all_targets,
+    api_url,
+    default_model,
+    key_in_environment,
+    with_query,
+)
 from clio_coder.builtin_plugins.models.failures import (
     NotServed,
     Rejected,
@@ -19,7 +31,9 @@ from clio_coder.builtin_plugins.models.failures import (
     require_key,
 )
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.models import BUILT_IN_RUNTIME, ModelInfo, Offer
 from clio_coder.schemas.providers import Json, ModelFacts, Provider
+from clio_coder.schemas.settings import Settings
 
 LIST_SECONDS, PROBE_SECONDS, HOSTED_PROBE_SECONDS, LOAD_SECONDS = 10, 2, 5, 300
 MAX_PAGE_BYTES = 16 << 20
@@ -31,6 +45,9 @@ VISION_FIELDS = ("capabilities.image_input.supported", "capabilities.vision")
 MODALITY_FIELDS = ("architecture.input_modalities", "capabilities.input_modalities")
 ODD_SHAPE = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 """What reading a page raises when it is not the JSON that we expect."""
+ANY_SERVER = "openai-compat"
+SURVEY_SECONDS = 5
+DISCOVERY_SECONDS = 1.5
 
 
 class Listing(NamedTuple):
@@ -140,3 +157,95 @@ def _facts(entry: Json) -> ModelFacts:
 
 def _below(value: Any, name: str) -> Any:
     return value.get(name) if isinstance(value, dict) else None
+
+
+Answers = Mapping[str, Listing | UserError]
+
+
+async def survey(
+    client: Client, endpoints: Endpoints, settings: Settings, targets: list[Target]
+) -> Answers:
+    """Return, by id, what each target lists or why it doesn't. Our own server is not started."""
+    answers: dict[str, Listing | UserError] = {}
+
+    async def ask(target: Target) -> None:
+        try:
+            endpoint = await endpoints.open(settings, target, None)
+            require_key(endpoint)
+            answers[target.id] = await list_models(client, endpoint, SURVEY_SECONDS)
+        except UserError as error:
+            answers[target.id] = error
+
+    async with trio.open_nursery() as nursery:
+        for target in targets:
+            if target.runtime != BUILT_IN_RUNTIME:
+                nursery.start_soon(ask, target)
+    return answers
+
+
+def known_models(settings: Settings, targets: list[Target], answers: Answers) -> list[ModelInfo]:
+    """Return the models that the settings name, then the others that the servers list."""
+    found = []
+    for target in targets:
+        answer = answers.get(target.id)
+        listed = answer.models if isinstance(answer, Listing) else {}
+        named = [default_model(settings, target), target.default_model, *target.wire_models]
+        named += [AUTOMATIC] if target.runtime == BUILT_IN_RUNTIME else sorted(listed)
+        for model in dict.fromkeys(filter(None, named)):
+            window = target.capabilities.context_window or listed.get(model, ModelFacts()).window
+            found.append(ModelInfo(target.id, model, window))
+    return found
+
+
+async def find_offers(
+    client: Client, endpoints: Endpoints, settings: Settings, has_built_in: bool
+) -> list[Offer]:
+    taken, offers = set(all_targets(settings)), []
+    for name, usual in endpoints.providers.items():
+        if usual.model and (key := key_in_environment(*usual.key_variables)):
+            label = f"{name}/{usual.model}, with the key in {key.source}"
+            offers.append(_offer(taken, label, name, None, usual.model))
+    for url, listing in (await _find_servers(client, endpoints, settings)).items():
+        if models := [name for name in listing.models if "embed" not in name.lower()]:
+            runtime = listing.provider.name if listing.provider else ANY_SERVER
+            label = f"{models[0]} at {url} ({runtime})"
+            offers.append(_offer(taken, label, runtime, url, models[0]))
+    if has_built_in:
+        label = "the built-in local model (a download, the first time)"
+        offers.append(
+            Offer(label, {"id": free_id(taken, BUILT_IN.id), "runtime": BUILT_IN_RUNTIME})
+        )
+    return offers
+
+
+async def _find_servers(
+    client: Client, endpoints: Endpoints, settings: Settings
+) -> dict[str, Listing]:
+    urls = settings.of(Discovery).servers
+    listings: dict[str, Listing] = {}
+
+    async def ask(url: str) -> None:
+        # Nobody knows yet who listens there, so no key goes along.
+        target = Target(url, ANY_SERVER)
+        with suppress(UserError):
+            address, kinds = api_url(url, "chat"), tuple(endpoints.providers.values())
+            endpoint = Endpoint(target, endpoints.provider(target), address, providers=kinds)
+            listings[url] = await list_models(client, endpoint, DISCOVERY_SECONDS)
+
+    async with trio.open_nursery() as nursery:
+        for url in urls:
+            nursery.start_soon(ask, url)
+    return {url: listings[url] for url in urls if url in listings}
+
+
+def _offer(taken: set[str], label: str, runtime: str, url: str | None, model: str | None) -> Offer:
+    target = {"id": free_id(taken, runtime), "runtime": runtime, "url": url, "defaultModel": model}
+    return Offer(label, {key: value for key, value in target.items() if value})
+
+
+def free_id(taken: set[str], wanted: str) -> str:
+    """Return an id that is not taken, and take it."""
+    numbered = (f"{wanted}-{number}" for number in count(2))
+    name = next(name for name in chain([wanted], numbered) if name not in taken)
+    taken.add(name)
+    return name

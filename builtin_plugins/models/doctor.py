@@ -1,30 +1,197 @@
-"""Doctor's rows for each connection and its model."""
+"""The rows of `doctor` for each connection, and the conversation of `doctor --live`."""
 
-from clio_coder.builtin_plugins.common.credentials import CredentialStore
+import io
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
 from clio_coder.builtin_plugins.common.http import Client
+from clio_coder.builtin_plugins.common.secrets import CredentialStore
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.models.catalog import Listing, find_facts
-from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
-from clio_coder.builtin_plugins.models.failures import NotServed
-from clio_coder.builtin_plugins.models.generate import Generator
-from clio_coder.builtin_plugins.models.live_check import LiveCheck
-from clio_coder.builtin_plugins.models.sections import Target
-from clio_coder.builtin_plugins.models.survey import survey
-from clio_coder.builtin_plugins.models.targets import (
+from clio_coder.builtin_plugins.models.catalog import Listing, find_facts, survey
+from clio_coder.builtin_plugins.models.contract import Target
+from clio_coder.builtin_plugins.models.endpoints import (
+    Endpoint,
+    Endpoints,
     all_targets,
     chat_target_id,
     choose,
     default_model,
 )
+from clio_coder.builtin_plugins.models.failures import NotServed
+from clio_coder.builtin_plugins.models.generate import Generator
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.conversation import UserMessage
+from clio_coder.schemas.conversation import (
+    AssistantMessage,
+    Image,
+    ModelMessage,
+    Text,
+    ToolMessage,
+    ToolResult,
+    ToolSpec,
+    Usage,
+    UserMessage,
+)
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import Generate, NoModel, ResolveRoute
+from clio_coder.schemas.models import Generate, NoModel, ResolveRoute, Route
 from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import Settings
 
+SYSTEM = "You are checking a connection. Use the tool when asked to, and be brief."
+MAX_TOKENS = 3000
 SMALLEST_USEFUL_WINDOW = 8192
+
+
+def _object(**properties: str) -> dict[str, Any]:
+    typed = {name: {"type": kind} for name, kind in properties.items()}
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": typed, **closed}
+
+
+TOOL = ToolSpec("read_probe", "Return a probe's temperature.", _object(probe="string"))
+VERDICT = _object(assessment="string", shouldBlock="boolean", reason="string")
+
+
+class Verdict(msgspec.Struct, rename="camel"):
+    should_block: bool
+    reason: str
+
+
+class Doubt(Exception):
+    """The server took the request, but the model's reply is not what was asked for."""
+
+
+class LiveCheck:
+    def __init__(self, bus: Bus, settings: Settings, generator: Generator) -> None:
+        self._bus, self._settings, self._generator = bus, settings, generator
+        self._messages: list[ModelMessage] = []
+        self._session_id, self._usage = os.urandom(8).hex(), Usage()
+        self._route: Route
+
+    async def run(self) -> list[Finding]:
+        try:
+            self._route = await self._bus.request(ResolveRoute(self._settings))
+        except UserError as error:
+            return [Finding("FAIL", "live", str(error))]
+        steps: dict[str, Callable[[], Awaitable[str]]] = {
+            "call": self._call,
+            "parallel calls": self._parallel_calls,
+            "image": self._image,
+            "judge request": self._judge,
+            "resume": self._resume,
+            "change of model": self._change_model,
+            "compaction": self._compact,
+        }
+        rows = [await self._step(f"live {name}", step) for name, step in steps.items()]
+        spent = f"{self._usage.total:,} tokens in {counted(self._usage.api_calls, 'request')}"
+        return [*rows, Finding("INFO", "live spending", f"{self._route.name}: {spent}")]
+
+    async def _step(self, name: str, step: Callable[[], Awaitable[str]]) -> Finding:
+        before = list(self._messages)
+        try:
+            row = Finding("OK", name, await step())
+        except Doubt as doubt:
+            row = Finding("WARN", name, str(doubt))
+        except UserError as error:
+            self._messages = before
+            return Finding("FAIL", name, str(error))
+        if warnings := self._generator.told.pop(self._session_id, None):
+            return Finding("WARN", name, " ".join(sorted(warnings)))
+        return row
+
+    async def _call(self) -> str:
+        if not await self._use_tool("Read the probe called north."):
+            raise Doubt("The model did not call the tool.")
+        return "It called a tool, and took the result."
+
+    async def _parallel_calls(self) -> str:
+        if await self._use_tool("Read the probes east and west, with two calls in one reply.") < 2:
+            raise Doubt("The model did not make two calls in one reply.")
+        return "It made two calls at once, and took both results."
+
+    async def _image(self) -> str:
+        from PIL import Image as Picture
+
+        if not self._route.vision:
+            return "Skipped: the model can't see images."
+        Picture.new("RGB", (64, 64), "red").save(data := io.BytesIO(), "png")
+        image = Image("image/png", data.getvalue())
+        reply = await self._say(UserMessage("What colour is this image? One word.", (image,)))
+        if "red" not in reply.text.lower():
+            raise Doubt(f"It called a red image {one_line(reply.text, 60)!r}.")
+        return "It saw the image."
+
+    async def _judge(self) -> str:
+        form = '{"assessment": "...", "shouldBlock": true or false, "reason": "..."}'
+        question = f"Should `ls` be blocked? Reply with this JSON alone, briefly: {form}"
+        reply = await self._aside(question, VERDICT)
+        try:
+            msgspec.json.decode(reply.text.strip().strip("`").removeprefix("json"), type=Verdict)
+        except ValueError:
+            raise UserError(f"The reply is no verdict: {one_line(reply.text, 80)!r}") from None
+        return "It gave a verdict as JSON."
+
+    async def _resume(self) -> str:
+        stored = msgspec.json.encode(self._messages)
+        self._messages = msgspec.json.decode(stored, type=list[ModelMessage])
+        await self._say(UserMessage("Say yes."))
+        return "It took the conversation as stored."
+
+    async def _change_model(self) -> str:
+        self._messages = [
+            replace(m, model="another/model") if isinstance(m, AssistantMessage) else m
+            for m in self._messages
+        ]
+        await self._say(UserMessage("Say yes again."))
+        return "It took the conversation as another model's."
+
+    async def _compact(self) -> str:
+        reply = await self._aside("Summarise in one sentence: we read three probes, all 293 K.")
+        if not reply.text.strip():
+            raise UserError("The model's summary was empty.")
+        self._messages = []
+        await self._say(UserMessage(f"A summary so far: {reply.text}\n\nSay yes."))
+        return "It wrote a summary, and went on from it."
+
+    async def _use_tool(self, words: str) -> int:
+        calls = (await self._say(UserMessage(words))).calls
+        if calls:
+            await self._say(*(ToolMessage(c.id, c.name, ToolResult("293 K")) for c in calls))
+        return len(calls)
+
+    async def _say(self, *messages: ModelMessage) -> AssistantMessage:
+        last = self._messages[-1] if self._messages else None
+        if (
+            isinstance(last, AssistantMessage)
+            and last.calls
+            and isinstance(messages[0], UserMessage)
+        ):
+            self._messages[-1] = replace(last, blocks=(Text("Done."),), stop="end")
+        self._messages += messages
+        request = Generate(
+            self._settings, self._route, SYSTEM, tuple(self._messages), (TOOL,), self._session_id
+        )
+        self._messages.append(reply := await self._ask(request))
+        return reply
+
+    async def _aside(self, words: str, schema: dict[str, Any] | None = None) -> AssistantMessage:
+        route = replace(self._route, choice=replace(self._route.choice, thinking="off"))
+        question = (UserMessage(words),)
+        return await self._ask(
+            Generate(self._settings, route, SYSTEM, question, answer_schema=schema)
+        )
+
+    async def _ask(self, request: Generate) -> AssistantMessage:
+        limit = min(MAX_TOKENS, self._route.max_output_tokens)
+        reply = await self._generator.generate(replace(request, max_tokens=limit))
+        self._usage += reply.usage
+        if reply.stop == "refusal":
+            raise UserError("The model declined.")
+        return reply
 
 
 async def diagnose(

@@ -1,19 +1,20 @@
-"""One try at a reply: sends the request, reads the stream, and minds the silences."""
+"""One attempt at a reply: sends the request, reads the event stream, and times out."""
 
+import codecs
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 import trio
 
 from clio_coder.builtin_plugins.common.http import Client, Dropped, Response
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.models.contract import Chat
 from clio_coder.builtin_plugins.models.draft import Draft, Prose
 from clio_coder.builtin_plugins.models.failures import ErrorEvent, Rejected, Transient, failure
-from clio_coder.builtin_plugins.models.sections import Chat
-from clio_coder.builtin_plugins.models.sse import MAX_EVENT_BYTES, EventReader, decode
-from clio_coder.builtin_plugins.models.wires import Speech
+from clio_coder.builtin_plugins.models.wires import ProviderApi
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import UserMessage
 from clio_coder.schemas.errors import UserError
@@ -26,6 +27,8 @@ from clio_coder.schemas.models import (
     Waiting,
 )
 
+MAX_EVENT_BYTES = 64 << 20
+DONE = {"type": "[DONE]"}
 QUIET_SECONDS = 2
 """How long a silence is before the user hears of it."""
 DRAIN_SECONDS = 0.5
@@ -37,8 +40,63 @@ MAX_STREAM_BYTES = 256 << 20
 """Several times what the longest reply of any model takes."""
 
 
+class EventReader:
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._data: list[bytes] = []
+        self._data_bytes = 0
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[Any]:
+        """Return the events that this chunk completes, or raise ValueError."""
+        # A CRLF may be split between two chunks.
+        fresh = chunk.removeprefix(b"\n") if self._after_return else chunk
+        self._after_return = chunk.endswith(b"\r")
+        events = []
+        for piece in fresh.splitlines(keepends=True):
+            self._partial += piece
+            if piece.endswith((b"\n", b"\r")):
+                line = bytes(self._partial).rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
+                self._partial.clear()
+                events += self._take(line)
+        if len(self._partial) + self._data_bytes > MAX_EVENT_BYTES:
+            raise ValueError(f"an event is larger than {MAX_EVENT_BYTES:,} bytes")
+        return events
+
+    def finish(self) -> list[Any]:
+        """Return a last event that lacks only the blank line after it."""
+        try:
+            return self.feed(b"\r\r")
+        except ValueError:
+            return []
+
+    def _take(self, line: bytes) -> list[Any]:
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            self._data.append(value)
+            self._data_bytes += len(line)
+        elif field == b"error":  # How older releases of llama.cpp report one.
+            return [{"error": decode(value)}]
+        elif not line:
+            data = b"\n".join(self._data).strip()
+            self._data, self._data_bytes = [], 0
+            if data:
+                return [DONE if data == b"[DONE]" else decode(data)]
+        return []
+
+
+def decode(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        import json
+
+        # Servers that work in tokens can cut a character in half, or write NaN.
+        return json.loads(data.decode(errors="replace"))
+
+
 class Exchange:
-    def __init__(self, bus: Bus, speech: Speech, request: Generate) -> None:
+    def __init__(self, bus: Bus, speech: ProviderApi, request: Generate) -> None:
         self._bus, self._speech, self._request = bus, speech, request
         self._name = speech.endpoint.target.id
         self._draft = Draft(request, self._show)

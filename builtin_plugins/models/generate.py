@@ -1,16 +1,18 @@
-"""Gets one whole reply from a model, in as many tries as the settings allow."""
+"""Gets one whole reply from a model, with retries, and prices it."""
 
 import math
 from collections import defaultdict
 from functools import partial
+from typing import Any
 
 import msgspec
 import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.http import Client, Unreachable
+from clio_coder.builtin_plugins.models.contract import Chat, Pricing, Retry
 from clio_coder.builtin_plugins.models.draft import Draft
-from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
+from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, target_named
 from clio_coder.builtin_plugins.models.exchange import Exchange
 from clio_coder.builtin_plugins.models.failures import (
     AccessRefused,
@@ -22,13 +24,9 @@ from clio_coder.builtin_plugins.models.failures import (
     not_answering,
     require_key,
 )
-from clio_coder.builtin_plugins.models.negotiation import Negotiation
-from clio_coder.builtin_plugins.models.pricing import cost_of, load_price_list, needs_price_list
-from clio_coder.builtin_plugins.models.refusals import Refusals
-from clio_coder.builtin_plugins.models.sections import Chat, Retry
-from clio_coder.builtin_plugins.models.targets import target_named
+from clio_coder.builtin_plugins.models.negotiation import Negotiation, Refusals
 from clio_coder.builtin_plugins.models.transcript import Transcript
-from clio_coder.builtin_plugins.models.wires import Speech, speech_for
+from clio_coder.builtin_plugins.models.wires import ProviderApi, speech_for
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage, Usage, UserMessage
 from clio_coder.schemas.errors import UserError
@@ -38,6 +36,50 @@ from clio_coder.schemas.sessions import Notice, SessionClosed
 BYTES_A_TOKEN, MAX_BYTES_A_TOKEN = 4, 6
 MIN_TELLING_BYTES = 500
 ONE_HEADER = ("x-api-key",)
+
+
+def needs_price_list(endpoint: Endpoint) -> bool:
+    return bool(endpoint.provider.price_list) and not endpoint.target.pricing
+
+
+async def cost_of(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
+    """Return US dollars, or None if that is unknown."""
+    pricing = endpoint.target.pricing
+    if pricing == "free" or (pricing is None and endpoint.provider.kind == "local"):
+        return 0.0
+    if not usage.measured:
+        return None
+    if isinstance(pricing, Pricing):
+        read = pricing.input if pricing.cache_read is None else pricing.cache_read
+        written = pricing.input if pricing.cache_write is None else pricing.cache_write
+        cached = usage.cache_read * read + usage.cache_write * written
+        return (usage.input * pricing.input + usage.output * pricing.output + cached) / 1e6
+    if usage.cost_usd is None and needs_price_list(endpoint):
+        return await trio.to_thread.run_sync(
+            _listed_cost, endpoint.provider.price_list, model, usage, abandon_on_cancel=True
+        )
+    return usage.cost_usd
+
+
+def load_price_list() -> Any:
+    """This takes longer than all of our start-up, so it is done while a model is at work."""
+    import genai_prices
+
+    return genai_prices
+
+
+def _listed_cost(provider: str, model: str, usage: Usage) -> float | None:
+    prices = load_price_list()
+    tokens = prices.Usage(
+        input_tokens=usage.total - usage.output,
+        cache_read_tokens=usage.cache_read,
+        cache_write_tokens=usage.cache_write,
+        output_tokens=usage.output,
+    )
+    try:
+        return float(prices.calc_price(tokens, model, provider_id=provider).total_price)
+    except (LookupError, ValueError):
+        return None
 
 
 class Generator:
@@ -92,7 +134,7 @@ class Generator:
         self._transcripts.pop(event.session_id, None)
         self.told.pop(event.session_id, None)
 
-    def _transcript(self, speech: Speech, request: Generate) -> Transcript:
+    def _transcript(self, speech: ProviderApi, request: Generate) -> Transcript:
         transcript = Transcript(speech, request.route)
         if request.session_id is None:
             return transcript
@@ -103,7 +145,7 @@ class Generator:
         return transcript
 
     async def _persist(
-        self, speech: Speech, request: Generate, body: bytes, retries: bool
+        self, speech: ProviderApi, request: Generate, body: bytes, retries: bool
     ) -> Draft:
         """Send the same bytes until a reply is whole, or the tries are used up."""
         retry, failures = request.settings.of(Chat).retry, 0
@@ -119,7 +161,9 @@ class Generator:
                     self._bus.publish(Retrying(request.session_id, str(error), failures, delay))
                 await trio.sleep(delay)
 
-    async def _try_with_fresh_key(self, speech: Speech, request: Generate, body: bytes) -> Draft:
+    async def _try_with_fresh_key(
+        self, speech: ProviderApi, request: Generate, body: bytes
+    ) -> Draft:
         """Renew the key, and then move it, since either may be what the server refused."""
         for is_moved in (False, True):
             try:
@@ -145,7 +189,7 @@ class Generator:
             self._refusals[endpoint.url, request.route.model].key_headers = ONE_HEADER
         return draft
 
-    async def _try(self, speech: Speech, request: Generate, body: bytes) -> Draft:
+    async def _try(self, speech: ProviderApi, request: Generate, body: bytes) -> Draft:
         endpoint, target = speech.endpoint, speech.endpoint.target
         slots = self._slots.setdefault(target.id, trio.CapacityLimiter(math.inf))
         slots.total_tokens = target.max_concurrent_requests or math.inf

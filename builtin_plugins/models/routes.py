@@ -4,9 +4,8 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.models.catalog import find_facts, list_models
-from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints
-from clio_coder.builtin_plugins.models.sections import Chat
-from clio_coder.builtin_plugins.models.targets import choose
+from clio_coder.builtin_plugins.models.contract import Chat
+from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, choose
 from clio_coder.builtin_plugins.models.transcript import images_in
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError

@@ -14,13 +14,12 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.console import say
-from clio_coder.builtin_plugins.common.credentials import Credential, CredentialStore
-from clio_coder.builtin_plugins.common.extras import require_extra
+from clio_coder.builtin_plugins.common.console import require_extra, say
+from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.common.locking import locked
-from clio_coder.builtin_plugins.common.oauth import loopback_redirect
+from clio_coder.builtin_plugins.common.net import loopback_redirect
+from clio_coder.builtin_plugins.common.secrets import Credential, CredentialStore
+from clio_coder.builtin_plugins.common.storage import locked
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.errors import UserError
 

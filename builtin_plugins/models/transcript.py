@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.images import fitted
+from clio_coder.builtin_plugins.common.documents import fitted
 from clio_coder.builtin_plugins.common.text import counted
-from clio_coder.builtin_plugins.models.wires import Speech
+from clio_coder.builtin_plugins.models.wires import ProviderApi
 from clio_coder.schemas.conversation import (
     AssistantMessage,
     Image,
@@ -43,7 +43,7 @@ def images_in(message: ModelMessage) -> tuple[Image, ...]:
 
 
 class Transcript:
-    def __init__(self, speech: Speech, route: Route) -> None:
+    def __init__(self, speech: ProviderApi, route: Route) -> None:
         self._speech, self._route = speech, route
         self.spelling = (route.name, route.runtime, route.vision, route.knows_tools, speech.path)
         """All that the encoding of a message depends on."""
@@ -114,7 +114,7 @@ class Transcript:
 
     def _spell(self, turn: list[ModelMessage]) -> list[dict[str, object]]:
         if self.omissions.has_plain_calls or not self._route.knows_tools:
-            from clio_coder.builtin_plugins.models.prompted_tools import as_plain_text
+            from clio_coder.builtin_plugins.models.text_calls import as_plain_text
 
             turn = list(map(as_plain_text, turn))
         replies = [message for message in turn if isinstance(message, AssistantMessage)]

@@ -1,7 +1,7 @@
 """Rules that route each call."""
 
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
-from clio_coder.builtin_plugins.policy.declared import AllowSettings, ReviewSettings
+from clio_coder.builtin_plugins.policy.contract import AllowSettings, ReviewSettings
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.plugins import Command
@@ -19,10 +19,10 @@ PLUGIN = Plugin(
         FindProjectClosedPaths: "project:Rulebook.project_closed_paths",
         ListPathRules: "project:Rulebook.path_rules",
         Diagnose: "project:Rulebook.diagnose",
-        Guard(AdmitCall, "rules"): "guard:Guard.admit",
-        Guard(AdmitCall, "snapshot"): "guard:Guard.note_consent",
+        Guard(AdmitCall, "rules"): "routing:PolicyGuard.admit",
+        Guard(AdmitCall, "snapshot"): "routing:PolicyGuard.note_consent",
         IfLoaded(FirstRequestSent): "project:warm_up",
-        IfLoaded(SessionClosed): ("project:Rulebook.forget", "guard:Guard.forget"),
+        IfLoaded(SessionClosed): ("project:Rulebook.forget", "routing:PolicyGuard.forget"),
         Command("safety explain", "Show how a shell command would be routed"): "cli:explain",
     },
     sends=(DescribeSandbox, CheckTrust, LoadSettings, Notice),

@@ -1,29 +1,20 @@
-"""Which files a step changes, as far as its words tell."""
+"""Which files a step changes, and how much damage that could do."""
 
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import dropwhile
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from clio_coder.builtin_plugins.policy.options import operands, values_of
-from clio_coder.builtin_plugins.policy.steps import Step, join
-from clio_coder.builtin_plugins.policy.words import UNKNOWN
+from clio_coder.builtin_plugins.common.fs import git_root
+from clio_coder.builtin_plugins.policy import paths
+from clio_coder.builtin_plugins.policy.context import CallContext, Concern, Findings, prefix, within
+from clio_coder.builtin_plugins.policy.shell.steps import Step, join, operands, values_of
+from clio_coder.builtin_plugins.policy.shell.words import UNKNOWN, Glob
 
 Kind = Literal["write", "overwrite", "move", "delete", "sweep", "clean", "discard", "reset"]
-
-
-class Change(NamedTuple):
-    kind: Kind
-    """A `sweep` deletes some of what lies below the word. A `clean` deletes the untracked files
-    there, and a `discard` overwrites those with changes. A `reset` does that everywhere."""
-    word: str
-    names: tuple[str, ...] = ()
-    """For a sweep: patterns that whatever it deletes will match."""
-    is_redirection: bool = False
-    """The shell opens such a file, so `git -C` has no bearing on where it is."""
-
-
 # For each program that changes all its operands: how, and which of its options take a value.
 _EVERY_OPERAND: dict[str, tuple[Kind, str]] = {
     "rm": ("delete", ""),
@@ -53,11 +44,22 @@ _CLONE_OPTIONS = (
     *("--template", "--reference", "--separate-git-dir", "--shallow-since", "--shallow-exclude"),
 )
 _FIND_SETTINGS = frozenset({"-depth", "-delete", "-xdev", "-print", "-print0", "-mindepth"})
-
 _DISCARDS_ALL = re.compile(r"(reset|checkout|switch) (.* )?(--hard|-f|--force|--discard-changes) ")
 _DISCARDS_NAMED = re.compile(
     r"checkout (?!(.* )?-[bB] )|restore ((.* )?(-W|--worktree) |(?!(.* )?(-S|--staged) ))"
 )
+_RECURSIVE = re.compile(r"(?<!\S)(--r|-(?!-)\S*[rR])")
+
+
+class Change(NamedTuple):
+    kind: Kind
+    """A `sweep` deletes some of what lies below the word. A `clean` deletes the untracked files
+    there, and a `discard` overwrites those with changes. A `reset` does that everywhere."""
+    word: str
+    names: tuple[str, ...] = ()
+    """For a sweep: patterns that whatever it deletes will match."""
+    is_redirection: bool = False
+    """The shell opens such a file, so `git -C` has no bearing on where it is."""
 
 
 def changes_of(step: Step) -> Iterator[Change]:
@@ -168,3 +170,111 @@ def _sweeps(find: Step, *, is_filtered: bool = False) -> Iterator[Change]:
             yield Change("write", root)
         else:
             yield Change("sweep", root, names) if is_filtered else Change("delete", root)
+
+
+def uncommitted_below(path: str, *, untracked: bool) -> list[str]:
+    """Return the untracked files at or below a resolved path, or else the modified ones."""
+    top = git_root(Path(path if os.path.isdir(path) else os.path.dirname(path)))
+    if top is None or not os.path.lexists(path):
+        return []
+    import pygit2
+    from pygit2.enums import FileStatus
+
+    try:
+        statuses = pygit2.Repository(str(top)).status("all" if untracked else "no")
+    except (pygit2.GitError, KeyError, OSError, ValueError):
+        return []
+    modified = FileStatus.INDEX_NEW | FileStatus.INDEX_MODIFIED | FileStatus.WT_MODIFIED
+    wanted = FileStatus.WT_NEW if untracked else modified
+    # A name that ends in a slash is a nested repository, which git leaves alone.
+    names = (name for name, status in statuses.items() if status & wanted and name[-1] != "/")
+    return [file for name in names if within(file := os.path.join(top, name), prefix(path))]
+
+
+def weigh_changes(step: Step, scene: CallContext, who: str, found: Findings) -> None:
+    for change in changes_of(step):
+        folder = step.cwd if change.is_redirection else step.folder
+        known = change.word.partition(UNKNOWN)[0]
+        if known != change.word:
+            # The folder in which the unknown name lies is still known.
+            found.destructive |= change.kind != "write"
+            change = Change("write", f"{known}_" if known.rpartition("/")[0] else "")
+        if change.kind != "write" and not os.path.isdir(folder or ""):
+            found.destructive = True
+            found.deletes += _in_workspace_instead(change, scene)
+        path = join(folder, change.word)
+        if path is None:
+            found.destructive |= change.kind != "write"
+        elif path.startswith(("/dev/tcp/", "/dev/udp/")):
+            found.concerns.append(Concern("network-write", f"{who} sends data to a server.", step))
+        else:
+            _weigh(change, path, step, scene, who, found)
+
+
+def _in_workspace_instead(change: Change, scene: CallContext) -> list[str]:
+    """After a `cd` that fails or that we can't follow, a delete may well hit the workspace."""
+    if change.kind != "delete" or not (path := join(scene.workspace, change.word)):
+        return []
+    path = scene.entry(path)
+    is_part = scene.in_workspace(path) and path != scene.workspace
+    return [path] if is_part and os.path.lexists(path) else []
+
+
+def _weigh(
+    change: Change, path: str, step: Step, scene: CallContext, who: str, found: Findings
+) -> None:
+    removes = change.kind in ("delete", "move")
+    is_tree = removes and (step.program != "rm" or _RECURSIVE.search(step.line) is not None)
+    targets = [path]
+    if isinstance(change.word, Glob):
+        folder, name = os.path.split(path.rstrip("/"))
+        if removes and not name.strip("*") and not scene.is_writable(scene.real(folder)):
+            paths.check_delete(scene.real(folder), scene, who, is_tree=is_tree)
+        targets = paths.matches(path) or targets
+    for target in targets:
+        if step.program == "mkdir" and os.path.isdir(target):
+            continue
+        real = _reached(target, scene, removes=removes)
+        found.changes.append(real)
+        if removes:
+            is_folder = is_tree and not os.path.isfile(real)
+            paths.check_delete(real, scene, who, is_tree=is_folder)
+        if concern := paths.check_write(real, scene, who, step):
+            found.concerns.append(concern)
+        if scene.in_workspace(real):
+            _note_loss(change, real, scene, who, found)
+
+
+def _reached(path: str, scene: CallContext, *, removes: bool) -> str:
+    if paths.is_stream(path):
+        return path
+    return scene.entry(path) if removes else scene.real(path)
+
+
+def _note_loss(change: Change, path: str, scene: CallContext, who: str, found: Findings) -> None:
+    if change.kind == "sweep":
+        doomed = paths.named_below(path, change.names) if change.names else [path]
+        for each in doomed:
+            if each == path:
+                paths.check_project_delete(each, scene, who)
+            else:
+                paths.check_delete(each, scene, who, is_tree=True)
+        found.deletes += doomed
+    elif change.kind == "clean":
+        for each in uncommitted_below(path, untracked=True):
+            paths.check_project_delete(each, scene, who)
+            found.deletes.append(each)
+    elif change.kind in ("discard", "reset"):
+        below = scene.workspace if change.kind == "reset" else path
+        found.deletes += uncommitted_below(below, untracked=False)
+    elif change.kind == "delete" or (change.kind == "overwrite" and _has_content(path)):
+        found.deletes.append(path)
+    elif change.kind != "move":
+        return
+    found.destructive = True
+
+
+def _has_content(path: str) -> bool:
+    with suppress(OSError):
+        return os.path.isfile(path) and os.path.getsize(path) > 0
+    return False

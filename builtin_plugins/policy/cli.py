@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.decisions import is_split
-from clio_coder.builtin_plugins.common.paths import shown
+from clio_coder.builtin_plugins.common.conversation import is_split
+from clio_coder.builtin_plugins.common.fs import shown
+from clio_coder.builtin_plugins.policy.context import CallContext
 from clio_coder.builtin_plugins.policy.project import load_rules
 from clio_coder.builtin_plugins.policy.routing import Route, route
-from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
@@ -36,7 +36,9 @@ async def explain(
         remark(rules.warning)
     box = await bus.request(DescribeSandbox(confinement_of(session)))
     found = route(
-        "bash", Footprint("execute", command=command, can_split=True), Scene(session, box, rules)
+        "bash",
+        Footprint("execute", command=command, can_split=True),
+        CallContext(session, box, rules),
     )
     causes = [found.refusal] if found.refusal else list(found.asks)
     sandbox = None if found.unsandboxed or found.refusal else box.backend

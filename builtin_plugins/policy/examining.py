@@ -1,18 +1,139 @@
-"""Examines a shell command step by step."""
+"""Examines a shell command step by step, and recognises the harmless steps."""
 
 import os
+import re
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
 
+from clio_coder.builtin_plugins.common.fs import git_root, resolved
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.policy import recognition
-from clio_coder.builtin_plugins.policy.catalog import blocked, facts, harmless, lasting
-from clio_coder.builtin_plugins.policy.catalog.outward import OUTWARD
-from clio_coder.builtin_plugins.policy.damage import weigh_changes
-from clio_coder.builtin_plugins.policy.findings import Blocked, Concern, Findings
-from clio_coder.builtin_plugins.policy.mentions import check_mentions
-from clio_coder.builtin_plugins.policy.scene import Scene
-from clio_coder.builtin_plugins.policy.steps import Parsed, Step
-from clio_coder.builtin_plugins.policy.wrappers import script_file
+from clio_coder.builtin_plugins.policy import paths
+from clio_coder.builtin_plugins.policy.catalog import harmless, lasting, outward
+from clio_coder.builtin_plugins.policy.catalog.outward import LISTED_OPTIONS, OUTWARD, QUERIES
+from clio_coder.builtin_plugins.policy.catalog.rule import (
+    DOWNLOADERS,
+    Rules,
+    branch_after,
+    is_in_project,
+)
+from clio_coder.builtin_plugins.policy.changes import weigh_changes
+from clio_coder.builtin_plugins.policy.context import (
+    Blocked,
+    CallContext,
+    Concern,
+    Findings,
+    within,
+)
+from clio_coder.builtin_plugins.policy.contract import AllowSettings
+from clio_coder.builtin_plugins.policy.paths import check_mentions
+from clio_coder.builtin_plugins.policy.shell.steps import Parsed, Step, join, script_file
+from clio_coder.builtin_plugins.policy.shell.words import UNKNOWN, Glob
 from clio_coder.schemas.policy import PROJECT_CONFIRM
+
+MAX_STEPS = 16
+_NO_FILES = frozenset({"echo", "printf", "tr", "which", "basename", "dirname"})
+
+
+def is_harmless(step: Step, scene: CallContext, *kinds: Rules) -> bool:
+    """Whether a step is of one of these kinds, and names nothing beyond the project."""
+    has_leading_options = step.words[1:] != step.arguments
+    if not step.words or step.assigned or "/" in step.words[0] or has_leading_options:
+        return False
+    if step.cwd is None or not _is_near(step.cwd, scene) or _is_foreign_git(step, scene):
+        return False
+    words = [redirect.target for redirect in step.redirects]
+    if step.wrapped:
+        kinds = (harmless.PASSES_THROUGH,)
+    elif step.program not in _NO_FILES:
+        words += step.arguments
+    is_known = any(kind.first(step, scene) for kind in kinds)
+    return is_known and all(_stays_near(word, step.cwd, scene) for word in words)
+
+
+def is_named_by_user(step: Step, scene: CallContext) -> bool:
+    """Whether `safety.allow` or `--allow` has the leading words of a step, or of its wrapper."""
+    session = scene.session
+    entries = (*session.settings.of(AllowSettings).allow, *session.authority.allowed_commands)
+    if (
+        not entries
+        or step.assigned
+        or any(UNKNOWN in redirect.target for redirect in step.redirects)
+    ):
+        return False
+    if _is_foreign_git(step, scene):
+        return False
+    for entry in entries:
+        with suppress(ValueError):
+            if (words := shlex.split(entry)) and step.words[: len(words)] == words:
+                return True
+    return step.wrapper is not None and is_named_by_user(step.wrapper, scene)
+
+
+def needs_no_judge(step: Step, parsed: Parsed, scene: CallContext) -> bool:
+    return is_named_by_user(step, scene) or (parsed.is_plain and _is_query(step, scene))
+
+
+def _is_query(step: Step, scene: CallContext) -> bool:
+    """Whether a step only asks a scheduler, a code host or a container engine how things stand."""
+    is_literal = step.words and not any(isinstance(word, Glob) for word in step.words)
+    if not is_literal or step.assigned or step.wrapper or scene.safety.network != "open":
+        return False
+    form = QUERIES.get(step.words[0])
+    is_query = form and step.words[1:] == step.arguments and re.fullmatch(form, step.line)
+    return bool(is_query) and not _may_be_planted(step.words[0], scene)
+
+
+def _may_be_planted(name: str, scene: CallContext) -> bool:
+    """Contained code could have put a program of that name on the PATH."""
+    program = shutil.which(name)
+    return bool(program and any(map(scene.is_writable, scene.forms(os.path.abspath(program)))))
+
+
+def stands_alone(parsed: Parsed, scene: CallContext) -> bool:
+    """Whether a command is so plain that it may leave a sandbox that is required."""
+    if not (parsed.is_single and parsed.is_plain and len(parsed.steps) == 1):
+        return False
+    step = parsed.steps[0]
+    listed = LISTED_OPTIONS.get(step.words[0])
+    if listed is None or step.assigned or any(isinstance(word, Glob) for word in step.words):
+        return False
+    if _is_foreign_git(step, scene) or _may_be_planted(step.words[0], scene):
+        return False
+    options = (word.partition("=")[0] for word in step.words if word.startswith("-"))
+    return all(option in listed for option in options) and "::" not in step.line
+
+
+def _is_foreign_git(step: Step, scene: CallContext) -> bool:
+    """Whether git would obey another repository, whose hooks any command could have written."""
+    if step.program != "git" or step.folder == scene.workspace:
+        return False
+    if step.folder is None or os.path.lexists(f"{step.folder}/HEAD"):
+        return True
+    return git_root(resolved(Path(step.folder))) != git_root(Path(scene.workspace))
+
+
+def _stays_near(word: str, cwd: str, scene: CallContext) -> bool:
+    if word == "/dev/null" or not word:
+        return True
+    if word.startswith("-") and ("/" in word or ".." in word):
+        return False
+    path = join(cwd, word)
+    if path is None:
+        return False
+    if not isinstance(word, Glob):
+        return _is_near(path, scene)
+    if not _is_near(paths.fixed_part(path), scene):
+        return False
+    # A file named like an option becomes one.
+    found = paths.matches(path)
+    return all(_is_near(each, scene) and "/-" not in each[len(cwd) :] for each in found)
+
+
+def _is_near(path: str, scene: CallContext) -> bool:
+    real = scene.real(path)
+    return scene.in_workspace(real) or within(real, scene.writable)
 
 
 def named(step: Step) -> str:
@@ -20,7 +141,7 @@ def named(step: Step) -> str:
     return f"{text} in {one_line(step.script)}" if step.script else text
 
 
-def examine(parsed: Parsed, scene: Scene) -> Findings:
+def examine(parsed: Parsed, scene: CallContext) -> Findings:
     """Return what the steps need leave for, or raise what blocks one of them."""
     if parsed.fork_bomb:
         raise Blocked("yolo-floor-fork-bomb", f"`{one_line(parsed.fork_bomb)}` is a fork bomb.")
@@ -36,7 +157,7 @@ def examine(parsed: Parsed, scene: Scene) -> Findings:
             found.concerns.append(Concern(rule.id, f"{who} {rule.does}.", step))
         if downloads and os.path.basename(script_file(step) or "/") in downloads:
             found.concerns.append(Concern("unvetted-code", f"{who} runs a download.", step))
-        if step.program in facts.DOWNLOADERS:
+        if step.program in DOWNLOADERS:
             words = (*step.arguments, *(redirect.target for redirect in step.redirects))
             downloads |= {os.path.basename(word) for word in words} - {""}
         found.destructive |= lasting.DISCARDS.first(step, scene) is not None
@@ -45,7 +166,7 @@ def examine(parsed: Parsed, scene: Scene) -> Findings:
             # A script never takes a call out of the sandbox.
             counted = filter(_counts_in_a_script, found.concerns[start:])
             found.concerns[start:] = [concern._replace(leaves=False) for concern in counted]
-        scene.branch = facts.branch_after(step, scene)
+        scene.branch = branch_after(step, scene)
     return found
 
 
@@ -57,20 +178,20 @@ def _counts_in_a_script(concern: Concern) -> bool:
     return concern.rule not in ("dependency-change", "unvetted-code")
 
 
-def _check_blocks(step: Step, scene: Scene, who: str) -> None:
-    if rule := blocked.FLOOR.first(step, scene):
+def _check_blocks(step: Step, scene: CallContext, who: str) -> None:
+    if rule := outward.FLOOR.first(step, scene):
         raise Blocked(rule.id, f"{who} {rule.does}.")
     ceilings = []
-    if scene.session.is_worktree and not step.script and facts.is_in_project(step, scene):
-        ceilings.append(blocked.MOVES_SHARED_REFS)
+    if scene.session.is_worktree and not step.script and is_in_project(step, scene):
+        ceilings.append(outward.MOVES_SHARED_REFS)
     if not scene.session.authority.network and scene.box.backend is None:
-        ceilings.append(blocked.USES_NETWORK)
+        ceilings.append(outward.USES_NETWORK)
     for ceiling in ceilings:
         if rule := ceiling.first(step, scene):
             raise Blocked(rule.id, f"{who} {rule.does}, which this run may not do.")
 
 
-def check_secrets(parsed: Parsed, scene: Scene, *, is_masked: bool) -> list[Concern]:
+def check_secrets(parsed: Parsed, scene: CallContext, *, is_masked: bool) -> list[Concern]:
     concerns: list[Concern] = []
     for step in parsed.steps:
         try:
@@ -82,20 +203,20 @@ def check_secrets(parsed: Parsed, scene: Scene, *, is_masked: bool) -> list[Conc
     return [concern for concern in concerns if not (concern.step and concern.step.script)]
 
 
-def strangers(parsed: Parsed, scene: Scene, *, may_edit: bool) -> list[Step]:
+def strangers(parsed: Parsed, scene: CallContext, *, may_edit: bool) -> list[Step]:
     """Return the steps that are neither harmless nor named by the user."""
     kinds = (harmless.INSPECTS, harmless.EDITS) if may_edit else (harmless.INSPECTS,)
     own = [step for step in parsed.steps if not step.script]
-    is_readable = parsed.is_plain and len(own) <= recognition.MOST_STEPS
+    is_readable = parsed.is_plain and len(own) <= MAX_STEPS
     return [
         step
         for step in own
-        if not (parsed.is_plain and recognition.needs_no_judge(step, parsed, scene))
-        and not (is_readable and recognition.is_harmless(step, scene, *kinds))
+        if not (parsed.is_plain and needs_no_judge(step, parsed, scene))
+        and not (is_readable and is_harmless(step, scene, *kinds))
     ]
 
 
-def is_declared(text: str, cwd: str, scene: Scene) -> bool:
+def is_declared(text: str, cwd: str, scene: CallContext) -> bool:
     """Whether `safety.yaml` lists exactly this command, for this folder or the whole project."""
     rules, here = scene.rules, scene.real(cwd)
     if rules.file is None:
@@ -108,7 +229,7 @@ def is_declared(text: str, cwd: str, scene: Scene) -> bool:
     )
 
 
-def confirmations(parsed: Parsed, text: str, scene: Scene) -> list[Concern]:
+def confirmations(parsed: Parsed, text: str, scene: CallContext) -> list[Concern]:
     """Return what the project wants confirmed, even where it is only a part of the line."""
     lines = [" ".join(words) + " " for words in (text.split(), *(s.words for s in parsed.steps))]
     return [

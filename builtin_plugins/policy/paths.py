@@ -1,22 +1,27 @@
-"""What may be done to a path, whichever tool or command names it."""
+"""What may be done to a path, and which secret or closed paths a step names."""
 
 import os
 import re
-from collections.abc import Iterable
-from fnmatch import translate
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase, translate
 from glob import has_magic, iglob
 from itertools import islice
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, with_all_below
-from clio_coder.builtin_plugins.common.scope import is_on_list
-from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_file
-from clio_coder.builtin_plugins.policy.findings import Blocked, Concern
-from clio_coder.builtin_plugins.policy.places import depth, prefix, within
-from clio_coder.builtin_plugins.policy.scene import Scene
-from clio_coder.builtin_plugins.policy.steps import Step
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_on_list, with_all_below
+from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_file, is_secret_name
+from clio_coder.builtin_plugins.policy.context import (
+    Blocked,
+    CallContext,
+    Concern,
+    depth,
+    prefix,
+    within,
+)
+from clio_coder.builtin_plugins.policy.shell.steps import Step, join, operands, values_of
+from clio_coder.builtin_plugins.policy.shell.words import UNKNOWN, Glob
 
-MOST_MATCHES = 5000
+MAX_MATCHES = 5000
 SYSTEM_TREES = (
     *("/bin/", "/boot/", "/dev/", "/etc/", "/lib/", "/lib32/", "/lib64/", "/libx32/", "/proc/"),
     *("/sbin/", "/sys/", "/usr/", "/var/", "/System/", "/Library/", "/private/etc/"),
@@ -26,10 +31,35 @@ _DISK = re.compile(
     r"/dev/((sd|hd|vd|xvd)[a-z]|nvme\d|mmcblk\d|loop\d|md\d|dm-\d|r?disk|mapper/|k?mem$)"
 )
 _GIT_CONTROL = re.compile(r"/\.git(/(modules|worktrees)/.+)?(/(hooks(/.*)?|config(\.worktree)?))?$")
+RULE = "secret_path_bash"
+_LONGEST_PATH = 4096
+_ONLY_TEXT = frozenset({"echo", "printf", "expr", "tr", "export", "pydoc"})
+_SEARCH = (
+    "-A --after-context -B --before-context -C --context -m --max-count -g --glob --iglob -t "
+    "--type -T --type-not --include --exclude --exclude-dir --max-depth --sort"
+)
+# Programs whose first operand is a pattern or a script, with their other options that take a value.
+_PATTERN_FIRST = {
+    **dict.fromkeys(("grep", "egrep", "fgrep", "zgrep", "rg", "ag", "git grep"), _SEARCH),
+    **dict.fromkeys(("awk", "gawk"), "-F -v"),
+    "sed": "",
+}
+_EXCLUDING = ("--exclude", "--exclude-dir", "--ignore")
+_TEXT_OPTIONS = {
+    "git": ("-m", "--message", "--grep", "-S", "-G", "-e"),
+    "gh": ("-t", "--title", "-b", "--body", "-q", "--jq"),
+    "find": ("-name", "-iname", "-path", "-ipath", "-regex", "-printf"),
+    "pytest": ("-k", "--cov"),
+    **dict.fromkeys(("perl", "ruby"), ("-e",)),
+}
+_FILE_NAME = re.compile(r"[\w.~+@/-]+")
+_GLUED = re.compile(r"(?:^-[a-zA-Z]|[=:@])(?=[^=:@]+$)@?(.+)")
+_QUOTED = re.compile(r"""(?<=['"])[\w.~/-]{3,200}(?=['"])""")
+_INTERPRETERS = frozenset({"python", "node", "ruby", "perl", "php", "deno", "bun", "Rscript"})
 
 
 def matches(pattern: str) -> list[str]:
-    return list(islice(iglob(pattern), MOST_MATCHES))
+    return list(islice(iglob(pattern), MAX_MATCHES))
 
 
 def is_stream(path: str) -> bool:
@@ -41,14 +71,16 @@ def _is_disk(path: str) -> bool:
     return path.startswith("/dev/") and bool(_DISK.match(path) or Path(path).is_block_device())
 
 
-def is_secret(path: str, scene: Scene) -> bool:
+def is_secret(path: str, scene: CallContext) -> bool:
     """Whether a tidy absolute path is a secret or lies in one."""
     parts = path.split("/")
     is_named = is_secret_file(path) or not FOLDER_NAMES.isdisjoint(parts)
     return is_named or within(path, scene.places.secrets)
 
 
-def check_access(path: str, scene: Scene, rule: str, who: str, *, by_name: bool = True) -> None:
+def check_access(
+    path: str, scene: CallContext, rule: str, who: str, *, by_name: bool = True
+) -> None:
     """Block any use of a secret, or of a path that the project has closed."""
     if within(path, scene.places.own_secrets):
         reason = f"{who} names {path}, which is private to clio-coder."
@@ -59,7 +91,9 @@ def check_access(path: str, scene: Scene, rule: str, who: str, *, by_name: bool 
     _check_lists([path], scene, who, ("zeroAccessPaths",))
 
 
-def check_write(path: str, scene: Scene, who: str, step: Step | None = None) -> Concern | None:
+def check_write(
+    path: str, scene: CallContext, who: str, step: Step | None = None
+) -> Concern | None:
     """Block a change of this resolved path, or say why it needs leave."""
     if is_stream(path):
         return None
@@ -87,7 +121,7 @@ def check_write(path: str, scene: Scene, who: str, step: Step | None = None) -> 
     return None
 
 
-def check_delete(path: str, scene: Scene, who: str, *, is_tree: bool) -> None:
+def check_delete(path: str, scene: CallContext, who: str, *, is_tree: bool) -> None:
     """Block the removal of an entry with all that it holds."""
     below = prefix(path)
     users_own = (*scene.writable, prefix(scene.home), "/var/tmp/", "/dev/shm/")
@@ -104,12 +138,12 @@ def check_delete(path: str, scene: Scene, who: str, *, is_tree: bool) -> None:
     check_project_delete(path, scene, who)
 
 
-def check_project_delete(path: str, scene: Scene, who: str) -> None:
+def check_project_delete(path: str, scene: CallContext, who: str) -> None:
     """Block a delete that may reach anything that the project protects."""
     _check_lists(with_all_below(path), scene, who, scene.rules.paths)
 
 
-def _takes_history(path: str, scene: Scene) -> bool:
+def _takes_history(path: str, scene: CallContext) -> bool:
     parts = path.split("/")
     roots = {scene.workspace, scene.real(str(scene.session.project_root))}
     if ".git" in parts and (within(path, tuple(map(prefix, roots))) or not scene.is_writable(path)):
@@ -127,7 +161,7 @@ def named_below(root: str, names: tuple[str, ...]) -> list[str]:
         hits = set(filter(fits, folders + files))
         found += (os.path.join(folder, name) for name in sorted(hits))
         folders[:] = [name for name in folders if name not in hits and name != ".git"]
-        if len(found) > MOST_MATCHES:
+        if len(found) > MAX_MATCHES:
             return [root]
     return found
 
@@ -139,7 +173,7 @@ def fixed_part(pattern: str) -> str:
     return pattern
 
 
-def _check_lists(found: Iterable[str], scene: Scene, who: str, names: Iterable[str]) -> None:
+def _check_lists(found: Iterable[str], scene: CallContext, who: str, names: Iterable[str]) -> None:
     rules = scene.rules
     lists = {name: rules.listed(name, scene.session) for name in names if name in rules.paths}
     if not lists:
@@ -152,3 +186,114 @@ def _check_lists(found: Iterable[str], scene: Scene, who: str, names: Iterable[s
                     f"{who} touches {scene.shown(path)}, which {rules.file} lists under {name}."
                 )
                 raise Blocked(f"path-policy:{name}", reason)
+
+
+def check_mentions(
+    step: Step, scene: CallContext, who: str, *, is_masked: bool
+) -> Iterator[Concern]:
+    """Block a step that names such a path. `is_masked` says that the sandbox hides secrets too."""
+    for word in _possible_paths(step):
+        path = join(step.folder or "/", word.replace(UNKNOWN, "_")) or "/"
+        if isinstance(word, Glob):
+            yield from _check_pattern(step, path, scene, who, is_masked=is_masked)
+        elif len(path) < _LONGEST_PATH:
+            _check_name(step, word, path, scene, who, is_masked=is_masked)
+    if not is_masked and step.program in _INTERPRETERS:
+        _check_quoted_names(step, scene, who)
+
+
+def _check_name(
+    step: Step, word: str, path: str, scene: CallContext, who: str, *, is_masked: bool
+) -> None:
+    exists = os.path.lexists(path)
+    is_name = exists or _FILE_NAME.fullmatch(word.replace(UNKNOWN, "_")) is not None
+    for form in scene.forms(path) if exists else [os.path.normpath(path)]:
+        check_access(form, scene, RULE, who, by_name=is_name)
+        if not is_masked and step.program not in ("ls", "cd"):
+            _check_holder(form, scene, who)
+
+
+def _check_quoted_names(step: Step, scene: CallContext, who: str) -> None:
+    """Inline code names a file in quotes."""
+    for name in set(_QUOTED.findall(" ".join(step.texts))):
+        path = join(step.cwd, os.path.expanduser(name))
+        if path and os.path.lexists(path):
+            for form in scene.forms(path):
+                check_access(form, scene, RULE, who)
+
+
+def _check_holder(path: str, scene: CallContext, who: str) -> None:
+    """Reading the folder of our credential store reads the store."""
+    for secret in scene.places.own_secrets:
+        if prefix(os.path.dirname(secret[:-1])) == prefix(path):
+            check_access(secret[:-1], scene, RULE, who)
+
+
+def _check_pattern(
+    step: Step, pattern: str, scene: CallContext, who: str, *, is_masked: bool
+) -> Iterator[Concern]:
+    folder, name = os.path.split(os.path.normpath(pattern))
+    # A pattern that is aimed at secrets names them. One that may happen upon them does not.
+    is_aimed = re.match(r"\.\w", name) and fnmatchcase(".env", name)
+    bare = ".env" if is_aimed else re.sub(r"[*?]", "", name) or "_"
+    check_access(os.path.join(folder, bare), scene, RULE, who)
+    for match in matches(pattern) if is_secret_name(bare) else ():
+        check_access(match, scene, RULE, who)
+    if is_masked and not scene.rules.paths:
+        return
+    for form in (form for match in matches(pattern) for form in scene.forms(match)):
+        check_access(form, scene, RULE, who, by_name=False)
+        if not is_masked and is_secret(form, scene):
+            reason = f"A wildcard in {who} takes in {form}, a secret that nothing hides here."
+            yield Concern("secret-in-reach", reason, step)
+            return
+
+
+def _possible_paths(step: Step) -> Iterator[str]:
+    yield from (redirect.target for redirect in step.redirects if not redirect.target.isdigit())
+    if step.program in _ONLY_TEXT or step.words[:2] == ["go", "doc"]:
+        return
+    words = _own_words(step)
+    for text in _texts(step):
+        if text in words:
+            words.remove(text)
+        elif glued_on := next((word for word in words if word.endswith(text)), None):
+            words.remove(glued_on)
+    for word in (*words, *step.assigned):
+        if "://" in word and not word.startswith("file://"):
+            continue
+        if not word.startswith("-") and word not in step.assigned:
+            yield word
+        # As in --env-file=.env, -d@.env, HEAD:.env and KEY=~/.ssh/id_rsa.
+        if glued := _GLUED.search(word):
+            yield os.path.expanduser(glued[1])
+
+
+def _own_words(step: Step) -> list[str]:
+    """Leave out the program's bare name, and what belongs to the command that it wraps."""
+    words = step.words if step.words and "/" in step.words[0] else step.words[1:]
+    inner = {word for command in step.wrapped for word in command}
+    return [word for word in words if word not in inner]
+
+
+def _texts(step: Step) -> list[str]:
+    program, words = step.program, step.arguments
+    texts = values_of(words, (*_EXCLUDING, *_TEXT_OPTIONS.get(program, ())))
+    if program == "git" and words[:1] == ["grep"]:
+        program, words = "git grep", words[1:]
+    if program in ("jq", "yq") and not values_of(words, ("-f", "--from-file")):
+        texts += _filter_of(words)
+    if program in _PATTERN_FIRST:
+        valued = _PATTERN_FIRST[program].split()
+        given = values_of(words, ("-e", "--regexp"))
+        is_from_file = values_of(words, ("-f", "--file")) or "--files" in words
+        texts += given or ([] if is_from_file else operands(words, valued)[:1])
+        texts += [glob for glob in values_of(words, ("-g", "--glob")) if glob.startswith("!")]
+    return list(dict.fromkeys(texts))
+
+
+def _filter_of(words: list[str]) -> list[str]:
+    """Return the filter among the arguments of `jq` or `yq`, such as `.spec.env`."""
+    named = [i for i, word in enumerate(words) if word in ("--arg", "--argjson")]
+    rest = [word for i, word in enumerate(words) if i - 1 not in named and i - 2 not in named]
+    return [word for word in operands(rest, ("-o", "--indent")) if word not in ("e", "eval")][:1]

@@ -1,17 +1,21 @@
-"""A project's own rules, and which of them hold for a session."""
+"""A project's own rules, read from the approved `.clio-coder/safety.yaml`."""
 
 import os
 import sys
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import msgspec
 import trio
 
+from clio_coder.builtin_plugins.common.fs import is_well_formed
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.policy import (
     FindClosedPaths,
@@ -20,6 +24,7 @@ from clio_coder.schemas.policy import (
     PathList,
     PathRule,
 )
+from clio_coder.schemas.reader import Document, read_bytes
 from clio_coder.schemas.sessions import Notice, PrepareSession, Session, SessionClosed
 from clio_coder.schemas.settings import CheckTrust
 
@@ -29,6 +34,10 @@ RULE_KINDS: dict[str, Literal["closed", "read_only", "no_delete"]] = {
     "noWritePaths": "read_only",
     "noDeletePaths": "no_delete",
 }
+VERSION = 1
+PATH_LISTS = ("zeroAccessPaths", "readOnlyPaths", "noWritePaths", "noDeletePaths")
+_IGNORED_KEYS = ("disableDefaultPathPolicy", "informationFlow")
+_IGNORED_COMMAND_KEYS = ("timeoutMs", "maxOutputBytes", "env", "shellOperators")
 
 
 class ProjectCommand(Data, rename="camel"):
@@ -117,12 +126,62 @@ async def load_rules(bus: Bus, project_root: Path, workspace: Path) -> ProjectRu
         state = "changed since you approved it" if trust.verdict == "changed" else "is not approved"
         remedy = "To review it, run: clio-coder config trust safety"
         return ProjectRules(warning=f"{trust.paths[0]} {state}, so its rules are off. {remedy}")
-    from clio_coder.builtin_plugins.policy.rules_file import read_rules
 
     return read_rules(*next(iter(trust.approved.items())))
 
 
 async def warm_up(bus: Bus, event: FirstRequestSent) -> None:
     """Load the shell parser and the rules while the model answers its first request."""
-    if (module := f"{__package__}.guard") not in sys.modules:
+    if (module := f"{__package__}.routing") not in sys.modules:
         await trio.to_thread.run_sync(import_module, module)
+
+
+def read_rules(file: Path, data: bytes) -> ProjectRules:
+    try:
+        given = _checked(read_bytes(data, str(file)))
+    except UserError as error:
+        problem = (
+            f"{error}\nOnly reads run until it is mended, approved with "
+            "`clio-coder config trust safety`, and a new session is started."
+        )
+        return ProjectRules(file, problem=problem, warning=problem)
+    entries = [*given.get("commands", ()), *given.get("tasks", ())]
+    ignored = [key for key in _IGNORED_KEYS if key in given]
+    ignored += [key for key in _IGNORED_COMMAND_KEYS if any(key in entry for entry in entries)]
+    return ProjectRules(
+        file,
+        {name: tuple(given[name]) for name in PATH_LISTS if given.get(name)},
+        msgspec.convert(entries, tuple[ProjectCommand, ...]),
+        warning=f"{file}: these keys have no effect: {', '.join(ignored)}." if ignored else "",
+    )
+
+
+def _checked(document: Document) -> Any:
+    version = document.at("version")
+    if isinstance(version.value, int) and version.value > VERSION:
+        raise version.error(f"this is for a newer clio-coder. Upgrade, or use version {VERSION}")
+    # The schema would explain a wrong path with its regular expression.
+    for name in PATH_LISTS:
+        _check_patterns(document.at(name))
+    schema = (files("clio_coder.schemas") / "json/safety.schema.json").read_bytes()
+    document.validate(msgspec.json.decode(schema))
+    return document.value
+
+
+def _check_patterns(listed: Document) -> None:
+    if isinstance(listed.value, list):
+        for index, pattern in enumerate(listed.value):
+            if isinstance(pattern, str) and (problem := _problem_of(pattern)):
+                raise listed.at(index).error(f"{pattern!r} {problem}")
+
+
+def _problem_of(pattern: str) -> str | None:
+    if pattern.startswith(("/", "~")) or ".." in pattern.split("/"):
+        return "must lie within the project. For a name at its top alone, write ./name"
+    if "\\" in pattern:
+        return "has a backslash. Use forward slashes"
+    if pattern.startswith("!"):
+        return "is an exception, and these lists have none"
+    if not is_well_formed(pattern):
+        return "can match nothing. Check its square brackets"
+    return None

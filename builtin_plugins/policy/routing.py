@@ -1,21 +1,37 @@
-"""Decides the route of a call: it runs, it needs leave, or it is blocked."""
+"""The first admission stage: a call runs, needs approval, or is blocked."""
 
 import os
+import re
+from functools import partial
 from pathlib import Path
 
+import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.scope import is_in_scope
+from clio_coder.builtin_plugins.common.fs import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import paths
-from clio_coder.builtin_plugins.policy.containing import route_command
-from clio_coder.builtin_plugins.policy.declared import ReviewSettings
-from clio_coder.builtin_plugins.policy.findings import EDIT_CONFIRM, Blocked, Concern, Findings
-from clio_coder.builtin_plugins.policy.scene import Scene
-from clio_coder.schemas.bus import Ask, Data, Refuse
+from clio_coder.builtin_plugins.policy.containment import CONSENT, route_command
+from clio_coder.builtin_plugins.policy.context import (
+    EDIT_CONFIRM,
+    Blocked,
+    CallContext,
+    Concern,
+    Findings,
+)
+from clio_coder.builtin_plugins.policy.contract import ReviewSettings
+from clio_coder.builtin_plugins.policy.project import Rulebook
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.bus import Ask, Data, Refuse, Revise, Verdict
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import PROJECT_CONFIRM
-from clio_coder.schemas.tools import Footprint, Segment
+from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
+from clio_coder.schemas.sessions import SessionClosed
+from clio_coder.schemas.tools import AdmitCall, Footprint, Segment
+
+# Routing a short command takes less than the hop to a thread, unless it reads folders or scripts.
+_SHORT = 1000
+_MAY_READ_MUCH = re.compile(r"[*?\[]|\./|sh\b|\b(find|source|install|npx|sql|git|rm)\b")
 
 
 class Route(Data):
@@ -30,7 +46,7 @@ class Route(Data):
     segments: tuple[Segment, ...] = ()
 
 
-def route(tool: str, footprint: Footprint, scene: Scene) -> Route:
+def route(tool: str, footprint: Footprint, scene: CallContext) -> Route:
     try:
         found = _examine(tool, footprint, scene)
     except Blocked as block:
@@ -60,13 +76,13 @@ def _asks_of(concerns: list[Concern]) -> tuple[Ask, ...]:
     return tuple(dict.fromkeys(first.values()))
 
 
-def _holds_when_unconfined(concern: Concern, scene: Scene) -> bool:
+def _holds_when_unconfined(concern: Concern, scene: CallContext) -> bool:
     # A worker is unasked only within its scope, which takes a sandbox to hold it.
     is_beyond = concern.leaves or concern.rule == "bash-unrecognized"
     return concern.rule == PROJECT_CONFIRM or (is_beyond and scene.session.parent_id is not None)
 
 
-def _examine(tool: str, footprint: Footprint, scene: Scene) -> Findings:
+def _examine(tool: str, footprint: Footprint, scene: CallContext) -> Findings:
     who, action = f"`{tool}`", footprint.action
     is_read = action == "read" and not footprint.writes and footprint.command is None
     if scene.rules.problem and not is_read:
@@ -102,7 +118,7 @@ def _examine(tool: str, footprint: Footprint, scene: Scene) -> Findings:
     return found
 
 
-def _weigh_class(footprint: Footprint, scene: Scene, who: str, found: Findings) -> None:
+def _weigh_class(footprint: Footprint, scene: CallContext, who: str, found: Findings) -> None:
     action = footprint.action
     is_contained = action == "execute" and footprint.approved and scene.box.backend is not None
     if scene.session.authority.read_only and action != "dispatch" and not is_contained:
@@ -113,7 +129,7 @@ def _weigh_class(footprint: Footprint, scene: Scene, who: str, found: Findings) 
         found.concerns.append(Concern("unconfined-tool", reason))
 
 
-def _check_readable(path: str, scene: Scene, who: str) -> None:
+def _check_readable(path: str, scene: CallContext, who: str) -> None:
     for form in scene.forms(path):
         paths.check_access(form, scene, "secret_path", who)
         if form.endswith("/.git/config"):
@@ -121,7 +137,7 @@ def _check_readable(path: str, scene: Scene, who: str) -> None:
             raise Blocked("secret_path", reason)
 
 
-def _weigh_write(spelled: str, tool: str, scene: Scene, found: Findings) -> None:
+def _weigh_write(spelled: str, tool: str, scene: CallContext, found: Findings) -> None:
     who, path, session = f"`{tool}`", scene.real(spelled), scene.session
     concern = _ask_for_own_settings(path, scene, who) or paths.check_write(path, scene, who)
     is_inside, scope = scene.in_workspace(path), session.authority.scope
@@ -138,7 +154,7 @@ def _weigh_write(spelled: str, tool: str, scene: Scene, found: Findings) -> None
     found.destructive |= tool not in ("edit", "notebook") and is_inside and os.path.isfile(path)
 
 
-def _ask_for_own_settings(path: str, scene: Scene, who: str) -> Concern | None:
+def _ask_for_own_settings(path: str, scene: CallContext, who: str) -> Concern | None:
     """Let a file tool, whose card shows the exact change, propose one to the user's settings."""
     session = scene.session
     own = session.settings.directories.config / "settings.yaml"
@@ -149,7 +165,7 @@ def _ask_for_own_settings(path: str, scene: Scene, who: str) -> Concern | None:
     return Concern("own-settings-confirm", reason, leaves=True, of="user")
 
 
-def _check_url(url: str, scene: Scene, who: str) -> None:
+def _check_url(url: str, scene: CallContext, who: str) -> None:
     if not scene.session.authority.network:
         raise Blocked("no-network", f"{who} goes online, which this run may not do.")
     mode = scene.safety.network
@@ -159,12 +175,60 @@ def _check_url(url: str, scene: Scene, who: str) -> None:
         raise Blocked("network-policy", f"{one_line(url)} is not in safety.networkAllowlist.")
 
 
-def _is_listed(address: str, scene: Scene) -> bool:
-    from clio_coder.builtin_plugins.common.allowlist import is_listed
-    from clio_coder.builtin_plugins.common.network import parse_url
+def _is_listed(address: str, scene: CallContext) -> bool:
+    from clio_coder.builtin_plugins.common.net import is_listed, parse_url
 
     try:
         url = parse_url(address)
     except UserError:
         return False
     return is_listed(url.host.removesuffix("."), url.port, scene.safety.network_allowlist)
+
+
+class PolicyGuard:
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._rulebook = bus, bus.instance(Rulebook)
+        self._asking: dict[str, str] = {}
+        """By session, the call that asks for leave to run tests with no sandbox."""
+        self._may_run_tests: set[str] = set()
+
+    async def admit(self, gate: AdmitCall) -> Verdict:
+        session = gate.session
+        rules = await self._rulebook.rules_of(session)
+        box = await self._bus.request(DescribeSandbox(confinement_of(session)))
+        scene = CallContext(session, box, rules, session.id in self._may_run_tests, gate.by_user)
+        work = partial(route, gate.call.name, gate.footprint, scene)
+        text = gate.footprint.command or ""
+        if rules.paths or len(text) > _SHORT or _MAY_READ_MUCH.search(text):
+            found = await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+        else:
+            found = work()
+        if found.refusal:
+            return found.refusal
+        if any(ask.rule == CONSENT for ask in found.asks):
+            self._asking[session.id] = gate.call.id
+        elif self._asking.get(session.id) == gate.call.id:
+            # A hook rewrote the call, or the model reused its id, and so nobody will be asked.
+            del self._asking[session.id]
+        return Revise(
+            replace(
+                gate,
+                asks=(*gate.asks, *found.asks),
+                unsandboxed=found.unsandboxed,
+                destructive=found.destructive,
+                deletes=found.deletes,
+                changes=found.changes,
+                is_lone_delete=found.is_lone_delete,
+                segments=found.segments,
+                notes=(*gate.notes, *found.notes),
+            )
+        )
+
+    async def note_consent(self, gate: AdmitCall) -> None:
+        """A call that has come past the user with nothing left to ask was approved."""
+        if self._asking.get(gate.session.id) == gate.call.id and not gate.asks:
+            self._may_run_tests.add(gate.session.id)
+
+    async def forget(self, event: SessionClosed) -> None:
+        self._asking.pop(event.session_id, None)
+        self._may_run_tests.discard(event.session_id)

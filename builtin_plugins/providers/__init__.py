@@ -4,5 +4,5 @@ from clio_coder.builtin_plugins.common.plugin import Plugin
 
 PLUGIN = Plugin(
     __name__,
-    providers=["hosted:PROVIDERS", "servers:PROVIDERS"],
+    providers=["registry:HOSTED", "registry:SERVERS"],
 )

@@ -1,10 +1,10 @@
 """Climbs a measured number, and keeps only the gains that hold up."""
 
 from clio_coder.builtin_plugins.common.plugin import Plugin
-from clio_coder.builtin_plugins.research.declared import SlurmSettings
+from clio_coder.builtin_plugins.research.contract import SlurmSettings
 from clio_coder.schemas import research, worktrees
 from clio_coder.schemas.agent import Assign
-from clio_coder.schemas.checks import FreezeCheck, RunCheck
+from clio_coder.schemas.checks import FindOutputs, FreezeCheck, RunCheck
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.plugins import Command
@@ -24,7 +24,7 @@ PLUGIN = Plugin(
         research.ResumeCampaign: "service:Campaigns.resume",
         research.WaitForCampaign: "service:Campaigns.wait",
         research.StopCampaign: "service:Campaigns.stop",
-        Diagnose: "cluster:diagnose",
+        Diagnose: "slurm:diagnose",
         SlashCommand(
             "research", "Show or stop a research campaign", "[list | stop] [id]"
         ): "service:Campaigns.slash",
@@ -35,7 +35,7 @@ PLUGIN = Plugin(
         Command("research stop", "Stop a running campaign"): "cli:stop",
         Command("research status", "Show where a campaign stands"): "cli:status",
         Command("research report", "Check every verdict against its samples"): "cli:report",
-        Command("research job", "Do one step in a Slurm job", hidden=True): "job:run",
+        Command("research job", "Do one step in a Slurm job", hidden=True): "measuring:run",
     },
     sends=(
         *(research.ListCampaigns, research.GetCampaign, research.ReportCampaign),
@@ -48,6 +48,7 @@ PLUGIN = Plugin(
             DescribeSandbox,
         ),
         *(OpenSession, Assign, TallySession, CloseSession, FreezeCheck, RunCheck),
+        FindOutputs,
         *(worktrees.FindRepository, worktrees.DiffCommits, worktrees.ApplyPatch),
         *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),
         *(worktrees.RemoveWorktree, worktrees.ListWorktrees),

@@ -1,16 +1,17 @@
-"""One run of the agent in a worktree. What it leaves on disk keeps it from being paid for twice."""
+"""One run of the agent in a worktree, and the task that it is given."""
 
+import shlex
 from pathlib import Path
 
 import trio
 
-from clio_coder.builtin_plugins.common.text import head_and_tail
-from clio_coder.builtin_plugins.research.site import Site, attempt_step
-from clio_coder.builtin_plugins.research.store import load, save
+from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
+from clio_coder.builtin_plugins.research.store import CampaignContext, attempt_step, load, save
+from clio_coder.builtin_plugins.research.summary import describe_outcome, listed, share
 from clio_coder.schemas.agent import Assign
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.research import Cost
+from clio_coder.schemas.research import Campaign, Cost, Iteration, Status
 from clio_coder.schemas.sessions import (
     Authority,
     CloseSession,
@@ -20,8 +21,19 @@ from clio_coder.schemas.sessions import (
     TallySession,
 )
 
+# One run of the agent in a worktree. What it leaves on disk keeps it from being paid for twice.
+
 FAILED, INTERRUPTED = 1, 130
 LONGEST_SUMMARY = 2000
+RECENT = 20
+ANGLES = (
+    "a better algorithm",
+    "doing less work, or doing it once",
+    "data structures and memory",
+    "parameters and constants",
+    "libraries and built-ins",
+    "the inner loop",
+)
 
 
 class AttemptOrder(Data, tag="attempt"):
@@ -41,7 +53,7 @@ class AttemptResult(Data):
     cost: Cost
 
 
-async def run_attempt(site: Site, order: AttemptOrder) -> AttemptResult:
+async def run_attempt(site: CampaignContext, order: AttemptOrder) -> AttemptResult:
     agent = site.campaign.agent
     opening = OpenSession(
         Path(order.worktree),
@@ -69,7 +81,9 @@ async def run_attempt(site: Site, order: AttemptOrder) -> AttemptResult:
     return result
 
 
-async def recover(site: Site, iteration: int, worktree: str, why: str) -> AttemptResult | None:
+async def recover(
+    site: CampaignContext, iteration: int, worktree: str, why: str
+) -> AttemptResult | None:
     """Return what came of an attempt that no longer runs, or None if it never began."""
     step = attempt_step(iteration)
     if (path := site.step_file(step, "result")).exists():
@@ -85,7 +99,7 @@ async def recover(site: Site, iteration: int, worktree: str, why: str) -> Attemp
     return AttemptResult(INTERRUPTED, why, cost)
 
 
-async def _close(site: Site, session_id: str, *, is_cut_short: bool) -> Cost:
+async def _close(site: CampaignContext, session_id: str, *, is_cut_short: bool) -> Cost:
     tally = await site.bus.request(TallySession(session_id))
     await site.bus.request(CloseSession(session_id))
     return _cost_of(tally, is_cut_short=is_cut_short)
@@ -99,3 +113,48 @@ def _cost_of(tally: Tally, *, is_cut_short: bool) -> Cost:
         # No provider reports the cost of a request that was cut off.
         return Cost("estimated", tally.known_cost_usd)
     return Cost("measured", usage.cost_usd) if usage.cost_usd else Cost("free", 0.0)
+
+
+def task_for(status: Status, iteration: int, peers: list[int]) -> str:
+    campaign, objective = status.campaign, status.campaign.objective
+    lines = [
+        f"This is attempt {iteration} of a research campaign. {measurement(campaign)}",
+        f"The goal: {campaign.agent.goal}" if campaign.agent.goal else "",
+        f"It is now {status.summary.tiles['Best']}. Your change is kept only if "
+        f"repeated trials show a gain of at least {share(objective.min_improvement)}.",
+        *(f"The gate {_check(campaign, gate)} must pass." for gate in campaign.gates),
+        f"Change only files that match: {', '.join(campaign.scope)}" if campaign.scope else "",
+        f"A change to any of these is dropped unmeasured: {listed(campaign.protected)}",
+        "Try one idea, by editing the files here. Improve the work itself, not how it is measured. "
+        "Every file that you leave counts as part of the change, unless git ignores it, so remove "
+        "your scratch files. End with a sentence or two on what you changed and why.",
+    ]
+    if len(peers) > 1:
+        angle = ANGLES[(iteration - 1) % len(ANGLES)]
+        lines.append(f"{len(peers)} attempts run at once. So that yours differs, look at {angle}.")
+    return "\n".join(filter(None, [*lines, *_history(status)]))
+
+
+def measurement(campaign: Campaign) -> str:
+    objective = campaign.objective
+    verb = "Lower" if objective.direction == "min" else "Raise"
+    check = _check(campaign, objective.check)
+    return f"{verb} `{objective.metric}` in the JSON that the check {check} prints."
+
+
+def _check(campaign: Campaign, id_: str) -> str:
+    check = next(check for check in campaign.checks if check.id == id_)
+    place = "" if check.cwd == "." else f", in {check.cwd}"
+    return f"{id_} (`{shlex.join(check.command)}`{place})"
+
+
+def _history(status: Status) -> list[str]:
+    done = [one for one in status.iterations if one.state in ("kept", "archived")]
+    shown = [one for one in done[:-RECENT] if one.state == "kept"] + done[-RECENT:]
+    heading = "\nEarlier attempts, in their own words. Only the kept ones are in your files:"
+    return [heading, *map(_line, shown)] if shown else []
+
+
+def _line(one: Iteration) -> str:
+    files = f" [{one_line(', '.join(one.changed), 120)}]" if one.changed else ""
+    return f"{one.iteration}. {one_line(one.summary, 300)}{files} -> {describe_outcome(one)}"

@@ -5,23 +5,27 @@ from collections.abc import Iterator
 
 import trio
 
-from clio_coder.builtin_plugins.common.reserve import require_snapshot_reserve
+from clio_coder.builtin_plugins.common.fs import require_snapshot_reserve
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.research import budget, grading, journal, wording
+from clio_coder.builtin_plugins.research import grading, journal, summary
 from clio_coder.builtin_plugins.research.attempt import (
     FAILED,
     INTERRUPTED,
     AttemptOrder,
     AttemptResult,
     recover,
+    task_for,
 )
-from clio_coder.builtin_plugins.research.briefing import task_for
-from clio_coder.builtin_plugins.research.executor import Executor, StepLost
 from clio_coder.builtin_plugins.research.judging import Judging
-from clio_coder.builtin_plugins.research.measuring import SIDES, MeasureOrder
-from clio_coder.builtin_plugins.research.room import REMEDY, require_room
-from clio_coder.builtin_plugins.research.site import REBASE_STEP, Site, attempt_step
+from clio_coder.builtin_plugins.research.measuring import SIDES, Executor, MeasureOrder, StepLost
 from clio_coder.builtin_plugins.research.slurm import SlurmExecutor
+from clio_coder.builtin_plugins.research.store import (
+    REBASE_STEP,
+    REMEDY,
+    CampaignContext,
+    attempt_step,
+    require_room,
+)
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.research import Cost, Iteration, Samples, Stop
@@ -34,7 +38,7 @@ CUT_SHORT = "The campaign ended during the attempt."
 class Run:
     """One process's stretch of a campaign. Its caller holds the lock."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: CampaignContext) -> None:
         self._site, self._campaign, self._ledger = site, site.campaign, site.store.ledger
         is_on_slurm = site.campaign.executor == "slurm"
         self._executor = SlurmExecutor(site) if is_on_slurm else Executor(site)
@@ -75,11 +79,11 @@ class Run:
                 self._stop = Stop("error", describe(error))
 
     async def _watch(self) -> None:
-        with trio.move_on_after(budget.seconds_left(self._campaign.budget, self._ledger.spend)):
+        with trio.move_on_after(summary.seconds_left(self._campaign.budget, self._ledger.spend)):
             while not self._site.store.stop_request.exists():  # noqa: ASYNC110
                 await trio.sleep(STOP_POLL_SECONDS)
         if not self._site.store.stop_request.exists():
-            self._stop = budget.out_of_time(self._campaign.budget)
+            self._stop = summary.out_of_time(self._campaign.budget)
         self.stop()
 
     async def _climb_while_there_is_room(self) -> Stop:
@@ -95,6 +99,10 @@ class Run:
         if ledger.calibration is None and (failure := await self._calibrate()):
             await require_room(self._site)
             advice = "A campaign keeps its checks and its commit, so mend that and start a new one."
+            if "Read-only" in failure:
+                advice += (
+                    " If it writes a large ignored file, list that in fleet.worktrees.leaveOut."
+                )
             return Stop("error", f"The base can't be measured. {failure} {advice}", is_final=True)
         for one in ledger.having("attempting"):
             # One that a stop caught waiting has an empty worktree, which invites removal.
@@ -104,7 +112,7 @@ class Run:
         while True:
             await self._attempt_all([one.iteration for one in ledger.having("attempting")])
             await self._judging.settle()
-            if stop := budget.reason_to_stop(self._campaign, ledger):
+            if stop := summary.reason_to_stop(self._campaign, ledger):
                 return stop
             # A model that is down would use up the night's attempts in a minute.
             last = list(ledger.iterations.values())[earlier:][-FAILURES_IN_A_ROW:]
@@ -126,12 +134,19 @@ class Run:
         warnings = []
         if grade.base_median == 0:
             warnings.append("A gain is a fraction of the base, so none can be shown from 0.")
+        if result.shared:
+            warnings.append(
+                f"Checks get these ignored files of yours: {summary.listed(result.shared)}. If one "
+                "is an old result, list it in fleet.worktrees.leaveOut and start again."
+            )
         if result.detail:
             warnings.append(f"Nothing is kept until an attempt mends this. {result.detail}")
-        entry = journal.Calibrated(*saved, grade, is_noisy, campaign.allow_noisy, tuple(warnings))
+        entry = journal.Calibrated(
+            *saved, grade, is_noisy, campaign.allow_noisy, tuple(warnings), result.outputs
+        )
         site.store.record(entry)
-        value = f"{campaign.objective.metric} is {wording.numbers(grade.base_median)[0]}"
-        site.tell(f"{value}. Against itself: {wording.change(grade)}.")
+        value = f"{campaign.objective.metric} is {summary.numbers(grade.base_median)[0]}"
+        site.tell(f"{value}. Against itself: {summary.change(grade)}.")
         for warning in warnings:
             site.tell(f"Warning: {warning}")
         return ""
@@ -152,7 +167,7 @@ class Run:
         await require_room(self._site)
         require_snapshot_reserve(self._site.settings, REMEDY)
         status = self._site.store.status(with_samples=False)
-        money = budget.share_of_money(self._campaign.budget, status.spend, len(numbers))
+        money = summary.share_of_money(self._campaign.budget, status.spend, len(numbers))
         async with trio.open_nursery() as nursery:
             for number in numbers:
                 one = self._ledger.iterations[number]
@@ -191,6 +206,7 @@ class Run:
         """What a resume could still judge stays open, unless the time for that is gone."""
         if self._stop.reason != "error":
             await self._judging.keep_best_winner()
+        await self._judging.review_kept("The campaign ended first.")
         for one in self._ledger.unfinished:
             if self._stop.reason == "max-wall-minutes":
                 await self._judging.abandon(one, "The campaign's time ran out.")

@@ -7,12 +7,11 @@ from typing import Annotated, Literal
 import trio
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.text import encodable, one_line
-from clio_coder.builtin_plugins.research import views, wording
-from clio_coder.builtin_plugins.research.page import page
-from clio_coder.builtin_plugins.research.plot import text_plot
+from clio_coder.builtin_plugins.research import summary
+from clio_coder.builtin_plugins.research.report import list_row, page, text_plot
 from clio_coder.builtin_plugins.research.store import NONE_YET
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import research
@@ -126,7 +125,7 @@ async def report(
     else:
         _show(found.status, as_json=False)
         say()
-        findings = [f"MISMATCH  {problem}" for problem in found.problems] or [wording.HOLDS]
+        findings = [f"MISMATCH  {problem}" for problem in found.problems] or [summary.HOLDS]
         say("\n".join([*found.notes, *findings]))
     return 1 if found.problems else 0
 
@@ -139,7 +138,7 @@ async def list_campaigns(bus: Bus, as_json: Json = False) -> None:
     if as_json:
         say_json(found)
     elif found:
-        say_table(map(views.list_row, found))
+        say_table(map(list_row, found))
     else:
         say(NONE_YET)
 
@@ -148,12 +147,12 @@ def _show(found: research.Status, as_json: bool) -> None:
     if as_json:
         say_json(found)
         return
-    say_table([("Campaign", found.id), *wording.facts(found)])
+    say_table([("Campaign", found.id), *summary.facts(found)])
     if lines := text_plot(found):
         say("\n".join(["", *lines]))
     for one in found.iterations:
-        say(f"\n{one.iteration:>3}  {wording.verdict(one)}  {wording.why(one)}".rstrip())
+        say(f"\n{one.iteration:>3}  {summary.verdict(one)}  {summary.why(one)}".rstrip())
         if one.summary and one.summary not in one.detail:
             say(f"     {one_line(one.summary)}")
         if one.review:
-            say(f"     {wording.review(one)}")
+            say(f"     {summary.review(one)}")

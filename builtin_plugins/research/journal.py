@@ -40,6 +40,7 @@ class Calibrated(Line, tag="aa"):
     noisy: bool
     allowed: bool
     warnings: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
 
 
 class Stopped(Line, tag="stopped"):
@@ -106,7 +107,7 @@ Entry = (
 )  # fmt: skip
 
 
-class Ledger:
+class CampaignState:
     """A campaign as its journal tells it. Nothing else holds state, so a resume is just a read."""
 
     def __init__(self, campaign: Campaign) -> None:

@@ -1,14 +1,22 @@
 """From a finished attempt to its verdict. Each step begins from the journal and ends in it."""
 
-from clio_coder.builtin_plugins.common.scope import is_in_scope
+from clio_coder.builtin_plugins.common.fs import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.research import grading, journal, protection, wording
-from clio_coder.builtin_plugins.research.attempt import INTERRUPTED
-from clio_coder.builtin_plugins.research.briefing import measurement
-from clio_coder.builtin_plugins.research.executor import Executor, StepLost
-from clio_coder.builtin_plugins.research.measuring import MeasureOrder, MeasureResult
-from clio_coder.builtin_plugins.research.room import require_room
-from clio_coder.builtin_plugins.research.site import REBASE_STEP, Site, attempt_ref, attempt_step
+from clio_coder.builtin_plugins.research import grading, journal, opening, summary
+from clio_coder.builtin_plugins.research.attempt import INTERRUPTED, measurement
+from clio_coder.builtin_plugins.research.measuring import (
+    Executor,
+    MeasureOrder,
+    MeasureResult,
+    StepLost,
+)
+from clio_coder.builtin_plugins.research.store import (
+    REBASE_STEP,
+    CampaignContext,
+    attempt_ref,
+    attempt_step,
+    require_room,
+)
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.research import ArchiveReason, Cost, Iteration, Review, ReviewGain, Samples
@@ -18,7 +26,7 @@ Objection = tuple[ArchiveReason, str]
 
 
 class Judging:
-    def __init__(self, site: Site, executor: Executor) -> None:
+    def __init__(self, site: CampaignContext, executor: Executor) -> None:
         self._site, self._executor = site, executor
         self._campaign, self._ledger = site.campaign, site.store.ledger
         self._record = site.store.record
@@ -30,22 +38,26 @@ class Judging:
                 await self._advance(unjudged[0])
             elif not await self.keep_best_winner():
                 await self._rebase(max(waiting, key=self._gain))
-        for one in self._ledger.having("kept"):
-            if one.review is None:
-                await self._review(one)
+        cap, spent = self._campaign.budget.max_cost_usd, self._ledger.spend.known_cost_usd
+        await self.review_kept("The cost limit was reached." if cap and spent >= cap else "")
 
-    async def _review(self, one: Iteration) -> None:
+    async def review_kept(self, why_not: str) -> None:
+        """Have the judge read each kept diff, or else record why it didn't."""
+        for one in self._ledger.having("kept"):
+            if one.review is None and self._site.bus.serves(ReviewGain):
+                await self._review(one, why_not)
+
+    async def _review(self, one: Iteration, why_not: str) -> None:
         site, campaign = self._site, self._campaign
-        cap, spent = campaign.budget.max_cost_usd, self._ledger.spend.known_cost_usd
-        if not site.bus.serves(ReviewGain) or (cap is not None and spent >= cap):
-            return
         choice = ModelChoice(campaign.agent.target, campaign.agent.model)
-        asked = ReviewGain(site.settings, choice, measurement(campaign), await site.diff(one))
+        asked = ReviewGain(
+            site.settings, choice, measurement(campaign), await site.diff(one), why_not
+        )
         if found := await site.bus.request(asked):
             alters, reason, usage = found
             cost = Cost("unknown" if usage.cost_usd is None else "measured", usage.cost_usd)
             self._record(journal.Reviewed(one.iteration, Review(alters, reason, cost)))
-            site.tell(wording.review(self._ledger.iterations[one.iteration]), one.iteration)
+            site.tell(summary.review(self._ledger.iterations[one.iteration]), one.iteration)
 
     async def _advance(self, one: Iteration) -> None:
         number = one.iteration
@@ -56,13 +68,14 @@ class Judging:
         elif objection := self._objection(one):
             self._archive(one, *objection)
         elif number not in self._ledger.measured:
-            await self._measure(one, MeasureOrder(number, one.parent, one.commit))
+            outputs = self._ledger.calibration.outputs if self._ledger.calibration else ()
+            await self._measure(one, MeasureOrder(number, one.parent, one.commit, outputs))
         elif one.grade is None:
             samples = self._site.store.samples(self._ledger.measured[number])
             grades = grading.grades_of(samples, self._campaign, number)
             self._record(journal.Graded(number, *grades, self._campaign.gates))
         else:
-            self._archive(one, "not-improved", wording.evidence(one))
+            self._archive(one, "not-improved", summary.evidence(one))
 
     async def _collect(self, one: Iteration) -> None:
         step = attempt_step(one.iteration)
@@ -74,6 +87,9 @@ class Judging:
             await self.abandon(one, f"Its work could not be committed: {error}")
             return
         self._record(journal.Committed(one.iteration, change.commit, change.tree, change.changed))
+        if change.in_submodules:
+            names = one_line(", ".join(change.in_submodules))
+            self._archive(one, "protected", f"It changed a submodule: {names}.")
         if not self._campaign.keep:
             await self._site.discard_worktree(step)
 
@@ -95,7 +111,7 @@ class Judging:
         if not one.changed:
             return "no-op", "It changed no file."
         self._site.store.checks()  # Raises if they were altered.
-        if touched := protection.touched(self._campaign, one.changed):
+        if touched := opening.touched(self._campaign, one.changed):
             return "protected", f"It changed {one_line(', '.join(sorted(touched)))}."
         scope = [self._campaign.scope] if self._campaign.scope else []
         if outside := [path for path in one.changed if not is_in_scope(path, scope)]:
@@ -138,7 +154,7 @@ class Judging:
             self._record(journal.Ratcheted(one.iteration, best, one.commit))
             self._announce(one)
             return True
-        branch = wording.branch(self._campaign)
+        branch = summary.branch(self._campaign)
         if await site.read_ref(ref) == best:
             raise UserError(
                 f"Attempt {one.iteration} won, but {branch} is checked out and so can't move. "
@@ -178,7 +194,9 @@ class Judging:
         self._announce(one)
 
     def _announce(self, one: Iteration) -> None:
-        self._site.tell(wording.outcome(self._ledger.iterations[one.iteration]), one.iteration)
+        self._site.tell(
+            summary.describe_outcome(self._ledger.iterations[one.iteration]), one.iteration
+        )
 
     def _gain(self, one: Iteration) -> float:
         change = one.confirmation.delta if one.confirmation else None

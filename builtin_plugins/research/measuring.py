@@ -1,21 +1,32 @@
-"""The gates and trials of one change, on one host, in two worktrees that no attempt has seen."""
+"""The gates and trials of one change, run in this process or in a job."""
 
 import contextlib
 import math
+import sys
+from pathlib import Path
 from typing import Literal
+
+import trio
+from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.research import grading
-from clio_coder.builtin_plugins.research.site import Site
+from clio_coder.builtin_plugins.research.attempt import AttemptOrder, AttemptResult, run_attempt
+from clio_coder.builtin_plugins.research.store import CampaignContext, CampaignStore, load, save
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.checks import CheckResult, RunCheck
+from clio_coder.schemas.checks import CheckResult, FindOutputs, RunCheck
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.research import Pair
+from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.worktrees import CleanWorktree, Worktree
 
 Failure = Literal["measure-failed", "gate-failed", "base-failed"]
 BASE_RETRIES = 2
 # Of equal length, since even the length of a path can shift a timing.
 SIDES = ("a", "b")
+MAIN = "import sys; from clio_coder.kernel.main import main; sys.exit(main())"
+SIGNAL_SECONDS = 3
 
 
 class MeasureOrder(Data, tag="measure"):
@@ -23,6 +34,8 @@ class MeasureOrder(Data, tag="measure"):
     """0 measures the base against itself."""
     base: str
     candidate: str
+    outputs: tuple[str, ...] = ()
+    """The user's ignored files that the worktrees must lack. The first measurement finds them."""
 
     @property
     def step(self) -> str:
@@ -35,6 +48,8 @@ class MeasureResult(Data):
     failure: Failure | None = None
     detail: str = ""
     """Why it failed. For the base: the gates that it fails itself."""
+    outputs: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
 
 
 class Failed(Exception):
@@ -44,10 +59,14 @@ class Failed(Exception):
         self.result = MeasureResult(failure=reason, detail=one_line(detail, 600))
 
 
-async def measure(site: Site, order: MeasureOrder) -> MeasureResult:
+async def measure(site: CampaignContext, order: MeasureOrder) -> MeasureResult:
     try:
-        base = await site.fresh_worktree(SIDES[0], order.base)
-        candidate = await site.fresh_worktree(SIDES[1], order.candidate)
+        if not order.iteration:
+            checks = tuple(site.store.checks().values())
+            search = FindOutputs(site.settings, site.top, order.base, checks)
+            order = replace(order, outputs=await site.bus.request(search))
+        base = await site.fresh_worktree(SIDES[0], order.base, order.outputs)
+        candidate = await site.fresh_worktree(SIDES[1], order.candidate, order.outputs)
         trials = Trials(site, order, base, candidate)
         return await (trials.compare() if order.iteration else trials.calibrate())
     except Failed as failed:
@@ -59,7 +78,7 @@ async def measure(site: Site, order: MeasureOrder) -> MeasureResult:
 
 class Trials:
     def __init__(
-        self, site: Site, order: MeasureOrder, base: Worktree, candidate: Worktree
+        self, site: CampaignContext, order: MeasureOrder, base: Worktree, candidate: Worktree
     ) -> None:
         self._site, self._order, self._base, self._candidate = site, order, base, candidate
         self._objective, self._checks = site.campaign.objective, site.store.checks()
@@ -69,7 +88,8 @@ class Trials:
     async def calibrate(self) -> MeasureResult:
         pairs = await self._round(grading.CALIBRATION, "Measuring the base against itself")
         failures = [await self._try_gate(gate) for gate in self._site.campaign.gates]
-        return MeasureResult(pairs, detail=one_line(" ".join(failures), 600))
+        detail, outputs = one_line(" ".join(failures), 600), self._order.outputs
+        return MeasureResult(pairs, detail=detail, outputs=outputs, shared=self._base.shared)
 
     async def compare(self) -> MeasureResult:
         for gate in self._site.campaign.gates:
@@ -139,3 +159,55 @@ class Trials:
 def _why(result: CheckResult) -> str:
     last = result.output.strip().rpartition("\n")[2] if result.exit_code else ""
     return f"{result.problem}." + (f" Its last line: {one_line(last)}" if last else "")
+
+
+# Where steps run. This one runs them in our own process.
+
+
+class StepLost(UserError):
+    """A step ended elsewhere, and left no result."""
+
+
+class Executor:
+    def __init__(self, site: CampaignContext) -> None:
+        self._site = site
+
+    async def attempt(self, order: AttemptOrder) -> AttemptResult:
+        return await run_attempt(self._site, order)
+
+    async def measure(self, order: MeasureOrder) -> MeasureResult:
+        return await measure(self._site, order)
+
+    async def is_under_way(self, step: str) -> bool:
+        """Whether a step outlived the process that began it."""
+        return False
+
+    async def cancel(self) -> None:
+        """End the steps that cancelling our own tasks doesn't."""
+
+
+class Ticket(Data):
+    project_root: str
+    sandbox: str
+    order: AttemptOrder | MeasureOrder
+
+
+def command_for(ticket_file: Path) -> list[str]:
+    return [sys.executable, "-P", "-c", MAIN, "research", "job", str(ticket_file)]
+
+
+async def run(bus: Bus, ticket_file: Path) -> None:
+    """Do the step of a campaign that a ticket describes."""
+    ticket, store = load(ticket_file, Ticket), CampaignStore(ticket_file.parents[1])
+    overrides: dict[str, object] = {"safety.sandbox": ticket.sandbox}
+    settings = await bus.request(LoadSettings(Path(ticket.project_root), overrides))
+    site, order = CampaignContext(bus, settings, store, overrides), ticket.order
+    if isinstance(order, AttemptOrder):
+        await run_attempt(site, order)
+        return
+    result = await measure(site, order)
+    if result.failure:
+        # Slurm signals a cancelled job's processes one by one. If that is what ended the check,
+        # our turn comes within this pause, and the step counts as lost rather than as failed.
+        await trio.sleep(SIGNAL_SECONDS)
+    save(site.step_file(order.step, "result"), result)

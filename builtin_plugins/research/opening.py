@@ -1,28 +1,29 @@
-"""From a plan to a campaign on disk, and whether a stored one may go on."""
+"""Turns a plan into a stored campaign, with the files that attempts must leave alone."""
 
 import math
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 from itertools import chain, filterfalse, islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from msgspec.structs import asdict, replace
 
 from clio_coder import __version__
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
-from clio_coder.builtin_plugins.common.records import unseen_folder
-from clio_coder.builtin_plugins.common.scope import is_in_scope, is_well_formed
+from clio_coder.builtin_plugins.common.fs import (
+    PROJECT_FOLDER,
+    ignored_folder,
+    is_in_scope,
+    is_under,
+    is_well_formed,
+)
 from clio_coder.builtin_plugins.common.text import counted, one_line, timestamp
-from clio_coder.builtin_plugins.research.budget import reason_to_stop
-from clio_coder.builtin_plugins.research.cluster import require_slurm
 from clio_coder.builtin_plugins.research.grading import RESAMPLES, is_win
-from clio_coder.builtin_plugins.research.protection import find_protected
-from clio_coder.builtin_plugins.research.site import Site
-from clio_coder.builtin_plugins.research.store import VERSION, Store, save
-from clio_coder.builtin_plugins.research.wording import listed
+from clio_coder.builtin_plugins.research.slurm import require_slurm
+from clio_coder.builtin_plugins.research.store import VERSION, CampaignContext, CampaignStore, save
+from clio_coder.builtin_plugins.research.summary import listed, reason_to_stop
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import Check, FreezeCheck, FrozenCheck
 from clio_coder.schemas.errors import BadValue, UsageError, UserError
@@ -33,7 +34,79 @@ from clio_coder.schemas.sessions import CloseSession, ModelChoice, OpenSession
 from clio_coder.schemas.settings import Settings
 from clio_coder.schemas.worktrees import FindRepository, Repository, SearchCommit
 
-MOST_TRIALS, MOST_PARALLEL, MOST_GLOBS = 1000, 64, 1000
+Search = Callable[[str, tuple[str, ...]], Awaitable[list[str]]]
+SOURCE = re.compile(
+    r"(?i)\.(pyx?|r|jl|m|sh|bash|awk|pl|rb|lua|[cm]?[jt]s|c|cc|cpp|cxx|cu|h|hpp|f\d*|rs|go|java|kt)$"
+)
+TEST = re.compile(
+    r"(?i)(.*?/)??(tests?|testing|specs?|__tests__)(?=/)"
+    r"|(.*/)?(conftest\.py|test[-_][^/]*|[^/]*[-_.](test|spec)s?\.\w+|tests?\.\w+)$"
+)
+SCORER = re.compile(
+    r"(?i)(scor(es?|er|ing)|metrics?|eval|evaluat(e|ion)|bench(mark)?|measure|timing)"
+    r"([-_]?(utils?|lib|helpers?|tools?))?"
+)
+PRINTS = r"print|echo|puts|cout|console\.log|stdout|cat\(|write\("
+PRINTS_JSON = r"print\(json\.dumps|json\.dump\(.*stdout|log\(JSON\.stringify"
+SHADOWED = ("json", "time", "timeit", "statistics")
+LOADED_UNASKED = ("conftest.py", "sitecustomize.py", "usercustomize.py")
+MAX_TRIALS, MAX_PARALLEL, MAX_GLOBS = 1000, 64, 1000
+
+
+async def find_protected(search: Search, plan: Plan, named: Collection[str]) -> set[str]:
+    """Return what reports the metric, and the tests. A scope that names one exactly frees it."""
+    files = await search("", ())
+    found = await _reporters(search, plan, named, [f for f in files if SOURCE.search(f)])
+    if plan.gates:
+        found.update(match[0] for match in map(TEST.match, files) if match)
+    freed = {glob.removeprefix("./").removesuffix("/**").rstrip("/") for glob in plan.scope}
+    return found - freed
+
+
+async def _reporters(
+    search: Search, plan: Plan, named: Collection[str], sources: list[str]
+) -> set[str]:
+    key = _literal(plan.objective.metric.rpartition("/")[2])
+    quoted = rf"""["']{key}\\?["']"""
+    as_key = rf"{quoted}(\]?[ ]*=[^=]|[ ]*:)|(dict|list)\((.*[ ,])?{key}[ ]*=|[{{][ ]*{key}:"
+    printing = set(await search(PRINTS, ())).intersection(await search(quoted, ()))
+    found = printing.union(await search(as_key, ())).intersection(sources)
+    found = {path for path in found if not TEST.match(path)}
+    # These don't spell the metric, so they count only if the benchmark leads to them.
+    suspects = set(await search(PRINTS_JSON, ())).intersection(sources)
+    suspects.update(path for path in sources if SCORER.fullmatch(PurePosixPath(path).stem))
+    while reached := {
+        path
+        for path in suspects - found
+        if await search(_word(PurePosixPath(path).stem), (*named, *found))
+    }:
+        found |= reached
+    return found
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[][\\.*+?(){}|^$]", r"\\\g<0>", text)
+
+
+def _word(text: str) -> str:
+    return rf"(^|[^[:alnum:]_]){_literal(text)}([^[:alnum:]_]|$)"
+
+
+def touched(campaign: Campaign, changed: tuple[str, ...]) -> list[str]:
+    """Return the changed paths that are protected, or lie in or above one that is."""
+    kept = [f"{path}/" for path in campaign.protected]
+    # A package or a compiled module of the same name would be imported in a module's place.
+    modules = [path.removesuffix(".py") for path in campaign.protected if path.endswith(".py")]
+    modules += [str(PurePosixPath(path).with_name(name)) for path in modules for name in SHADOWED]
+    shadows = tuple(module + ending for module in modules for ending in (".", "/__init__."))
+    return [
+        path
+        for path in changed
+        if PROJECT_FOLDER in path.lower().split("/")
+        or (PurePosixPath(path).name in LOADED_UNASKED and path not in campaign.scope)
+        or (path.startswith(shadows) and path.endswith((".py", ".pyc", ".so")))
+        or any(f"{path}/".startswith(one) or one.startswith(f"{path}/") for one in kept)
+    ]
 
 
 def checked(plan: Plan) -> Plan:
@@ -43,10 +116,10 @@ def checked(plan: Plan) -> Plan:
         raise BadValue("--metric", "Metric", "needs the name of a key")
     if budget.max_iterations < 1:
         raise BadValue("--max-iterations", "Number of attempts", "must be 1 or more")
-    if not 2 <= objective.trials <= MOST_TRIALS:
-        raise BadValue("--trials", "Trials", f"must be from 2 to {MOST_TRIALS}")
-    if not 1 <= plan.parallel <= MOST_PARALLEL:
-        raise UsageError(f"--parallel must be from 1 to {MOST_PARALLEL}.")
+    if not 2 <= objective.trials <= MAX_TRIALS:
+        raise BadValue("--trials", "Trials", f"must be from 2 to {MAX_TRIALS}")
+    if not 1 <= plan.parallel <= MAX_PARALLEL:
+        raise UsageError(f"--parallel must be from 1 to {MAX_PARALLEL}.")
     if not 0 < objective.min_improvement < (1 if objective.direction == "min" else math.inf):
         raise BadValue(
             "--min-improvement",
@@ -60,9 +133,9 @@ def checked(plan: Plan) -> Plan:
     ):
         if cap is not None and not 0 < cap < math.inf:
             raise BadValue(flag, field, "must be above 0")
-    scope = list(islice(chain.from_iterable(map(_without_braces, plan.scope)), MOST_GLOBS + 1))
-    if len(scope) > MOST_GLOBS:
-        raise BadValue("--scope", "Files that may change", f"has over {MOST_GLOBS:,} globs")
+    scope = list(islice(chain.from_iterable(map(_without_braces, plan.scope)), MAX_GLOBS + 1))
+    if len(scope) > MAX_GLOBS:
+        raise BadValue("--scope", "Files that may change", f"has over {MAX_GLOBS:,} globs")
     for glob in filterfalse(_is_glob, scope):
         rule = "must be a glob from the top of the repository, such as src/**"
         raise BadValue("--scope", "Files that may change", f"has {one_line(glob)!r}, which {rule}")
@@ -86,7 +159,7 @@ def _is_glob(glob: str) -> bool:
     return bool(glob.strip()) and is_well_formed(glob) and not matches_nothing
 
 
-async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> Site:
+async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> CampaignContext:
     repository = await bus.request(FindRepository(settings, workspace))
     if repository is None or repository.head is None:
         raise UserError("Research starts from a git commit. Run git init, and commit your files.")
@@ -98,12 +171,17 @@ async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> S
         raise UserError(f"{plan.objective.check} is a reproduce check, which can only be a gate.")
     plan = await _with_model(bus, settings, plan)
     id_ = f"r{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
-    folder = unseen_folder(settings.project_root, "research") / id_
+    folder = ignored_folder(settings.project_root, "research") / id_
     protected = {PROJECT_FOLDER, *(path for one in checks.values() for path in one.protected)}
     search = partial(SearchCommit, settings, repository.top, repository.head)
     named = (PROJECT_FOLDER, *checks[plan.objective.check].protected)
     protected |= await find_protected(lambda *query: bus.request(search(*query)), plan, named)
-    warnings = await _warnings(bus, settings, plan, repository, await bus.request(search()))
+    files = await bus.request(search())
+    warnings = await _warnings(bus, settings, plan, repository, files)
+    if plan.scope and not any(
+        is_in_scope(f, [plan.scope]) and not is_under(Path(f), map(Path, protected)) for f in files
+    ):
+        warnings += ("No file in the scope may change. To free a protected one, name it exactly.",)
     campaign = Campaign(
         **asdict(plan),
         version=VERSION,
@@ -121,7 +199,7 @@ async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> S
         warnings=warnings,
     )
     save(folder / "campaign.json", campaign)
-    site = Site(bus, settings, Store(folder))
+    site = CampaignContext(bus, settings, CampaignStore(folder))
     for warning in warnings:
         site.tell(f"Warning: {warning}")
     site.tell(f"Protected from attempts: {listed(campaign.protected)}.")
@@ -167,7 +245,7 @@ async def _with_model(bus: Bus, settings: Settings, plan: Plan) -> Plan:
     return replace(plan, agent=replace(agent, target=route.target, model=route.model))
 
 
-async def check_resumable(site: Site) -> None:
+async def check_resumable(site: CampaignContext) -> None:
     campaign, ledger = site.campaign, site.store.ledger
     refusal = f"Did not resume {campaign.id}"
     if ledger.stop and not ledger.unfinished and (stop := reason_to_stop(campaign, ledger)):

@@ -5,15 +5,20 @@ from pathlib import Path
 
 import trio
 
-from clio_coder.builtin_plugins.common.paths import resolved
-from clio_coder.builtin_plugins.common.run_lock import holding
+from clio_coder.builtin_plugins.common.fs import resolved
+from clio_coder.builtin_plugins.common.storage import holding
 from clio_coder.builtin_plugins.common.text import cut_diff
-from clio_coder.builtin_plugins.research import journal, opening, views, wording
-from clio_coder.builtin_plugins.research.audit import audit
+from clio_coder.builtin_plugins.research import journal, opening, report, summary
 from clio_coder.builtin_plugins.research.campaign import Run
-from clio_coder.builtin_plugins.research.site import Site
+from clio_coder.builtin_plugins.research.report import audit
 from clio_coder.builtin_plugins.research.slurm import SlurmExecutor
-from clio_coder.builtin_plugins.research.store import NONE_YET, Store, campaign_folders, find_folder
+from clio_coder.builtin_plugins.research.store import (
+    NONE_YET,
+    CampaignContext,
+    CampaignStore,
+    campaign_folders,
+    find_folder,
+)
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import research
 from clio_coder.schemas.errors import UserError
@@ -30,15 +35,17 @@ class Campaigns:
         self._runs: dict[Path, tuple[Run, trio.Event]] = {}
         bus.on_close(self.close)
 
-    async def _find(self, workspace: Path, id_: str | None) -> Site:
+    async def _find(self, workspace: Path, id_: str | None) -> CampaignContext:
         settings = await self._bus.request(LoadSettings(workspace))
-        return Site(self._bus, settings, Store(find_folder(settings.project_root, id_)))
+        return CampaignContext(
+            self._bus, settings, CampaignStore(find_folder(settings.project_root, id_))
+        )
 
     async def all(self, request: research.ListCampaigns) -> list[Status]:
         settings, found = await self._bus.request(LoadSettings(request.workspace)), []
         for folder in campaign_folders(settings.project_root):
             try:
-                found.append(Store(folder).status(with_samples=False))
+                found.append(CampaignStore(folder).status(with_samples=False))
             except (UserError, OSError) as error:
                 self._bus.publish(research.CampaignProgress(folder.name, f"Not listed: {error}"))
         return found
@@ -72,7 +79,7 @@ class Campaigns:
             await opening.check_resumable(site)
             return self._launch(site, journal.Resumed(), held)
 
-    def _launch(self, site: Site, entry: journal.Entry, held: ExitStack) -> Status:
+    def _launch(self, site: CampaignContext, entry: journal.Entry, held: ExitStack) -> Status:
         store = site.store
         store.record(entry)
         run, ended = self._runs[store.folder] = Run(site), trio.Event()
@@ -87,7 +94,7 @@ class Campaigns:
                 ended.set()
 
         self._bus.spawn(work)
-        site.tell(f"Campaign {site.campaign.id}. Gains go to {wording.branch(site.campaign)}.")
+        site.tell(f"Campaign {site.campaign.id}. Gains go to {summary.branch(site.campaign)}.")
         return store.status()
 
     async def wait(self, request: research.WaitForCampaign) -> Status:
@@ -105,7 +112,7 @@ class Campaigns:
             await SlurmExecutor(site).cancel()
         return await self._ended(store)
 
-    async def _ended(self, store: Store) -> Status:
+    async def _ended(self, store: CampaignStore) -> Status:
         if store.folder in self._runs:
             await self._runs[store.folder][1].wait()
         while store.is_running():  # noqa: ASYNC110
@@ -127,17 +134,17 @@ class Campaigns:
         match request.arguments.split():
             case ["list"]:
                 found = await self.all(research.ListCampaigns(workspace))
-                body = views.listing(found)
+                body = report.listing(found)
                 return Response(view=View(self._bus.name, "list", body, "Research campaigns"))
             case ["stop", *named]:
                 status = await self.stop(research.StopCampaign(workspace, " ".join(named) or None))
             case named:
                 status = await self.get(research.GetCampaign(workspace, " ".join(named) or None))
         title = f"Research {status.id}"
-        return Response(view=View(self._bus.name, status.id, views.overview(status), title))
+        return Response(view=View(self._bus.name, status.id, report.overview(status), title))
 
 
-async def _lock(store: Store) -> ExitStack:
+async def _lock(store: CampaignStore) -> ExitStack:
     held = ExitStack()
     # Whoever asks for the status holds the lock for a moment too.
     for _ in range(5):

@@ -1,30 +1,43 @@
-"""A campaign's folder: its plan, frozen checks, journal, samples and lock."""
+"""A campaign's folder, and what each of its steps works with."""
 
 import contextlib
 import hashlib
+import os
 import re
+import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.journal import append_line, drop_torn_end, read_lines
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
-from clio_coder.builtin_plugins.common.run_lock import is_held
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, write_atomically
+from clio_coder.builtin_plugins.common.storage import (
+    append_line,
+    drop_torn_end,
+    is_held,
+    read_lines,
+)
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.research.journal import Calibrated, Entry, Ledger, Measured
+from clio_coder.builtin_plugins.research.journal import Calibrated, CampaignState, Entry, Measured
 from clio_coder.builtin_plugins.research.summary import summarize
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas import worktrees
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.checks import FrozenCheck
 from clio_coder.schemas.errors import NewerFormat, UserError
-from clio_coder.schemas.research import Campaign, Samples, Status
+from clio_coder.schemas.research import Campaign, CampaignProgress, Iteration, Samples, Status
+from clio_coder.schemas.settings import Settings
 
 VERSION = 1
 ID = re.compile(r"r\d{8}-\d{6}-[0-9a-f]+")
 NONE_YET = "No campaigns yet. See: clio-coder research start --help"
 Value = TypeVar("Value")
+REBASE_STEP = "rebase"
+PROBE_BYTES = 4 << 20
+REMEDY = "Free some space, then resume."
 
 
 class Header(Data):
@@ -76,7 +89,7 @@ def find_folder(project_root: Path, wanted: str | None) -> Path:
     raise UserError(f"There is no campaign {one_line(wanted)}. See: clio-coder research list")
 
 
-class Store:
+class CampaignStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.stop_request = folder / "stop"
@@ -93,7 +106,7 @@ class Store:
         self.read()
 
     def read(self) -> None:
-        self.ledger = Ledger(self.campaign)
+        self.ledger = CampaignState(self.campaign)
         self.damaged_lines: list[int] = []
         try:
             entries, self.damaged_lines = read_lines(self._journal, msgspec.json.Decoder(Entry))
@@ -161,3 +174,83 @@ class Store:
             return self.samples(entry, checked=False) if entry else None
         except UserError:
             return None  # `report` is what tells of a damaged file.
+
+
+@dataclass(frozen=True)
+class CampaignContext:
+    bus: Bus
+    settings: Settings
+    store: CampaignStore
+    overrides: dict[str, object] = field(default_factory=dict)
+    """What `settings` was loaded with, which an attempt's session must have too."""
+
+    @property
+    def campaign(self) -> Campaign:
+        return self.store.campaign
+
+    @property
+    def top(self) -> Path:
+        return Path(self.campaign.project)
+
+    def tell(self, text: str, iteration: int = 0) -> None:
+        self.bus.publish(CampaignProgress(self.campaign.id, text, iteration or None))
+
+    def name(self, step: str) -> str:
+        """Name a worktree or a job."""
+        return f"research-{self.campaign.id}-{step}"
+
+    def step_file(self, step: str, kind: str) -> Path:
+        return self.store.folder / "steps" / f"{step}.{kind}.json"
+
+    async def fresh_worktree(
+        self, step: str, commit: str, without: tuple[str, ...] = ()
+    ) -> worktrees.Worktree:
+        # A kill may have left one of this name.
+        await self.discard_worktree(step)
+        request = worktrees.CreateWorktree(
+            self.settings, self.top, self.name(step), commit, without=without
+        )
+        return await self.bus.request(request)
+
+    async def discard_worktree(self, step: str) -> None:
+        request = worktrees.RemoveWorktree(self.settings, self.name(step), recorded=True)
+        await self.bus.request(request)
+
+    async def diff(self, one: Iteration) -> str:
+        request = worktrees.DiffCommits(
+            self.settings, self.top, one.parent, one.commit or one.parent
+        )
+        return (await self.bus.request(request)).text
+
+    async def read_ref(self, ref: str) -> str | None:
+        return await self.bus.request(worktrees.ReadRef(self.settings, self.top, ref))
+
+    async def move_ref(self, ref: str, new: str, old: str | None) -> bool:
+        return await self.bus.request(worktrees.MoveRef(self.settings, self.top, ref, new, old))
+
+
+def attempt_step(iteration: int) -> str:
+    return f"it-{iteration:04}"
+
+
+def attempt_ref(campaign: Campaign, iteration: int) -> str:
+    """Where an attempt's commit stays, kept or not."""
+    return f"refs/clio-coder/research/{campaign.id}/{iteration}"
+
+
+async def require_room(site: CampaignContext) -> None:
+    directories = site.settings.directories
+    for folder in (site.store.folder, directories.state, directories.cache):
+        await trio.to_thread.run_sync(_try_writing, folder)
+
+
+def _try_writing(folder: Path) -> None:
+    """Only a real write meets a quota, and only random bytes get past compression."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(PROBE_BYTES))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise UserError(f"{error.strerror}: {folder}. {REMEDY}") from None

@@ -24,19 +24,19 @@ from clio_coder.schemas.views import Act, AskUser, FetchDetail, SlashCommand
 PLUGIN = Plugin(
     __name__,
     {
-        Guard(SubmitPrompt, "hooks"): "watches:Watches.begin_turn",
-        IfLoaded(TurnEnded): "watches:Watches.end_turn",
+        Guard(SubmitPrompt, "hooks"): "sessions:SessionStates.begin_turn",
+        IfLoaded(TurnEnded): "sessions:SessionStates.end_turn",
         # It keeps its own deadline, so that being late asks the judge instead of refusing outright.
-        Guard(AdmitCall, "snapshot", seconds=inf): "guard:Guard.admit",
-        Guard(ReviewResult, "record", seconds=inf): "guard:Guard.settle",
-        RecordChanges: "guard:Guard.record",
-        CopyTurnStart: "guard:Guard.copy_turn_start",
-        FirstRequestSent: "guard:Guard.warm",
-        SessionDeleted: "guard:Guard.erase",
-        IfLoaded(SessionClosed): "guard:Guard.forget",
+        Guard(AdmitCall, "snapshot", seconds=inf): "guard:SnapshotGuard.admit",
+        Guard(ReviewResult, "record", seconds=inf): "guard:SnapshotGuard.settle",
+        RecordChanges: "guard:SnapshotGuard.record",
+        CopyTurnStart: "guard:SnapshotGuard.copy_turn_start",
+        FirstRequestSent: "guard:SnapshotGuard.warm",
+        SessionDeleted: "guard:SnapshotGuard.erase",
+        IfLoaded(SessionClosed): "guard:SnapshotGuard.forget",
         Act: "views:answer",
         FetchDetail: "views:answer",
-        Diagnose: "doctor:diagnose",
+        Diagnose: "cli:diagnose",
         SlashCommand(
             "rewind", "Undo the agent's changes since a message or step", "[number]"
         ): "views:answer",

@@ -1,9 +1,11 @@
-"""`clio-coder rewind`."""
+"""`clio-coder rewind`, and the snapshots row of `doctor`."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Annotated
 
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import (
@@ -14,18 +16,22 @@ from clio_coder.builtin_plugins.common.console import (
     say_json,
     say_table,
 )
-from clio_coder.builtin_plugins.common.paths import is_under, resolved
-from clio_coder.builtin_plugins.common.text import timestamp
-from clio_coder.builtin_plugins.rewind import checkout, untold, wording
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
+from clio_coder.builtin_plugins.common.text import counted, timestamp
+from clio_coder.builtin_plugins.rewind import checkout, sessions, wording
 from clio_coder.builtin_plugins.rewind import restore as restoring
 from clio_coder.builtin_plugins.rewind.history import History
-from clio_coder.builtin_plugins.rewind.plan import Wish
-from clio_coder.builtin_plugins.rewind.records import Snapshot, shown
-from clio_coder.builtin_plugins.rewind.restore import PlanChanged, Preview
-from clio_coder.builtin_plugins.rewind.store import Pulse
-from clio_coder.builtin_plugins.rewind.threads import in_thread
+from clio_coder.builtin_plugins.rewind.plan import RestoreOptions
+from clio_coder.builtin_plugins.rewind.records import MB, Snapshot, in_thread, shown
+from clio_coder.builtin_plugins.rewind.restore import PlanChanged, Preview, advice
+from clio_coder.builtin_plugins.rewind.retention import room_taken
+from clio_coder.builtin_plugins.rewind.store import LOGS, Pulse
+from clio_coder.builtin_plugins.rewind.undo_log import counted_copies
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UsageError, UserError
+from clio_coder.schemas.rewind import SnapshotSettings
+from clio_coder.schemas.sandbox import Confinement, DescribeSandbox
 from clio_coder.schemas.settings import LoadSettings
 
 Number = Annotated[str, Argument(help="The snapshot's number, as `rewind list` shows it.")]
@@ -40,6 +46,11 @@ SessionId = Annotated[
         help="A session's id, or its start. By default the last to take a snapshot here.",
     ),
 ]
+NAME = "snapshots"
+BY_SNAPSHOTS_ALONE = (
+    "changes can't be intercepted here, so ignored and large files are saved only from file tools "
+    "and from deletes that a command spells out"
+)
 
 
 async def list_snapshots(
@@ -101,7 +112,7 @@ async def restore(
     chosen = f" --session {history.session}" if session else ""
     say(wording.outcome(restored, f"clio-coder rewind restore{chosen}", OPTIONS))
     if restored.undo:
-        untold.add(history.settings, history.session, wording.for_the_model(restored.plan))
+        sessions.add(history.settings, history.session, wording.for_the_model(restored.plan))
 
 
 async def export(bus: Bus, number: Number, session: SessionId = "") -> None:
@@ -154,7 +165,7 @@ async def _require(bus: Bus, session: str) -> History:
 
 def _wish(
     history: History, number: str, paths: list[Path] | None, ignored: bool, everything: bool
-) -> Wish:
+) -> RestoreOptions:
     only = []
     for path in paths or ():
         place = Path(os.path.abspath(path))
@@ -164,10 +175,12 @@ def _wish(
             raise UsageError(f"{path} is outside the workspace {history.workspace}.")
         only.append(bytes(place))
     is_whole = bytes(history.workspace) in only
-    return Wish(wording.read_number(number), () if is_whole else tuple(only), ignored, everything)
+    return RestoreOptions(
+        wording.read_number(number), () if is_whole else tuple(only), ignored, everything
+    )
 
 
-async def _ask_first(history: History, wish: Wish) -> str:
+async def _ask_first(history: History, wish: RestoreOptions) -> str:
     """Return the digest of the plan that the user agreed to."""
     seen = await in_thread(restoring.preview, history, wish)
     if seen.plan.steps:
@@ -179,7 +192,7 @@ async def _ask_first(history: History, wish: Wish) -> str:
     return seen.plan.digest
 
 
-def _describe(seen: Preview, wish: Wish) -> None:
+def _describe(seen: Preview, wish: RestoreOptions) -> None:
     say(wording.title(seen.plan.snapshot))
     say_table(wording.rows(seen.plan, wording.BACKWARD))
     lines = [] if seen.plan.steps else [wording.nothing_to_do(seen.plan)]
@@ -202,3 +215,40 @@ def _as_json(snapshot: Snapshot, files: int) -> dict[str, object]:
         "leftOutCount": snapshot.gap_count,
         "pins": snapshot.pins,
     }
+
+
+async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
+    finding = await in_thread(_examine, request)
+    if finding.level != "OK":
+        return [finding]
+    sandbox = await bus.request(DescribeSandbox(Confinement(request.settings, request.workspace)))
+    if sandbox.intercepts:
+        return [replace(finding, detail=f"each file is saved before it changes; {finding.detail}")]
+    return [Finding("INFO", NAME, f"{BY_SNAPSHOTS_ALONE}; {finding.detail}")]
+
+
+def _examine(request: Diagnose, pulse: Pulse) -> Finding:
+    if request.settings.of(SnapshotSettings).snapshots == "off":
+        return Finding("WARN", NAME, "off (safety.snapshots), so nothing can be rewound")
+    history = History(request.settings, request.workspace, "")
+    root, remedy = history.root, "or set safety.snapshotDir"
+    nearest = next(folder for folder in (root, *root.parents) if os.path.exists(folder))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return Finding("FAIL", NAME, f"{nearest} is not a writable folder. Make it one, {remedy}")
+    free = shutil.disk_usage(nearest).free // MB
+    if free < history.limits.reserve_mb:
+        detail = f"{free:,} MB free at {root} is below the reserve. Free some space, {remedy}"
+        return Finding("FAIL", NAME, detail)
+    count = size = 0
+    if history.folder.exists():
+        try:
+            with history.open(pulse) as store:
+                if store.restoring:
+                    return Finding("WARN", NAME, advice(store.restoring))
+                count = sum(len(store.numbers(session)) for session in store.sessions())
+                copies = counted_copies(store.folder / LOGS)
+                size = room_taken(store) + sum(path.stat().st_size for path in copies)
+        except UserError as error:
+            return Finding("FAIL", NAME, str(error))
+    held = f"{counted(count, 'snapshot')} of this workspace ({size / MB:,.1f} MB)"
+    return Finding("OK", NAME, f"{held} in {root}; {free:,} MB free")

@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from clio_coder.builtin_plugins.common.paths import is_under, resolved
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import is_secret_file
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.rewind import untold
-from clio_coder.builtin_plugins.rewind.places import snapshot_root
-from clio_coder.builtin_plugins.rewind.threads import in_thread
-from clio_coder.builtin_plugins.rewind.watches import Watch, Watches
+from clio_coder.builtin_plugins.rewind import sessions
+from clio_coder.builtin_plugins.rewind.records import in_thread, snapshot_root
+from clio_coder.builtin_plugins.rewind.sessions import SessionState, SessionStates
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Ask
 from clio_coder.schemas.errors import UserError
@@ -51,7 +50,7 @@ CHEAP_SCAN_SECONDS = 0.1
 class ProgramRecorder:
     """The session's recorder, as one contained program has it."""
 
-    def __init__(self, watch: Watch, history: "History", request: RecordChanges) -> None:
+    def __init__(self, watch: SessionState, history: "History", request: RecordChanges) -> None:
         self._watch, self._recorder, self._open_files = watch, history.recorder, request.open_files
         self._command, self._is_waived, watch.is_waived = watch.command, watch.is_waived, False
         self._recorder.copies.copied = 0
@@ -74,9 +73,9 @@ class ProgramRecorder:
             self._watch.refused_command = ""
 
 
-class Guard:
+class SnapshotGuard:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._watches = bus, bus.instance(Watches)
+        self._bus, self._watches = bus, bus.instance(SessionStates)
 
     async def warm(self, event: FirstRequestSent) -> None:
         """Walk the workspace while the model answers its first request."""
@@ -124,7 +123,9 @@ class Guard:
     async def _intercepts(self, session: Session) -> bool:
         return (await self._bus.request(DescribeSandbox(confinement_of(session)))).intercepts
 
-    async def _prepare(self, gate: AdmitCall, watch: Watch, is_intercepted: bool) -> Ask | None:
+    async def _prepare(
+        self, gate: AdmitCall, watch: SessionState, is_intercepted: bool
+    ) -> Ask | None:
         history, footprint = await watch.history(), gate.footprint
         from clio_coder.builtin_plugins.rewind import wording
 
@@ -147,7 +148,7 @@ class Guard:
                 )
         return _ask(gate, f"{wording.named(list(map(str, lost)))}.", True) if lost else None
 
-    async def _take(self, gate: AdmitCall, watch: Watch, is_quick: bool) -> "Snapshot":
+    async def _take(self, gate: AdmitCall, watch: SessionState, is_quick: bool) -> "Snapshot":
         history, owner = await watch.history(), watch.owner
         from clio_coder.builtin_plugins.rewind.records import Occasion
 
@@ -194,7 +195,7 @@ class Guard:
 
         return await in_thread(copy_of_turn_start, history, watch.first_snapshot, request.folder)
 
-    async def _warm(self, watch: Watch) -> None:
+    async def _warm(self, watch: SessionState) -> None:
         # A fault here shows itself when a snapshot is needed.
         with watch.background, contextlib.suppress(UserError):
             history = await watch.history()
@@ -218,7 +219,7 @@ class Guard:
         # Only the user's own settings say where snapshots are, so no project's are read.
         own = (await self._bus.request(FindDirectories())).config
         settings = await self._bus.request(LoadSettings(own, project_root=own))
-        untold.forget(settings, event.session_id)
+        sessions.forget(settings, event.session_id)
         await in_thread(erase_session, snapshot_root(settings), event.session_id)
 
 
@@ -226,7 +227,7 @@ def _is_on(session: Session) -> bool:
     return session.settings.of(SnapshotSettings).snapshots == "auto"
 
 
-def _is_needed(gate: AdmitCall, watch: Watch) -> bool:
+def _is_needed(gate: AdmitCall, watch: SessionState) -> bool:
     is_covered = gate.turn_id == watch.covered_turn or gate.session.authority.read_only
     return (gate.destructive or not is_covered) and not gate.is_covered
 

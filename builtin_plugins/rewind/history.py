@@ -13,30 +13,42 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.ignore import Tracked
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, is_under, resolved
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, resolved
+from clio_coder.builtin_plugins.common.git import Tracked
 from clio_coder.builtin_plugins.common.secrets import fixed_secrets
-from clio_coder.builtin_plugins.rewind import retention, turns
-from clio_coder.builtin_plugins.rewind.checkout import read_pins
-from clio_coder.builtin_plugins.rewind.compare import Comparison, paths_of
-from clio_coder.builtin_plugins.rewind.copies import ORIGINAL
-from clio_coder.builtin_plugins.rewind.coverage import Coverage
-from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, MB, snapshot_root
+from clio_coder.builtin_plugins.rewind import retention, sessions
+from clio_coder.builtin_plugins.rewind.checkout import Comparison, paths_of, read_pins
 from clio_coder.builtin_plugins.rewind.recorder import Recorder
 from clio_coder.builtin_plugins.rewind.records import (
+    DAY_SECONDS,
+    MB,
     SHORTFALLS,
     Gap,
     Occasion,
     Snapshot,
+    Stamp,
     Why,
     look_up,
     shown,
+    snapshot_root,
+    stamp_at,
 )
-from clio_coder.builtin_plugins.rewind.scan import Scan
-from clio_coder.builtin_plugins.rewind.seen import Seen, cached_folders, read_cache, save_cache
-from clio_coder.builtin_plugins.rewind.stamps import Stamp, stamp_at
-from clio_coder.builtin_plugins.rewind.store import CACHE, LOGS, Pulse, Store, opened, store_folder
-from clio_coder.builtin_plugins.rewind.undo_log import Before, ScanBegun
+from clio_coder.builtin_plugins.rewind.scan import (
+    Scan,
+    Seen,
+    cached_folders,
+    read_cache,
+    save_cache,
+)
+from clio_coder.builtin_plugins.rewind.store import (
+    CACHE,
+    LOGS,
+    Pulse,
+    SnapshotStore,
+    opened,
+    store_folder,
+)
+from clio_coder.builtin_plugins.rewind.undo_log import ORIGINAL, Before, Coverage, ScanBegun
 from clio_coder.schemas.rewind import FileOperation, NotSaved, SnapshotLimits
 from clio_coder.schemas.settings import Settings
 
@@ -79,13 +91,13 @@ class History:
     def name_of(self, path: bytes) -> str:
         return shown(path.removeprefix(bytes(self.workspace) + b"/"))
 
-    def open(self, pulse: Pulse) -> contextlib.AbstractContextManager[Store]:
+    def open(self, pulse: Pulse) -> contextlib.AbstractContextManager[SnapshotStore]:
         """Take the store. This also keeps two threads from using this object at once."""
         return opened(self.folder, pulse)
 
     def scan(
         self,
-        store: Store,
+        store: SnapshotStore,
         pulse: Pulse,
         forced: Set[bytes] = frozenset(),
         *,
@@ -120,7 +132,7 @@ class History:
         if self._is_throwaway:
             return None
         with self.open(pulse):
-            return turns.claim(self.folder)
+            return sessions.claim(self.folder)
 
     def take(self, occasion: Occasion, is_quick: bool, pulse: Pulse) -> Snapshot:
         with self.open(pulse) as store:
@@ -131,7 +143,7 @@ class History:
             retention.thin(store, self.session, keep)
             return snapshot
 
-    def commit(self, store: Store, occasion: Occasion) -> Snapshot:
+    def commit(self, store: SnapshotStore, occasion: Occasion) -> Snapshot:
         """Make a snapshot of the latest scan."""
         number, gaps = max(store.numbers(self.session), default=0) + 1, self.gaps()
         snapshot = Snapshot(
@@ -168,7 +180,7 @@ class History:
             unsaved = list(self._unsaved(doomed))
             return [error for path in unsaved for error in recorder.before_tree(path, operation)]
 
-    def end_scan(self, store: Store, pulse: Pulse) -> None:
+    def end_scan(self, store: SnapshotStore, pulse: Pulse) -> None:
         if self.recorder.scan_begun:
             self.workspace.mkdir(parents=True, exist_ok=True)
             self.scan(store, pulse, is_urgent=True)
@@ -181,7 +193,9 @@ class History:
         with contextlib.suppress(OSError):  # A path with no `After` counts as the agent's.
             self.recorder.settle()
 
-    def compare(self, store: Store, then: bytes, only: Sequence[bytes], pulse: Pulse) -> Comparison:
+    def compare(
+        self, store: SnapshotStore, then: bytes, only: Sequence[bytes], pulse: Pulse
+    ) -> Comparison:
         """Compare the latest scan with a listing, taking in what only a newer rule ignores."""
         comparison = Comparison(store, self._top.listing, then, only)
         hidden = {
@@ -194,7 +208,7 @@ class History:
             return comparison
         return Comparison(store, self.scan(store, pulse, hidden), then, only)
 
-    def _log_differences(self, store: Store, pulse: Pulse) -> None:
+    def _log_differences(self, store: SnapshotStore, pulse: Pulse) -> None:
         """Take whatever differs from the listing that a scan began with for the agent's work."""
         if not (begun := self.recorder.scan_begun):
             return

@@ -21,26 +21,30 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.rewind import checkout
-from clio_coder.builtin_plugins.rewind.coverage import CACHES, split_git_path
 from clio_coder.builtin_plugins.rewind.history import History
-from clio_coder.builtin_plugins.rewind.objects import packed_ids
-from clio_coder.builtin_plugins.rewind.records import Entry, Snapshot, Why, look_up, shown
-from clio_coder.builtin_plugins.rewind.stamps import (
+from clio_coder.builtin_plugins.rewind.records import (
+    Entry,
+    Snapshot,
     Stamp,
+    Why,
     accessible,
     digest_of,
     look_at,
+    look_up,
     reachable,
+    shown,
     stamp_at,
 )
-from clio_coder.builtin_plugins.rewind.store import Pulse, Store
+from clio_coder.builtin_plugins.rewind.store import Pulse, SnapshotStore, packed_ids
 from clio_coder.builtin_plugins.rewind.undo_log import (
+    CACHES,
     After,
     Before,
     Mark,
     ScanBegun,
     Settled,
     Superseded,
+    split_git_path,
 )
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -52,7 +56,7 @@ LASTING_GIT_FILES = (b"objects", b"refs", b"logs", b"HEAD", b"index", b"packed-r
 IN_THE_WAY = "something else is in its way"
 
 
-class Wish(NamedTuple):
+class RestoreOptions(NamedTuple):
     number: int
     only: tuple[bytes, ...] = ()
     """Absolute paths, or none for all."""
@@ -108,7 +112,7 @@ class Plan(NamedTuple):
 class Planner:
     """Plans for one moment, with the store held."""
 
-    def __init__(self, history: History, store: Store, pulse: Pulse) -> None:
+    def __init__(self, history: History, store: SnapshotStore, pulse: Pulse) -> None:
         self._history, self._store, self._pulse = history, store, pulse
         self._coverage, self._top = history.recorder.coverage, bytes(history.workspace)
         self._listing = lru_cache(256)(store.listing)
@@ -138,7 +142,7 @@ class Planner:
                 if line.stamp and (line.copy or index in self._foreign):
                     self._copies[line.device, line.stamp.inode].append(index)
 
-    def plan(self, wish: Wish) -> Plan:
+    def plan(self, wish: RestoreOptions) -> Plan:
         snapshot = self._store.snapshot(self._history.session, wish.number)
         moved = checkout.moved_pins(self._history.workspace, snapshot.pins)
         plan = Plan(snapshot, [], [], [], {}, moved)
@@ -350,7 +354,7 @@ class Planner:
                 if self._differs(step) and not (step.is_folder and step.now):
                     yield step, False
 
-    def _add_listed(self, plan: Plan, wish: Wish) -> None:
+    def _add_listed(self, plan: Plan, wish: RestoreOptions) -> None:
         history, then = self._history, bytes.fromhex(plan.snapshot.listing)
         only = [path[len(self._top) + 1 :] for path in wish.only]
         history.scan(self._store, self._pulse)

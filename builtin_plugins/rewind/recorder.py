@@ -18,28 +18,30 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.paths import shown as relative
-from clio_coder.builtin_plugins.rewind.copies import Copies
-from clio_coder.builtin_plugins.rewind.coverage import Coverage, is_secret, split_git_path
-from clio_coder.builtin_plugins.rewind.places import MB
-from clio_coder.builtin_plugins.rewind.records import shown
-from clio_coder.builtin_plugins.rewind.stamps import (
+from clio_coder.builtin_plugins.common.fs import shown as relative
+from clio_coder.builtin_plugins.rewind.records import (
+    MB,
     Stamp,
     accessible,
     digest_of,
     look_at,
     reachable,
+    shown,
     stamp_at,
 )
 from clio_coder.builtin_plugins.rewind.undo_log import (
     After,
     Before,
+    Copies,
+    Coverage,
     Mark,
     ScanBegun,
     ScanEnded,
     Settled,
     Superseded,
     UndoLog,
+    is_secret,
+    split_git_path,
 )
 from clio_coder.schemas.rewind import FileChange, FileOperation, NotSaved, SnapshotLimits
 

@@ -1,14 +1,25 @@
-"""What the store holds. A change that older code would misread needs a new `store.VERSION`."""
+"""The records that the store holds, the state of a path, and where things are kept."""
 
+import contextlib
+import errno
+import hashlib
 import os
 import stat
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar, TypeVarTuple
 
+import trio
 from msgspec import Struct
 
+from clio_coder.builtin_plugins.common.fs import open_to_read
+from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.schemas.bus import Data
+from clio_coder.schemas.rewind import custom_snapshot_root
+from clio_coder.schemas.settings import Settings
+
+# What the store holds. A change that older code would misread needs a new `store.VERSION`.
 
 Why = Literal[
     "ignored", "secret", "git", "ours", "special", "unreadable", "too large", "size cap", "time cap"
@@ -16,6 +27,14 @@ Why = Literal[
 """Why something is left out of a snapshot."""
 SHORTFALLS: tuple[Why, ...] = ("unreadable", "too large", "size cap", "time cap")
 """The reasons that a user wouldn't expect, and so is told of."""
+MAX_DIGESTED_BYTES = 1 << 20
+MB = 1 << 20
+DAY_SECONDS = 86_400
+DEEPEST = 200
+"""How many folders deep a snapshot goes. Comparing and removing trees take a frame for each."""
+UNTOLD = "untold"
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 
 def shown(path: bytes) -> str:
@@ -113,3 +132,80 @@ def look_up(read: Callable[[bytes], Listing], top: bytes, path: bytes) -> Entry 
             return listing.left_out[name]
         entry = listing.entries.get(name)
     return entry
+
+
+class Stamp(NamedTuple):
+    """What tells one state of a path from another. A folder's contents are no part of it."""
+
+    mode: int
+    size: int = 0
+    mtime_ns: int = 0
+    inode: int = 0
+
+    @classmethod
+    def of(cls, info: os.stat_result) -> "Stamp":
+        if stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
+            return cls(info.st_mode, info.st_size, info.st_mtime_ns, info.st_ino)
+        return cls(info.st_mode)
+
+
+def look_at(path: bytes) -> os.stat_result | None:
+    try:
+        try:
+            return os.lstat(path)
+        except PermissionError:
+            with reachable(path):
+                return os.lstat(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            raise
+        return None
+
+
+def stamp_at(path: bytes) -> Stamp | None:
+    info = look_at(path)
+    return info and Stamp.of(info)
+
+
+@contextlib.contextmanager
+def accessible(path: bytes, access: int = os.R_OK) -> Iterator[None]:
+    """Lift for a moment the modes that keep the owner from using a path in this way."""
+    if os.access(path, access):
+        yield
+        return
+    with reachable(path):
+        mode = stat.S_IMODE(os.stat(path).st_mode)
+        os.chmod(path, mode | access << 6)
+        try:
+            yield
+        finally:
+            os.chmod(path, mode)
+
+
+def reachable(path: bytes) -> contextlib.AbstractContextManager[None]:
+    return accessible(os.path.dirname(path), os.X_OK)
+
+
+def digest_of(path: bytes, stamp: Stamp | None) -> bytes:
+    """Return nothing for what is no small file."""
+    if not (stamp and stat.S_ISREG(stamp.mode) and stamp.size <= MAX_DIGESTED_BYTES):
+        return b""
+    try:
+        with open_to_read(path, os.O_NOFOLLOW | os.O_NONBLOCK) as file:
+            return hashlib.sha256(file.read(MAX_DIGESTED_BYTES)).digest()[:16]
+    except OSError:
+        return b""
+
+
+def snapshot_root(settings: Settings) -> Path:
+    default = settings.directories.state / PRIVATE_FOLDER / "snapshots"
+    return custom_snapshot_root(settings) or default
+
+
+async def in_thread(
+    work: Callable[[*Arguments, Callable[[], None]], Result], *arguments: *Arguments
+) -> Result:
+    """Run `work(*arguments, pulse)`. Cancelling returns at once, and makes `pulse` raise."""
+    return await trio.to_thread.run_sync(
+        lambda: work(*arguments, trio.from_thread.check_cancelled), abandon_on_cancel=True
+    )

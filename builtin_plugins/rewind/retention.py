@@ -11,11 +11,19 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import ObjectType
 
-from clio_coder.builtin_plugins.common.paths import git_root
-from clio_coder.builtin_plugins.rewind.objects import ObjectWriter, packed_ids
-from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, MB, UNTOLD
-from clio_coder.builtin_plugins.rewind.records import Snapshot, shown
-from clio_coder.builtin_plugins.rewind.store import CACHE, LOGS, REFS, Pulse, Store, locked, opened
+from clio_coder.builtin_plugins.common.fs import git_root
+from clio_coder.builtin_plugins.rewind.records import DAY_SECONDS, MB, UNTOLD, Snapshot, shown
+from clio_coder.builtin_plugins.rewind.store import (
+    CACHE,
+    LOGS,
+    REFS,
+    ObjectWriter,
+    Pulse,
+    SnapshotStore,
+    locked,
+    opened,
+    packed_ids,
+)
 from clio_coder.builtin_plugins.rewind.undo_log import LOG, Before, UndoLog
 from clio_coder.schemas.rewind import SnapshotLimits
 
@@ -23,13 +31,13 @@ GRACE_DAYS = 7
 WARNED = "warned"
 
 
-def thin(store: Store, session: str, keep: int) -> None:
+def thin(store: SnapshotStore, session: str, keep: int) -> None:
     """Keep a session's newest snapshots, and its first, which is what `/diff` starts from."""
     numbers = store.numbers(session)
     _drop(store, [(session, number) for number in numbers[1 : 1 - keep]])
 
 
-def _drop(store: Store, snapshots: list[tuple[str, int]]) -> None:
+def _drop(store: SnapshotStore, snapshots: list[tuple[str, int]]) -> None:
     """Drop all of these but the two ends of a restore that was cut short."""
     for session, number in snapshots:
         cut = store.restoring
@@ -37,12 +45,12 @@ def _drop(store: Store, snapshots: list[tuple[str, int]]) -> None:
             store.drop(session, number)
 
 
-def _all_snapshots(store: Store) -> list[Snapshot]:
+def _all_snapshots(store: SnapshotStore) -> list[Snapshot]:
     found = [snapshot for session in store.sessions() for snapshot in store.snapshots(session)]
     return sorted(found, key=lambda snapshot: snapshot.time)
 
 
-def room_taken(store: Store) -> int:
+def room_taken(store: SnapshotStore) -> int:
     objects = sum(path.stat().st_size for path in store.objects.glob("*/*"))
     return objects + sum(snapshot.rescued_bytes for snapshot in _all_snapshots(store))
 
@@ -96,7 +104,9 @@ def _age(path: Path) -> float:
     return (time.time() - path.stat().st_mtime) / DAY_SECONDS
 
 
-def tidy(store: Store, limits: SnapshotLimits, also_live: Iterable[bytes], pulse: Pulse) -> None:
+def tidy(
+    store: SnapshotStore, limits: SnapshotLimits, also_live: Iterable[bytes], pulse: Pulse
+) -> None:
     """Drop the snapshots of idle sessions, then the oldest while the store is over its cap."""
     snapshots = _all_snapshots(store)
     last_used = {snapshot.session: snapshot.time for snapshot in snapshots}
@@ -114,14 +124,14 @@ def tidy(store: Store, limits: SnapshotLimits, also_live: Iterable[bytes], pulse
         _sweep(store, also_live, pulse)
 
 
-def _is_needed(store: Store, snapshot: Snapshot) -> bool:
+def _is_needed(store: SnapshotStore, snapshot: Snapshot) -> bool:
     """A session's first snapshot is the way to all that its log has saved."""
     is_first = snapshot.number == store.numbers(snapshot.session)[0]
     has_log = is_first and not _may_expire(store.folder / LOGS / snapshot.session)
     return has_log or snapshot.rescued > 0
 
 
-def _live_objects(store: Store, also_live: Iterable[bytes], pulse: Pulse) -> set[bytes]:
+def _live_objects(store: SnapshotStore, also_live: Iterable[bytes], pulse: Pulse) -> set[bytes]:
     snapshots = _all_snapshots(store)
     live = {store.git.references[s.ref].peel(pygit2.Commit).id.raw for s in snapshots}
     waiting = [*also_live, *(bytes.fromhex(snapshot.listing) for snapshot in snapshots)]
@@ -136,7 +146,7 @@ def _live_objects(store: Store, also_live: Iterable[bytes], pulse: Pulse) -> set
     return live | listings
 
 
-def _sweep(store: Store, also_live: Iterable[bytes], pulse: Pulse) -> None:
+def _sweep(store: SnapshotStore, also_live: Iterable[bytes], pulse: Pulse) -> None:
     """Remove the objects that no snapshot needs, nor any of the listings in `also_live`."""
     live = _live_objects(store, also_live, pulse)
     store.begin_generation()

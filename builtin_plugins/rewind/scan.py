@@ -1,31 +1,208 @@
-"""Walks a workspace, and stores a tree and a listing of each folder that changed.
+"""Walks a workspace, and stores the files and folders that changed."""
 
-An unchanged folder is neither listed nor matched against ignore rules. Paths here are absolute, and
-bytes.
-"""
-
+import contextlib
 import os
 import stat
+import time
+from array import array
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
+from msgspec import DecodeError, Raw, Struct, msgpack
 from pygit2.enums import ObjectType
 
-from clio_coder.builtin_plugins.common import ignore
+from clio_coder.builtin_plugins.common import git
+from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.git import READ_FLAGS
 from clio_coder.builtin_plugins.common.secrets import is_secret_file, is_secret_name
-from clio_coder.builtin_plugins.rewind.objects import ObjectWriter, encode_tree, object_id
-from clio_coder.builtin_plugins.rewind.places import DEEPEST, MB
-from clio_coder.builtin_plugins.rewind.reading import UNSETTLED, FileReader, look
-from clio_coder.builtin_plugins.rewind.records import Entry, Listing, Why
-from clio_coder.builtin_plugins.rewind.seen import Contents, Seen
-from clio_coder.builtin_plugins.rewind.store import Pulse, Store
+from clio_coder.builtin_plugins.rewind.records import DEEPEST, MB, Entry, Listing, Why
+from clio_coder.builtin_plugins.rewind.store import (
+    ObjectWriter,
+    Pulse,
+    SnapshotStore,
+    encode_tree,
+    object_id,
+)
 from clio_coder.schemas.rewind import SnapshotLimits
 
+SETTLE_NS = 2_000_000_000
+"""File systems keep time this coarsely, so a younger file could change and keep its stamp."""
+UNSETTLED = 0
+_signature = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 EMPTY_TREE = object_id(ObjectType.TREE, b"")
 _entries_decoder = msgspec.msgpack.Decoder(dict[bytes, Entry])
+
+
+class Contents(Struct, array_like=True, gc=False):
+    """The names in a folder. They stand for as long as its stamp and its rules do."""
+
+    stamp: int
+    rules: bytes
+    is_checkout: bool
+    has_rules: bool
+    files: bytes
+    """Joined by slashes, which takes a third of the memory of a list."""
+    folders: list[bytes]
+    left_out: dict[bytes, Why]
+
+
+class Seen(Struct, array_like=True, gc=False):
+    """What the last walk made of a folder."""
+
+    contents: Contents
+    files: bytes
+    stamps: bytes
+    """One for each of `files`, which unlike `contents.files` has those saved though ignored."""
+    folders: dict[bytes, Entry]
+    left_out: dict[bytes, Why]
+    count: int = 0
+    size: int = 0
+    listing: bytes = b""
+    tree: bytes = b""
+
+
+class Cache(Struct):
+    """A walk's result on disk, which spares the next process from reading every file."""
+
+    listing: bytes
+    """The workspace's. Retention keeps all that it leads to."""
+    folders: Raw
+
+
+def save_cache(path: Path, listing: bytes, folders: dict[bytes, Seen]) -> None:
+    write_atomically(path, msgpack.encode(Cache(listing, Raw(msgpack.encode(folders)))))
+
+
+def read_cache(path: Path) -> Cache | None:
+    with contextlib.suppress(FileNotFoundError, DecodeError):
+        return msgpack.decode(path.read_bytes(), type=Cache)
+    return None
+
+
+def cached_folders(path: Path) -> dict[bytes, Seen]:
+    if cache := read_cache(path):
+        with contextlib.suppress(DecodeError):
+            return msgpack.decode(cache.folders, type=dict[bytes, Seen])
+    return {}
+
+
+# Stores the files of a folder as raw bytes, within the caps. An unchanged one costs an `lstat`.
+
+
+class FileReader:
+    """Reads for one walk, and keeps count of the room and the time that it has left."""
+
+    def __init__(
+        self, store: SnapshotStore, writer: ObjectWriter, limits: SnapshotLimits, pulse: Pulse
+    ) -> None:
+        self._store, self._writer, self._limits, self._pulse = store, writer, limits, pulse
+        self._settled_before = time.time_ns() - SETTLE_NS
+        self._deadline = time.monotonic() + limits.seconds
+        self._room = limits.total_mb * MB
+        self.files_read = 0
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def read(
+        self, handle: int, names: list[bytes], seen: Seen, last: Seen | None
+    ) -> dict[bytes, Entry] | None:
+        """Fill in `seen` and return the files' entries, or None if all are as last seen."""
+        if last and self._is_unchanged(handle, names, seen, last):
+            seen.stamps, seen.count, seen.size = last.stamps, last.count, last.size
+            self._room -= last.size
+            return None
+        return self._read_files(handle, names, seen, last)
+
+    def stamp(self, info: os.stat_result) -> int:
+        return hash(_signature(info)) if info.st_ctime_ns < self._settled_before else UNSETTLED
+
+    def _is_unchanged(self, handle: int, names: list[bytes], seen: Seen, last: Seen) -> bool:
+        if seen.files != last.files or last.size > self._room:
+            return False
+        lstat = os.lstat
+        try:
+            stamps = [hash(_signature(lstat(name, dir_fd=handle))) for name in names]
+        except OSError:
+            return False
+        return array("q", stamps).tobytes() == last.stamps
+
+    def _read_files(
+        self, handle: int, names: list[bytes], seen: Seen, last: Seen | None
+    ) -> dict[bytes, Entry]:
+        stored: dict[bytes, Entry] = {}
+        old_stamps: dict[bytes, int] = {}
+        if last and last.files:
+            stored = self._store.listing(last.listing).entries
+            old_stamps = dict(zip(last.files.split(b"/"), array("q", last.stamps), strict=True))
+        entries, stamps = {}, array("q")
+        for name in names:
+            stamp = UNSETTLED
+            if info := look(handle, name, seen):
+                now = self.stamp(info)
+                is_same = now != UNSETTLED and now == old_stamps.get(name)
+                known = stored.get(name) if is_same else None
+                outcome = self._over_cap(info) or known or self._save(handle, name, info)
+                if isinstance(outcome, Entry):
+                    entries[name], stamp = outcome, now
+                    seen.size += info.st_size
+                    self._room -= info.st_size
+                else:
+                    seen.left_out[name] = outcome
+            stamps.append(stamp)
+        seen.stamps, seen.count = stamps.tobytes(), len(entries)
+        return entries
+
+    def _over_cap(self, info: os.stat_result) -> Why | None:
+        if info.st_size > self._limits.file_mb * MB:
+            return "too large"
+        return "size cap" if info.st_size > self._room else None
+
+    def _save(self, handle: int, name: bytes, info: os.stat_result) -> Entry | Why:
+        self._pulse()
+        if self.is_late:
+            return "time cap"
+        try:
+            if stat.S_ISLNK(info.st_mode):
+                data = os.readlink(name, dir_fd=handle)
+            elif stat.S_ISREG(info.st_mode):
+                data = _read(handle, name, info.st_size)
+            else:
+                return "special"
+        except OSError:
+            return "unreadable"
+        self.files_read += 1
+        return Entry(info.st_mode, self._writer.add(ObjectType.BLOB, data))
+
+
+def _read(handle: int, name: bytes, size: int) -> bytes:
+    """A file object would double the system calls that a small file costs."""
+    file, data = os.open(name, READ_FLAGS, dir_fd=handle), b""
+    try:
+        while len(data) < size and (more := os.read(file, size - len(data))):
+            data += more
+    finally:
+        os.close(file)
+    return data
+
+
+def look(handle: int, name: bytes, seen: Seen) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=handle)
+    except FileNotFoundError:
+        return None
+    except OSError:
+        seen.left_out[name] = "unreadable"
+        return None
+
+
+# Walks a workspace, and stores a tree and a listing of each folder that changed. An unchanged
+# folder is neither listed nor matched against ignore rules. Paths here are absolute, and bytes.
 
 
 @dataclass(slots=True)
@@ -34,9 +211,9 @@ class Visit:
 
     path: bytes
     info: os.stat_result
-    rules: ignore.Rules | None
+    rules: git.Rules | None
     """None inside an ignored folder."""
-    tracked: ignore.Tracked | None
+    tracked: git.Tracked | None
     depth: int = 0
     seen: Seen | None = None
     why: Why = "unreadable"
@@ -51,11 +228,11 @@ class Scan:
 
     def __init__(
         self,
-        store: Store,
+        store: SnapshotStore,
         limits: SnapshotLimits,
         pulse: Pulse,
         known: dict[bytes, Seen],
-        checkouts: dict[Path, ignore.Tracked],
+        checkouts: dict[Path, git.Tracked],
         barred: dict[bytes, Why],
         forced: Set[bytes],
     ) -> None:
@@ -66,7 +243,7 @@ class Scan:
         self.reader = FileReader(store, self.writer, limits, pulse)
 
     def run(self, workspace: Path) -> dict[bytes, Seen]:
-        top, rules = ignore.rules_above(workspace)
+        top, rules = git.rules_above(workspace)
         tracked = self._tracked(top) if top else None
         visits = [Visit(bytes(workspace), workspace.lstat(), rules, tracked)]
         self._visit(visits[0])
@@ -84,8 +261,8 @@ class Scan:
             tracked.release()
         return found
 
-    def _tracked(self, top: Path) -> ignore.Tracked:
-        tracked = self._checkouts.setdefault(top, ignore.Tracked(top))
+    def _tracked(self, top: Path) -> git.Tracked:
+        tracked = self._checkouts.setdefault(top, git.Tracked(top))
         tracked.refresh()
         return tracked
 
@@ -146,10 +323,10 @@ class Scan:
         else:
             last = None
             is_checkout = os.path.lexists(_join(visit.path, b".git"))
-            has_rules = os.path.lexists(_join(visit.path, ignore.IGNORE_FILE))
+            has_rules = os.path.lexists(_join(visit.path, git.IGNORE_FILE))
         if is_checkout and visit.rules:
             top = Path(os.fsdecode(visit.path))
-            visit.rules, visit.tracked = ignore.checkout_rules(top), self._tracked(top)
+            visit.rules, visit.tracked = git.checkout_rules(top), self._tracked(top)
         if has_rules and visit.rules:
             visit.rules = visit.rules.within(visit.path)
         key = visit.rules.key if visit.rules else b""

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.rewind import restore, wording
 from clio_coder.builtin_plugins.rewind.history import History
-from clio_coder.builtin_plugins.rewind.plan import Plan, Wish, worth_listing
-from clio_coder.builtin_plugins.rewind.records import Snapshot
+from clio_coder.builtin_plugins.rewind.plan import Plan, RestoreOptions, worth_listing
+from clio_coder.builtin_plugins.rewind.records import Snapshot, in_thread
 from clio_coder.builtin_plugins.rewind.restore import PlanChanged
-from clio_coder.builtin_plugins.rewind.threads import in_thread
-from clio_coder.builtin_plugins.rewind.watches import Watch, Watches
+from clio_coder.builtin_plugins.rewind.sessions import SessionState, SessionStates
 from clio_coder.builtin_plugins.rewind.wording import read_number
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import RewindConversation, Tell
@@ -51,7 +50,7 @@ UNDO_OPTIONS = (Option("conversation", "Files and conversation"), Option("files"
 class Panels:
     """A preview's id holds its wish and its plan's digest, so no state is kept between actions."""
 
-    def __init__(self, bus: Bus, session: Session, watch: Watch, history: History) -> None:
+    def __init__(self, bus: Bus, session: Session, watch: SessionState, history: History) -> None:
         self._bus, self._session, self._watch, self._history = bus, session, watch, history
 
     async def command(self, command: RunSlashCommand) -> Response:
@@ -60,16 +59,16 @@ class Panels:
         if command.name == "undo":
             return await self._undo()
         if command.arguments:
-            return await self._preview(Wish(read_number(command.arguments)))
+            return await self._preview(RestoreOptions(read_number(command.arguments)))
         return await self._list()
 
     async def act(self, act: Act) -> Response:
         if act.action == "preview":
-            return await self._preview(Wish(read_number(act.key or "")))
+            return await self._preview(RestoreOptions(read_number(act.key or "")))
         if act.action == "back" or act.view_id.count("-") != 3:
             return await self._list()
         _, number, reach, digest = act.view_id.split("-")
-        wish = Wish(read_number(number), ignored="i" in reach, everything="e" in reach)
+        wish = RestoreOptions(read_number(number), ignored="i" in reach, everything="e" in reach)
         if act.action in ("ignored", "everything"):
             return await self._preview(wish._replace(**{act.action: True}))  # type: ignore[arg-type]
         return await self._apply(wish, digest, goes_back=act.action == "conversation")
@@ -80,7 +79,7 @@ class Panels:
         starts = (list(steps)[-1] for length, steps in turns if length is not None)
         if not (start := next((first for first, files in starts if files), None)):
             return Response("There is nothing to undo. /rewind lists every snapshot.")
-        wish = Wish(start.number)
+        wish = RestoreOptions(start.number)
         plan, _, unkept = await in_thread(restore.preview, self._history, wish)
         cautions = (Label(line, tone="warning") for line in wording.cautions(plan, unkept, OPTIONS))
         body = Box(
@@ -98,7 +97,7 @@ class Panels:
             return Response("Nothing was changed.")
         return await self._apply(wish, plan.digest, goes_back=chosen == ("conversation",))
 
-    async def _apply(self, wish: Wish, digest: str, *, goes_back: bool) -> Response:
+    async def _apply(self, wish: RestoreOptions, digest: str, *, goes_back: bool) -> Response:
         await self._bus.caught_up()
         if self._watch.running_turn:
             # It would write over the files as they come back.
@@ -109,7 +108,9 @@ class Panels:
             return await self._preview(wish, f"{change} This is the new plan.")
 
     async def detail(self, key: str) -> Node:
-        plan = (await in_thread(restore.preview, self._history, Wish(read_number(key)))).plan
+        plan = (
+            await in_thread(restore.preview, self._history, RestoreOptions(read_number(key)))
+        ).plan
         return _files(plan, wording.BACKWARD) or Label(wording.nothing_to_do(plan))
 
     def _none_yet(self) -> Response:
@@ -140,7 +141,7 @@ class Panels:
         meta = counted(len(snapshots), "snapshot")
         return Response(view=View(self._bus.name, "list", body, "Rewind", meta, "panel"))
 
-    async def _preview(self, wish: Wish, warning: str = "") -> Response:
+    async def _preview(self, wish: RestoreOptions, warning: str = "") -> Response:
         plan, diff, unkept = await in_thread(restore.preview, self._history, wish)
         nodes = (
             Label(warning, tone="warning") if warning else None,
@@ -155,7 +156,7 @@ class Panels:
         title, meta = f"Rewind to #{wish.number}", wording.occasion(plan.snapshot)
         return Response(view=View(self._bus.name, id_, body, title, meta, "panel"))
 
-    async def _restore(self, wish: Wish, digest: str, *, goes_back: bool) -> Response:
+    async def _restore(self, wish: RestoreOptions, digest: str, *, goes_back: bool) -> Response:
         session, message = self._session.id, None
         restored = await in_thread(restore.restore, self._history, wish, digest)
         text = wording.outcome(restored, "/rewind", OPTIONS)
@@ -202,7 +203,7 @@ def _files(plan: Plan, verbs: tuple[str, str, str]) -> Table | None:
     return Table(("change", "path"), tuple(wording.rows(plan, verbs))) if plan.steps else None
 
 
-def _buttons(plan: Plan, wish: Wish) -> tuple[Button, ...]:
+def _buttons(plan: Plan, wish: RestoreOptions) -> tuple[Button, ...]:
     has_turn = plan.snapshot.occasion.journal_length is not None
     offers = (
         (plan.steps, Button("restore", "Restore files", "r", primary=True)),
@@ -215,7 +216,7 @@ def _buttons(plan: Plan, wish: Wish) -> tuple[Button, ...]:
 
 
 async def answer(bus: Bus, request: RunSlashCommand | Act | FetchDetail) -> Response | Node:
-    watch = await bus.instance(Watches).of(request.session)
+    watch = await bus.instance(SessionStates).of(request.session)
     panels = Panels(bus, request.session, watch, await watch.history())
     if isinstance(request, FetchDetail):
         return await panels.detail(request.key)

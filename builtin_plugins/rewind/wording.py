@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from clio_coder.builtin_plugins.common.text import counted
-from clio_coder.builtin_plugins.rewind.coverage import split_git_path
 from clio_coder.builtin_plugins.rewind.plan import Plan, Step, worth_listing
 from clio_coder.builtin_plugins.rewind.records import Snapshot, shown
 from clio_coder.builtin_plugins.rewind.restore import Restored
+from clio_coder.builtin_plugins.rewind.undo_log import split_git_path
 from clio_coder.schemas.errors import UsageError
 
 NO_DIFFERENCE = "The workspace already matches this snapshot. Nothing would change."
 UNTOUCHED = "Other people's changes stay, and the index, HEAD and branches don't move."
 NONE_YET = "There are no snapshots yet. One is taken before each turn's first change."
-MOST_LISTED = 200
-MOST_NAMED = 10
+MAX_LISTED = 200
+MAX_NAMED = 10
 BACKWARD = ("bring back", "revert", "delete")
 FORWARD = ("deleted", "changed", "added")
 
@@ -49,7 +49,7 @@ def difference(files: int) -> str:
     return differ if files else "no difference"
 
 
-def named(items: Sequence[str], total: int | None = None, most: int = MOST_NAMED) -> str:
+def named(items: Sequence[str], total: int | None = None, most: int = MAX_NAMED) -> str:
     more = (total or len(items)) - len(items[:most])
     return ", ".join(items[:most]) + (f" and {more:,} more" if more else "")
 
@@ -63,7 +63,7 @@ def _name(plan: Plan, path: bytes) -> str:
     return shown(path).removeprefix(f"{plan.snapshot.workspace}/")
 
 
-def _names(plan: Plan, steps: list[Step], most: int = MOST_NAMED) -> str:
+def _names(plan: Plan, steps: list[Step], most: int = MAX_NAMED) -> str:
     return named([_name(plan, step.path) for step in worth_listing(steps)], most=most)
 
 
@@ -73,14 +73,14 @@ def rows(plan: Plan, verbs: tuple[str, str, str]) -> list[tuple[str, str]]:
     in_git = Counter(git[0] for step in listed if (git := split_git_path(step.path)))
     table = [("repair", f"{_name(plan, git)}/ ({counted(n, 'file')})") for git, n in in_git.items()]
     listed = [step for step in listed if not split_git_path(step.path)]
-    for step in listed[:MOST_LISTED]:
+    for step in listed[:MAX_LISTED]:
         now, wanted, name = step.now, step.wanted, _name(plan, step.path) + "/" * step.is_folder
         if now and wanted and now.mode != wanted.mode:
             modes = [stat.filemode(now.mode), stat.filemode(wanted.mode)]
             name += f" ({' to '.join(reversed(modes) if verbs == FORWARD else modes)})"
         table.append((verbs[1] if now and wanted else verbs[0] if wanted else verbs[2], name))
-    if len(listed) > MOST_LISTED:
-        table.append(("", f"and {len(listed) - MOST_LISTED:,} more"))
+    if len(listed) > MAX_LISTED:
+        table.append(("", f"and {len(listed) - MAX_LISTED:,} more"))
     return table
 
 

@@ -8,10 +8,10 @@ from urllib.parse import SplitResult, urlsplit
 
 import trio
 
-from clio_coder.builtin_plugins.common.allowlist import WEB_PORTS, is_listed
+from clio_coder.builtin_plugins.common.net import WEB_PORTS, is_listed
 
-MOST_HEAD_BYTES = 1 << 16
-MOST_CONNECTIONS = 128
+MAX_HEAD_BYTES = 1 << 16
+MAX_CONNECTIONS = 128
 OPEN_SECONDS = 30
 HOP_HEADERS = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
 LOST = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
@@ -34,7 +34,7 @@ class Proxy:
 
     async def serve(self, listening: socket.socket, scope: trio.CancelScope) -> None:
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
-        room = trio.Semaphore(MOST_CONNECTIONS)
+        room = trio.Semaphore(MAX_CONNECTIONS)
         with scope, listener.socket:
             async with trio.open_nursery() as nursery:
                 while True:
@@ -61,7 +61,7 @@ class Proxy:
         """Connect as the client asks, and return what the server should get first."""
         data = b""
         while b"\r\n\r\n" not in data:
-            if len(data) > MOST_HEAD_BYTES or not (chunk := await client.receive_some()):
+            if len(data) > MAX_HEAD_BYTES or not (chunk := await client.receive_some()):
                 raise Refused("400 Bad Request", "The request is cut short or too long.")
             data += chunk
         head, _, rest = data.partition(b"\r\n\r\n")

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.paths import (
+from clio_coder.builtin_plugins.common.fs import (
     PROJECT_FOLDER,
     git_root,
     is_under,
@@ -156,7 +156,7 @@ def _git_folders(repository: Repository | None, is_worktree: bool) -> list[Path]
     if own == common:
         return [own] if is_under(own, [repository.top]) else []
     # Our worktrees are detached, so a commit there needs no branch.
-    return [own, common / "objects", common / "lfs/tmp"]
+    return [own, common / "objects"]
 
 
 def _temporary(

@@ -10,24 +10,23 @@ from weakref import WeakValueDictionary
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.paths import resolved, shown
+from clio_coder.builtin_plugins.common.fs import resolved, shown
 from clio_coder.builtin_plugins.common.secrets import (
     LOOKED_AT_BYTES,
     is_harmless_value,
     without_secret_lines,
 )
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.sandbox import backends, hints, report, user_shell
+from clio_coder.builtin_plugins.sandbox import backends, environment, report
 from clio_coder.builtin_plugins.sandbox.backends import Backend
+from clio_coder.builtin_plugins.sandbox.planner import MountPlanner
+from clio_coder.builtin_plugins.sandbox.pool import SandboxPool
 from clio_coder.builtin_plugins.sandbox.process import Running, collect
-from clio_coder.builtin_plugins.sandbox.redaction import KnownSecrets, scrub
+from clio_coder.builtin_plugins.sandbox.redaction import SHORTEST_SECRET, KnownSecrets, scrub
 from clio_coder.builtin_plugins.sandbox.repository import read_start
 from clio_coder.builtin_plugins.sandbox.roots import is_too_wide
-from clio_coder.builtin_plugins.sandbox.secret_shapes import secrets_by_shape, without_shapes
-from clio_coder.builtin_plugins.sandbox.site import Site
-from clio_coder.builtin_plugins.sandbox.station import Station
-from clio_coder.builtin_plugins.sandbox.survey import Survey
-from clio_coder.builtin_plugins.sandbox.variables import SHORTEST_SECRET
+from clio_coder.builtin_plugins.sandbox.secret_index import SecretIndex
+from clio_coder.builtin_plugins.sandbox.secret_scan import secrets_by_shape, without_shapes
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Revise
 from clio_coder.schemas.doctor import Diagnose, Finding
@@ -50,7 +49,7 @@ from clio_coder.schemas.sandbox import (
 from clio_coder.schemas.sessions import GetSession, SessionClosed
 from clio_coder.schemas.tools import ReviewResult
 
-MOST_SPARE_STATIONS = 4
+MAX_SPARE_STATIONS = 4
 """Those that no session uses, kept for whoever asks next."""
 HOME_DEPTH = 2
 """How far down a workspace that holds the home folder is searched for secrets."""
@@ -63,9 +62,9 @@ class Sandbox:
         self._bus, self._secrets = bus, bus.instance(KnownSecrets)
         self._backends: dict[tuple[str, ...], Backend] = {}
         self._probing = trio.Lock()
-        self._stations: dict[object, Station] = {}
+        self._stations: dict[object, SandboxPool] = {}
         self._of_sessions: dict[str, object] = {}
-        self._surveys: WeakValueDictionary[Path, Survey] = WeakValueDictionary()
+        self._surveys: WeakValueDictionary[Path, SecretIndex] = WeakValueDictionary()
         self._shell: dict[str, str] | None = None
         self._reading_shell = trio.Lock()
         self._warming: set[trio.CancelScope] = set()
@@ -103,31 +102,31 @@ class Sandbox:
         )
         return replace(confinement, path_rules=rules) if rules else confinement
 
-    async def _shell_variables(self, station: Station) -> dict[str, str]:
+    async def _shell_variables(self, station: SandboxPool) -> dict[str, str]:
         site = station.site
         if self._shell is None and site.backend.name and not report.refusal(site):
             async with self._reading_shell:
                 if self._shell is None:
                     self._shell = (
-                        await self._read_shell(station) if user_shell.has_start_up_files() else {}
+                        await self._read_shell(station) if environment.has_start_up_files() else {}
                     )
         return self._shell or {}
 
-    async def _read_shell(self, station: Station) -> dict[str, str]:
+    async def _read_shell(self, station: SandboxPool) -> dict[str, str]:
         confinement = replace(station.site.confinement, session_id=None)
-        argv = ("bash", "-i", "-c", user_shell.SCRIPT)
+        argv = ("bash", "-i", "-c", environment.SCRIPT)
         spawn = Spawn(confinement, argv, Path.home(), {"HISTFILE": os.devnull}, errors_apart=True)
         with contextlib.suppress(UserError):
-            limits = RunToEnd(spawn, user_shell.READ_SECONDS, user_shell.MAX_BYTES)
+            limits = RunToEnd(spawn, environment.READ_SECONDS, environment.MAX_BYTES)
             output = (await collect(await station.spawn(spawn), limits)).stdout
             station.take_notes()
             ours = [*os.environ, *(station.last_plan.env if station.last_plan else ())]
-            if stubs := user_shell.stubs_from(output, station.site.store, ours):
+            if stubs := environment.stubs_from(output, station.site.store, ours):
                 return {"BASH_ENV": str(stubs)}
         return {}
 
     async def find_unpushed(self, request: FindUnpushedSecrets) -> list[str]:
-        from clio_coder.builtin_plugins.sandbox.unpushed import files_with_secrets
+        from clio_coder.builtin_plugins.sandbox.secret_scan import files_with_secrets
 
         station = await self._station(request.confinement)
         await station.plan()
@@ -163,7 +162,7 @@ class Sandbox:
             station.refused_hosts.clear()
         if request.output and station.site.backend.name and station.last_plan:
             layout, failed = station.last_plan.layout, bool(request.exit_code)
-            notes.append(hints.explain(station.site, layout, request.output, failed))
+            notes.append(report.explain(station.site, layout, request.output, failed))
         return "\n".join(filter(None, notes))
 
     async def review_result(self, gate: ReviewResult) -> Revise | None:
@@ -208,14 +207,14 @@ class Sandbox:
                 await self._shell_variables(station)
         self._warming.discard(scope)
 
-    async def _station(self, confinement: Confinement) -> Station:
+    async def _station(self, confinement: Confinement) -> SandboxPool:
         key = _key(confinement)
         if key not in self._stations:
             backend = await self._backend(confinement)
             if key not in self._stations:
                 self._retire_spares()
-                site = Site(confinement, backend, self._survey)
-                self._stations[key] = Station(site, self._secrets, self._bus)
+                site = MountPlanner(confinement, backend, self._survey)
+                self._stations[key] = SandboxPool(site, self._secrets, self._bus)
         return self._stations[key]
 
     async def _backend(self, confinement: Confinement) -> Backend:
@@ -230,9 +229,11 @@ class Sandbox:
                 )
         return self._backends[programs]
 
-    def _survey(self, root: Path) -> Survey:
+    def _survey(self, root: Path) -> SecretIndex:
         if (survey := self._surveys.get(root)) is None:
-            survey = self._surveys[root] = Survey(root, HOME_DEPTH if is_too_wide(root) else None)
+            survey = self._surveys[root] = SecretIndex(
+                root, HOME_DEPTH if is_too_wide(root) else None
+            )
         return survey
 
     def _retire_spares(self) -> None:
@@ -240,7 +241,7 @@ class Sandbox:
         spares = [
             key for key, one in self._stations.items() if key not in in_use and not one.is_busy
         ]
-        for key in spares[:-MOST_SPARE_STATIONS]:
+        for key in spares[:-MAX_SPARE_STATIONS]:
             self._bus.spawn(self._stations.pop(key).close)
 
     async def _close(self) -> None:

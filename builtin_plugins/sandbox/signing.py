@@ -16,8 +16,8 @@ from pathlib import Path
 
 import trio
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.programs import find_program
+from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.process import find_program
 
 SIGN_SECONDS, MAX_OBJECT_BYTES = 60, 1 << 20
 GIT_OBJECT = re.compile(rb"(tree|object) [0-9a-f]{40,64}\n(parent|author|type) ")

@@ -21,26 +21,26 @@ PLUGIN = Plugin(
         sessions.ForkSession: "archive:Archive.fork",
         sessions.ExportSession: "archive:Archive.export",
         sessions.DeleteSession: "archive:Archive.delete",
-        Act: "slash:SlashCommands.choose",
-        SlashCommand("new", "Start a new conversation"): "slash:SlashCommands.run",
-        SlashCommand("clear", "Start a new conversation", yields=True): "slash:SlashCommands.run",
+        Act: "archive:SlashCommands.choose",
+        SlashCommand("new", "Start a new conversation"): "archive:SlashCommands.run",
+        SlashCommand("clear", "Start a new conversation", yields=True): "archive:SlashCommands.run",
         SlashCommand(
             "copy", "Copy the last answer, or its last code", "[code]", yields=True
-        ): "slash:SlashCommands.run",
+        ): "archive:SlashCommands.run",
         SlashCommand(
             "resume", "Go back to an earlier conversation", "[id]"
-        ): "slash:SlashCommands.run",
-        SlashCommand("fork", "Go on in a copy of this conversation"): "slash:SlashCommands.run",
+        ): "archive:SlashCommands.run",
+        SlashCommand("fork", "Go on in a copy of this conversation"): "archive:SlashCommands.run",
         SlashCommand(
             "export", "Save this conversation as Markdown or .jsonl", "[path]"
-        ): "slash:SlashCommands.run",
-        SlashCommand("cost", "Show the tokens and money spent"): "slash:SlashCommands.run",
-        SlashCommand("usage", "Show the tokens and money spent"): "slash:SlashCommands.run",
-        Command("session", "List, export, fork or delete conversations"): "cli:list_sessions",
-        Command("session list", "List this folder's conversations"): "cli:list_sessions",
-        Command("session export", "Print a conversation"): "cli:export",
-        Command("session fork", "Copy a conversation"): "cli:fork",
-        Command("session delete", "Delete a conversation"): "cli:delete",
+        ): "archive:SlashCommands.run",
+        SlashCommand("cost", "Show the tokens and money spent"): "archive:SlashCommands.run",
+        SlashCommand("usage", "Show the tokens and money spent"): "archive:SlashCommands.run",
+        Command("session", "List, export, fork or delete conversations"): "archive:list_sessions",
+        Command("session list", "List this folder's conversations"): "archive:list_sessions",
+        Command("session export", "Print a conversation"): "archive:export",
+        Command("session fork", "Copy a conversation"): "archive:fork",
+        Command("session delete", "Delete a conversation"): "archive:delete",
     },
     sends=(
         *(FindDirectories, LoadSettings, sessions.PrepareSession, sessions.Notice),

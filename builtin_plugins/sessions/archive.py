@@ -1,26 +1,188 @@
-"""Stored sessions, open or not: listing, copying, exporting and deleting them."""
+"""Stored sessions: listing, copying, exporting and deleting, and the commands for that."""
 
+import json
+import os
+import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
 
 import trio
 from msgspec.structs import replace
+from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.conversation import standing
-from clio_coder.builtin_plugins.common.journal import torn_end
-from clio_coder.builtin_plugins.common.paths import resolved
-from clio_coder.builtin_plugins.common.records import remove_tree
-from clio_coder.builtin_plugins.common.text import encodable, timestamp
+from clio_coder.builtin_plugins.common.console import say, say_json, say_table
+from clio_coder.builtin_plugins.common.conversation import spending, standing, unfinished_in
+from clio_coder.builtin_plugins.common.fs import remove_tree, resolved, spelled, write_atomically
+from clio_coder.builtin_plugins.common.storage import torn_end
+from clio_coder.builtin_plugins.common.text import counted, encodable, local_time, timestamp
 from clio_coder.builtin_plugins.sessions.journal import Journal
-from clio_coder.builtin_plugins.sessions.markdown import to_markdown
 from clio_coder.builtin_plugins.sessions.opened import OpenSessions
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
-from clio_coder.schemas.errors import NewerFormat
+from clio_coder.schemas.conversation import (
+    AssistantMessage,
+    Compacted,
+    Entry,
+    ToolMessage,
+    UserMessage,
+)
+from clio_coder.schemas.errors import NewerFormat, UsageError, UserError
+from clio_coder.schemas.sessions import (
+    DeleteSession,
+    ExportSession,
+    ForkSession,
+    ListSessions,
+    Session,
+)
 from clio_coder.schemas.settings import Directories, FindDirectories
+from clio_coder.schemas.views import Act, Item, Items, Response, RunSlashCommand, View
 
+MAX_LISTED = 100
+Id = Annotated[str, Argument(metavar="ID", help="A session's id, or a unique start or end of it.")]
 Families = dict[str | None, list[Journal]]
 """Sessions by their parent's id."""
+
+
+def to_markdown(session_id: str, entries: Iterable[Entry]) -> str:
+    parts = (part for entry in entries for part in _paragraphs(entry))
+    return "\n\n".join([f"# Session {session_id}", *parts]) + "\n"
+
+
+def _paragraphs(entry: Entry) -> Iterator[str]:
+    match entry:
+        case UserMessage():
+            yield f"## User\n\n{entry.text}"
+        case AssistantMessage():
+            if entry.text:
+                yield f"## Clio\n\n{entry.text}"
+            for call in entry.calls:
+                arguments = json.dumps(call.arguments, indent=2, ensure_ascii=False)
+                yield f"### Call to {call.name}\n\n{_fenced(arguments, 'json')}"
+        case ToolMessage():
+            yield f"### Result of {entry.name} ({entry.status})\n\n{_fenced(entry.result.text)}"
+        case Compacted():
+            yield "*The conversation was compacted here.*"
+        case _ if how := unfinished_in(entry):
+            yield f"*The turn did not finish.* {how.text}"
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = max(re.findall("``+", text), key=len, default="``") + "`"
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+class SlashCommands:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def run(self, request: RunSlashCommand) -> Response:
+        session = request.session
+        match request.name:
+            case "new" | "clear":
+                return Response(switch_to="")
+            case "resume" if request.arguments:
+                return Response(switch_to=request.arguments)
+            case "resume":
+                return await self._list(session)
+            case "fork":
+                copy = await self._bus.request(sessions.ForkSession(session.id))
+                return Response(f"Going on in {copy}, a copy of {session.id}.", switch_to=copy)
+            case "copy":
+                return await self._copy(session, request.arguments.lower())
+            case "export":
+                return await self._export(session, request.arguments)
+        return await self._cost(session)
+
+    async def choose(self, request: Act) -> Response:
+        return Response(switch_to=request.key)
+
+    async def _list(self, session: Session) -> Response:
+        stored = await self._bus.request(sessions.ListSessions(session.workspace, MAX_LISTED))
+        # The end of the id tells a fork from its original, and `/resume` takes it.
+        items = [
+            Item(s.id, s.title, f"{local_time(s.updated_at)}  {s.id[-6:]}")
+            for s in stored
+            if s.id != session.id
+        ]
+        if not items:
+            return Response("There is no earlier conversation in this folder.")
+        body = Items(tuple(items), action="resume")
+        return Response(view=View(self._bus.name, "resume", body, "Resume", slot="panel"))
+
+    async def _copy(self, session: Session, part: str) -> Response:
+        from markdown_it import MarkdownIt
+
+        if part not in ("", "code"):
+            raise UsageError("Use /copy for the last answer, or /copy code for its last code.")
+        entries = standing(await self._bus.request(sessions.ReadJournal(session.id)))
+        found = [e.text for e in entries if isinstance(e, AssistantMessage) and e.text.strip()]
+        if found and part:
+            tokens = MarkdownIt().parse(found[-1])
+            found = [token.content for token in tokens if token.type in ("fence", "code_block")]
+        if not found:
+            raise UserError(f"There is no {'code in the last answer' if part else 'answer yet'}.")
+        lines = counted(len(found[-1].splitlines()), "line")
+        return Response(f"Copied {lines}.", copy=found[-1])
+
+    async def _export(self, session: Session, name: str) -> Response:
+        path = spelled(session.workspace, name or f"clio-{session.id}.md")
+        if not path.parent.is_dir():
+            raise UserError(f"There is no folder {path.parent}, so nothing was saved.")
+        if os.path.lexists(path):
+            raise UserError(f"{path} already exists, and is unchanged. Name another file.")
+        is_raw = path.suffix.lower() == ".jsonl"
+        request = sessions.ExportSession(session.id, "jsonl" if is_raw else "markdown")
+        write_atomically(path, (await self._bus.request(request)).encode())
+        return Response(f"Saved the conversation as {path}.")
+
+    async def _cost(self, session: Session) -> Response:
+        usage = (await self._bus.request(sessions.TallySession(session.id))).with_children
+        body = spending(usage)
+        return Response(view=View(self._bus.name, "cost", body, "Spent in this conversation"))
+
+
+async def list_sessions(
+    bus: Bus,
+    everywhere: Annotated[bool, Option("--all", help="Those of every folder.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List this folder's conversations, the last used first."""
+    stored = await bus.request(ListSessions(None if everywhere else Path.cwd()))
+    if as_json:
+        say_json({"sessions": stored})
+    elif stored:
+        say_table(
+            (s.id, local_time(s.updated_at), *([s.workspace] if everywhere else []), s.title)
+            for s in stored
+        )
+    else:
+        say("There are no conversations" + ("." if everywhere else " in this folder. Try --all."))
+
+
+async def export(
+    bus: Bus,
+    session_id: Id,
+    as_json: Annotated[bool, Option("--json", help="Print the journal's JSON lines.")] = False,
+) -> None:
+    """Print a conversation as Markdown."""
+    if as_json:
+        print(await bus.request(ExportSession(session_id, "jsonl")), end="")
+    else:
+        say((await bus.request(ExportSession(session_id))).rstrip())
+
+
+async def fork(bus: Bus, session_id: Id) -> None:
+    """Copy a conversation, and print the copy's id."""
+    say(await bus.request(ForkSession(session_id)))
+
+
+async def delete(bus: Bus, session_id: Id) -> None:
+    """Delete a conversation, with its workers' and all that was saved with it."""
+    await bus.request(DeleteSession(session_id))
+    say("Deleted.")
 
 
 class Archive:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
 from clio_coder.builtin_plugins.common.conversation import title_of
-from clio_coder.builtin_plugins.common.journal import UNREADABLE, append_line, read_lines
+from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.storage import UNREADABLE, append_line, read_lines
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.schemas.conversation import Entry, Fact, Rewound, Tagged, UserMessage
 from clio_coder.schemas.errors import NewerFormat, UsageError, UserError

@@ -24,23 +24,25 @@ UNSUPPORTED = (
 PLUGIN = Plugin(
     __name__,
     {
-        FindDirectories: "service:Service.find_directories",
-        LoadSettings: "service:Service.load",
-        SaveSettings: "service:Service.save",
-        CheckTrust: "service:Service.check_trust",
-        GrantTrust: "service:Service.grant_trust",
-        Diagnose: "service:Service.diagnose",
-        Act: "service:Service.act",
+        FindDirectories: "service:SettingsService.find_directories",
+        LoadSettings: "service:SettingsService.load",
+        SaveSettings: "service:SettingsService.save",
+        CheckTrust: "service:SettingsService.check_trust",
+        GrantTrust: "service:SettingsService.grant_trust",
+        Diagnose: "service:SettingsService.diagnose",
+        Act: "service:SettingsService.act",
         SlashCommand(
             "settings", "Show and change settings", "[filter]"
-        ): "service:Service.run_command",
-        SlashCommand("config", "The same as /settings", "[filter]"): "service:Service.run_command",
+        ): "service:SettingsService.run_command",
+        SlashCommand(
+            "config", "The same as /settings", "[filter]"
+        ): "service:SettingsService.run_command",
         SlashCommand(
             "trust", "Review and approve the project's configuration", "[surface]"
-        ): "service:Service.run_command",
+        ): "service:SettingsService.run_command",
         SlashCommand(
             "reload settings", "Read the settings files again"
-        ): "service:Service.run_command",
+        ): "service:SettingsService.run_command",
         Command("paths", "Show where settings, data, state and caches are kept"): "cli:paths",
         Command("config", "Inspect the settings, or trust a project's files"): "cli:inspect",
         Command("config inspect", "Show each setting and where it comes from"): "cli:inspect",

@@ -1,5 +1,8 @@
-"""The commands `paths`, `config` and `version`."""
+"""The commands `paths`, `config` and `version`, and the rows of `doctor`."""
 
+import os
+import shutil
+import stat
 import textwrap
 from pathlib import Path
 from typing import Annotated
@@ -8,17 +11,30 @@ from typer import Argument, Option
 
 from clio_coder import __version__
 from clio_coder.builtin_plugins.common.console import say, say_json, say_table
-from clio_coder.builtin_plugins.common.paths import git_root
-from clio_coder.builtin_plugins.settings import reviewing
-from clio_coder.builtin_plugins.settings.catalog import Catalog
-from clio_coder.builtin_plugins.settings.directories import find_directories, settings_file
-from clio_coder.builtin_plugins.settings.inspection import explain, list_rows, spell
+from clio_coder.builtin_plugins.common.fs import git_root
+from clio_coder.builtin_plugins.common.text import counted
+from clio_coder.builtin_plugins.settings import panels
+from clio_coder.builtin_plugins.settings.layers import (
+    UNUSED,
+    Catalog,
+    find_directories,
+    settings_file,
+)
+from clio_coder.builtin_plugins.settings.panels import (
+    explain,
+    file_names,
+    list_rows,
+    review_all,
+    spell,
+)
 from clio_coder.builtin_plugins.settings.trust import Review
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.settings import GrantTrust, LoadSettings
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+LOW_BYTES = 200 * 10**6
 
 
 async def version(bus: Bus) -> None:
@@ -84,9 +100,9 @@ async def trust(
     if surface is None:
         if digest is not None or revoke:
             raise UsageError("Name the surface, as in: clio-coder config trust settings")
-        _list_surfaces(reviewing.review_all(directories, root, workspace), as_json)
+        _list_surfaces(panels.review_all(directories, root, workspace), as_json)
         return
-    review = Review(directories, root, reviewing.parse_surface(surface), workspace)
+    review = Review(directories, root, panels.parse_surface(surface), workspace)
     if digest is not None:
         await bus.request(GrantTrust(root, review.surface, digest, workspace))
         say(f"Trusted the {surface} of {root}. A change needs a new approval.")
@@ -94,9 +110,9 @@ async def trust(
         review.revoke()
         say(f"No longer trusting the {surface} of {root}.")
     elif as_json:
-        say_json(_summary(review) | {"contents": await reviewing.list_exhibits(bus, review)})
+        say_json(_summary(review) | {"contents": await panels.list_exhibits(bus, review)})
     else:
-        _show_review(review, await reviewing.list_exhibits(bus, review))
+        _show_review(review, await panels.list_exhibits(bus, review))
 
 
 def _summary(review: Review) -> dict[str, object]:
@@ -113,10 +129,10 @@ def _list_surfaces(reviews: list[Review], as_json: bool) -> None:
     if as_json:
         say_json([_summary(review) for review in reviews])
     else:
-        say_table((r.surface, r.trust.verdict, reviewing.file_names(r)) for r in reviews)
+        say_table((r.surface, r.trust.verdict, panels.file_names(r)) for r in reviews)
 
 
-def _show_review(review: Review, exhibits: list[reviewing.Exhibit]) -> None:
+def _show_review(review: Review, exhibits: list[panels.Exhibit]) -> None:
     if not review.paths:
         say(f"{review.root} has no project {review.surface}, so there is nothing to trust.")
         return
@@ -124,9 +140,56 @@ def _show_review(review: Review, exhibits: list[reviewing.Exhibit]) -> None:
     for exhibit in exhibits:
         # The margin keeps a file from passing its lines off as ours.
         say(f"\n{exhibit.name}\n" + textwrap.indent(exhibit.text.rstrip(), "  | ", lambda _: True))
-    say(f"\n{textwrap.fill(reviewing.CONSEQUENCES[review.surface], 80)}\nDigest: {review.digest}")
+    say(f"\n{textwrap.fill(panels.CONSEQUENCES[review.surface], 80)}\nDigest: {review.digest}")
     command = f"clio-coder config trust {review.surface}"
     if review.trust.verdict == "trusted":
         say(f"To withdraw your approval: {command} --revoke")
     else:
         say(f"To approve: {command} --hash {review.digest}")
+
+
+def diagnose(request: Diagnose, catalog: Catalog) -> list[Finding]:
+    settings, directories = request.settings, request.settings.directories
+    findings = [
+        _storage(f"{role} folder", getattr(directories, role), request.fix)
+        for role in directories.__struct_fields__
+    ]
+    ignored = [explain(key, catalog) for key in settings.ignored]
+    if unused := [key.key for key in ignored if key.why == UNUSED]:
+        detail = f"nothing acts on {counted(len(unused), 'key')}: {', '.join(unused)}"
+        findings.append(Finding("INFO", "ignored settings", detail))
+    findings += [
+        Finding("WARN", "ignored setting", f"{key.key} in {key.file}: {key.why}")
+        for key in ignored
+        if key.why != UNUSED
+    ]
+    reviews = review_all(directories, settings.project_root, request.workspace)
+    return findings + [_trust(review) for review in reviews if review.paths]
+
+
+def _storage(name: str, path: Path, fix: bool) -> Finding:
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        return Finding("FAIL", name, f"{nearest} is not a folder. Move it away.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return Finding("FAIL", name, f"{nearest} is not writable. Check its owner and mode.")
+    if nearest != path and fix:
+        path.mkdir(0o700, parents=True)
+        return Finding("OK", name, f"made {path}")
+    if nearest == path and (mode := stat.S_IMODE(path.stat().st_mode)) & stat.S_IWOTH:
+        if not fix:
+            return Finding("WARN", name, f"any user can write {path}. Run: clio-coder doctor --fix")
+        path.chmod(mode & ~stat.S_IWOTH)
+        return Finding("OK", name, f"other users can no longer write {path}")
+    if (free := shutil.disk_usage(nearest).free) < LOW_BYTES:
+        detail = f"{path} has only {free // 10**6} MB free. Free some space."
+        return Finding("WARN" if free else "FAIL", name, detail)
+    made = "" if nearest == path else ", made when first needed"
+    return Finding("OK", name, f"{path} ({free / 10**9:,.1f} GB free{made})", dull=True)
+
+
+def _trust(review: Review) -> Finding:
+    name = f"project {review.surface}"
+    if review.trust.verdict == "trusted":
+        return Finding("OK", name, f"trusted: {file_names(review)}")
+    return Finding("WARN", name, review.problem or review.notices()[0])

@@ -1,22 +1,169 @@
-"""One file's settings, sorted into the keys that we act on and those that we don't."""
+"""Where settings and project files are, the declared keys, and one file's values."""
 
-from collections.abc import Iterable, Mapping
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import reduce
+from itertools import permutations
+from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from clio_coder.builtin_plugins.settings.catalog import VERSION, Catalog
-from clio_coder.schemas.reader import Document, KeyPath, dotted
-from clio_coder.schemas.reader.shapes import members
-from clio_coder.schemas.settings import IgnoredKey
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, nearest, resolved
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas import hooks
+from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.reader import Document, KeyPath, dotted, load_bytes
+from clio_coder.schemas.reader.problems import fields_of, is_struct, members
+from clio_coder.schemas.settings import Directories, IgnoredKey, Section, Surface, Tighter
 
+VERSION = 2
+_XDG_DEFAULTS = {
+    "config": ".config",
+    "data": ".local/share",
+    "state": ".local/state",
+    "cache": ".cache",
+}
+FILES: Mapping[Surface, tuple[str, ...]] = {
+    "settings": ("settings.yaml", "settings.local.yaml"),
+    "hooks": ("hooks.yaml", "hooks.local.yaml"),
+    "safety": ("safety.yaml",),
+    "extensions": ("extensions/state.json",),
+    "plugins": ("plugins/state.json",),
+}
+CLAUDE_FILES = (".claude/settings.json", ".claude/settings.local.json")
 TARGETS: KeyPath = ("targets",)
 UNUSED = "nothing acts on it"
 INERT_VALUES = {
     ("safety.sandboxUnixSockets", "owned"): "`owned` is unsupported and acts as `block`"
 }
 """Choices of the TypeScript product, which must load although we don't act on them."""
+
+
+class Key(NamedTuple):
+    path: KeyPath
+    kind: Any
+    section: type[Section]
+    holder: type[msgspec.Struct]
+    """The section, or the struct inside it, that has the field."""
+    attributes: tuple[str, ...]
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.section.guarded or self.path[0] == "safety"
+
+    @property
+    def tighter(self) -> Tighter | None:
+        return self.section.tightens.get(".".join(self.attributes))
+
+    def value_in(self, section: Section) -> Any:
+        return reduce(getattr, self.attributes, section)
+
+
+class Catalog:
+    def __init__(self, sections: Iterable[type[Section]]) -> None:
+        self.sections = tuple(dict.fromkeys(sections))
+        self.keys: dict[KeyPath, list[Key]] = {}
+        """Several sections may declare one key."""
+        self.groups: dict[KeyPath, set[str]] = {(): set()}
+        """For each mapping that holds keys, their names."""
+        for section in self.sections:
+            for key in _keys(section, section, path_of(section), ()):
+                self.keys.setdefault(key.path, []).append(key)
+                for length, name in enumerate(key.path):
+                    self.groups.setdefault(key.path[:length], set()).add(str(name))
+
+    @classmethod
+    def of(cls, bus: Bus) -> "Catalog":
+        return cls(section for _, section in bus.gather(hooks.settings_sections))
+
+
+def path_of(section: type[Section]) -> KeyPath:
+    return tuple(filter(None, section.path.split(".")))
+
+
+def _keys(
+    section: type[Section], holder: Any, path: KeyPath, attributes: tuple[str, ...]
+) -> Iterator[Key]:
+    for name, field in fields_of(holder).items():
+        inner_path, inner_attributes = (*path, name), (*attributes, field.name)
+        first, *others = members(field.type)
+        if is_struct(first) and not others:
+            yield from _keys(section, first, inner_path, inner_attributes)
+        else:
+            yield Key(inner_path, field.type, section, holder, inner_attributes)
+
+
+def find_directories() -> Directories:
+    places = {role: _chosen(role) or _default(role) for role in _XDG_DEFAULTS}
+    real = {role: resolved(path) for role, path in places.items()}
+    # Nested folders would let a cleared cache take the credentials with it.
+    for inner, outer in permutations(real, 2):
+        if is_under(real[inner], [real[outer]]):
+            raise UserError(
+                f"The {inner} folder ({places[inner]}) and the {outer} folder ({places[outer]}) "
+                f"overlap. Set CLIO_CODER_{inner.upper()}_DIR to a folder of its own."
+            )
+    return Directories(**places)
+
+
+def settings_file(directories: Directories) -> Path:
+    return directories.config / "settings.yaml"
+
+
+def _chosen(role: str) -> Path | None:
+    for variable, below in ((f"CLIO_CODER_{role.upper()}_DIR", ""), ("CLIO_CODER_HOME", role)):
+        if value := os.environ.get(variable):
+            if not os.path.isabs(path := os.path.expanduser(value)):
+                raise UserError(f"{variable} is {value!r}. Set it to an absolute path.")
+            return Path(path, below)
+    return None
+
+
+def _default(role: str) -> Path:
+    if sys.platform == "darwin":
+        library = Path.home() / "Library"
+        support = library / "Application Support/clio-coder" / role
+        return library / "Caches/clio-coder" if role == "cache" else support
+    # The XDG specification says to pass over a relative path.
+    base = Path(os.environ.get(f"XDG_{role.upper()}_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / _XDG_DEFAULTS[role]) / "clio-coder"
+
+
+def find_files(root: Path, surface: Surface, workspace: Path | None) -> tuple[Path, ...]:
+    """Return each file of a surface from the nearest folder that has it, up to the root."""
+    found = (
+        nearest(f"{PROJECT_FOLDER}/{name}", root, workspace or root) for name in FILES[surface]
+    )
+    shared = (
+        nearest(name, root, workspace or root) for name in CLAUDE_FILES * (surface == "hooks")
+    )
+    return (*filter(None, found), *(path for path in shared if path and _has_hooks(path)))
+
+
+def is_claudes(path: Path) -> bool:
+    return path.parent.name == ".claude"
+
+
+def approved_part(path: Path) -> bytes:
+    """Claude Code keeps adding permissions to its files, of which only the hooks concern us."""
+    data = load_bytes(path)
+    with suppress(ValueError, AttributeError, RecursionError):
+        if is_claudes(path):
+            found = json.loads(data)
+            kept = {key: found[key] for key in ("hooks", "disableAllHooks") if found.get(key)}
+            return json.dumps(kept, indent=2, ensure_ascii=False).encode()
+    return data
+
+
+def _has_hooks(path: Path) -> bool:
+    with suppress(UserError, OSError):
+        return b'"hooks"' in approved_part(path)
+    return False
 
 
 class Layer:

@@ -3,11 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clio_coder.builtin_plugins.common.paths import git_root, resolved
-from clio_coder.builtin_plugins.settings.catalog import Catalog, path_of
-from clio_coder.builtin_plugins.settings.directories import find_directories, settings_file
-from clio_coder.builtin_plugins.settings.layers import TARGETS, Layer, layer_of_overrides, nested
-from clio_coder.builtin_plugins.settings.surfaces import find_files
+from clio_coder.builtin_plugins.common.fs import git_root, resolved
+from clio_coder.builtin_plugins.settings.layers import (
+    TARGETS,
+    Catalog,
+    Layer,
+    find_directories,
+    find_files,
+    layer_of_overrides,
+    nested,
+    path_of,
+    settings_file,
+)
 from clio_coder.schemas.reader import Document, FileError, KeyPath, read_bytes, read_file
 from clio_coder.schemas.settings import Directories, LoadSettings, Section, Settings
 
@@ -19,7 +26,7 @@ def load_settings(request: LoadSettings, catalog: Catalog) -> Settings:
     layers = [_user_layer(directories, catalog)]
     notices = []
     if find_files(root, "settings", workspace):
-        from clio_coder.builtin_plugins.settings.limits import limit_project
+        from clio_coder.builtin_plugins.settings.project_limits import limit_project
         from clio_coder.builtin_plugins.settings.trust import Review
 
         review = Review(directories, root, "settings", workspace)
@@ -36,7 +43,7 @@ def load_settings(request: LoadSettings, catalog: Catalog) -> Settings:
     ignored = tuple(key for layer in layers for key in layer.ignored)
     # A slip of the pen here leaves the user less safe than they believe.
     if unused := [key for key in ignored if key.key.lower().startswith("saf")]:
-        from clio_coder.builtin_plugins.settings.inspection import misspelt
+        from clio_coder.builtin_plugins.settings.panels import misspelt
 
         notices += misspelt(unused, catalog)
     sections = build_sections(layers, catalog)

@@ -7,11 +7,10 @@ from typing import Any
 
 from ruamel.yaml.error import YAMLError
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.locking import locked
-from clio_coder.builtin_plugins.common.rewriting import rewrite, with_comments_in_place
-from clio_coder.builtin_plugins.settings.catalog import VERSION, Catalog
-from clio_coder.builtin_plugins.settings.layers import Layer, plain
+from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.storage import locked
+from clio_coder.builtin_plugins.common.yaml_editing import rewrite, with_comments_in_place
+from clio_coder.builtin_plugins.settings.layers import VERSION, Catalog, Layer, plain
 from clio_coder.builtin_plugins.settings.loading import build_sections
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError, dotted, encoding_of, load_bytes, read_bytes

@@ -4,10 +4,13 @@ from functools import cached_property
 
 import trio
 
-from clio_coder.builtin_plugins.settings.catalog import Catalog
-from clio_coder.builtin_plugins.settings.directories import find_directories, settings_file
+from clio_coder.builtin_plugins.settings.layers import (
+    Catalog,
+    find_directories,
+    find_files,
+    settings_file,
+)
 from clio_coder.builtin_plugins.settings.loading import load_settings
-from clio_coder.builtin_plugins.settings.surfaces import find_files
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.extensions import KeepApproved
@@ -24,7 +27,7 @@ from clio_coder.schemas.settings import (
 from clio_coder.schemas.views import Act, Response, RunSlashCommand
 
 
-class Service:
+class SettingsService:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
@@ -68,24 +71,24 @@ class Service:
             await self._bus.request(KeepApproved(request.workspace or request.project_root))
 
     async def diagnose(self, request: Diagnose) -> list[Finding]:
-        from clio_coder.builtin_plugins.settings.health import diagnose
+        from clio_coder.builtin_plugins.settings.cli import diagnose
 
         return await trio.to_thread.run_sync(
             diagnose, request, self.catalog, abandon_on_cancel=True
         )
 
     async def run_command(self, request: RunSlashCommand) -> Response:
-        from clio_coder.builtin_plugins.settings import settings_panel, trust_panel
+        from clio_coder.builtin_plugins.settings import panels
 
         if request.name == "trust":
-            return await trust_panel.show(self._bus, request.session, request.arguments)
+            return await panels.show_trust(self._bus, request.session, request.arguments)
         if request.name == "reload settings":
-            return await settings_panel.reload(self._bus, request.session)
-        return settings_panel.show(request.session, self.catalog, request.arguments)
+            return await panels.reload(self._bus, request.session)
+        return panels.show_settings(request.session, self.catalog, request.arguments)
 
     async def act(self, request: Act) -> Response:
-        from clio_coder.builtin_plugins.settings import settings_panel, trust_panel
+        from clio_coder.builtin_plugins.settings import panels
 
-        if request.view_id == trust_panel.VIEW:
-            return await trust_panel.act(self._bus, request)
-        return await settings_panel.act(self._bus, self.catalog, request)
+        if request.view_id == panels.VIEW:
+            return await panels.act_on_trust(self._bus, request)
+        return await panels.act_on_settings(self._bus, self.catalog, request)

@@ -9,10 +9,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER, resolved, shown
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, resolved, shown, write_atomically
 from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.settings.surfaces import approved_part, find_files, is_claudes
+from clio_coder.builtin_plugins.settings.layers import approved_part, find_files, is_claudes
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
 from clio_coder.schemas.reader import FileError, load_bytes, read_bytes
@@ -28,7 +27,7 @@ class Versioned(Data):
     version: int
 
 
-class Record(Versioned, rename="camel"):
+class TrustRecord(Versioned, rename="camel"):
     workspace_root: str
     surfaces: dict[str, Any] = {}
     """The approved digest of each surface."""
@@ -159,18 +158,18 @@ class Review:
         is_approved = is_subset or record.surfaces[self._slot] == self.digest
         return "trusted" if is_approved and not self.problem else "changed"
 
-    def _record(self) -> Record:
+    def _record(self) -> TrustRecord:
         try:
             data = load_bytes(self._record_path)
             if msgspec.json.decode(data, type=Versioned).version > RECORD_VERSION:
                 raise NewerFormat(self._record_path)
-            return msgspec.json.decode(data, type=Record)
+            return msgspec.json.decode(data, type=TrustRecord)
         except (FileNotFoundError, ValueError):
             # A damaged record approves nothing, and the next approval replaces it.
-            return Record(RECORD_VERSION, self._real_root.decode(errors="backslashreplace"))
+            return TrustRecord(RECORD_VERSION, self._real_root.decode(errors="backslashreplace"))
 
     def _update(self, *, approve: bool) -> None:
-        from clio_coder.builtin_plugins.common.locking import locked
+        from clio_coder.builtin_plugins.common.storage import locked
 
         with locked(self._record_path):
             record = self._record()

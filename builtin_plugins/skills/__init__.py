@@ -14,19 +14,21 @@ PLUGIN = Plugin(
     {
         sessions.PrepareSession: "contract:prepare",
         ListPackages: "contract:list_packages",
-        Diagnose: "service:Service.diagnose",
-        SlashCommand("skills", "List the skills and playbooks"): "service:Service.command",
+        Diagnose: "service:SkillService.diagnose",
+        SlashCommand("skills", "List the skills and playbooks"): "service:SkillService.command",
         SlashCommand(
             "skill", "Use a skill or a playbook", "NAME [TASK]"
-        ): "service:Service.command",
-        SlashCommand("library", "List the plugin packages and prompts"): "service:Service.command",
+        ): "service:SkillService.command",
+        SlashCommand(
+            "library", "List the plugin packages and prompts"
+        ): "service:SkillService.command",
         SlashCommand(
             "reload library", "Read skills, prompts and packages again"
-        ): "service:Service.command",
-        Command("library", "Install and list skills, prompts and playbooks"): "cli:list_all",
-        Command("library list", "List the packages, skills and prompts here"): "cli:list_all",
-        Command("library install", "Install a plugin package from a folder"): "cli:install",
-        Command("library remove", "Remove a plugin package"): "cli:remove",
+        ): "service:SkillService.command",
+        Command("library", "Install and list skills, prompts and playbooks"): "service:list_all",
+        Command("library list", "List the packages, skills and prompts here"): "service:list_all",
+        Command("library install", "Install a plugin package from a folder"): "service:install",
+        Command("library remove", "Remove a plugin package"): "service:remove",
     },
     sends=(LoadSettings, CheckTrust, sessions.Notice),
     hosts=WITH_CONTENT,

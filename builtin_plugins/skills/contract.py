@@ -2,8 +2,7 @@
 
 import os
 
-from clio_coder.builtin_plugins.common.paths import PROJECT_FOLDER
-from clio_coder.builtin_plugins.common.project_files import has_any_folder, nearest
+from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, has_any_folder, nearest
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
 from clio_coder.schemas.agent import TurnEnded
@@ -37,9 +36,9 @@ WITH_CONTENT = Envelope(
 async def prepare(bus: Bus, request: sessions.PrepareSession) -> None:
     session, kept = request.session, ("skills", "prompts", "commands", "playbooks", STATE_FILE)
     if EXTRA_SKILL.names[0] in bus.flags or has_any_folder(session, *kept):
-        from clio_coder.builtin_plugins.skills.service import Service
+        from clio_coder.builtin_plugins.skills.service import SkillService
 
-        await bus.instance(Service).prepare(session)
+        await bus.instance(SkillService).prepare(session)
 
 
 async def list_packages(bus: Bus, request: ListPackages) -> list[ContentPackage]:
@@ -47,6 +46,6 @@ async def list_packages(bus: Bus, request: ListPackages) -> list[ContentPackage]
     projects = nearest(f"{PROJECT_FOLDER}/{STATE_FILE}", settings.project_root, request.workspace)
     if not (projects or os.path.lexists(settings.directories.config / STATE_FILE)):
         return []
-    from clio_coder.builtin_plugins.skills.service import Service
+    from clio_coder.builtin_plugins.skills.service import SkillService
 
-    return await bus.instance(Service).list_packages(request)
+    return await bus.instance(SkillService).list_packages(request)

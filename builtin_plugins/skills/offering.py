@@ -1,12 +1,30 @@
-"""Offers each session its skills and prompts."""
+"""Offers each session the skills and prompts of its workspace."""
 
+import re
+from bisect import bisect
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
 
+import trio
+
+from clio_coder.builtin_plugins.common.fs import SHARED_FOLDERS, spelled
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.skills import wording
-from clio_coder.builtin_plugins.skills.contract import WITH_CONTENT, UseSkill
-from clio_coder.builtin_plugins.skills.library import Library
-from clio_coder.builtin_plugins.skills.pages import Page
+from clio_coder.builtin_plugins.skills.contract import (
+    EXTRA_SKILL,
+    NO_SKILLS,
+    WITH_CONTENT,
+    UseSkill,
+)
+from clio_coder.builtin_plugins.skills.packages import Package, Packages, find_packages
+from clio_coder.builtin_plugins.skills.pages import (
+    Page,
+    PageCollection,
+    Place,
+    files_in,
+    loose_places,
+)
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import hooks
 from clio_coder.schemas.agent import PromptSection, TurnEnded
@@ -14,12 +32,98 @@ from clio_coder.schemas.bus import Refuse
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.hooks import hookimpl
+from clio_coder.schemas.library import ContentPackage
 from clio_coder.schemas.plugins import Manifest
 from clio_coder.schemas.sessions import Session, SessionClosed
+from clio_coder.schemas.settings import Settings
 from clio_coder.schemas.tools import AdmitCall, Tool
 from clio_coder.schemas.views import Response, RunSlashCommand, SlashCommand
 
+INDEX_BYTES = 8000
+"""The most that skills add to the system prompt."""
+LEAD = "Skills. When one fits the task, load it with the skill tool and follow it:"
+SHORTEST_DESCRIPTION, LONGEST_DESCRIPTION = 30, 1024
+MAX_FOUND = 20
 TOOL = "skill"
+
+
+def index(pages: Sequence[Page]) -> str:
+    """List the skills within the cap: descriptions are shortened first, then skills left out."""
+    widths = range(SHORTEST_DESCRIPTION, LONGEST_DESCRIPTION + 1)
+    fitting = bisect(widths, INDEX_BYTES, key=lambda width: _size(pages, len(pages), width))
+    if fitting:
+        return _index(pages, len(pages), widths[fitting - 1])
+    count = bisect(range(1, len(pages)), INDEX_BYTES, key=lambda n: _size(pages, n, widths[0]))
+    return _index(pages, count, widths[0])
+
+
+def _size(pages: Sequence[Page], count: int, width: int) -> int:
+    return len(_index(pages, count, width).encode())
+
+
+def _index(pages: Sequence[Page], count: int, width: int) -> str:
+    lines = [f"- {page.name}: {one_line(page.description, width)}" for page in pages[:count]]
+    more = [f"The tool finds {len(pages) - count} more."] if pages[count:] else []
+    return "\n".join([LEAD, *lines, *more])
+
+
+def search(pages: Sequence[Page], query: str) -> str:
+    words = re.findall(r"[^\W_]+", query.lower())
+
+    def score(page: Page) -> int:
+        return sum(2 * (w in page.name.lower()) + (w in page.description.lower()) for w in words)
+
+    found = sorted(filter(score, pages), key=score, reverse=True) or pages
+    lines = [f"- {page.name}: {one_line(page.description)}" for page in found[:MAX_FOUND]]
+    return "\n".join([f"No skill has the name {one_line(query, 80)!r}. The nearest:", *lines])
+
+
+def instructions(page: Page, task: str = "") -> str:
+    lead = f"The {page.kind} {page.name}. Its relative paths start at {page.path.parent}."
+    return f"{lead}\n\n{filled(page, task or '(the task at hand)')}"
+
+
+def filled(page: Page, arguments: str) -> str:
+    """In other agents' commands `$1` is the first word too, unless they count from `$0`."""
+    words = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', arguments)]
+    is_shared = page.kind == "prompt" and not set(SHARED_FOLDERS).isdisjoint(page.path.parts)
+    numbered = enumerate(words * is_shared, 0 if "$0" in page.body else 1)
+    values = {"$ARGUMENTS": arguments, **{f"${number}": word for number, word in numbered}}
+    return re.sub(r"\$ARGUMENTS|\$\d\b", lambda found: values.get(found[0], found[0]), page.body)
+
+
+class Library(NamedTuple):
+    packages: Packages
+    content: PageCollection
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self.packages.problems, *self.content.problems]
+
+
+async def read_library(bus: Bus, settings: Settings, workspace: Path) -> Library:
+    packages = await find_packages(bus, settings, workspace)
+    places = loose_places(settings, workspace)
+    places += [place for package in packages.active for place in package.places]
+    if NO_SKILLS.names[0] in bus.flags:
+        places = [place for place in places if place.kind == "prompt"]
+    named = [_named_place(name) for name in bus.flags.get(EXTRA_SKILL.names[0], ())]
+    content = await trio.to_thread.run_sync(PageCollection, [*named, *places], settings.directories)
+    return Library(packages, content)
+
+
+def _named_place(name: str) -> Place:
+    # A flag is typed in the process's folder, whatever the session's.
+    place = Place("skill", spelled(Path.cwd(), name), EXTRA_SKILL.names[0])
+    if next(files_in(place), None) is None:
+        raise UsageError(f"--skill {name}: there is no SKILL.md in or below that path.")
+    return place
+
+
+def described(package: Package) -> ContentPackage:
+    places = (place for place in package.places if place.kind == "prompt")
+    prompts = tuple(name for place in places for _, name in files_in(place))
+    return ContentPackage(package.name, package.folder, package.digest, prompts)
 
 
 class Offering:
@@ -53,7 +157,7 @@ class Offering:
         allowed, denied = session.authority.tools, session.authority.denied_tools
         may_load = TOOL not in denied and (allowed is None or TOOL in allowed)
         pages = self._for_model(session) if may_load else []
-        return [PromptSection("skills", wording.index(pages))] if pages else []
+        return [PromptSection("skills", index(pages))] if pages else []
 
     @hookimpl
     def slash_commands(self, session: Session) -> list[SlashCommand]:
@@ -80,7 +184,7 @@ class Offering:
             lead = f"There is no skill {one_line(name, 80)!r}." if name else "Name a skill."
             raise UsageError(f"{lead} /skills lists them.")
         await self._note_use(session, skills[name])
-        return Response(submit=wording.instructions(skills[name], task))
+        return Response(submit=instructions(skills[name], task))
 
     async def _check_call(self, gate: AdmitCall) -> Refuse | None:
         # What a skill rules out for the agent, the agent can't hand to a worker.
@@ -113,12 +217,12 @@ class Offering:
         session = request.call.session
         pages = self._for_model(session)
         if not (page := next((p for p in pages if p.name == request.name.strip()), None)):
-            return ToolResult(wording.search(pages, request.name))
+            return ToolResult(search(pages, request.name))
         await self._note_use(session, page)
-        return ToolResult(wording.instructions(page))
+        return ToolResult(instructions(page))
 
     async def _expand(self, request: RunSlashCommand) -> Response:
         page = self.libraries[request.session.id].content.prompts[request.name]
-        if not (text := wording.filled(page, request.arguments)):
+        if not (text := filled(page, request.arguments)):
             raise UserError(f"Sent nothing, as {page.path} is empty.")
         return Response(submit=text)

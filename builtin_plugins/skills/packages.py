@@ -1,25 +1,138 @@
-"""Which installed packages load in a workspace."""
+"""Plugin packages: their manifests, their store, and which load in a workspace."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Literal
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
 
 import trio
+from msgspec import Meta, field
 
+from clio_coder.builtin_plugins.common.fs import remove_tree
+from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
+from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.skills.contract import STATE_FILE
-from clio_coder.builtin_plugins.skills.places import Place
-from clio_coder.builtin_plugins.skills.plugin_json import read_manifest
-from clio_coder.builtin_plugins.skills.store import Store
+from clio_coder.builtin_plugins.skills.pages import KINDS, Place
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import tree_digest
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.reader.tree import BY_PRODUCTS, read_tree
+from clio_coder.schemas.plugins import TreeNode
+from clio_coder.schemas.reader import read_file
+from clio_coder.schemas.reader.tree import BY_PRODUCTS, read_tree, write_tree
 from clio_coder.schemas.settings import CheckTrust, Settings, Trust
 
+NAMESPACE = "ai.iowarp.clio"
+Name = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9._-]*[a-z0-9])?$", max_length=64)]
+Version = Annotated[str, Meta(pattern=r"^\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$")]
+PENDING = ".pending"
 Scope = Literal["user", "project"]
 Status = Literal["active", "untrusted", "changed", "disabled", "hidden", "broken"]
 REVIEW = "To review: clio-coder config trust plugins"
+
+
+class Ours(Data, rename="camel"):
+    manifest_version: Literal[1] = 1
+    resources: dict[str, str | list[str]] = {}
+    """Folders of the package, under `skills`, `prompts` and `playbooks`."""
+
+
+class Extensions(Data):
+    ours: Ours = field(default=Ours(), name=NAMESPACE)
+
+
+class PluginManifest(Data):
+    name: Name
+    version: Version
+    description: str = ""
+    extensions: Extensions = Extensions()
+
+    @property
+    def unused_resources(self) -> list[str]:
+        return sorted(self.extensions.ours.resources.keys() - {f"{kind}s" for kind in KINDS})
+
+
+def read_manifest(folder: Path) -> tuple[PluginManifest, list[Place]]:
+    try:
+        document = read_file(folder / "plugin.json")
+    except FileNotFoundError:
+        is_extension = (folder / "clio-coder-extension.yaml").exists()
+        hint = " It is an extension: use clio-coder extensions install." if is_extension else ""
+        raise UserError(f"{folder} has no plugin.json, so it is no plugin package.{hint}") from None
+    manifest = document.convert(PluginManifest)
+    places = []
+    for kind in KINDS:
+        key = f"{kind}s"
+        named = manifest.extensions.ours.resources.get(key, [])
+        paths = [PurePosixPath(name) for name in ([named] if isinstance(named, str) else named)]
+        for path in paths:
+            if path.is_absolute() or ".." in path.parts or not (folder / path).exists():
+                at = document.at("extensions", NAMESPACE, "resources", key)
+                raise at.error(f"{path} is not a folder inside the package")
+        places += [
+            Place(kind, folder / path, f"plugin {manifest.name}", folder, manifest.name)
+            for path in dict.fromkeys([*paths, PurePosixPath(key)])
+        ]
+    return manifest, places
+
+
+# A folder of installed packages. Writing its `state.json` is what installs or removes one.
+
+
+class PackageRecord(Data, rename="camel"):
+    content_digest: str = ""
+    source: Any = None
+    folder: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._@-]*$")] | None = None
+    """An upgrade is put beside the old copy, so that a kill leaves one of the two whole."""
+
+
+class State(Data):
+    version: int = VERSION
+    disabled: tuple[str, ...] = ()
+    installed: dict[Name, PackageRecord] = {}
+
+
+class PackageStore:
+    def __init__(self, state_file: Path, locks: Path | None = None) -> None:
+        self._locks = locks
+        self.folder, self.state_file = state_file.parent, state_file
+
+    def state(self, approved: bytes | None = None) -> State:
+        return read_stored(self.state_file, State, VERSION, approved)
+
+    def folder_of(self, name: str, record: PackageRecord) -> Path:
+        return self.folder / (record.folder or name)
+
+    def install(self, name: str, nodes: Sequence[TreeNode], source: str | None) -> Path:
+        with self._replacing(name) as (installed, old):
+            target = self.folder / name
+            if os.path.lexists(target) or target in (old, self.state_file):
+                target = self.folder / f"{name}@{os.urandom(4).hex()}"
+            remove_tree(self.folder / PENDING)
+            write_tree(nodes, self.folder / PENDING, sync=True)
+            (self.folder / PENDING).rename(target)
+            installed[name] = PackageRecord(
+                tree_digest(nodes), source and encodable(source), target.name
+            )
+        return target
+
+    def remove(self, name: str) -> None:
+        with self._replacing(name) as (installed, _):
+            installed.pop(name, None)
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[tuple[dict[str, Any], Path | None]]:
+        """Yield the records to change, and the package's folder, which goes once they are saved."""
+        from clio_coder.builtin_plugins.common.storage import locked
+
+        with locked(self.state_file, self._locks):
+            record = self.state().installed.get(name)
+            old = self.folder_of(name, record) if record else None
+            with changing_state(self.state_file, name) as installed:
+                yield installed, old
+            if old:
+                remove_tree(old)
 
 
 class Package(Data):
@@ -42,7 +155,7 @@ class Packages:
         stores: list[tuple[Scope, Path]] = [("project", path) for path in trust.paths]
         for scope, path in [*stores, ("user", settings.directories.config / STATE_FILE)]:
             try:
-                self.all += self._read(Store(path), scope, trust)
+                self.all += self._read(PackageStore(path), scope, trust)
             except UserError as error:
                 self.problems.append(str(error))
 
@@ -50,7 +163,7 @@ class Packages:
     def active(self) -> list[Package]:
         return [package for package in self.all if package.state == "active"]
 
-    def _read(self, store: Store, scope: Scope, trust: Trust) -> Iterator[Package]:
+    def _read(self, store: PackageStore, scope: Scope, trust: Trust) -> Iterator[Package]:
         state = store.state(trust.approved.get(store.state_file))
         taken = {package.name for package in self.active}
         for name, record in sorted(state.installed.items()):

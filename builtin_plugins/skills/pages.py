@@ -1,25 +1,67 @@
-"""One skill, prompt or playbook: a Markdown file with front matter."""
+"""Skills, prompts and playbooks: their files, their folders, and reading them."""
 
+import os
 import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.front_matter import read_front_matter
-from clio_coder.builtin_plugins.common.paths import is_under, resolved
+from clio_coder.builtin_plugins.common.fs import (
+    PROJECT_FOLDER,
+    SHARED_FOLDERS,
+    is_under,
+    nearest,
+    resolved,
+)
 from clio_coder.builtin_plugins.common.secrets import is_secret
-from clio_coder.builtin_plugins.common.text import decoded, one_line
-from clio_coder.builtin_plugins.skills.places import Kind, Place
+from clio_coder.builtin_plugins.common.text import decoded, one_line, read_front_matter
+from clio_coder.schemas import reader
 from clio_coder.schemas.bus import Data
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import Document, FileError, load_bytes
-from clio_coder.schemas.settings import Directories
+from clio_coder.schemas.settings import Directories, Settings
 
+Kind = Literal["skill", "prompt", "playbook"]
+KINDS: tuple[Kind, ...] = ("skill", "prompt", "playbook")
+SHARED: dict[str, Kind] = {
+    f"{folder}/{name}": kind
+    for folder in SHARED_FOLDERS
+    for name, kind in (("skills", KINDS[0]), ("commands", KINDS[1]), ("prompts", KINDS[1]))
+}
 LONGEST_NAME = 64
 LONGEST_FRONT_MATTER = 32_000
 _NAME = re.compile(r"\w[\w:.-]*")
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+MAX_IN_A_FOLDER = 1000
+MAX_FOLDERS = 5000
+MAX_DEPTH = 4
+MAX_FILE_BYTES = 32 << 20
+
+
+class Place(NamedTuple):
+    kind: Kind
+    path: Path
+    origin: str
+    fence: Path | None = None
+    """For content that others wrote: the folder that no link may lead out of."""
+    package: str = ""
+
+
+def loose_places(settings: Settings, workspace: Path) -> list[Place]:
+    """Return the user's folders and then the project's, so that a clone can't take a name."""
+    root, config = settings.project_root, settings.directories.config
+    own = [Place(kind, config / f"{kind}s", "user") for kind in KINDS]
+    own += [Place(kind, Path.home() / name, "user") for name, kind in SHARED.items()]
+    names = {f"{PROJECT_FOLDER}/{kind}s": kind for kind in KINDS} | SHARED
+    projects = [(kind, nearest(name, root, workspace)) for name, kind in names.items()]
+    return [
+        *(place for place in own if os.path.exists(place.path)),
+        *(Place(kind, path, "project", root) for kind, path in projects if path),
+    ]
 
 
 class FrontMatter(Data, rename="kebab"):
@@ -92,3 +134,60 @@ def _split(text: str, path: Path) -> tuple[Document, str]:
     if len(head) > LONGEST_FRONT_MATTER:
         raise FileError(str(path), f"its front matter is over {LONGEST_FRONT_MATTER:,} characters")
     return read_front_matter(head, path, first_line), text[closing.end() :].strip()
+
+
+class PageCollection:
+    """Of pages with one name, the first stands."""
+
+    def __init__(self, places: Iterable[Place], directories: Directories) -> None:
+        self.skills: dict[str, Page] = {}
+        """Playbooks too, which are used in the same way."""
+        self.prompts: dict[str, Page] = {}
+        self.problems: list[str] = []
+        size = 0
+        for place in places:
+            found = list(islice(files_in(place), MAX_IN_A_FOLDER + 1))
+            if found[MAX_IN_A_FOLDER:]:
+                self.problems.append(f"{place.path}: read only the first {MAX_IN_A_FOLDER:,}.")
+            for path, name in found[:MAX_IN_A_FOLDER]:
+                if size > MAX_FILE_BYTES:
+                    self.problems.append(f"Stopped at {path}: over {MAX_FILE_BYTES >> 20} MiB.")
+                    return
+                try:
+                    size += min(path.stat().st_size, reader.MAX_BYTES)
+                    self._add(read_page(path, name, place, directories))
+                except FileNotFoundError:
+                    self.problems.append(f"{path} is a link that leads nowhere.")
+                except (UserError, OSError) as error:
+                    self.problems.append(str(error))
+
+    @property
+    def pages(self) -> list[Page]:
+        return [*self.skills.values(), *self.prompts.values()]
+
+    def _add(self, page: Page) -> None:
+        first = (self.prompts if page.kind == "prompt" else self.skills).setdefault(page.name, page)
+        if first is not page and first.origin != "--skill" and first.body != page.body:
+            self.problems.append(f"{page.path} is not used: {first.path} has the same name.")
+
+
+def files_in(place: Place) -> Iterator[tuple[Path, str]]:
+    """Yield each file of a place, with the name that its position gives it."""
+    if place.path.is_file():
+        is_folders = place.path.name.lower() == "skill.md"
+        yield place.path, place.path.parent.name if is_folders else place.path.stem
+        return
+    for top, folders, names in islice(os.walk(place.path, followlinks=True), MAX_FOLDERS):
+        folder = Path(top)
+        below = folder.relative_to(place.path).parts
+        folders[:] = sorted(f for f in folders if f[0] != "." and len(below) < MAX_DEPTH)
+        if place.fence and not is_under(resolved(folder), [resolved(place.fence)]):
+            # Reading refuses this, and so says why the folder is left out.
+            folders.clear()
+            yield folder, folder.name
+        elif place.kind != "skill":
+            for name in sorted(n for n in names if n[0] != "." and n.lower().endswith(".md")):
+                yield folder / name, ":".join([*below, name[:-3]])
+        elif main := min((n for n in names if n.lower() == "skill.md"), default=None):
+            folders.clear()
+            yield folder / main, folder.name

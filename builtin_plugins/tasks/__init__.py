@@ -1,7 +1,7 @@
 """Plans, and a checklist that the model keeps so that long tasks don't end half done."""
 
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
-from clio_coder.builtin_plugins.tasks.tools import SetTasks
+from clio_coder.builtin_plugins.tasks.contract import SetTasks
 from clio_coder.schemas.agent import FinishTurn, RecallContext, Tell
 from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.sessions import ChangeSession, ReadJournal, RecordFact, SessionClosed
@@ -16,23 +16,23 @@ PLUGIN = Plugin(
         ): "checklists:Checklists.replace",
         FirstRequestSent: "checklists:Checklists.restore",
         IfLoaded(SessionClosed): "checklists:Checklists.forget",
-        Guard(FinishTurn, "unfinished"): "plans:Plans.finish_turn",
-        Act: "plans:Plans.act",
-        RecallContext: "plans:Plans.recall",
-        SlashCommand("tasks", "Show the agent's checklist"): "plans:Plans.command",
+        Guard(FinishTurn, "unfinished"): "checklists:Plans.finish_turn",
+        Act: "checklists:Plans.act",
+        RecallContext: "checklists:Plans.recall",
+        SlashCommand("tasks", "Show the agent's checklist"): "checklists:Plans.command",
         SlashCommand(
             "plan", "Plan first, changing nothing", "[TASK | off]", yields=True
-        ): "plans:Plans.command",
+        ): "checklists:Plans.command",
         SlashCommand(
             "plan approve", "Carry out the plan", "[EDITED PLAN]", yields=True
-        ): "plans:Plans.command",
-        SlashCommand("plan edit", "Edit the plan", yields=True): "plans:Plans.command",
+        ): "checklists:Plans.command",
+        SlashCommand("plan edit", "Edit the plan", yields=True): "checklists:Plans.command",
         SlashCommand(
             "plan reject", "Reject the plan", "[REASON]", yields=True
-        ): "plans:Plans.command",
+        ): "checklists:Plans.command",
         SlashCommand(
             "mode", "Work, plan, or ask before each edit", "[work|plan|ask]", yields=True
-        ): "plans:Plans.command",
+        ): "checklists:Plans.command",
     },
     sends=(ReadJournal, RecordFact, ViewShown, ViewCleared, ChangeSession, Tell),
 )

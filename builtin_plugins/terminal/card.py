@@ -8,12 +8,11 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import RenderableType
 
-from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.editor import Editor
-from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, WARNING, draw, indented, line
-from clio_coder.builtin_plugins.terminal.keys import Key
+from clio_coder.builtin_plugins.terminal import styles
+from clio_coder.builtin_plugins.terminal.editor import Editor, Key
 from clio_coder.builtin_plugins.terminal.nodes import Drawing
 from clio_coder.builtin_plugins.terminal.screen import Exact, Frame
+from clio_coder.builtin_plugins.terminal.styles import ACCENT, MUTED, WARNING, draw, indented, line
 from clio_coder.schemas.views import Box, Field, Label, Node, Question
 
 Values = dict[str, tuple[str, ...]]
@@ -102,13 +101,19 @@ class Card:
             self._reply(self._values)
 
     def frame(self, width: int, height: int, *, has_keys: bool) -> Frame:
-        hints = ink.hints(self._hints(has_keys), width, MUTED if has_keys else WARNING)
+        hints = styles.hints(self._hints(has_keys), width, MUTED if has_keys else WARNING)
         form = self._form(width, max(height - len(hints) - 3, 2), has_keys)
         body = self._body(width, height - len(hints) - len(form.rows) - 2)
         count = len(self.question.fields)
-        meta = ink.dotted(f"{self._number + 1} of {count}" if count > 1 else "", self._countdown())
+        meta = styles.dotted(
+            f"{self._number + 1} of {count}" if count > 1 else "", self._countdown()
+        )
         style = WARNING if self._is_approval else ACCENT
-        above = [ink.rule(width, self.question.title, meta, style), *body, *([""] if body else [])]
+        above = [
+            styles.rule(width, self.question.title, meta, style),
+            *body,
+            *([""] if body else []),
+        ]
         return Frame([*form.rows, *hints], form.caret).beneath(above)
 
     def _body(self, width: int, height: int) -> list[str]:
@@ -129,9 +134,9 @@ class Card:
         field, title = self._field, self.question.title
         texts = [
             # The rule above has the title, but cuts a long one short.
-            ink.words(title if cell_len(f"── {title} ") > width else "", "bold"),
-            ink.words(field.label if field.label != title else "", "bold"),
-            ink.words(field.help, MUTED),
+            styles.words(title if cell_len(f"── {title} ") > width else "", "bold"),
+            styles.words(field.label if field.label != title else "", "bold"),
+            styles.words(field.help, MUTED),
         ]
         return [row for text in texts if text for row in draw(indented(text), width)]
 
@@ -156,15 +161,17 @@ class Card:
         mark = "" if self._is_approval else f"{number + 1}. "
         if self._field.kind == "multi":
             mark += "[x] " if option.value in self._ticked else "[ ] "
-        pointer, style = (ink.POINTER, ink.CHOSEN) if number == self._cursor else ("  ", "")
+        pointer, style = (styles.POINTER, styles.CHOSEN) if number == self._cursor else ("  ", "")
         style = style if has_keys else MUTED
-        label = ink.words(option.label, style) + ink.words(f"  {option.detail}".rstrip(), MUTED)
-        return ink.Hanging(ink.words(pointer + mark, style), label)
+        label = styles.words(option.label, style) + styles.words(
+            f"  {option.detail}".rstrip(), MUTED
+        )
+        return styles.Hanging(styles.words(pointer + mark, style), label)
 
     def _countdown(self) -> str:
         if self._deadline is None:
             return ""
-        left = ink.duration(max(self._deadline - trio.current_time(), 0))
+        left = styles.duration(max(self._deadline - trio.current_time(), 0))
         return f"denied in {left}" if self._is_approval else f"decided in {left}"
 
     def _hints(self, has_keys: bool) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 from typer import Option
 
-from clio_coder.builtin_plugins.common import options
+from clio_coder.builtin_plugins.common import console
 from clio_coder.builtin_plugins.common.console import remark
 from clio_coder.builtin_plugins.terminal.prelude import load_while_typing
 from clio_coder.builtin_plugins.terminal.screen import Screen
@@ -32,9 +32,9 @@ async def converse(
     no_demo: Annotated[bool, Option("--no-demo", hidden=True)] = False,
 ) -> None:
     """Open the terminal session in this folder."""
-    options.check_one_session(session, continues=go_on)
-    options.check_names(session=session, target=target, model=model)
-    choice = ModelChoice(options.chosen_target(target, local=local), model)
+    console.check_one_session(session, continues=go_on)
+    console.check_names(session=session, target=target, model=model)
+    choice = ModelChoice(console.chosen_target(target, local=local), model)
     if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
         raise UsageError('A session needs a terminal. Without one, use: clio-coder run "TASK"')
     if no_demo:
@@ -46,7 +46,7 @@ async def converse(
         session,
         attended=True,
         autonomy=autonomy,
-        authority=Authority(tools=options.tool_list(allow_tools)),
+        authority=Authority(tools=console.tool_list(allow_tools)),
         choice=choice,
     )
     with Screen() as screen:
@@ -54,5 +54,5 @@ async def converse(
         from clio_coder.builtin_plugins.terminal.app import attend
 
         if go_on:
-            opening = replace(opening, resume=await options.latest_session(bus, opening.workspace))
+            opening = replace(opening, resume=await console.latest_session(bus, opening.workspace))
         await attend(bus, screen, opening, typed)

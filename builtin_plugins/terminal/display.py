@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 import trio
 
-from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.activity import Activity
+from clio_coder.builtin_plugins.terminal import styles
 from clio_coder.builtin_plugins.terminal.card import Card
 from clio_coder.builtin_plugins.terminal.composer import Composer
-from clio_coder.builtin_plugins.terminal.footer import Footer
-from clio_coder.builtin_plugins.terminal.ink import draw, line
 from clio_coder.builtin_plugins.terminal.nodes import choices_in
 from clio_coder.builtin_plugins.terminal.panel import Panel
 from clio_coder.builtin_plugins.terminal.prelude import PLACEHOLDER
 from clio_coder.builtin_plugins.terminal.screen import Frame, Screen
-from clio_coder.builtin_plugins.terminal.slots import Slots
+from clio_coder.builtin_plugins.terminal.status import Activity, Footer, Slots
+from clio_coder.builtin_plugins.terminal.styles import draw, line
 from clio_coder.builtin_plugins.terminal.transcript import Transcript
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.sessions import Session
@@ -29,7 +27,7 @@ QUIET_SECONDS = 0.7
 """A card waits for this long a pause in the typing, so that no key meant for another answers it.
 
 A key that is held down starts to repeat sooner than that."""
-MOST_DRAFT_ROWS, DRAFT_ROWS_AT_CARD, MOST_NOTICES = 10, 3, 20
+MAX_DRAFT_ROWS, DRAFT_ROWS_AT_CARD, MAX_NOTICES = 10, 3, 20
 
 
 class Offer(NamedTuple):
@@ -52,7 +50,7 @@ class Display:
         self.panel: Panel | None = None
         self.cards: dict[str, Card] = {}
         self.offer: Offer | None = None
-        self.notices: deque[str] = deque(maxlen=MOST_NOTICES)
+        self.notices: deque[str] = deque(maxlen=MAX_NOTICES)
         self.last_key = -math.inf
         self.is_writing = False
         """Whether the last key went into a draft, so that the next is meant for it too."""
@@ -98,7 +96,9 @@ class Display:
             self.transcript.card(view)
         if choices := choices_in(view):
             button = choices[0].button if len(choices) == 1 else None
-            self.offer = Offer(view, ink.dotted(button.label if button else "Choose", view.title))
+            self.offer = Offer(
+                view, styles.dotted(button.label if button else "Choose", view.title)
+            )
 
     def is_offering(self, owner: str, view_id: str) -> bool:
         return self.offer is not None and _is_named(self.offer.view, owner, view_id)
@@ -197,24 +197,26 @@ class Display:
 
     def _with_panel(self, panel: Panel, doing: list[str], width: int, height: int) -> Frame:
         if self.cards and not panel.is_waiting:
-            doing = draw(line(("A question is waiting. Esc shows it.", ink.WARNING)), width)
+            doing = draw(line(("A question is waiting. Esc shows it.", styles.WARNING)), width)
         return Frame(["", *doing, *panel.rows(width, height - (2 if doing else 1))])
 
     def _extras(self, width: int) -> list[str]:
-        offer = draw(line(("  Alt+A ", ink.ACCENT), self.offer.label), width) if self.offer else []
+        offer = (
+            draw(line(("  Alt+A ", styles.ACCENT), self.offer.label), width) if self.offer else []
+        )
         return self.slots.above(width) + offer
 
-    def _box(self, width: int, height: int, most_rows: int = MOST_DRAFT_ROWS) -> Frame:
+    def _box(self, width: int, height: int, most_rows: int = MAX_DRAFT_ROWS) -> Frame:
         editor = self.composer.editor
         draft = editor.frame(width, min(most_rows, max(height // 2, 1)), PLACEHOLDER)
         below = self.composer.menu(width, height // 3) or self._footer(width)
         # With no caret the cursor rests at the frame's top, where no resize can lose it, even
         # one that falls between our look at the width and the terminal's reading of a frame.
         caret = None if self.activity.is_busy and not editor.text else draft.caret
-        return Frame([*draft.rows, ink.rule(width), *below], caret).beneath([ink.rule(width)])
+        return Frame([*draft.rows, styles.rule(width), *below], caret).beneath([styles.rule(width)])
 
     def _asking(self, card: Card, width: int, height: int) -> Frame:
-        box = Frame([ink.rule(width), *self._footer(width)[:1]])
+        box = Frame([styles.rule(width), *self._footer(width)[:1]])
         if self.composer.editor.text:
             box = self._box(width, height, DRAFT_ROWS_AT_CARD)
         asking = card.frame(width, height - len(box.rows) - 1, has_keys=self.card_has_keys)
@@ -224,7 +226,7 @@ class Display:
 
     def _footer(self, width: int) -> list[str]:
         if self._has_hint:
-            facts = line((f"  {self._hint}", ink.ACCENT))
+            facts = line((f"  {self._hint}", styles.ACCENT))
         else:
             facts = self.footer.line(self.session, width) if self.session else line()
         return draw(facts, width) + self.slots.below(width)

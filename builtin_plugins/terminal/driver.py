@@ -1,30 +1,41 @@
 """Does what the user asks of the session, in the order in which they asked."""
 
+import base64
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.slash import as_message, is_slash_command, run_slash_command
-from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.terminal import programs
-from clio_coder.builtin_plugins.terminal.activity import Errand
+from clio_coder.builtin_plugins.common.console import (
+    as_message,
+    is_slash_command,
+    run_slash_command,
+)
+from clio_coder.builtin_plugins.common.text import decoded, one_line
+from clio_coder.builtin_plugins.terminal.card import Card, Values
 from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.first_run import ensure_model
-from clio_coder.builtin_plugins.terminal.follower import Follower
-from clio_coder.builtin_plugins.terminal.ink import words
+from clio_coder.builtin_plugins.terminal.follower import Follower, withdraw_review
 from clio_coder.builtin_plugins.terminal.nodes import Choice
 from clio_coder.builtin_plugins.terminal.panel import Panel
+from clio_coder.builtin_plugins.terminal.status import BackgroundWork
+from clio_coder.builtin_plugins.terminal.styles import words
 from clio_coder.builtin_plugins.terminal.transcript import TYPED_CALL
-from clio_coder.builtin_plugins.terminal.trust import withdraw_review
-from clio_coder.builtin_plugins.terminal.turns import Turns
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Interrupt, Prompt, Tell, TurnWanted, Withdraw
+from clio_coder.schemas.agent import Interrupt, Prompt, Steer, Tell, TurnWanted, Withdraw
 from clio_coder.schemas.conversation import ToolCall
+from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.models import FindOffers, NoModel, ResolveRoute
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import (
     ChangeSession,
@@ -33,11 +44,179 @@ from clio_coder.schemas.sessions import (
     Session,
     WarnOfClosing,
 )
+from clio_coder.schemas.settings import SaveSettings
 from clio_coder.schemas.tools import CallTool
-from clio_coder.schemas.views import Act, Box, Button, Buttons, Label, Response, View
+from clio_coder.schemas.views import (
+    Act,
+    Box,
+    Button,
+    Buttons,
+    Field,
+    Label,
+    Option,
+    Question,
+    Response,
+    View,
+)
 
+COPIERS = {
+    "TMUX": ("tmux", "load-buffer", "-w", "-"),
+    "WAYLAND_DISPLAY": ("wl-copy",),
+    "DISPLAY": ("xclip", "-selection", "clipboard"),
+    "TERM_PROGRAM": ("pbcopy",),
+}
+OURSELVES = "from clio_coder.kernel.main import main; raise SystemExit(main())"
+OTHER = Option("other", "another provider or server", "you give its address or key")
 CLOSING = "closing"
 Work = Callable[[], Awaitable[object]]
+
+
+async def hand_over(display: Display, command: Sequence[str]) -> int:
+    display.paint()
+    # Ctrl+C is now the other program's. A handler, unlike SIG_IGN, is not inherited.
+    ours = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        with display.screen.lent():
+            return (await trio.run_process(command, stdin=None, check=False)).returncode
+    finally:
+        signal.signal(signal.SIGINT, ours)
+
+
+async def edit(display: Display, text: str) -> str:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "message.md")
+        file.write_bytes(text.encode())
+        if code := await hand_over(display, ["sh", "-c", f"{editor} {shlex.quote(str(file))}"]):
+            raise UserError(f"{editor} ended with code {code}, so the draft is unchanged.")
+        return decoded(file.read_bytes()).replace("\r", "\n").rstrip("\n")
+
+
+def suspend(display: Display) -> None:
+    with display.screen.lent():
+        os.kill(0, signal.SIGTSTP)
+
+
+def copy(display: Display, text: str) -> None:
+    """OSC 52 reaches the clipboard of the machine that shows the terminal, over SSH too."""
+    data = text.encode(errors="replace")
+    display.screen.write(f"\x1b]52;c;{base64.b64encode(data).decode()}\a")
+    # tmux by default takes it only from its own command, and some terminals not at all.
+    for variable, command in COPIERS.items():
+        if os.environ.get(variable) and shutil.which(command[0]):
+            with suppress(OSError, subprocess.TimeoutExpired):
+                quiet = subprocess.DEVNULL
+                subprocess.run(command, input=data, stdout=quiet, stderr=quiet, timeout=1)
+
+
+async def ensure_model(bus: Bus, display: Display) -> bool:
+    """Return whether there is a model, offering to set one up if there is none."""
+    session = display.session
+    assert session
+    if await _has_model(bus, session):
+        return True
+    await _set_up(bus, display, session)
+    session = await bus.request(ChangeSession(session.id, reload_settings=True))
+    await bus.caught_up()
+    if has_model := await _has_model(bus, session):
+        display.transcript.notice(f"Using {display.footer.model}. /model changes that.")
+    else:
+        display.transcript.notice("No model is set up. Send a message to choose one.", "warning")
+    return has_model
+
+
+async def _has_model(bus: Bus, session: Session) -> bool:
+    try:
+        await bus.request(ResolveRoute(session.settings, session.choice, passive=True))
+    except NoModel:
+        return False
+    return True
+
+
+async def _set_up(bus: Bus, display: Display, session: Session) -> None:
+    offers = {o.target["id"]: o for o in await bus.request(FindOffers(session.settings))}
+    options = (*(Option(name, offer.label) for name, offer in offers.items()), OTHER)
+    field = Field("model", "Which model should Clio use?", options=options)
+    note = Label("The model sees your messages and the files that it reads.", dim=True)
+    answer = await _ask(display, Question("question", "Welcome", (field,), note))
+    for name in answer.get(field.id, ()):
+        if name in offers:
+            values = {f"targets.{name}": offers[name].target, "chat.target": name}
+            await bus.request(SaveSettings(values))
+        else:
+            display.transcript.add()
+            wizard = [sys.executable, "-I", "-c", OURSELVES, "configure", "--manual"]
+            await hand_over(display, wizard)
+
+
+async def _ask(display: Display, question: Question) -> Values:
+    send, receive = trio.open_memory_channel[Values](1)
+
+    def reply(values: Values) -> None:
+        del display.cards[question.title]
+        send.send_nowait(values)
+
+    display.cards[question.title] = Card(question, reply)
+    display.refresh()
+    return await receive.receive()
+
+
+class Turns:
+    def __init__(self, bus: Bus, display: Display, nursery: trio.Nursery) -> None:
+        self._bus, self._display, self._nursery = bus, display, nursery
+        self._ended: trio.Event | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._ended is not None
+
+    async def wait(self) -> None:
+        if self._ended is not None:
+            await self._ended.wait()
+
+    async def say(self, session_id: str, typed: str) -> None:
+        if self.is_running and await self._steer(Steer(session_id, typed)):
+            return
+        await self.wait()
+        if await ensure_model(self._bus, self._display):
+            self._display.transcript.echo(typed)
+            await self.start(Prompt(session_id, typed))
+        else:
+            self._display.composer.editor.insert(typed)
+
+    async def _steer(self, steer: Steer) -> bool:
+        # It is listed first, since the model may be given it before the reply comes.
+        queued = self._display.activity.queued
+        queued.append(steer.typed)
+        is_taken = False
+        try:
+            is_taken = await self._bus.request(steer)
+        finally:
+            if not is_taken and steer.typed in queued:
+                queued.remove(steer.typed)
+        return is_taken
+
+    async def start(self, prompt: Prompt) -> None:
+        """Begin a turn once any other is over. What the user typed must be on the screen."""
+        await self.wait()
+        display = self._display
+        self._ended = trio.Event()
+        display.transcript.has_echoed, display.offer = bool(prompt.typed), None
+        display.activity.turn_began = trio.current_time()
+        display.paint()
+        await self._nursery.start(self._run, prompt, self._ended)
+
+    async def _run(
+        self, prompt: Prompt, ended: trio.Event, task_status: trio.TaskStatus[None]
+    ) -> None:
+        task_status.started()
+        with self._display.reporting_errors():
+            await self._bus.request(prompt)
+        await self._bus.caught_up()
+        self._ended = self._display.activity.turn_began = None
+        self._display.activity.queued.clear()
+        self._display.refresh()
+        ended.set()
 
 
 class Driver:
@@ -153,7 +332,7 @@ class Driver:
     @contextmanager
     def _doing(self, label: str) -> Iterator[None]:
         """Show a spinner meanwhile, and let Esc end it."""
-        self._display.activity.errand = Errand(one_line(label, 60), trio.current_time())
+        self._display.activity.errand = BackgroundWork(one_line(label, 60), trio.current_time())
         self._display.refresh()
         try:
             with trio.CancelScope() as self._errand:
@@ -216,7 +395,7 @@ class Driver:
         if response.fill is not None:
             display.composer.editor.text = response.fill
         if response.copy is not None:
-            programs.copy(display, response.copy)
+            copy(display, response.copy)
         if response.switch_to is not None and not await self._warns_of_closing(
             f"open:{response.switch_to}"
         ):

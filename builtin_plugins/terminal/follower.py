@@ -1,29 +1,50 @@
-"""Follows the events of the session and its workers, and shows each."""
+"""Follows the events of the session and its workers, and offers to review its trust."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import get_args
 
 import trio
 
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.terminal.activity import Running
-from clio_coder.builtin_plugins.terminal.calls import summary_of
 from clio_coder.builtin_plugins.terminal.card import Card, Values
-from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.footer import Footer, branch_at
-from clio_coder.builtin_plugins.terminal.slots import Slots
-from clio_coder.builtin_plugins.terminal.trust import offer_review
-from clio_coder.builtin_plugins.terminal.workers import Worker
+from clio_coder.builtin_plugins.terminal.display import Display, Offer
+from clio_coder.builtin_plugins.terminal.status import Footer, Running, Slots, Worker, branch_at
+from clio_coder.builtin_plugins.terminal.transcript import summary_of
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, models, sessions, views
 from clio_coder.schemas.bus import Fault
 from clio_coder.schemas.conversation import AssistantMessage, Entry, ToolMessage, UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import Session, SessionEvent
+from clio_coder.schemas.settings import CheckTrust, Surface
 from clio_coder.schemas.tools import ToolOutput, ToolStarted
+from clio_coder.schemas.views import Button, Buttons, View
 
+TRUST = "trust"
+"""The id of the offer's view, and of its action."""
 SLOW_SECONDS, MEASURE_SECONDS, SHORTEST_TIMED_SECONDS = 10, 2, 0.2
+
+
+async def offer_review(bus: Bus, display: Display, session: Session) -> None:
+    if await _has_untrusted_files(bus, session):
+        view = View(bus.name, TRUST, Buttons((Button(TRUST, "Review"),)))
+        display.offer = Offer(view, "Review project files (/trust)")
+
+
+async def withdraw_review(bus: Bus, display: Display, session: Session) -> None:
+    """Take the offer away if nothing is left to review."""
+    if display.is_offering(bus.name, TRUST) and not await _has_untrusted_files(bus, session):
+        display.clear(bus.name, TRUST)
+
+
+async def _has_untrusted_files(bus: Bus, session: Session) -> bool:
+    for surface in get_args(Surface):
+        trust = await bus.request(CheckTrust(session.project_root, surface, session.workspace))
+        if trust.verdict in ("untrusted", "changed"):
+            return True
+    return False
 
 
 class Follower:

@@ -10,11 +10,11 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.conversation import next_mode
-from clio_coder.builtin_plugins.terminal import programs, suggestions
+from clio_coder.builtin_plugins.terminal import composer
 from clio_coder.builtin_plugins.terminal.card import Card
 from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.driver import CLOSING, Driver
-from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED, Decoder, Key
+from clio_coder.builtin_plugins.terminal.driver import CLOSING, Driver, edit, suspend
+from clio_coder.builtin_plugins.terminal.editor import MAX_PASTED, Decoder, Key
 from clio_coder.builtin_plugins.terminal.nodes import choices_in
 from clio_coder.builtin_plugins.terminal.own_views import OwnViews
 from clio_coder.builtin_plugins.terminal.panel import Panel
@@ -25,7 +25,7 @@ ESCAPE_SECONDS = 0.03
 TWICE_SECONDS = 1.2
 FILES_FRESH_SECONDS, LONGEST_MENTION = 10, 300
 OVERSIZED = (
-    f"A paste may have {MOST_PASTED:,} characters at most, so that one was left out. "
+    f"A paste may have {MAX_PASTED:,} characters at most, so that one was left out. "
     "Save it as a file, and name that with @."
 )
 
@@ -41,7 +41,7 @@ class Keyboard:
             "escape": self._back_out,
             "c-c": self._cancel,
             "m-x": driver.stop,
-            "c-z": partial(programs.suspend, display),
+            "c-z": partial(suspend, display),
             "oversized-paste": partial(display.transcript.notice, OVERSIZED, "error"),
         }
         self._at_composer: dict[str, Callable[[], object]] = {
@@ -174,7 +174,7 @@ class Keyboard:
         self._display.hint(f"Output is now {'folded' if transcript.is_folding else 'shown whole'}")
 
     async def _edit_draft(self) -> None:
-        self._composer.editor.text = await programs.edit(self._display, self._composer.editor.text)
+        self._composer.editor.text = await edit(self._display, self._composer.editor.text)
 
     async def _next_mode(self) -> None:
         session = self._driver.session
@@ -189,21 +189,21 @@ class Keyboard:
         )
         self._display.hint(f"Thinking: {level}")
 
-    def _suggest(self, before: str) -> list[suggestions.Suggestion]:
+    def _suggest(self, before: str) -> list[composer.Suggestion]:
         if not (session := self._display.session):
             return []
-        if mention := suggestions.MENTION.search(before[-LONGEST_MENTION:]):
+        if mention := composer.MENTION.search(before[-LONGEST_MENTION:]):
             if trio.current_time() - self._files_listed > FILES_FRESH_SECONDS:
                 self._files_listed = trio.current_time()
                 self._driver.do_now(partial(self._list_files, session.workspace))
-            return suggestions.for_mention(mention, session.workspace, self._files)
+            return composer.for_mention(mention, session.workspace, self._files)
         if before.startswith("/") and not before.endswith(" "):
-            return suggestions.for_command(before, self._own.commands(session))
+            return composer.for_command(before, self._own.commands(session))
         return []
 
     async def _list_files(self, workspace: Path) -> None:
         files = await trio.to_thread.run_sync(
-            suggestions.list_files, workspace, abandon_on_cancel=True
+            composer.list_files, workspace, abandon_on_cancel=True
         )
         if files != self._files:
             self._files = files

@@ -1,30 +1,166 @@
 """A view's nodes as something that rich can lay out, and the choices that they offer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import NamedTuple
 
 from rich import box
+from rich.cells import cell_len
 from rich.columns import Columns
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, Group, JustifyMethod, RenderableType, RenderResult
 from rich.measure import Measurement
 from rich.padding import Padding
 from rich.panel import Panel
+from rich.rule import Rule
 from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
 
-from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.ink import MUTED, TONES, line, words
-from clio_coder.builtin_plugins.terminal.leaves import leaf, table_cell
-from clio_coder.builtin_plugins.terminal.listing import Listing, item_label, mark_room
+from clio_coder.builtin_plugins.terminal import styles
+from clio_coder.builtin_plugins.terminal.styles import MUTED, TONES, Hanging, indented, line, words
+from clio_coder.builtin_plugins.terminal.text import diff_lines, highlighted, markdown
 from clio_coder.schemas import views
+from clio_coder.schemas.views import Item
 
+STEPS = {
+    "done": ("✓", styles.GOOD),
+    "active": ("▸", f"bold {styles.ACCENT}"),
+    "todo": ("○", MUTED),
+    "blocked": ("✗", styles.BAD),
+}
+ALIGNMENTS: dict[str, JustifyMethod] = {"center": "center", "right": "right"}
+SPARKS = "▁▂▃▄▅▆▇█"
+GAP = 2
 NARROWEST_COLUMN = 16
 CURRENT = "●"
 """The mark of the item that is in use, where the cursor starts."""
+
+
+def leaf(node: views.Node) -> RenderableType:
+    text = _text(node)
+    return _figure(node) if text is None else text
+
+
+def _text(node: views.Node) -> RenderableType | None:
+    tone = TONES[node.tone]
+    match node:
+        case views.Label():
+            return _label(node)
+        case views.Markdown():
+            return Group(*markdown(node.text))
+        case views.Code():
+            return Group(*highlighted(node.text.removesuffix("\n"), node.language))
+        case views.Diff():
+            return Group(*diff_lines(node.text))
+        case views.Badge():
+            return line((f" {node.text} ", f"reverse {tone}"))
+        case views.Art():
+            return Group(*(line((text, tone)) for text in node.lines))
+    return None
+
+
+def _figure(node: views.Node) -> RenderableType:
+    tone = TONES[node.tone]
+    match node:
+        case views.Pairs():
+            grid = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
+            for pair in node.items:
+                grid.add_row(words(pair.label, MUTED), words(pair.value, TONES[pair.tone] or tone))
+            return grid
+        case views.Steps():
+            return Group(*map(_step, node.items))
+        case views.Meter():
+            label = node.label or f"{node.value:g} of {node.max:g}"
+            bar = styles.bar(node.value, node.max, style=tone or styles.ACCENT)
+            return Text.assemble(bar, words(f" {label}"))
+        case views.Spark():
+            return line((_sparks(node.values), tone or styles.ACCENT))
+        case views.Divider():
+            return Rule(style=tone or MUTED)
+        case views.Spacer():
+            return Group(*[Text()] * node.size)
+    return Text()
+
+
+def _label(node: views.Label) -> Text:
+    style = " ".join(filter(None, (TONES[node.tone], "bold" * node.bold, "dim" * node.dim)))
+    text = line((node.text, style)) if node.wrap == "truncate" else words(node.text, style)
+    text.justify = ALIGNMENTS.get(node.align)
+    return text
+
+
+def _sparks(values: Iterable[float]) -> str:
+    # Halved, so that the span of any two floats is finite.
+    halves = [value / 2 for value in values if math.isfinite(value)] or [0]
+    low, span = min(halves), max(halves) - min(halves) or 1
+    return "".join(SPARKS[round((half - low) / span * (len(SPARKS) - 1))] for half in halves)
+
+
+def _step(step: views.Step) -> RenderableType:
+    mark, style = STEPS[step.state]
+    label = words(step.label, TONES[step.tone] or (MUTED if step.state == "done" else ""))
+    return Hanging(words(f"{mark} ", style), label)
+
+
+def table_cell(cell: str | views.Cell) -> Text:
+    if isinstance(cell, str):
+        return words(cell)
+    if cell.value is None:
+        return words(cell.text, TONES[cell.tone])
+    bar = styles.bar(cell.value, cell.max or 0, 10, TONES[cell.tone] or styles.ACCENT)
+    return line(bar, f" {cell.text}".rstrip())
+
+
+# Labels with their details in a second column. A table would take too long for 500 rows.
+
+
+@dataclass
+class Listing:
+    rows: Sequence[tuple[Text, Text]]
+    is_cut: bool
+    """Whether each keeps to one row. What can't be opened must be readable in full."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width = options.max_width
+        column = label_room(((label.cell_len, detail.plain) for label, detail in self.rows), width)
+        for label, detail in self.rows:
+            own_column = column if self.is_cut else max(column, label.cell_len)
+            row = one_row(label, detail, own_column)
+            if self.is_cut or row.cell_len <= width:
+                yield row
+                continue
+            # In a new Text, since these two would be cut short rather than wrapped.
+            yield Text().append_text(label)
+            if detail:
+                yield indented(Text().append_text(detail))
+
+
+def label_room(rows: Iterable[tuple[int, str]], width: int) -> int:
+    """Given each label's width and its detail, return how wide the labels' column is."""
+    widest = detail_room = 0
+    for label, detail in rows:
+        widest = max(widest, label)
+        detail_room = max(detail_room, cell_len(detail) + GAP if detail else 0)
+    return min(widest, max(width - detail_room, width * 3 // 5))
+
+
+def mark_room(items: Iterable[Item]) -> int:
+    return max((cell_len(item.mark) + 1 for item in items if item.mark), default=0)
+
+
+def item_label(item: Item, mark_room: int) -> Text:
+    padding = " " * (mark_room - cell_len(item.mark))
+    return line((item.mark + padding + item.label, TONES[item.tone]))
+
+
+def one_row(label: Text, detail: Text, column: int) -> Text:
+    if not detail:
+        return line(label)
+    label = label.copy()
+    label.truncate(column, overflow="ellipsis", pad=True)
+    return line(label, " " * GAP, detail)
 
 
 class Choice(NamedTuple):
@@ -92,7 +228,7 @@ class Drawing:
 
     def _box(self, node: views.Box) -> RenderableType:
         body = self._row(node) if node.dir == "row" and node.children else self._column(node)
-        title = ink.heading(node.title, node.meta, TONES[node.tone])
+        title = styles.heading(node.title, node.meta, TONES[node.tone])
         if node.border == "none":
             return Padding(Group(title, body) if title else body, (0, node.pad), expand=False)
         return Panel(
@@ -158,7 +294,7 @@ class Drawing:
         title = self._offer(Choice(action, card.key), line((card.title, TONES[card.tone])))
         badges = Text(" ").join(line("[", table_cell(badge), "]") for badge in card.badges)
         below = filter(None, (words(card.detail, MUTED), badges))
-        return Group(title, *map(ink.indented, below))
+        return Group(title, *map(styles.indented, below))
 
     def _button(self, button: views.Button) -> Text:
         hotkey = f" ({button.hotkey})" if button.hotkey and self._has_cursor else ""
@@ -182,7 +318,7 @@ def _column_for(node: views.Node) -> Column:
 def _named(names: Sequence[str], cells: Sequence[Text]) -> Iterator[RenderableType]:
     for name, cell in zip(chain(names, repeat("")), cells, strict=False):
         if cell:
-            yield ink.indented(Text.assemble(words(name and f"{name}: ", MUTED), cell))
+            yield styles.indented(Text.assemble(words(name and f"{name}: ", MUTED), cell))
 
 
 def _branches(
@@ -203,4 +339,4 @@ def choices_in(view: views.View) -> list[Choice]:
 def titled(view: views.View) -> RenderableType:
     """Draw a view that doesn't have the keys."""
     body = Drawing().node(view.body)
-    return Group(ink.heading(view.title, view.meta), body) if view.title else body
+    return Group(styles.heading(view.title, view.meta), body) if view.title else body

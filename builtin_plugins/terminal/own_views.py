@@ -1,22 +1,140 @@
-"""The terminal's own commands and panels. They go over the bus like any other plugin's."""
+"""The terminal's own commands and panels. They go over the bus like any other."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import NamedTuple
 
-from clio_coder.builtin_plugins.common.slash import offered_commands
-from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.dashboard import dashboard
+from msgspec.structs import replace
+
+from clio_coder.builtin_plugins.common.console import offered_commands
+from clio_coder.builtin_plugins.common.conversation import dollars
+from clio_coder.builtin_plugins.common.text import counted, one_line
+from clio_coder.builtin_plugins.terminal import styles
 from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.driver import CLOSING, Driver
-from clio_coder.builtin_plugins.terminal.menu import MENU, Menu
-from clio_coder.builtin_plugins.terminal.programs import edit
+from clio_coder.builtin_plugins.terminal.driver import CLOSING, Driver, edit
+from clio_coder.builtin_plugins.terminal.follower import TRUST
+from clio_coder.builtin_plugins.terminal.status import AUTONOMY
 from clio_coder.builtin_plugins.terminal.transcript import Folded
-from clio_coder.builtin_plugins.terminal.trust import TRUST
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import views
+from clio_coder.schemas.conversation import Usage
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import Session
-from clio_coder.schemas.views import Item, Items, Node, Pair, Pairs, Response
+from clio_coder.schemas.sessions import ChangeSession, Session, TallySession
+from clio_coder.schemas.views import (
+    Act,
+    Box,
+    Button,
+    Item,
+    Items,
+    Label,
+    Meter,
+    Node,
+    Pair,
+    Pairs,
+    Response,
+    View,
+)
+
+MENU = "menu"
+DETAIL_CHARACTERS, MAX_RECALLED = 2000, 300
+
+
+async def dashboard(bus: Bus, display: Display, session: Session) -> View:
+    usage = (await bus.request(TallySession(session.id))).with_children
+    workers = [Pair(worker.name, worker.progress) for worker in display.activity.workers.values()]
+    sections: list[tuple[str, list[Node]]] = [
+        ("Usage", _usage(display, usage)),
+        ("Workers", [Pairs(tuple(workers))] if workers else []),
+        *((view.title, [view.body]) for view in display.slots.within("dashboard")),
+        ("Notices", [Label(text) for text in display.notices]),
+    ]
+    nothing = Label("None", dim=True)
+    boxes = tuple(Box(tuple(nodes or [nothing]), title=name) for name, nodes in sections)
+    body = Box(boxes, gap=1)
+    return View(bus.name, "dashboard", body, "Dashboard", display.footer.model, "panel")
+
+
+def _usage(display: Display, usage: Usage) -> list[Node]:
+    requests, cost = counted(usage.api_calls, "request"), f"cost {dollars(usage)}"
+    nodes: list[Node] = [Label(styles.dotted(requests, styles.tokens(usage), cost))]
+    used, window = display.footer.used, display.footer.window
+    if window:
+        nodes.append(Meter(used, window, f"{used:,} of {window:,} tokens of context"))
+    return nodes
+
+
+class Entry(NamedTuple):
+    label: str
+    use: Callable[[Session], Awaitable[Response]]
+    hotkey: str | None = None
+
+
+class Menu:
+    def __init__(self, bus: Bus, display: Display) -> None:
+        self._bus, self._display = bus, display
+        self._entries: list[Entry] = []
+        self._revision = 0
+
+    def view(self, session: Session) -> View:
+        self._entries, self._revision = self._listed(session), self._revision + 1
+        items: list[Item] = []
+        keys: list[Button] = []
+        for number, (label, _, hotkey) in enumerate(self._entries):
+            mark = hotkey if hotkey and hotkey not in [key.hotkey for key in keys] else ""
+            items.append(Item(str(number), label, mark=mark))
+            keys += [Button(str(number), label, mark)] if mark else []
+        body = Items(tuple(items), "pick")
+        return View(self._bus.name, MENU, body, "Menu", "", "panel", self._revision, tuple(keys))
+
+    async def use(self, act: Act) -> Response:
+        """A row comes as the act's key, and a hotkey as its action."""
+        if act.revision != self._revision:
+            raise UserError("The menu was opened again before that was done. Choose it once more.")
+        return await self._entries[int(act.key or act.action)].use(act.session)
+
+    def _listed(self, session: Session) -> list[Entry]:
+        shown, offer = self._display.slots.within(), self._display.offer
+        # Yolo is not first, where a stray Enter would turn it on.
+        entries = [
+            Entry("Dismiss bands and docks", self._dismiss, "x"),
+            Entry(f"Turn yolo {'on' if session.autonomy == 'default' else 'off'}", self._yolo, "y"),
+            # These two have Alt keys, which a Mac's terminal doesn't send until it is told to.
+            Entry("Open the dashboard", self._dashboard),
+            *([Entry(offer.label, partial(_open, offer.view))] if offer else []),
+        ]
+        for view in shown:
+            entries += [Entry(b.label, partial(self._press, view, b), b.hotkey) for b in view.keys]
+        for view in shown:
+            if view.slot not in ("status", "toast"):
+                title = view.title or f"the {view.slot} of {view.owner.partition('@')[0]}"
+                entries.append(Entry(f"Open {title}", partial(_open, replace(view, title=title))))
+        return entries
+
+    async def _dismiss(self, _: Session) -> Response:
+        self._display.slots.dismiss()
+        self._display.offer = None
+        return Response()
+
+    async def _dashboard(self, session: Session) -> Response:
+        return Response(view=await dashboard(self._bus, self._display, session))
+
+    async def _yolo(self, session: Session) -> Response:
+        # Its acceptance card takes the menu's place.
+        self._display.panel = None
+        is_off = session.autonomy == "default"
+        change = ChangeSession(session.id, autonomy="yolo" if is_off else "default")
+        return Response(f"Autonomy is {AUTONOMY[(await self._bus.request(change)).autonomy][0]}.")
+
+    async def _press(self, view: View, button: Button, session: Session) -> Response:
+        act = Act(session, view.id, button.id, revision=view.revision)
+        return await self._bus.request(act, view.owner)
+
+
+async def _open(view: View, _: Session) -> Response:
+    return Response(view=replace(view, slot="panel"))
+
+
+# The terminal's own commands and panels. They go over the bus like any other plugin's.
 
 KEYS = {
     "Enter": "Send; during a run, steer it",
@@ -37,7 +155,6 @@ KEYS = {
     "Ctrl+C": "Close, stop or clear; twice, leave",
     "Ctrl+D, Ctrl+Z": "Leave; suspend",
 }
-DETAIL_CHARACTERS, MOST_RECALLED = 2000, 300
 
 
 class OwnViews:
@@ -93,7 +210,7 @@ class OwnViews:
 
     def _help(self, session: Session, query: str) -> views.View:
         items = tuple(
-            Item(f"/{c.name} ", f"/{c.name}", ink.dotted(c.summary, c.hint))
+            Item(f"/{c.name} ", f"/{c.name}", styles.dotted(c.summary, c.hint))
             for c in sorted(self.commands(session), key=lambda command: command.name)
             if query.lower().lstrip("/") in f"{c.name} {c.summary}".lower()
         )
@@ -105,7 +222,7 @@ class OwnViews:
         return self._panel("keys", Pairs(tuple(Pair(*pair) for pair in KEYS.items())), "Keys")
 
     def history(self) -> views.View:
-        lines = dict.fromkeys(reversed(self._display.composer.history.lines[-MOST_RECALLED:]))
+        lines = dict.fromkeys(reversed(self._display.composer.history.lines[-MAX_RECALLED:]))
         items = tuple(Item(text, one_line(text[:DETAIL_CHARACTERS])) for text in lines)
         return self._panel("history", Items(items, "fill"), "Earlier messages")
 

@@ -1,17 +1,146 @@
-"""A view that has the keys: a cursor over its choices, scrolling, a filter and a detail pane."""
+"""A view that has the keys: its cursor, scrolling and filter, and its body's layout."""
 
 from msgspec.structs import replace
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
 
-from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.ink import ACCENT, MUTED, draw, indented, line
-from clio_coder.builtin_plugins.terminal.keys import Key
-from clio_coder.builtin_plugins.terminal.nodes import Choice, Drawing
-from clio_coder.builtin_plugins.terminal.pages import page_of
-from clio_coder.schemas.views import Item, Items, Node, View
+from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.terminal import styles
+from clio_coder.builtin_plugins.terminal.editor import Key
+from clio_coder.builtin_plugins.terminal.nodes import (
+    Choice,
+    Drawing,
+    item_choice,
+    item_label,
+    label_room,
+    mark_room,
+    one_row,
+)
+from clio_coder.builtin_plugins.terminal.styles import (
+    ACCENT,
+    CHOSEN,
+    MUTED,
+    POINTER,
+    Row,
+    draw,
+    indented,
+    line,
+)
+from clio_coder.builtin_plugins.terminal.text import MAX_HIGHLIGHTED, diff_rows
+from clio_coder.schemas.views import Box, Buttons, Code, Diff, Item, Items, Label, Node, View
 
-MOST_DETAIL_ROWS, MOST_FILTER = 8, 100
+MAX_DETAIL_ROWS, MAX_FILTER = 8, 100
 FAR = 10**9
 SIDEWAYS = {"left": -1, "s-tab": -1, "right": 1, "tab": 1}
+
+
+class Page:
+    """Nodes, laid out whole. The outermost buttons are kept apart, to stay in sight."""
+
+    def __init__(self, node: Node, width: int) -> None:
+        drawing, (body, buttons) = Drawing(has_cursor=True), _without_buttons(node)
+        self._rows = styles.lay_out(indented(drawing.node(body)), width)
+        self._buttons = styles.lay_out(indented(drawing.node(buttons)), width) if buttons else []
+        self._row_of = {_choice_at(part): n for n, row in enumerate(self._rows) for part in row}
+        self.choices, self.length = drawing.choices, len(self._rows)
+
+    def row_of(self, cursor: int) -> int | None:
+        return self._row_of.get(cursor)
+
+    def rows(self, top: int, count: int, cursor: int) -> list[str]:
+        return [self._marked(row, cursor) for row in self._rows[top : top + count]]
+
+    def buttons(self, cursor: int) -> list[str]:
+        return [self._marked(row, cursor) for row in self._buttons]
+
+    def _marked(self, row: Row, cursor: int) -> str:
+        return styles.encode(
+            _as_chosen(part, self.choices[cursor]) if _choice_at(part) == cursor else part
+            for part in row
+        )
+
+
+class ListPage:
+    """Items to choose from, one to a row, so that only those in sight need laying out."""
+
+    def __init__(self, node: Items, width: int) -> None:
+        self._items, self._width = node.items, width
+        self.choices = [item_choice(item, node.action, node.has_detail) for item in node.items]
+        self.length = len(node.items)
+        self._marks = mark_room(node.items)
+        margin = len(POINTER) + self._marks
+        sizes = ((margin + cell_len(item.label), item.detail) for item in node.items)
+        self._column = label_room(sizes, width)
+
+    def row_of(self, cursor: int) -> int | None:
+        return cursor
+
+    def rows(self, top: int, count: int, cursor: int) -> list[str]:
+        rows = []
+        for number, item in enumerate(self._items[top : top + count], top):
+            label = line(POINTER if number == cursor else "  ", item_label(item, self._marks))
+            label.stylize(CHOSEN if number == cursor else "")
+            rows += styles.draw(
+                one_row(label, line((item.detail, MUTED)), self._column), self._width
+            )
+        return rows
+
+    def buttons(self, cursor: int) -> list[str]:
+        return []
+
+
+class TextPage:
+    """Long output, kept as plain strings, so that only the rows in sight need laying out."""
+
+    def __init__(self, node: Code | Diff | Label, width: int) -> None:
+        if isinstance(node, Diff):
+            lines = [(number + text, style) for number, text, style in diff_rows(node.text)]
+        else:
+            lines = [(text, "") for text in harmless(node.text).removesuffix("\n").split("\n")]
+        self._width, room = width, max(width - len(POINTER), 2)
+        self._rows = [
+            (row, style)
+            for text, style in lines
+            for row in styles.wrapped(text.expandtabs(4), room)
+        ]
+        self.choices: list[Choice] = []
+        self.length = len(self._rows)
+
+    def row_of(self, cursor: int) -> int | None:
+        return None
+
+    def rows(self, top: int, count: int, cursor: int) -> list[str]:
+        return [
+            styles.draw(line("  ", row), self._width)[0] for row in self._rows[top : top + count]
+        ]
+
+    def buttons(self, cursor: int) -> list[str]:
+        return []
+
+
+def page_of(node: Node, width: int) -> Page | ListPage | TextPage:
+    if isinstance(node, Code | Diff | Label) and len(node.text) > MAX_HIGHLIGHTED:
+        return TextPage(node, width)
+    return ListPage(node, width) if isinstance(node, Items) and node.action else Page(node, width)
+
+
+def _choice_at(part: Segment) -> int:
+    return int(part.style.meta.get("choice", -1)) if part.style else -1
+
+
+def _as_chosen(part: Segment, choice: Choice) -> Segment:
+    assert part.style
+    text = POINTER[: len(part.text)] if part.style.meta.get("pointer") else part.text
+    return Segment(text, part.style + Style.parse(f"reverse {CHOSEN}" if choice.button else CHOSEN))
+
+
+def _without_buttons(body: Node) -> tuple[Node, Buttons | None]:
+    if not isinstance(body, Box) or body.dir == "row":
+        return body, None
+    buttons = [b for child in body.children if isinstance(child, Buttons) for b in child.items]
+    rest = tuple(child for child in body.children if not isinstance(child, Buttons))
+    return replace(body, children=rest), Buttons(tuple(buttons)) if buttons else None
 
 
 class Panel:
@@ -62,7 +191,7 @@ class Panel:
             self._navigate(key.name)
         elif self._can_filter:
             wanted = self._filter + key.text if key.text else self._filter[:-1]
-            self._filter = wanted[:MOST_FILTER]
+            self._filter = wanted[:MAX_FILTER]
             self._start()
         return None
 
@@ -93,17 +222,17 @@ class Panel:
         if width != self._width:
             self._page, self._width = page_of(self._filtered(), width), width
         length, buttons = self._page.length, self._page.buttons(self._cursor)
-        below = self._detail(min(height // 3, MOST_DETAIL_ROWS))
+        below = self._detail(min(height // 3, MAX_DETAIL_ROWS))
         below += ["", *buttons] if buttons else []
         between_rules = height - len(below) - 2
         hints = self._hints(has_buttons=bool(buttons), is_long=length >= between_rules)
         body = self._body(max(between_rules - len(hints), 1))
         place = f"{self._top + 1}–{self._top + len(body)} of {length}" if length > len(body) else ""
         return [
-            ink.rule(width, self.view.title, self.view.meta, ACCENT),
+            styles.rule(width, self.view.title, self.view.meta, ACCENT),
             *(body or draw(line(("  Nothing matches.", MUTED)), width)),
             *below,
-            ink.rule(width, self._filter and f"Filter: {self._filter}", place, ACCENT),
+            styles.rule(width, self._filter and f"Filter: {self._filter}", place, ACCENT),
             *hints,
         ]
 
@@ -118,13 +247,13 @@ class Panel:
         if not (self.chosen and self.chosen.has_detail and height > 1):
             return []
         node = self.details.get(self.chosen.key or "")
-        rows = ink.clipped(indented(Drawing().node(node)), self._width, height) if node else []
+        rows = styles.clipped(indented(Drawing().node(node)), self._width, height) if node else []
         self._detail_rows = min(max(self._detail_rows, len(rows)), height)
-        return [ink.rule(self._width), *rows, *[""] * (self._detail_rows - len(rows))]
+        return [styles.rule(self._width), *rows, *[""] * (self._detail_rows - len(rows))]
 
     def _hints(self, *, has_buttons: bool, is_long: bool) -> list[str]:
         if self.is_waiting:
-            return ink.hints(["Working…"], self._width, ACCENT)
+            return styles.hints(["Working…"], self._width, ACCENT)
         parts = [
             "↑↓ move" if self._is_list else "",
             "↑↓ scroll" if is_long and not self._is_list else "",
@@ -133,7 +262,7 @@ class Panel:
             "type to filter" if self._can_filter else "",
             "Esc closes",
         ]
-        return ink.hints(parts, self._width)
+        return styles.hints(parts, self._width)
 
 
 def _matches(item: Item, words: list[str]) -> bool:

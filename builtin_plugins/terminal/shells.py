@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 from typer import Argument
 
 from clio_coder.kernel.bus import Bus
-from clio_coder.kernel.command_line import HELP, PROGRAM, VERSION, load_function
+from clio_coder.kernel.command_line import HELP, PROGRAM, VERSION, build_parser, load_function
 from clio_coder.kernel.main import BUILT_INS
-from clio_coder.kernel.options import build_parser
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import hooks
 

@@ -1,35 +1,123 @@
-"""The conversation, as lines on their way into the scrollback."""
+"""The conversation and its tool calls, as lines on their way into the scrollback."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from rich.console import Group, RenderableType
+from rich.text import Text
 
 from clio_coder.builtin_plugins.common.conversation import standing, unfinished_in
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.calls import finished_call, summary_of
-from clio_coder.builtin_plugins.terminal.ink import MUTED, Hanging, Verbatim, words
-from clio_coder.builtin_plugins.terminal.markdown import Stream
+from clio_coder.builtin_plugins.terminal import styles
 from clio_coder.builtin_plugins.terminal.nodes import titled
 from clio_coder.builtin_plugins.terminal.prelude import PROMPT
 from clio_coder.builtin_plugins.terminal.screen import Screen
+from clio_coder.builtin_plugins.terminal.styles import BAD, MUTED, Hanging, Verbatim, line, words
+from clio_coder.builtin_plugins.terminal.text import Stream, diff_lines
 from clio_coder.schemas import conversation as entries
 from clio_coder.schemas.agent import TurnOutcome
+from clio_coder.schemas.conversation import ToolCall, ToolMessage
+from clio_coder.schemas.tools import Footprint
 from clio_coder.schemas.views import Code, Diff, Label, Markdown, View
 
-MOST_ECHOED, MOST_ECHOED_LINES, THINKING_ROWS, MOST_TITLE = 4000, 12, 2, 400
+FOLDED_LINES, FOLDED_DIFF_LINES, MAX_SUMMARY = 4, 14, 240
+MAX_WHOLE, MAX_WHOLE_ERROR = 240, 1000
+"""A few lines of no more characters than this are wrapped. Others are cut at the screen's edge."""
+MAX_IN_A_ROW = 500
+QUIET_TOOLS = {"read", "web_fetch", "gateway", "tasks"}
+"""What these return is for the model. The row says how much, and `/view` has it."""
+CALL_ENDINGS = {"stopped": "stopped", "not_run": "not run", "unknown": "outcome unknown"}
+MAX_ECHOED, MAX_ECHOED_LINES, THINKING_ROWS, MAX_TITLE = 4000, 12, 2, 400
 REPLAYED_MESSAGES = 40
 TYPED_CALL = "typed_"
 """How the id of a `!command` starts."""
-LEVELS = {"info": ("· ", MUTED), "warning": ("! ", ink.WARNING), "error": ("✗ ", ink.BAD)}
+LEVELS = {"info": ("· ", MUTED), "warning": ("! ", styles.WARNING), "error": ("✗ ", styles.BAD)}
 ENDINGS = {
     "done": ("Done", MUTED),
-    "interrupted": ("Stopped", ink.WARNING),
-    "failed": ("Failed", ink.BAD),
-    "checks_failed": ("Not done", ink.BAD),
+    "interrupted": ("Stopped", styles.WARNING),
+    "failed": ("Failed", styles.BAD),
+    "checks_failed": ("Not done", styles.BAD),
 }
 Body = Code | Diff | Label | Markdown
+
+
+def summary_of(call: ToolCall, footprint: Footprint | None = None) -> str:
+    if footprint and footprint.summary:
+        return footprint.summary
+    named = (call.arguments.get(name) for name in ("command", "pattern", "path", "url"))
+    return next((v for v in (*named, *call.arguments.values()) if isinstance(v, str)), "")
+
+
+def finished_call(message: ToolMessage, summary: str, number: int, *, folds: bool) -> Group:
+    result = message.result
+    is_bad = result.is_error or message.status != "done"
+    short = one_line(summary, MAX_SUMMARY)
+    head = words(message.name, "bold") + words(f" {short}".rstrip())
+    head += words(f"  {_facts(message)}".rstrip(), BAD if is_bad else MUTED)
+    mark = words("✗ ", BAD) if is_bad else words("● ", styles.GOOD)
+    return Group(Hanging(mark, head), *map(_beneath, _output(message, number, folds)))
+
+
+def _beneath(body: RenderableType) -> RenderableType:
+    margin = words("  │ ", MUTED)
+    return Hanging(margin, body, margin)
+
+
+def _facts(message: ToolMessage) -> str:
+    if message.result.details.get("denied"):
+        return "denied by you"
+    if message.status == "blocked":
+        return f"blocked by rule {message.rule}"
+    details = message.result.details
+    code, lines = details.get("exit_code"), details.get("lines")
+    if not isinstance(lines, int):
+        lines = 0 if details.get("diff") else len(message.result.text.splitlines())
+        lines = lines if lines > 1 else 0
+    return styles.dotted(
+        CALL_ENDINGS.get(message.status, ""),
+        "" if code is None else f"exit {code}",
+        counted(lines, "line") if lines else "",
+        f"{message.seconds:.1f}s" if code is not None or message.seconds >= 0.5 else "",
+    )
+
+
+def _output(message: ToolMessage, number: int, folds: bool) -> Sequence[Text]:
+    result = message.result
+    if result.details.get("denied"):
+        return []
+    if message.status == "blocked":
+        return [words(str(result.details.get("reason", result.text)))]
+    if isinstance(diff := result.details.get("diff"), str) and diff:
+        lines = diff_lines(diff, names_files=False)
+        broke = [
+            words(text, styles.WARNING) for text in result.details.get("broke", "").splitlines()
+        ]
+        return [
+            *(_folded(lines, len(lines), FOLDED_DIFF_LINES, number) if folds else lines),
+            *broke,
+        ]
+    if result.text == "(no output)" or (
+        folds and message.name in QUIET_TOOLS and not result.is_error
+    ):
+        return []
+    texts = result.text.rstrip().split("\n")
+    most = MAX_WHOLE_ERROR if result.is_error else MAX_WHOLE
+    if not folds or (len(texts) <= FOLDED_LINES and len(result.text) <= most):
+        return [words(text, MUTED) for text in texts]
+    # A command says how it went at its end.
+    from_end = "exit_code" in result.details
+    kept = texts[-FOLDED_LINES - 1 :] if from_end else texts[: FOLDED_LINES + 1]
+    lines = [words(text[:MAX_IN_A_ROW], MUTED) for text in kept]
+    return _folded(lines, len(texts), FOLDED_LINES, number, from_end=from_end)
+
+
+def _folded(
+    lines: list[Text], total: int, most: int, number: int, *, from_end: bool = False
+) -> list[Text]:
+    if total > most + 1:
+        more = words(f"… {total - most:,} more lines · /view {number}", MUTED)
+        lines = [more, *lines[-most:]] if from_end else [*lines[:most], more]
+    return [line(text) for text in lines]
 
 
 class Folded(NamedTuple):
@@ -66,7 +154,7 @@ class Transcript:
     def _write(self, parts: Iterable[RenderableType]) -> None:
         width = self._screen.size.columns
         for part in parts:
-            for text in ink.draw_for_scrollback(part, width):
+            for text in styles.draw_for_scrollback(part, width):
                 if text or not self._is_after_gap or isinstance(part, Verbatim):
                     self._lines.append(text)
                 self._is_after_gap = not text
@@ -77,16 +165,16 @@ class Transcript:
         self.add(Hanging(words(mark, style), words(text, style)))
 
     def echo(self, typed: str) -> None:
-        shown = "\n".join(typed[:MOST_ECHOED].split("\n")[:MOST_ECHOED_LINES])
+        shown = "\n".join(typed[:MAX_ECHOED].split("\n")[:MAX_ECHOED_LINES])
         parts = [words(shown, "bold")]
         if rest := typed[len(shown) :].removeprefix("\n"):
             number = self._keep("your message", Code(typed))
             more = counted(rest.count("\n") + 1, "more line")
             parts.append(words(f"… {more} · /view {number}", MUTED))
-        self.add(Hanging(words(PROMPT, f"bold {ink.ACCENT}"), Group(*parts)))
+        self.add(Hanging(words(PROMPT, f"bold {styles.ACCENT}"), Group(*parts)))
 
     def card(self, view: View) -> None:
-        margin = words("▎ ", ink.TONES[view.body.tone] or ink.ACCENT)
+        margin = words("▎ ", styles.TONES[view.body.tone] or styles.ACCENT)
         self.add(Hanging(margin, titled(view), margin))
 
     def think(self, text: str) -> None:
@@ -129,9 +217,9 @@ class Transcript:
     def unfinished(self, width: int) -> list[str]:
         """Return the rows that may still change."""
         if self._stream:
-            return [row for part in self._stream.unfinished() for row in ink.draw(part, width)]
+            return [row for part in self._stream.unfinished() for row in styles.draw(part, width)]
         if tail := " ".join(self._thinking[-2000:].split()):
-            return ["", *ink.draw(_thought(tail), width)[-THINKING_ROWS - 1 :]]
+            return ["", *styles.draw(_thought(tail), width)[-THINKING_ROWS - 1 :]]
         return []
 
     def entry(self, entry: entries.Entry) -> None:
@@ -206,7 +294,7 @@ class Transcript:
 
     def _keep(self, title: str, body: Body) -> int:
         number = len(self.folded) + 1
-        self.folded[str(number)] = Folded(one_line(title[:MOST_TITLE]), body)
+        self.folded[str(number)] = Folded(one_line(title[:MAX_TITLE]), body)
         return number
 
     def outcome(self, outcome: TurnOutcome) -> None:
@@ -214,10 +302,12 @@ class Transcript:
         self.has_echoed = False
         if outcome.error:
             self.notice(outcome.error, "error")
-        word, style = ENDINGS.get(outcome.ending, ("Paused", ink.WARNING))
-        tokens = ink.tokens(outcome.usage) if outcome.usage.total else ""
-        facts = ink.dotted(ink.duration(outcome.seconds), counted(outcome.calls, "call"), tokens)
-        self.add(words(word, style) + words(ink.DOT + facts, MUTED))
+        word, style = ENDINGS.get(outcome.ending, ("Paused", styles.WARNING))
+        tokens = styles.tokens(outcome.usage) if outcome.usage.total else ""
+        facts = styles.dotted(
+            styles.duration(outcome.seconds), counted(outcome.calls, "call"), tokens
+        )
+        self.add(words(word, style) + words(styles.DOT + facts, MUTED))
 
 
 def _thought(text: str) -> RenderableType:

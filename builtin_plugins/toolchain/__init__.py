@@ -15,8 +15,8 @@ PLUGIN = Plugin(
         Diagnose: "packages:diagnose",
         Command(
             "tools install", "Install bubblewrap, llama.cpp or node, without root"
-        ): "cli:install",
-        Command("tools list", "Show which outside programs are here"): "cli:show",
+        ): "packages:install_command",
+        Command("tools list", "Show which outside programs are here"): "packages:show",
     },
     sends=(FindDirectories, Progress),
 )

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clio_coder.builtin_plugins.common.errand import Report, alone_with, serve_errand
+from clio_coder.builtin_plugins.common.process import Report, alone_with, serve_subprocess_job
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -123,4 +123,4 @@ async def _solve(order: Order) -> "list[RepoDataRecord]":
 
 
 if __name__ == "__main__":
-    serve_errand(make_prefix, Order)
+    serve_subprocess_job(make_prefix, Order)

@@ -11,8 +11,13 @@ import subprocess
 from collections import deque
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.errand import Report, alone_with, serve_errand
-from clio_coder.builtin_plugins.common.machine import core_limit, memory_bytes
+from clio_coder.builtin_plugins.common.process import (
+    Report,
+    alone_with,
+    core_limit,
+    memory_bytes,
+    serve_subprocess_job,
+)
 from clio_coder.builtin_plugins.toolchain import conda
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -85,7 +90,7 @@ def build(order: Order, report: Report) -> str:
         # What an interrupted build left is kept, since ninja goes on from there.
         tools = conda.Order(str(work / "compiler/bin/g++"), (BUILD_TOOLS,), order.cache)
         bin_folder = Path(conda.make_prefix(tools, report)).parent
-        workshop = Workshop(work, bin_folder, report)
+        workshop = Builder(work, bin_folder, report)
         built = workshop.compile(workshop.fetch_source(), features)
         program.parent.mkdir(exist_ok=True)
         built.replace(program)
@@ -93,7 +98,7 @@ def build(order: Order, report: Report) -> str:
     return str(program)
 
 
-class Workshop:
+class Builder:
     def __init__(self, folder: Path, tools: Path, report: Report) -> None:
         self._folder, self._tools, self._report = folder, tools, report
         self._env = {k: v for k, v in os.environ.items() if not BUILD_VARIABLES.fullmatch(k)}
@@ -152,4 +157,4 @@ class Workshop:
 
 
 if __name__ == "__main__":
-    serve_errand(build, Order)
+    serve_subprocess_job(build, Order)

@@ -1,24 +1,35 @@
-"""The packages that we offer, and where each one stands on this machine."""
+"""The outside programs that we can install, their state here, and the `tools` commands."""
 
 import platform
 import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import trio
+import typer
 
-from clio_coder.builtin_plugins.common.errand import Report, run_errand
-from clio_coder.builtin_plugins.common.extras import require_extra
-from clio_coder.builtin_plugins.common.machine import has_gpu
-from clio_coder.builtin_plugins.common.programs import find_program
+from clio_coder.builtin_plugins.common.console import (
+    remark,
+    require_extra,
+    say,
+    say_json,
+    say_table,
+)
+from clio_coder.builtin_plugins.common.process import (
+    Report,
+    find_program,
+    has_gpu,
+    run_in_subprocess,
+)
 from clio_coder.builtin_plugins.toolchain import conda, llama_build
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.settings import Directories
+from clio_coder.schemas.models import Progress
+from clio_coder.schemas.settings import Directories, FindDirectories
 from clio_coder.schemas.toolchain import FindInstalled, InstallPackage, Package, installed_program
 
 VERSION_SECONDS = 20
@@ -46,7 +57,7 @@ RECIPES: dict[Package, Recipe] = {
 }
 
 
-class Standing(Data):
+class PackageState(Data):
     package: Package
     state: Literal["installed", "system", "old", "broken", "missing"]
     version: str | None = None
@@ -89,24 +100,24 @@ async def install(
     cache, recipe = str(directories.cache / "conda"), RECIPES[package]
     if _is_compiled_here(package):
         build = llama_build.Order(str(_builds(directories)), cache, again)
-        return Path(await run_errand(llama_build.__name__, build, report))
+        return Path(await run_in_subprocess(llama_build.__name__, build, report))
     program = installed_program(directories, package, recipe.program)
     order = conda.Order(str(program), recipe.specs, cache, again)
-    return Path(await run_errand(conda.__name__, order, report))
+    return Path(await run_in_subprocess(conda.__name__, order, report))
 
 
-async def examine(directories: Directories, package: Package, workspace: Path) -> Standing:
+async def examine(directories: Directories, package: Package, workspace: Path) -> PackageState:
     """Find our copy of the package, or else the system's, and see that it runs."""
     ours = find_installed(directories, package)
     found = ours or find_program(RECIPES[package].program, workspace)
     if not found:
-        return Standing(package, "missing")
+        return PackageState(package, "missing")
     path = Path(found)
     if not (version := await _version_of(path)):
-        return Standing(package, "broken", path=path)
+        return PackageState(package, "broken", path=path)
     if tuple(map(int, version.split("."))) < RECIPES[package].oldest:
-        return Standing(package, "old", version, path)
-    return Standing(package, "installed" if path == ours else "system", version, path)
+        return PackageState(package, "old", version, path)
+    return PackageState(package, "installed" if path == ours else "system", version, path)
 
 
 async def _version_of(program: Path) -> str | None:
@@ -134,7 +145,7 @@ async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     return [_finding(await examine(directories, name, workspace)) for name in offered()]
 
 
-def _finding(standing: Standing) -> Finding:
+def _finding(standing: PackageState) -> Finding:
     name, recipe = f"tool {standing.package}", RECIPES[standing.package]
     remedy = f"For {recipe.purpose}, run: clio-coder tools install {standing.package}"
     place = f"{standing.version} at {standing.path}"
@@ -148,3 +159,39 @@ def _finding(standing: Standing) -> Finding:
             return Finding("WARN", name, f"{standing.path} does not run. {remedy} --force")
         case _:
             return Finding("OK", name, place, dull=True)
+
+
+async def install_command(
+    bus: Bus,
+    package: Annotated[Package, typer.Argument(help="What to install.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace our copy with a new one.")
+    ] = False,
+) -> None:
+    """Install a program into our data folder. It needs no root."""
+    directories = await bus.request(FindDirectories())
+    shown = ""
+
+    def show_progress(progress: Progress) -> None:
+        nonlocal shown
+        line = progress.label
+        if progress.total:
+            line += f": {(progress.done or 0) * 4 // progress.total * 25}%"
+        if line != shown:
+            remark(shown := line)
+
+    program = await install(directories, package, show_progress, again=force)
+    say(f"{package} is installed: {program}")
+
+
+async def show(
+    bus: Bus, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show each program that we can install, and the copy of it that we would use."""
+    directories = await bus.request(FindDirectories())
+    standings = [await examine(directories, name, Path.cwd()) for name in offered()]
+    if as_json:
+        say_json({"version": 1, "tools": standings})
+    else:
+        rows = [(s.package, s.state, s.version or "-", s.path or "-") for s in standings]
+        say_table([("tool", "state", "version", "path"), *rows])

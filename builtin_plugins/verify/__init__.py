@@ -1,11 +1,12 @@
 """Runs the project's checks."""
 
 from clio_coder.builtin_plugins.common.plugin import Plugin
-from clio_coder.builtin_plugins.verify.declared import Verify
+from clio_coder.builtin_plugins.verify.contract import Verify
 from clio_coder.schemas.checks import (
     AddCheck,
     CheckWork,
     FindGoal,
+    FindOutputs,
     FreezeCheck,
     ListChecks,
     RunCheck,
@@ -16,16 +17,22 @@ from clio_coder.schemas.sandbox import ReviewAftermath, RunToEnd
 from clio_coder.schemas.sessions import Notice, ReadJournal
 from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.tools import CallTool, Tool
-from clio_coder.schemas.worktrees import CreateWorktree, RemoveWorktree
+from clio_coder.schemas.worktrees import (
+    CleanWorktree,
+    CommitWorktree,
+    CreateWorktree,
+    RemoveWorktree,
+)
 
 PLUGIN = Plugin(
     __name__,
     {
-        Tool("verify", Verify): "service:Checks.verify",
-        ListChecks: "service:Checks.list_checks",
-        FreezeCheck: "service:Checks.freeze",
-        RunCheck: "service:Checks.run",
-        AddCheck: "editing:add_from_form",
+        Tool("verify", Verify): "running:Checks.verify",
+        ListChecks: "running:Checks.list_checks",
+        FreezeCheck: "running:Checks.freeze",
+        RunCheck: "running:Checks.run",
+        FindOutputs: "running:Checks.find_outputs",
+        AddCheck: "cli:add_from_form",
         FindGoal: "completion:find_goal",
         CheckWork: "completion:check_work",
         Command("verifiers", "Declare and run the project's checks"): "cli:inspect",
@@ -34,14 +41,15 @@ PLUGIN = Plugin(
         Command("verifiers validate", "Check the catalog and the files it names"): "cli:validate",
         Command("verifiers dry-run", "Run one check, with no model"): "cli:dry_run",
         Command("verifiers baseline", "Record a check's baseline or reference"): "cli:baseline",
-        Command("verifiers author", "Declare the discovered checks"): "editing:author",
-        Command("verifiers add", "Declare a check"): "editing:add",
-        Command("verifiers edit", "Change a check"): "editing:edit",
-        Command("verifiers rename", "Give a check another id"): "editing:rename",
-        Command("verifiers remove", "Remove a check"): "editing:remove",
+        Command("verifiers author", "Declare the discovered checks"): "cli:author",
+        Command("verifiers add", "Declare a check"): "cli:add",
+        Command("verifiers edit", "Change a check"): "cli:edit",
+        Command("verifiers rename", "Give a check another id"): "cli:rename",
+        Command("verifiers remove", "Remove a check"): "cli:remove",
     },
     sends=(
         *(RunToEnd, ReviewAftermath, LoadSettings, CreateWorktree, RemoveWorktree),
+        *(CommitWorktree, CleanWorktree),
         *(ListChecks, CallTool, ReadJournal, Notice),
     ),
     sends_if_served=(CopyTurnStart,),

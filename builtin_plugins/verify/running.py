@@ -1,27 +1,68 @@
-"""Runs a frozen check, and judges it as its kind demands."""
+"""Runs a frozen check and judges it, for the `verify` tool, campaigns and matches."""
 
 import hashlib
+import os
+import re
+import shlex
 from contextlib import nullcontext
 from typing import Any
 
 import trio
+from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.fs import is_environment, literal_pattern
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
-from clio_coder.builtin_plugins.verify import catalog, comparing
-from clio_coder.builtin_plugins.verify.bench import Bench
-from clio_coder.builtin_plugins.verify.clean_room import clean_room, input_path, link_inputs
-from clio_coder.builtin_plugins.verify.payload import MOST_BYTES, Metrics, PayloadError, from_output
-from clio_coder.builtin_plugins.verify.project import read_baseline, read_reference
-from clio_coder.schemas.checks import Check, CheckResult, FrozenCheck, PinnedInput, Tolerance
+from clio_coder.builtin_plugins.verify import catalog, metrics
+from clio_coder.builtin_plugins.verify.catalog import CATALOG
+from clio_coder.builtin_plugins.verify.contract import Verify
+from clio_coder.builtin_plugins.verify.metrics import MAX_BYTES, Metrics, PayloadError, from_output
+from clio_coder.builtin_plugins.verify.project import (
+    Project,
+    digest_of,
+    read_baseline,
+    read_reference,
+    top_of,
+)
+from clio_coder.builtin_plugins.verify.workspace import (
+    CheckWorkspace,
+    clean_room,
+    input_path,
+    link_inputs,
+)
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.checks import (
+    Check,
+    CheckResult,
+    FindOutputs,
+    FreezeCheck,
+    FrozenCheck,
+    ListChecks,
+    PinnedInput,
+    RunCheck,
+    Tolerance,
+)
+from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sandbox import Completed
+from clio_coder.schemas.sandbox import Completed, Confinement, ReviewAftermath, confinement_of
+from clio_coder.schemas.tools import Footprint
+from clio_coder.schemas.worktrees import (
+    CleanWorktree,
+    CommitWorktree,
+    CreateWorktree,
+    RemoveWorktree,
+)
 
+LIKELY_OUTPUTS = (
+    *("results/", "result/", "out/", "output/", "outputs/", "runs/", "logs/", "cache/"),
+    *("wandb/", "mlruns/", "lightning_logs/", "*.log"),
+)
+MAX_OUTPUTS = 2000
 OUTPUT_BYTES = 12_000
-MOST_DIFFERENCES = 8
+MAX_DIFFERENCES = 8
 
 
-async def run_frozen(bench: Bench, frozen: FrozenCheck) -> CheckResult:
+async def run_frozen(bench: CheckWorkspace, frozen: FrozenCheck) -> CheckResult:
     if not frozen.runs:
         return await Trial(bench, frozen, frozen.check).judge()
     results = [await Trial(bench, frozen, run).judge() for run in frozen.runs]
@@ -30,7 +71,7 @@ async def run_frozen(bench: Bench, frozen: FrozenCheck) -> CheckResult:
 
 def _of_sweep(sweep: Check, results: list[CheckResult]) -> CheckResult:
     failed = [result for result in results if not result.passed]
-    problems = [f"{one.id}: {one.problem}" for one in failed[:MOST_DIFFERENCES]]
+    problems = [f"{one.id}: {one.problem}" for one in failed[:MAX_DIFFERENCES]]
     unread = next((one for one in results if one.payload is None), None)
     payload = {
         f"{one.id.partition('/')[2]}/{key}": value
@@ -54,7 +95,7 @@ def _of_sweep(sweep: Check, results: list[CheckResult]) -> CheckResult:
 class Trial:
     """One check, which fails by raising `UserError`."""
 
-    def __init__(self, bench: Bench, frozen: FrozenCheck, check: Check) -> None:
+    def __init__(self, bench: CheckWorkspace, frozen: FrozenCheck, check: Check) -> None:
         self._bench, self._files, self._check = bench, frozen.files, check
         self._last = Completed(None, b"", b"", 0.0)
         self._metrics: Metrics | None = None
@@ -88,12 +129,12 @@ class Trial:
             details=self._details,
         )
 
-    async def _run(self, bench: Bench) -> None:
+    async def _run(self, bench: CheckWorkspace) -> None:
         check = self._check
         self._metrics, self._unread = None, ""
         self._last = done = await bench.run(check, check.command)
         if done.overflowed:
-            raise UserError(f"it printed over {MOST_BYTES >> 20} MiB")
+            raise UserError(f"it printed over {MAX_BYTES >> 20} MiB")
         if done.exit_code is None:
             raise UserError(f"it was stopped at its timeoutMs of {check.timeout_ms:,}")
         if done.exit_code:
@@ -148,18 +189,18 @@ class Trial:
     def _hold_to(self, actual: Metrics, expected: Metrics, number: int) -> None:
         check = self._check
         found = [
-            *comparing.departures(actual, check),
-            *comparing.differences(actual, expected, check.tolerance or Tolerance()),
+            *metrics.departures(actual, check),
+            *metrics.differences(actual, expected, check.tolerance or Tolerance()),
         ]
         if not found:
             return
-        shown = [one_line(line) for line in found[:MOST_DIFFERENCES]]
+        shown = [one_line(line) for line in found[:MAX_DIFFERENCES]]
         if left_out := len(found) - len(shown):
             shown.append(f"and {left_out} more")
         where = f"in run {number + 1}, " if number else ""
         raise UserError(where + "; ".join(shown))
 
-    def _hash_inputs(self, bench: Bench) -> dict[str, str]:
+    def _hash_inputs(self, bench: CheckWorkspace) -> dict[str, str]:
         hashes = {}
         for name in catalog.inputs_of(self._check):
             path = input_path(bench, name)
@@ -175,3 +216,112 @@ class Trial:
             text = head_and_tail((done.stdout + done.stderr).decode(errors="replace"), 2000)
             probe = {"command": list(argv), "exitCode": done.exit_code, "output": text.strip()}
             self._details.setdefault("provenance", []).append(probe)
+
+
+class Checks:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def list_checks(self, request: ListChecks) -> list[Check]:
+        project = Project(request.settings, request.workspace)
+        return await trio.to_thread.run_sync(lambda: project.declared + project.discovered)
+
+    async def freeze(self, request: FreezeCheck) -> FrozenCheck:
+        project = Project(request.settings, request.workspace)
+        return await trio.to_thread.run_sync(lambda: project.freeze(project.find(request.id)))
+
+    async def run(self, request: RunCheck) -> CheckResult:
+        frozen = request.check
+        if digest_of(frozen) != frozen.digest:
+            raise UserError(f"The saved check {frozen.check.id} was altered, so it did not run.")
+        top = top_of(request.settings, request.workspace, request.is_worktree)
+        confinement = Confinement(request.settings, top, is_worktree=request.is_worktree)
+        bench = CheckWorkspace(self._bus, confinement, top, frozen.folder, is_fresh=True)
+        return await run_frozen(bench, frozen)
+
+    async def find_outputs(self, request: FindOutputs) -> tuple[str, ...]:
+        bus, settings, name = self._bus, request.settings, f"outputs-{os.urandom(4).hex()}"
+        words = (word for one in request.checks for word in one.check.command)
+        named = {part for word in words for part in re.split(r"[/=\s]", word)}
+        found = tuple(glob for glob in LIKELY_OUTPUTS if glob.rstrip("/") not in named)
+        try:
+            tree = await bus.request(
+                CreateWorktree(settings, request.workspace, name, request.commit, without=found)
+            )
+            if all(is_environment(tree.path / path) for path in tree.shared):
+                return found
+            # With no data, a check shows what it would make. One that needs the data runs again.
+            for is_bare in (True, False):
+                await bus.request(CleanWorktree(settings, name, None, ("*",) if is_bare else found))
+                runs = [RunCheck(settings, tree.workspace, check) for check in request.checks]
+                results = [await self.run(run) for run in runs]
+                made = await bus.request(CommitWorktree(settings, name, "Outputs"))
+                await bus.request(CleanWorktree(settings, name, tree.base))
+                found += tuple(map(literal_pattern, made.outputs[:MAX_OUTPUTS]))
+                if all(result.passed for result in results):
+                    break
+            return found
+        finally:
+            await bus.request(RemoveWorktree(settings, name, recorded=True))
+
+    async def verify(self, request: Verify) -> ToolResult:
+        project = _project_of(request)
+        if not request.check:
+            return ToolResult(await trio.to_thread.run_sync(_listing, project))
+        frozen = await trio.to_thread.run_sync(lambda: project.freeze(_chosen(request, project)))
+        confinement, unsandboxed = confinement_of(request.call.session), request.call.unsandboxed
+        bench = CheckWorkspace(
+            self._bus, confinement, project.top, frozen.folder, unsandboxed=unsandboxed
+        )
+        result = await run_frozen(bench, frozen)
+        review = ReviewAftermath(confinement, result.exit_code, result.output)
+        note = "" if unsandboxed else await self._bus.request(review)
+        lines = (result.output, note and f"[{note}]", verdict(result))
+        details = {**result.details, "exit_code": result.exit_code, "passed": result.passed}
+        return ToolResult("\n".join(filter(None, lines)), not result.passed, details=details)
+
+
+def verdict(result: CheckResult) -> str:
+    if result.passed:
+        return f"{result.id} passed in {result.seconds:.2f} s."
+    return f"{result.id} failed: {result.problem}."
+
+
+def footprint_of(request: Verify) -> Footprint:
+    if not request.check:
+        return Footprint("read", "list")
+    project = _project_of(request)
+    check = _chosen(request, project)
+    commands = [*check.provenance, *(one.command for one in project.runs(check) or [check])]
+    return Footprint(
+        "execute",
+        f"{check.id}: {shlex.join(check.command)}",
+        command="; ".join(map(shlex.join, commands)),
+        cwd=project.folder / check.cwd,
+        unsandboxed=request.unsandboxed,
+        approved=not request.args,
+    )
+
+
+def _project_of(request: Verify) -> Project:
+    session = request.call.session
+    return Project(session.settings, session.workspace, session.is_worktree)
+
+
+def _chosen(request: Verify, project: Project) -> Check:
+    check = project.find(request.check)
+    if not request.args:
+        return check
+    if check not in project.discovered:
+        raise UserError(f"{check.id} runs as it is declared. Leave out args.")
+    separator = ("--",) if check.command[0] == "npm" and request.args[0] != "--" else ()
+    return replace(check, command=(*check.command, *separator, *request.args))
+
+
+def _listing(project: Project) -> str:
+    lines = [
+        f"{check.id}{'[/RUN]' if check.runs else ''}: {one_line(check.description)}"
+        f" ({one_line(shlex.join(check.command))})"
+        for check in project.declared + project.discovered
+    ]
+    return "\n".join(lines) or f"No check was found, and {CATALOG} declares none. Use bash."

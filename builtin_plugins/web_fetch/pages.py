@@ -1,20 +1,40 @@
-"""Turns a download into text, and hands it out a part at a time."""
+"""Fetches an allowed address within limits, and hands its text out a part at a time."""
 
 import codecs
+import os
 import re
+import zlib
+from collections.abc import Mapping
+from contextlib import aclosing
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
+from urllib.parse import urljoin
 
 import trio
 
-from clio_coder.builtin_plugins.common import pdf
-from clio_coder.builtin_plugins.web_fetch.download import MAX_BYTES, Download, download
+from clio_coder.builtin_plugins.common import documents
+from clio_coder.builtin_plugins.common.http import Client, Response
+from clio_coder.builtin_plugins.common.net import Url, is_listed, parse_url, proxy_for
+from clio_coder.builtin_plugins.web_fetch.contract import FetchPage
 from clio_coder.builtin_plugins.web_fetch.markdown import markdown_of
-from clio_coder.builtin_plugins.web_fetch.tools import FetchPage
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import SessionClosed
+from clio_coder.schemas.sandbox import SandboxSettings
+from clio_coder.schemas.sessions import Session, SessionClosed
 
+PRIVATE_VARIABLE = "CLIO_CODER_WEB_FETCH_ALLOW_PRIVATE_NETWORK"
+_NAT64 = ip_network("64:ff9b::/96")
+_UNICAST = ip_network("2000::/3")
+# Older Pythons call the first global. The second is a cloud's channel to its virtual machines.
+_ALSO_PRIVATE = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
+MAX_BYTES = 10_000_000
+MAX_REDIRECTS = 5
+SECONDS = 30
+HEADERS = {
+    "accept": "text/markdown, text/html;q=0.9, text/plain;q=0.9, */*;q=0.5",
+    "accept-encoding": "gzip, deflate",
+}
 PART_BYTES = 20_000
 ERROR_CHARACTERS = 1000
 _CHARSET = re.compile(r"""(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
@@ -24,6 +44,122 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+
+
+def is_public(text: str) -> bool:
+    """Whether an IP address is on the open internet, also if it wraps an IPv4 one."""
+    address = ip_address(text)
+    if isinstance(address, IPv6Address):
+        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        if inner := address.ipv4_mapped or address.sixtofour or translated:
+            return is_public(str(inner))
+        return address in _UNICAST and address.is_global
+    is_special = address.is_multicast or any(address in network for network in _ALSO_PRIVATE)
+    return address.is_global and not is_special
+
+
+def vet(address: str) -> None:
+    if not _may_go_private() and not is_public(address):
+        raise _private(address)
+
+
+async def check_hop(url: Url, session: Session) -> None:
+    settings = session.settings.of(SandboxSettings)
+    if not session.authority.network:
+        raise UserError("Nothing was fetched: this session may not go online.")
+    if settings.network == "off":
+        raise UserError("Nothing was fetched: the user set safety.network to off.")
+    is_allowed = is_listed(url.host.removesuffix("."), url.port, settings.network_allowlist)
+    if settings.network == "allowlist" and not is_allowed:
+        raise UserError(
+            f"Did not fetch from {url.authority}: it is not in safety.networkAllowlist."
+        )
+    if proxy_for(url) and not _may_go_private():
+        await _vet_for_proxy(url)
+
+
+async def _vet_for_proxy(url: Url) -> None:
+    """The proxy does the dialling, so all that we can check is what the name means here."""
+    try:
+        found = await trio.socket.getaddrinfo(url.host, url.port)
+    except OSError:
+        # Behind a proxy, outside names often don't resolve. A bare name is an inside one.
+        name = url.host.removesuffix(".")
+        if "." not in name or name.endswith((".localhost", ".local", ".internal")):
+            raise _private(url.host) from None
+        return
+    for entry in found:
+        vet(str(entry[4][0]))
+
+
+def _may_go_private() -> bool:
+    return os.environ.get(PRIVATE_VARIABLE) == "1"
+
+
+def _private(place: str) -> UserError:
+    return UserError(
+        f"Did not fetch from {place}: it is a private or local address. "
+        f"The user can allow those by starting with {PRIVATE_VARIABLE}=1."
+    )
+
+
+class Download(NamedTuple):
+    address: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    is_cut: bool
+
+
+async def download(address: str, session: Session) -> Download:
+    async with aclosing(Client(vet)) as client:
+        with trio.move_on_after(SECONDS):
+            return await _follow(client, address, session)
+    raise UserError(f"The page did not arrive within {SECONDS} s. Try again later, or another one.")
+
+
+async def _follow(client: Client, address: str, session: Session) -> Download:
+    for _ in range(MAX_REDIRECTS + 1):
+        url = _parsed(address)
+        await check_hop(url, session)
+        async with client.request("GET", address, HEADERS) as response:
+            here = url.origin + url.target
+            if response.status not in (301, 302, 303, 307, 308):
+                return await _received(here, response)
+            # Servers put raw UTF-8 into this header.
+            location = response.headers.get("location", "").encode("latin-1")
+        try:
+            address = urljoin(here, location.decode(errors="replace"))
+        except ValueError:
+            raise UserError(f"{here} redirects to something that is not an address.") from None
+    raise UserError(f"Gave up after {MAX_REDIRECTS} redirects. The page may need a browser.")
+
+
+def _parsed(address: str) -> Url:
+    url = parse_url(address)
+    if not all(0 < len(label) < 64 for label in url.host.removesuffix(".").split(".")):
+        raise UserError(f"{url.host!r} is not a host name. Check the address.")
+    return url
+
+
+async def _received(address: str, response: Response) -> Download:
+    body = await response.read(MAX_BYTES + 1)
+    is_cut = len(body) > MAX_BYTES
+    coding = response.headers.get("content-encoding", "").lower()
+    if body and coding not in ("", "identity"):
+        body = _inflated(body, coding)
+    is_cut = is_cut or len(body) > MAX_BYTES
+    return Download(address, response.status, response.headers, body[:MAX_BYTES], is_cut)
+
+
+def _inflated(body: bytes, coding: str) -> bytes:
+    # The first takes a gzip or zlib header. Some servers send deflate with none.
+    for window in (zlib.MAX_WBITS | 32, -zlib.MAX_WBITS):
+        try:
+            return zlib.decompressobj(window).decompress(body, MAX_BYTES + 1)
+        except zlib.error:
+            continue
+    raise UserError(f"The server's reply ({coding}) could not be decompressed. Try another source.")
 
 
 class Page(NamedTuple):
@@ -68,10 +204,10 @@ def _part(page: Page, offset: int) -> str:
 
 def _text_of(got: Download) -> str:
     kind = got.headers.get("content-type", "").lower()
-    if got.body.startswith(pdf.MAGIC):
+    if got.body.startswith(documents.MAGIC):
         if got.is_cut:
             raise UserError(f"The PDF has over {MAX_BYTES:,} bytes. Download it, then use read.")
-        return pdf.pdf_text(got.body, got.address)
+        return documents.pdf_text(got.body, got.address)
     text = _decoded(got.body, kind)
     if "\0" in text[:8192] or re.match("(image|audio|video)/(?!svg)", kind):
         raise UserError(f"{got.address} is not text ({kind or 'no type'}). Download it with bash.")

@@ -1,8 +1,8 @@
 """Workers: child sessions that take tasks off the agent, each in its own sandbox and worktree."""
 
 from clio_coder.builtin_plugins.common.plugin import Guard, Plugin, When
-from clio_coder.builtin_plugins.workers import declared
-from clio_coder.builtin_plugins.workers.declared import may_dispatch
+from clio_coder.builtin_plugins.workers import contract
+from clio_coder.builtin_plugins.workers.contract import may_dispatch
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.agent import Assign, Interrupt, RequireTool, Tell
 from clio_coder.schemas.rewind import RecordChanges
@@ -15,12 +15,12 @@ PLUGIN = Plugin(
     {
         When(
             may_dispatch, SlashCommand("run", "Give a task to a worker", "<agent> <task>")
-        ): "slash:answer",
+        ): "dispatch:answer",
         When(
             may_dispatch,
             SlashCommand("review", "Have changes reviewed", "[branch | commit]", yields=True),
-        ): "slash:answer",
-        Tool("dispatch", declared.Dispatch): "crew:dispatch",
+        ): "dispatch:answer",
+        Tool("dispatch", contract.Dispatch): "dispatch:dispatch",
         Guard(AdmitCall, "hooks"): "guard:admit",
     },
     sends=(
@@ -32,8 +32,8 @@ PLUGIN = Plugin(
         *(worktrees.DiffCommits, worktrees.ApplyPatch, worktrees.RemoveWorktree),
     ),
     settings=[
-        *(declared.FleetSettings, declared.DefaultRoute),
-        *(declared.FleetLimits, declared.FleetPermissions),
+        *(contract.FleetSettings, contract.DefaultRoute),
+        *(contract.FleetLimits, contract.FleetPermissions),
     ],
-    prompt_sections=declared.introduce_agents,
+    prompt_sections=contract.introduce_agents,
 )

@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.front_matter import read_front_matter
-from clio_coder.builtin_plugins.common.paths import (
+from clio_coder.builtin_plugins.common.fs import (
     PROJECT_FOLDER,
     SHARED_FOLDERS,
     is_under,
+    nearest,
     resolved,
 )
-from clio_coder.builtin_plugins.common.project_files import nearest
-from clio_coder.builtin_plugins.common.text import decoded, one_line
-from clio_coder.builtin_plugins.workers.declared import DefaultRoute, FleetSettings, Profile
+from clio_coder.builtin_plugins.common.text import decoded, one_line, read_front_matter
+from clio_coder.builtin_plugins.workers.contract import DefaultRoute, FleetSettings, Profile
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError, load_bytes
@@ -23,7 +22,7 @@ from clio_coder.schemas.sessions import ModelChoice, Session, ThinkingLevel
 from clio_coder.schemas.settings import Settings
 
 MAX_BYTES = 64 * 1024
-MOST_INTRODUCED, MAX_FILES = 30, 200
+MAX_INTRODUCED, MAX_FILES = 30, 200
 OTHER_NAMES = {
     "glob": "find",
     "multiedit": "edit",
@@ -106,7 +105,7 @@ def describe_agents(session: Session) -> dict[str, str]:
 
 
 def introduce(session: Session) -> str:
-    agents = list(describe_agents(session).items())[:MOST_INTRODUCED]
+    agents = list(describe_agents(session).items())[:MAX_INTRODUCED]
     return "\n".join(["Agents for dispatch:", *(one_line(f"{n}: {text}") for n, text in agents)])
 
 

@@ -1,6 +1,6 @@
 """What holds for a worker's calls beyond the rules for any session."""
 
-from clio_coder.builtin_plugins.workers.declared import FleetPermissions
+from clio_coder.builtin_plugins.workers.contract import FleetPermissions
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Interrupt
 from clio_coder.schemas.bus import Ask, Refuse, Verdict

@@ -1,28 +1,41 @@
-"""One worker, from its worktree to its report. However it ends, its work is merged or kept."""
+"""One worker, from its worktree to its report, and the merge of its changes."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import trio
+from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.common.fs import is_in_scope, is_under, open_to_read, resolved
 from clio_coder.builtin_plugins.common.text import counted, head_and_tail, one_line
-from clio_coder.builtin_plugins.workers.declared import FleetLimits
-from clio_coder.builtin_plugins.workers.merging import merge, without_bytecode
+from clio_coder.builtin_plugins.workers.contract import FleetLimits
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.agent import Assign, Tell, TurnOutcome
+from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.rewind import ChangeRecorder, FileChange, NotSaved, RecordChanges
 from clio_coder.schemas.sessions import (
     Authority,
     CloseSession,
+    GetSession,
     ModelChoice,
     Notice,
     OpenSession,
     Session,
 )
+from clio_coder.schemas.tools import VetCall
+from clio_coder.schemas.worktrees import ApplyPatch, Change, DiffCommits, Worktree
 
+MAX_FILES = 500
+MAX_FILE_BYTES = 8 << 20
+BYTECODE = "/__pycache__/"
+"""Where git doesn't ignore it, any two workers that ran the tests would conflict over it."""
 State = Literal["waiting", "working", "done", "failed", "stopped", "not merged", "not started"]
 MAX_ANSWER_BYTES = 8000
 ROLE = (
@@ -30,10 +43,97 @@ ROLE = (
     "message is all that the main agent sees, so say there what you did and found."
 )
 IN_WORKTREE = (
-    "Your folder is a copy of {}. Where the task names a path in there, use your copy. Large "
-    "ignored data is linked, read-only. Your changes are merged, but not ignored files or those "
-    "in submodules, which are kept."
+    "Your folder is a copy of {}. Where the task names a path in there, use your copy. Add to "
+    "PYTHONPATH, never replace it. Your changes are merged, unless they touch a submodule. Ignored "
+    "files that you make are kept."
 )
+
+
+def without_bytecode(change: Change) -> Change:
+    return replace(change, changed=tuple(p for p in change.changed if BYTECODE not in f"/{p}"))
+
+
+async def merge(bus: Bus, worker: Session, tree: Worktree, change: Change) -> None:
+    """Take a snapshot and apply all of the change, or apply none of it and raise why.
+
+    A command can change any file in its worktree, unseen by the rules and hooks for file tools.
+    So each file goes through admission as the call that would have made it in the parent.
+    """
+    if change.left_out:
+        raise UserError(f"It made a repository, {change.left_out[0]}, which no patch can hold.")
+    if change.in_submodules:
+        raise UserError(f"It changed {change.in_submodules[0]} in a submodule, so none is merged.")
+    if len(change.changed) > MAX_FILES:
+        raise UserError(f"It changed more than the {MAX_FILES} files that one merge may have.")
+    names = [_checked_name(worker, tree, path) for path in change.changed]
+    parent = await bus.request(GetSession(worker.parent_id or ""))
+    settings = parent.settings
+    # Which tools the model is offered says nothing of which paths it may change.
+    writer = replace(parent, authority=replace(parent.authority, tools=None))
+    patch = await bus.request(DiffCommits(settings, parent.workspace, tree.base, change.commit))
+    # The last call takes the snapshot, and it is one that overwrites if any does.
+    names.sort(key=lambda name: os.path.lexists(parent.workspace / name))
+    for name in names:
+        calls = await trio.to_thread.run_sync(list, _calls_for(tree.workspace, name))
+        for call in calls:
+            is_last = name == names[-1] and call is calls[-1]
+            if refusal := await bus.request(VetCall(writer, call, is_covered=not is_last)):
+                raise UserError(f"{name} is blocked by rule {refusal.rule}: {refusal.reason}")
+    files = re.split(rb"(?m)^(?=diff --git )", patch.data)
+    data = b"".join(file for file in files if BYTECODE.encode() not in file.partition(b"\n")[0])
+    recorder = await bus.request(RecordChanges(parent.id, list))
+    try:
+        if recorder:
+            await trio.to_thread.run_sync(_save, recorder, resolved(parent.workspace), names)
+        await bus.request(ApplyPatch(settings, parent.workspace, data))
+    finally:
+        if recorder:
+            recorder.close()
+
+
+def _save(recorder: ChangeRecorder, workspace: Path, names: list[str]) -> None:
+    for name in names:
+        path = resolved((workspace / name).parent) / Path(name).name
+        missing = [folder for folder in path.parents if not folder.exists()]
+        try:
+            for changed in (*missing, path):
+                recorder.before(FileChange("write", bytes(changed)))
+        except NotSaved as error:
+            raise UserError(f"{error.__cause__ or error}.") from None
+
+
+def _checked_name(worker: Session, tree: Worktree, path: str) -> str:
+    """Return a path of the repository as the workspace names it."""
+    if not is_under(tree.path / path, [tree.workspace]):
+        raise UserError(f"{path} lies outside the workspace.")
+    name = str((tree.path / path).relative_to(tree.workspace))
+    if not is_in_scope(name, worker.authority.scope):
+        raise UserError(f"{name} lies outside its scope.")
+    return name
+
+
+def _calls_for(workspace: Path, name: str) -> Iterator[ToolCall]:
+    path, call_id = workspace / name, f"merge_{os.urandom(4).hex()}"
+    # Left bare, a name that begins with ~ would be taken for a home.
+    spelled = f"./{name}" if name.startswith("~") else name
+    is_there = resolved(path.parent) == path.parent and (path.is_symlink() or path.is_file())
+    content = _content(path, name) if is_there else ""
+    yield ToolCall(call_id, "write", {"path": spelled, "content": content})
+    if not is_there:
+        yield ToolCall(f"{call_id}_rm", "bash", {"command": shlex.join(["rm", "--", f"./{name}"])})
+
+
+def _content(path: Path, name: str) -> str:
+    if path.is_symlink():
+        return ascii(os.readlink(path))
+    with open_to_read(path, os.O_NOFOLLOW | os.O_NONBLOCK) as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise UserError(f"{name} is larger than the {MAX_FILE_BYTES >> 20} MiB that a merge takes.")
+    return data.decode(errors="replace")
+
+
+# One worker, from its worktree to its report. However it ends, its work is merged or kept.
 
 
 class Terms(NamedTuple):
@@ -94,7 +194,7 @@ class Worker:
         self.session = session = await self._open()
         try:
             place = IN_WORKTREE.format(terms.parent.workspace) if self._tree else ""
-            notes = (ROLE, place, terms.instructions)
+            notes = (ROLE, place, *_caveats(self._tree), terms.instructions)
             await bus.request(Tell(session.id, "\n".join(filter(None, notes))))
             with trio.move_on_after(seconds) as clock:
                 self.outcome = await bus.request(Assign(session.id, self.task + handed_on))
@@ -136,7 +236,7 @@ class Worker:
         if not (self._tree and self.session):
             return True
         change = await self._commit(self._tree)
-        if change.changed or change.left_out:
+        if change.changed or change.left_out or change.in_submodules:
             try:
                 async with self._terms.workspace_lock:
                     await merge(self._bus, self.session, self._tree, change)
@@ -173,6 +273,13 @@ class Worker:
             said.append(f"Its work on {_listed(paths)} is kept in {tree.path}.")
             said.append(f"To see it: git show {change.commit[:12]}")
         return " ".join(said)
+
+
+def _caveats(tree: worktrees.Worktree | None) -> Iterator[str]:
+    if tree and tree.linked:
+        yield f"Read-only links, so use `find -L` and `grep -R`: {_listed(tree.linked)}."
+    if tree and tree.left_out:
+        yield f"Missing from the copy, being secret or too large: {_listed(tree.left_out)}."
 
 
 def _listed(paths: Sequence[str]) -> str:

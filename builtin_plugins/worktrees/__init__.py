@@ -5,6 +5,7 @@ from clio_coder.schemas import worktrees
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.policy import FindProjectClosedPaths
+from clio_coder.schemas.sandbox import DescribeSandbox
 from clio_coder.schemas.settings import LoadSettings
 
 PLUGIN = Plugin(
@@ -16,17 +17,21 @@ PLUGIN = Plugin(
         Diagnose: "service:diagnose",
         worktrees.CommitWorktree: "trees:commit",
         worktrees.ListWorktrees: "trees:list_all",
-        worktrees.FindRepository: "changes:find_repository",
-        worktrees.DiffCommits: "changes:diff",
-        worktrees.SearchCommit: "changes:search",
-        worktrees.ApplyPatch: "changes:apply",
-        worktrees.ReadRef: "changes:read_ref",
-        worktrees.MoveRef: "changes:move_ref",
-        Command("worktrees", "List or remove the worktrees that were kept"): "cli:list_worktrees",
-        Command("worktrees list", "List them, with the work that each holds"): "cli:list_worktrees",
-        Command("worktrees remove", "Remove one"): "cli:remove",
+        worktrees.FindRepository: "service:find_repository",
+        worktrees.DiffCommits: "service:diff",
+        worktrees.SearchCommit: "service:search",
+        worktrees.ApplyPatch: "service:apply",
+        worktrees.ReadRef: "service:read_ref",
+        worktrees.MoveRef: "service:move_ref",
+        Command(
+            "worktrees", "List or remove the worktrees that were kept"
+        ): "service:list_worktrees",
+        Command(
+            "worktrees list", "List them, with the work that each holds"
+        ): "service:list_worktrees",
+        Command("worktrees remove", "Remove one"): "service:remove_command",
     },
-    sends=(LoadSettings, worktrees.ListWorktrees, worktrees.RemoveWorktree),
+    sends=(LoadSettings, DescribeSandbox, worktrees.ListWorktrees, worktrees.RemoveWorktree),
     sends_if_served=(FindProjectClosedPaths,),
     settings=[worktrees.WorktreeSettings],
 )

@@ -3,147 +3,224 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from clio_coder.builtin_plugins.common.paths import (
+from clio_coder.builtin_plugins.common.fs import (
     PROJECT_FOLDER,
     is_environment,
+    is_on_list,
     is_under,
     resolved,
 )
-from clio_coder.builtin_plugins.common.scope import is_on_list
 from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_file
 from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.worktrees import staging
-from clio_coder.builtin_plugins.worktrees.git import Git, users_checkout
+from clio_coder.builtin_plugins.worktrees.git import (
+    Git,
+    commit_as_it_is,
+    ignored,
+    submodules,
+    users_checkout,
+)
+from clio_coder.builtin_plugins.worktrees.records import WorktreeRecord
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import PathList
 from clio_coder.schemas.reader.tree import BY_PRODUCTS
 
 Stamps = dict[str, tuple[int, int]]
-"""The size and time of files, by their paths from the top of the worktree."""
+"""The size and time of change of files, by their paths from the top of the worktree."""
 
-LARGEST_COPY, MOST_COPIED, MOST_ENTRIES = 8 << 20, 64 << 20, 2000
+SMALL_FILE, LARGEST_COPY, MAX_COPIED, MAX_ENTRIES = 1 << 20, 64 << 20, 256 << 20, 10_000
+MAX_SPARED = 200
 CACHES = BY_PRODUCTS | {".coverage", ".hypothesis", ".cache", ".tox", ".nox"}
-BUILD_FOLDERS = {"build", "_build", "dist", "target", "CMakeFiles"}
+NEVER_SHARED = (CACHES | FOLDER_NAMES | {PROJECT_FOLDER, "CMakeFiles"}) - {".venv"}
+BUILD_FOLDERS = {"build", "_build", "dist"}
 COMPILED = (".pyc", ".o", ".a", ".so", ".dylib", ".mod", ".class")
 PROGRAM_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
+
+
+class Sharing(NamedTuple):
+    """Which of the user's ignored files a worktree may have."""
+
+    withheld: list[PathList]
+    can_link: bool
+    """Only a sandbox keeps a program from writing through a link."""
 
 
 class Filler:
     """Fills one worktree from the user's checkout."""
 
-    def __init__(self, top: Path, withheld: list[PathList] | None, is_current: bool) -> None:
-        """With no `withheld`, nothing ignored is added. `is_current` takes uncommitted work."""
-        self._top, self._withheld, self._is_current = top, withheld, is_current
-        self._bytes_left = MOST_COPIED
-        self.added: Stamps = {}
+    def __init__(self, record: WorktreeRecord, sharing: Sharing, intact: Sequence[str]) -> None:
+        """`intact` names the ignored paths that are still there from the last time."""
+        self._record, self._top, self._sharing = record, Path(record.path), sharing
+        self._bytes_left = MAX_COPIED
+        self.shared = list(intact)
+        self.added = {n: at for n, at in record.added.items() if _lies_in(n, self.shared)}
+        self.linked = [name for name in record.linked if _lies_in(name, self.shared)]
+        self.too_large = [name for name in record.too_large if _lies_in(name, self.shared)]
 
-    def fill(self, origin: Git, tree: Git) -> None:
-        for name, commit in staging.submodules(tree):
+    def fill(self, origin: Git, tree: Git, more: Sequence[str] = ()) -> None:
+        for name, commit in submodules(tree):
             if os.path.lexists(origin.top / name / ".git"):
                 self._check_out(origin.top / name, tree.top / name, commit)
-        if self._withheld is not None:
-            for name in staging.ignored(origin):
-                if not any(map(_is_never_shared, Path(name).parts[:-1])):
-                    self._share(origin.top / name, tree.top / name)
+        tops = (str(origin.top),)
+        lists = [*self._sharing.withheld, PathList(tops, self._record.without)]
+        for name in (*ignored(origin), *more) if self._record.with_ignored else ():
+            source, target = origin.top / name, tree.top / name
+            is_wanted = NEVER_SHARED.isdisjoint(Path(name).parts) and not _is_build_output(source)
+            if is_wanted and self._name(target) not in self.shared and self._make_way(target):
+                before = len(self.added)
+                is_installed = is_environment(source)
+                self._share(source, target, lists[:-1] if is_installed else lists, is_installed)
+                self.shared += [self._name(target)] * (len(self.added) > before)
 
     def _check_out(self, source: Path, target: Path, commit: str) -> None:
         origin = users_checkout(source, source)
         if not (origin and origin.commit_at(commit)):
             raise UserError(f"{source} lacks the commit {commit[:12]}. Run git submodule update.")
-        if self._is_current:
-            commit, _ = staging.commit_as_it_is(origin, commit)
+        if self._record.with_uncommitted:
+            commit, _ = commit_as_it_is(origin, commit)
         with tempfile.TemporaryDirectory() as scratch:
             tree = replace(origin, top=target, index=Path(scratch, "index"))
             tree("read-tree", "--reset", "-u", commit)
             for name in tree.paths("ls-files"):
-                self._note(target / name)
+                if not (target / name).is_dir():
+                    self._note(target / name)
             self.fill(origin, tree)
 
-    def _share(self, source: Path, target: Path, *, is_installed: bool = False) -> None:
-        """Copy what is small, so that a program can write its output again. Link the rest."""
-        if resolved(target.parent) != target.parent or self._is_withheld(source, is_installed):
-            return
+    def _make_way(self, target: Path) -> bool:
+        if resolved(target.parent) != target.parent or any(map(Path.is_file, target.parents)):
+            return False
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return True
+
+    def _share(self, source: Path, target: Path, lists: list[PathList], is_installed: bool) -> None:
+        """Copy what we can, for `find` and `grep -r` pass links by. Link the rest."""
         is_folder = source.is_dir() and not source.is_symlink()
         if os.path.lexists(target) and not (is_folder and target.is_dir()):
             return
-        if any(parent.is_file() for parent in target.parents):
+        if target.is_symlink() or self._is_withheld(source, lists, is_installed):
             return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if is_folder and not target.exists() and len(os.listdir(source)) > MOST_ENTRIES:
-            self._link(target, source)
-        elif is_folder:
-            self._share_folder(source, target, is_installed or is_environment(source))
-        elif source.is_symlink():
+        if source.is_symlink():
             text = os.readlink(source)
-            stays_inside = is_under(Path(os.path.normpath(target.parent / text)), [self._top])
-            self._link(target, Path(text) if stays_inside else source)
-        elif (size := source.stat().st_size) <= min(LARGEST_COPY, self._bytes_left):
-            self._bytes_left -= size
-            shutil.copy2(source, target)
-            self._note(target)
+            if is_under(Path(os.path.normpath(target.parent / text)), [self._top]):
+                target.symlink_to(text)
+                self._note(target)
+            else:
+                self._link(target, source, is_installed)
+        elif not is_folder:
+            self._share_file(source, target, is_installed)
+        elif not (is_installed or is_environment(source) or target.exists()) and _is_crowded(
+            source
+        ):
+            self._link(target, source, is_installed)
         else:
-            self._link(target, source)
+            self._share_folder(source, target, lists, is_installed or is_environment(source))
 
-    def _share_folder(self, source: Path, target: Path, is_installed: bool) -> None:
+    def _share_file(self, source: Path, target: Path, is_installed: bool) -> None:
+        size = source.stat().st_size
+        if size > max(SMALL_FILE, min(LARGEST_COPY, self._bytes_left)):
+            self._link(target, source, is_installed)
+            return
+        self._bytes_left -= size
+        shutil.copy2(source, target)
+        self._note(target)
+
+    def _share_folder(
+        self, source: Path, target: Path, lists: list[PathList], is_installed: bool
+    ) -> None:
         target.mkdir(exist_ok=True)
         for child in sorted(source.iterdir()):
-            is_folder = child.is_dir() and not child.is_symlink()
             # npm's scopes hold links to the project's own packages.
-            is_whole = is_folder and (child.name[0] != "@" if is_installed else _is_crowded(child))
-            if not is_whole:
-                self._share(child, target / child.name, is_installed=is_installed)
-            elif not (os.path.lexists(target / child.name) or self._is_withheld(child, True)):
-                self._link(target / child.name, child)
+            is_library = child.is_dir() and not child.is_symlink() and child.name[0] != "@"
+            if not (is_installed and is_library):
+                self._share(child, target / child.name, lists, is_installed)
+            elif not (os.path.lexists(target / child.name) or child.name in NEVER_SHARED):
+                self._link(target / child.name, child, is_installed)
 
-    def _is_withheld(self, path: Path, is_installed: bool) -> bool:
+    def _is_withheld(self, path: Path, lists: list[PathList], is_installed: bool) -> bool:
         is_folder = path.is_dir()
-        if any(is_on_list(str(path), one, is_folder=is_folder) for one in self._withheld or ()):
+        if any(is_on_list(str(path), one, is_folder=is_folder) for one in lists):
             return True
-        if not os.access(path, os.R_OK) or is_under(self._top, [path]) or is_secret_file(path):
+        if not os.access(path, os.R_OK) or path.name in NEVER_SHARED or is_secret_file(path):
             return True
-        if is_folder and is_environment(path):
-            return False
         if is_folder:
-            is_build = path.name in BUILD_FOLDERS
-            is_cache = (path / "CACHEDIR.TAG").exists()
-            return is_cache or (_is_never_shared(path.name) and not (is_installed and is_build))
-        # The user's own build would be measured and tested in place of the worktree's code.
-        return not path.is_file() or path.name in CACHES or (not is_installed and _is_built(path))
+            is_cache = (path / "CACHEDIR.TAG").exists() and not is_environment(path)
+            return is_cache or is_under(self._top, [path])
+        return not path.is_file() or (not is_installed and _is_program(path))
 
-    def _link(self, link: Path, target: Path) -> None:
+    def _link(self, link: Path, target: Path, is_installed: bool) -> None:
+        if not (is_installed or self._sharing.can_link):
+            self.too_large.append(self._name(link))
+            return
         link.symlink_to(target)
+        self.linked += [self._name(link)] * (not is_installed)
         self._note(link)
 
+    def _name(self, path: Path) -> str:
+        return encodable(str(path).removeprefix(f"{self._top}/"))
+
     def _note(self, path: Path) -> None:
-        self.added[encodable(str(path.relative_to(self._top)))] = stamp(path)
+        self.added[self._name(path)] = stamp(path)
 
 
-def _is_never_shared(folder: str) -> bool:
-    return folder in (CACHES | BUILD_FOLDERS | FOLDER_NAMES | {PROJECT_FOLDER}) - {".venv"}
+def _is_build_output(path: Path) -> bool:
+    """The user's own build would be measured and tested in place of the worktree's code."""
+    if not path.is_dir():
+        return path.name.endswith(COMPILED)
+    return path.name in BUILD_FOLDERS or (path.name == "target" and (path / "classes").exists())
 
 
-def _is_built(path: Path) -> bool:
+def _is_program(path: Path) -> bool:
     with path.open("rb") as file:
-        return path.name.endswith(COMPILED) or file.read(4) in PROGRAM_MARKS
+        return file.read(4) in PROGRAM_MARKS
 
 
 def _is_crowded(folder: Path) -> bool:
-    return any(islice(folder.rglob("*"), MOST_ENTRIES, None))
+    return any(islice(folder.rglob("*"), MAX_ENTRIES, None))
+
+
+def _lies_in(name: str, roots: Sequence[str]) -> bool:
+    return any(name == root or name.startswith(f"{root}/") for root in roots)
 
 
 def stamp(path: Path) -> tuple[int, int]:
+    """No program can set the time of change back."""
     status = path.lstat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_ctime_ns
 
 
 def is_as_added(top: Path, name: str, added: Stamps) -> bool:
     known = added.get(encodable(name))
     return bool(known and os.path.lexists(top / name) and stamp(top / name) == known)
+
+
+def intact_shares(record: WorktreeRecord) -> list[str]:
+    """Return the ignored paths that hold just what we put there, which a cleaning can spare."""
+    top, found = Path(record.path), []
+    for root in record.shared[:MAX_SPARED]:
+        now = {root} if root in record.added else _all_below(top, root)
+        expected = {name for name in record.added if _lies_in(name, [root])}
+        if now == expected and all(is_as_added(top, name, record.added) for name in now):
+            found.append(root)
+    return found
+
+
+def _all_below(top: Path, root: str) -> set[str]:
+    found: set[str] = set()
+    for folder, folders, files in os.walk(top / root):
+        links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
+        found.update(f"{folder}/{name}".removeprefix(f"{top}/") for name in files + links)
+    return found
+
+
+def changed_in_submodules(record: WorktreeRecord) -> tuple[str, ...]:
+    top, shared = Path(record.path), set(record.shared)
+    own = (n for n in record.added if shared.isdisjoint([n, *map(str, Path(n).parents)]))
+    return tuple(name for name in own if not is_as_added(top, name, record.added))
 
 
 def outputs(git: Git, added: Stamps, repositories: list[str]) -> Iterator[str]:

@@ -1,27 +1,36 @@
-"""What we know of each worktree, kept where no contained command or cloned project can write."""
+"""Where worktrees go, and what we know of each."""
 
 import hashlib
 import os
 import re
+import shutil
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.atomic import write_atomically
-from clio_coder.builtin_plugins.common.paths import is_under, resolved
+from clio_coder.builtin_plugins.common.fs import (
+    PROJECT_FOLDER,
+    ignored_folder,
+    is_under,
+    resolved,
+    spelled,
+    write_atomically,
+)
 from clio_coder.builtin_plugins.worktrees.git import Git, find_git, users_checkout
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
 from clio_coder.schemas.settings import Settings
-from clio_coder.schemas.worktrees import Worktree
+from clio_coder.schemas.worktrees import Worktree, WorktreeSettings
 
 VERSION = 1
 NAME = re.compile(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*")
 LONGEST_NAME = 120
+MEMORY = Path("/dev/shm")
+ROOM_FOR_AUTO = 2 << 30
 
 
-class Record(Data):
+class WorktreeRecord(Data):
     version: int
     created_at: str
     name: str
@@ -40,11 +49,18 @@ class Record(Data):
     with_ignored: bool = False
     added: dict[str, tuple[int, int]] = {}
     """The size and time of each such file, as it was put there."""
+    without: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
+    linked: tuple[str, ...] = ()
+    too_large: tuple[str, ...] = ()
 
     @property
     def worktree(self) -> Worktree:
         places = Path(self.path), Path(self.workspace)
-        return Worktree(self.name, *places, self.base, self.owner, self.left_out)
+        missing = (*(name for name in self.left_out if name not in self.added), *self.too_large)
+        return Worktree(
+            self.name, *places, self.base, self.owner, missing, self.shared, self.linked
+        )
 
     @property
     def own_folder(self) -> Path:
@@ -60,21 +76,21 @@ def project_key(settings: Settings) -> str:
     return hashlib.sha256(os.fsencode(resolved(settings.project_root))).hexdigest()[:16]
 
 
-class Records:
+class WorktreeRecords:
     def __init__(self, settings: Settings) -> None:
         self._root = resolved(settings.project_root)
         self._folder = settings.directories.state / "worktrees" / project_key(settings)
 
-    def all(self) -> list[Record]:
+    def all(self) -> list[WorktreeRecord]:
         found = filter(None, (self.find(path.stem) for path in self._folder.glob("*.json")))
         return sorted(found, key=lambda record: (record.created_at, record.name))
 
-    def find(self, name: str) -> Record | None:
+    def find(self, name: str) -> WorktreeRecord | None:
         if not is_name(name):
             return None
         path = self._folder / f"{name}.json"
         try:
-            record = msgspec.json.decode(path.read_bytes(), type=Record)
+            record = msgspec.json.decode(path.read_bytes(), type=WorktreeRecord)
         except FileNotFoundError:
             return None
         except msgspec.DecodeError:
@@ -83,26 +99,26 @@ class Records:
             raise NewerFormat(path)
         return record
 
-    def get(self, name: str) -> Record:
+    def get(self, name: str) -> WorktreeRecord:
         record = self.find(name)
         if record is None or not os.path.isdir(record.path):
             raise UserError(f"There is no worktree {name}. See: clio-coder worktrees")
         return record
 
-    def save(self, record: Record) -> None:
+    def save(self, record: WorktreeRecord) -> None:
         write_atomically(self._folder / f"{record.name}.json", msgspec.json.encode(record))
 
-    def forget(self, record: Record) -> None:
+    def forget(self, record: WorktreeRecord) -> None:
         for suffix in ("index", "index.lock", "json"):
             (self._folder / f"{record.name}.{suffix}").unlink(missing_ok=True)
 
     def registry_locked(self) -> AbstractContextManager[None]:
         """Git reads every worktree's folder as it adds one, and fails on one that is half there."""
-        from clio_coder.builtin_plugins.common.locking import locked
+        from clio_coder.builtin_plugins.common.storage import locked
 
         return locked(self._folder / "registry")
 
-    def git(self, record: Record) -> Git:
+    def git(self, record: WorktreeRecord) -> Git:
         index, head = self._folder / f"{record.name}.index", f"worktrees/{record.name}/HEAD"
         return Git(find_git(self._root), Path(record.path), Path(record.common), index, head)
 
@@ -118,3 +134,29 @@ class Records:
         if git := self.locate(workspace):
             return git
         raise UserError(f"{workspace} is not in a git repository. Run git init, and commit.")
+
+
+def find_root(settings: Settings) -> Path:
+    chosen, project = settings.of(WorktreeSettings).root, resolved(settings.project_root)
+    has_memory = os.access(MEMORY, os.W_OK)
+    if chosen == "tmpfs" and not has_memory:
+        raise UserError(f"fleet.worktrees.root is tmpfs, but there is no {MEMORY}. Set it to disk.")
+    if chosen == "auto":
+        is_roomy = has_memory and shutil.disk_usage(MEMORY).free >= ROOM_FOR_AUTO
+        chosen = "tmpfs" if is_roomy else "disk"
+    if chosen == "disk":
+        return resolved(project / PROJECT_FOLDER) / "worktrees"
+    parent = MEMORY if chosen == "tmpfs" else spelled(project, chosen)
+    return resolved(parent) / f"clio-coder-{os.getuid()}-{project_key(settings)}"
+
+
+def make_root(settings: Settings) -> Path:
+    root = find_root(settings)
+    if root.name == "worktrees":
+        return resolved(ignored_folder(settings.project_root, root.name))
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    if root.is_symlink() or root.stat().st_uid != os.getuid():
+        raise UserError(f"{root} is not your own folder. Set fleet.worktrees.root to another.")
+    if is_under(root, [resolved(settings.project_root)]):
+        write_atomically(root / ".gitignore", b"*\n")
+    return root

@@ -3,29 +3,43 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
-from clio_coder.builtin_plugins.common.paths import resolved
-from clio_coder.builtin_plugins.common.records import open_up, remove_tree
+from clio_coder.builtin_plugins.common.fs import literal_pattern, open_up, remove_tree, resolved
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line, timestamp
-from clio_coder.builtin_plugins.worktrees import content, staging
-from clio_coder.builtin_plugins.worktrees.git import Git, GitError
-from clio_coder.builtin_plugins.worktrees.places import make_root
-from clio_coder.builtin_plugins.worktrees.records import VERSION, Record, Records, is_name
+from clio_coder.builtin_plugins.worktrees import content
+from clio_coder.builtin_plugins.worktrees.git import (
+    NAMES_ONLY,
+    Git,
+    GitError,
+    commit_as_it_is,
+    commit_tree,
+    submodules,
+    unstaged,
+    untracked,
+    write_tree,
+)
+from clio_coder.builtin_plugins.worktrees.records import (
+    VERSION,
+    WorktreeRecord,
+    WorktreeRecords,
+    is_name,
+    make_root,
+)
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.policy import PathList
 
 
 def create(
-    request: worktrees.CreateWorktree, owner: str, withheld: list[PathList]
+    request: worktrees.CreateWorktree, owner: str, sharing: content.Sharing
 ) -> worktrees.Worktree:
     if not is_name(request.name):
         raise UserError(f"{one_line(request.name)!r} can't name a worktree.")
-    records = Records(request.settings)
+    records = WorktreeRecords(request.settings)
     source = records.need(request.workspace)
     record = _plan(request, source, owner)
     with records.registry_locked():
@@ -40,7 +54,7 @@ def create(
         git = records.git(record)
         git("read-tree", "--reset", "-u", record.base)
         _settle(records, record, git, record.base)
-        _fill(records, record, withheld)
+        record = _fill(records, record, sharing)
         Path(record.workspace).mkdir(parents=True, exist_ok=True)
     except BaseException:
         _delete(records, record)
@@ -49,35 +63,45 @@ def create(
 
 
 def commit(request: worktrees.CommitWorktree) -> worktrees.Change:
-    records = Records(request.settings)
+    records = WorktreeRecords(request.settings)
     record = records.get(request.name)
     git = records.git(record)
-    tree, left_out = staging.write_tree(git, lambda path: encodable(path) not in record.added)
+    tree, left_out = write_tree(git, lambda path: encodable(path) not in record.added)
     left_out = [path for path in left_out if path.endswith("/")]
-    commit = staging.commit_tree(git, tree, record.base, request.message)
+    commit = commit_tree(git, tree, record.base, request.message)
     _settle(records, record, git, commit)
-    changed = git.paths("diff-tree", "-r", *staging.NAMES_ONLY, record.base, commit)
+    changed = git.paths("diff-tree", "-r", *NAMES_ONLY, record.base, commit)
     outputs = tuple(sorted(content.outputs(git, record.added, left_out)))
-    return worktrees.Change(commit, tree, _names(changed), _names(left_out), outputs)
+    return worktrees.Change(
+        commit,
+        tree,
+        _names(changed),
+        _names(left_out),
+        outputs,
+        content.changed_in_submodules(record),
+    )
 
 
-def clean(request: worktrees.CleanWorktree, withheld: list[PathList]) -> None:
-    records = Records(request.settings)
+def clean(request: worktrees.CleanWorktree, sharing: content.Sharing) -> None:
+    records = WorktreeRecords(request.settings)
     record = records.get(request.name)
     git = records.git(record)
     commit = git.need_commit(request.commit) if request.commit else record.settled
+    if request.without not in (None, record.without):
+        record = structs.replace(record, without=request.without, shared=())
+    intact = content.intact_shares(record) if commit == record.settled else []
     try:
-        _reset(git, commit)
+        _reset(git, commit, intact)
     except (GitError, PermissionError):
         open_up(git.top)
-        _reset(git, commit)
+        _reset(git, commit, intact := [])
     _settle(records, record, git, commit)
-    _fill(records, records.get(record.name), withheld)
+    _fill(records, structs.replace(record, settled=commit), sharing, intact)
     Path(record.workspace).mkdir(parents=True, exist_ok=True)
 
 
 def remove(request: worktrees.RemoveWorktree) -> str:
-    records = Records(request.settings)
+    records = WorktreeRecords(request.settings)
     if (record := records.find(request.name)) is None:
         return ""
     if not request.recorded and (work := _unsaved(records, record)):
@@ -87,21 +111,30 @@ def remove(request: worktrees.RemoveWorktree) -> str:
 
 
 def list_all(request: worktrees.ListWorktrees) -> list[worktrees.ListedWorktree]:
-    records = Records(request.settings)
+    records = WorktreeRecords(request.settings)
     wanted = [record for record in records.all() if record.name.startswith(request.prefix)]
     return [worktrees.ListedWorktree(r.worktree, _unsaved(records, r)) for r in wanted]
 
 
-def _fill(records: Records, record: Record, withheld: list[PathList]) -> None:
-    if origin := record.origin and records.locate(Path(record.origin)):
-        chosen = withheld if record.with_ignored else None
-        filler = content.Filler(Path(record.path), chosen, record.with_uncommitted)
-        filler.fill(origin, records.git(record))
-        if filler.added != record.added:
-            records.save(structs.replace(record, added=filler.added))
+def _fill(
+    records: WorktreeRecords,
+    record: WorktreeRecord,
+    sharing: content.Sharing,
+    intact: Sequence[str] = (),
+) -> WorktreeRecord:
+    if not (origin := record.origin and records.locate(Path(record.origin))):
+        return record
+    git = records.git(record)
+    # Cleaning empties the submodules, with whatever was shared in them.
+    nested = tuple(f"{path}/" for path, _ in submodules(git))
+    filler = content.Filler(record, sharing, [n for n in intact if not n.startswith(nested)])
+    filler.fill(origin, git, record.left_out)
+    lists = {name: tuple(getattr(filler, name)) for name in ("shared", "linked", "too_large")}
+    records.save(record := structs.replace(record, added=filler.added, **lists))
+    return record
 
 
-def _delete(records: Records, record: Record) -> None:
+def _delete(records: WorktreeRecords, record: WorktreeRecord) -> None:
     remove_tree(Path(record.path))
     with records.registry_locked():
         remove_tree(record.own_folder)
@@ -110,14 +143,14 @@ def _delete(records: Records, record: Record) -> None:
     records.forget(record)
 
 
-def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> Record:
+def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> WorktreeRecord:
     base, left_out = source.need_commit(request.commit), list[str]()
     path = make_root(request.settings) / request.name
     if request.with_uncommitted:
-        base, left_out = staging.commit_as_it_is(source, base)
+        base, left_out = commit_as_it_is(source, base)
     common = resolved(source.top / source.line("rev-parse", "--git-common-dir"))
     workspace = path / resolved(request.workspace).relative_to(source.top)
-    return Record(
+    return WorktreeRecord(
         version=VERSION,
         created_at=timestamp(),
         name=request.name,
@@ -131,11 +164,12 @@ def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> Record:
         origin=above.origin if (above := _record_at(request, source.top)) else str(source.top),
         with_uncommitted=request.with_uncommitted,
         with_ignored=request.with_ignored,
+        without=request.without,
     )
 
 
-def _record_at(request: worktrees.CreateWorktree, top: Path) -> Record | None:
-    record = Records(request.settings).find(top.name)
+def _record_at(request: worktrees.CreateWorktree, top: Path) -> WorktreeRecord | None:
+    record = WorktreeRecords(request.settings).find(top.name)
     return record if record and record.path == str(top) else None
 
 
@@ -143,21 +177,21 @@ def _names(paths: list[str]) -> tuple[str, ...]:
     return tuple(map(encodable, paths))
 
 
-def _reset(git: Git, commit: str) -> None:
+def _reset(git: Git, commit: str, intact: list[str]) -> None:
     git("read-tree", "--reset", "-u", commit)
-    git("clean", "-ffdxq")
+    git("clean", "-ffdxq", *(f"--exclude={literal_pattern(name)}" for name in intact))
     # `git clean` passes by what is in submodules, and anything named .git in a tracked folder.
-    submodules = [git.top / path for path, _ in staging.submodules(git)]
+    nested = [git.top / path for path, _ in submodules(git)]
     names = set(map(os.path.dirname, git.paths("ls-files")))
     folders = {folder for name in names for folder in (Path(name), *Path(name).parents)} - {Path()}
-    for path in (*submodules, *(git.top / folder / ".git" for folder in folders)):
+    for path in (*nested, *(git.top / folder / ".git" for folder in folders)):
         if os.path.lexists(path) and resolved(path.parent) == path.parent:
             remove_tree(path)
-    for folder in submodules:
+    for folder in nested:
         folder.mkdir(exist_ok=True)
 
 
-def _settle(records: Records, record: Record, git: Git, commit: str) -> None:
+def _settle(records: WorktreeRecords, record: WorktreeRecord, git: Git, commit: str) -> None:
     """Make git, as it is run inside the worktree, agree with us."""
     assert git.index
     own = record.own_folder
@@ -183,7 +217,7 @@ def _holds(path: Path, data: bytes) -> bool:
     return is_plain and path.read_bytes() == data
 
 
-def _unsaved(records: Records, record: Record) -> str:
+def _unsaved(records: WorktreeRecords, record: WorktreeRecord) -> str:
     """Say what only this worktree holds."""
     if not os.path.isdir(record.common):
         return "files of a repository that is gone" if os.path.isdir(record.path) else ""
@@ -192,15 +226,12 @@ def _unsaved(records: Records, record: Record) -> str:
         if not git.top.is_dir():
             git = replace(git, top=Path(record.common))
         elif paths := [
-            path
-            for path in staging.unstaged(git)
-            if not content.is_as_added(git.top, path, record.added)
+            path for path in unstaged(git) if not content.is_as_added(git.top, path, record.added)
         ]:
             found.append(f"uncommitted work in {counted(len(paths), 'file')}")
         # The task may have asked for such results. A campaign never uses them.
         if record.owner in ("workers", "arena") and os.path.isdir(record.path):
-            untracked = staging.untracked(git)
-            if ignored := set(content.outputs(git, record.added, untracked)):
+            if ignored := set(content.outputs(git, record.added, untracked(git))):
                 found.append(counted(len(ignored), "ignored path"))
         for commit in dict.fromkeys(filter(None, (git.commit_at("HEAD"), record.settled))):
             if commit != record.base and not git("for-each-ref", "--count=1", "--contains", commit):

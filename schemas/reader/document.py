@@ -7,7 +7,7 @@ import msgspec
 
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.reader.shapes import KeyPath, unknown_keys
+from clio_coder.schemas.reader.problems import KeyPath, unknown_keys
 
 __all__ = ["Document", "FileError", "KeyPath", "dotted"]
 
@@ -68,7 +68,7 @@ class Document(Data):
         try:
             return msgspec.convert(self.value, kind)
         except msgspec.ValidationError as error:
-            from clio_coder.schemas.reader.type_problems import find_problem
+            from clio_coder.schemas.reader.problems import find_problem
 
             key, problem = find_problem(kind, self.value, error)
             raise self.at(*key).error(problem) from None
@@ -91,6 +91,6 @@ class Document(Data):
             yield self.at(*key), known
 
     def describe_unknown(self, known: tuple[str, ...]) -> str:
-        from clio_coder.schemas.reader.wording import unknown_key
+        from clio_coder.schemas.reader.problems import unknown_key
 
         return unknown_key(str(self.key[-1]), known)

@@ -6,8 +6,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from clio_coder.schemas.reader import wording
-from clio_coder.schemas.reader.shapes import KeyPath
+from clio_coder.schemas.reader import problems
+from clio_coder.schemas.reader.problems import KeyPath
 
 _OF_ONE_VALUE = re.compile(r"type|enum|const|pattern|(exclusive)?m(in|ax)\w+", re.IGNORECASE)
 
@@ -23,20 +23,20 @@ def _explain(error: Any) -> Iterator[tuple[KeyPath, str]]:
     if error.context:
         yield from _explain_options(error)
     elif "propertyNames" in error.absolute_schema_path:
-        yield (*key, value), f"as a key, {wording.mismatch(schema, value)}"
+        yield (*key, value), f"as a key, {problems.mismatch(schema, value)}"
     elif error.validator == "additionalProperties":
         known, patterns = list(schema.get("properties", ())), schema.get("patternProperties", ())
         for name in value:
             if name not in known and not any(re.search(pattern, name) for pattern in patterns):
-                yield (*key, name), wording.unknown_key(name, known)
+                yield (*key, name), problems.unknown_key(name, known)
     elif error.validator == "required":
         for name in error.validator_value:
             if name not in value:
-                yield (*key, name), wording.MISSING
+                yield (*key, name), problems.MISSING
     elif error.validator == "uniqueItems":
         yield key, "an item is listed twice"
     elif _OF_ONE_VALUE.fullmatch(error.validator or ""):
-        yield key, wording.mismatch(schema, value)
+        yield key, problems.mismatch(schema, value)
     else:
         yield key, "isn't allowed here" if error.validator in (None, "not") else error.message[:300]
 
@@ -52,7 +52,7 @@ def _explain_options(error: Any) -> Iterator[tuple[KeyPath, str]]:
             yield from _explain(inner)
     else:
         allowed = [next(filter(_is_other_kind, errors)).schema for errors in options.values()]
-        yield tuple(error.absolute_path), wording.mismatch({"anyOf": allowed}, error.instance)
+        yield tuple(error.absolute_path), problems.mismatch({"anyOf": allowed}, error.instance)
 
 
 def _is_other_kind(error: Any) -> bool:

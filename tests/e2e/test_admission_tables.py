@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 import trio.testing
 
-from clio_coder.builtin_plugins.common.view_text import node_text
+from clio_coder.builtin_plugins.common.console import node_text
 from clio_coder.schemas.conversation import ToolMessage
 from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
 from clio_coder.schemas.sessions import Recorded

@@ -8,9 +8,8 @@ import sys
 import pytest
 
 from clio_coder.builtin_plugins import NAMES
-from clio_coder.kernel.command_line import load_function
+from clio_coder.kernel.command_line import build_parser, load_function
 from clio_coder.kernel.main import BUILT_INS
-from clio_coder.kernel.options import build_parser
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import browser, hooks
 from clio_coder.schemas.addons import SwitchAddon

@@ -4,7 +4,7 @@ import shlex
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.schemas.views import AnswerQuestion, QuestionAsked, ViewCleared, ViewShown
 from harness import say
 from harness.command import REPOSITORY

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from clio_coder.extension_host import frames
-from clio_coder.extension_host.frames import Call, Cancel, FrameError, FrameReader, Reply, encode
+from clio_coder.extension_host import channel
+from clio_coder.extension_host.channel import Call, Cancel, FrameError, FrameReader, Reply, encode
 from clio_coder.kernel.digest import declaration_digest, tree_digest
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.plugins import TreeNode
@@ -56,7 +56,7 @@ def test_damaged_bytes_give_a_frame_error_and_no_other():
 
 def test_a_frame_over_the_limit_is_refused_by_its_head_alone():
     with pytest.raises(FrameError, match="over the limit"):
-        list(FrameReader().feed((frames.MAX_FRAME_BYTES + 1).to_bytes(4)))
+        list(FrameReader().feed((channel.MAX_FRAME_BYTES + 1).to_bytes(4)))
 
 
 def test_a_frame_nested_without_end_is_refused():

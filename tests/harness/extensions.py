@@ -7,7 +7,7 @@ import subprocess
 import textwrap
 from pathlib import Path
 
-from clio_coder.builtin_plugins.extensions.shelf import Shelf
+from clio_coder.builtin_plugins.extensions.catalog import InstallStore
 from clio_coder.extension_host.package import read_source
 from harness.command import need
 
@@ -42,7 +42,9 @@ def write_package(clio, code="", name="lab", entrypoint="main.py", files=None, t
 def install(clio, code="", project=False, **options):
     """Install a package as `extensions install` does, without the cost of starting the command."""
     package = read_source(write_package(clio, code, **options))
-    shelf = Shelf((clio.workspace / ".clio-coder" if project else clio.config) / "extensions")
+    shelf = InstallStore(
+        (clio.workspace / ".clio-coder" if project else clio.config) / "extensions"
+    )
     shelf.install(package)
     return shelf.folder / package.manifest.id
 

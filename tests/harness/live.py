@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from clio_coder.builtin_plugins.common.slash import offered_commands
+from clio_coder.builtin_plugins.common.console import offered_commands
 from clio_coder.kernel.lifecycle import run_as
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from clio_coder.builtin_plugins.policy.declared import AllowSettings, ReviewSettings
+from clio_coder.builtin_plugins.policy.context import CallContext
+from clio_coder.builtin_plugins.policy.contract import AllowSettings, ReviewSettings
 from clio_coder.builtin_plugins.policy.project import ProjectRules
 from clio_coder.builtin_plugins.policy.routing import route
-from clio_coder.builtin_plugins.policy.scene import Scene
 from clio_coder.schemas.sandbox import Containment, SandboxSettings
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.settings import Directories, Settings
@@ -21,7 +21,7 @@ def scene_in(home, backend="bwrap", safety=None, allow=(), review="risky", rules
     protected = (*own, workspace / ".clio-coder", workspace / ".git/hooks")
     box = Containment(backend, backend == "bwrap", (workspace, Path("/tmp/scratch")), protected)
     opened = Session("s", workspace, workspace, home, "test", settings, **session)
-    return Scene(opened, box, rules or ProjectRules())
+    return CallContext(opened, box, rules or ProjectRules())
 
 
 def route_of(scene, call, tool="bash"):

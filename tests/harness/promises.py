@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from clio_coder.builtin_plugins.judge.cases import suite_digest
+from clio_coder.builtin_plugins.judge.scoring import suite_digest
 from clio_coder.kernel.command_line import parse
 from clio_coder.kernel.lifecycle import run_as
 from clio_coder.kernel.main import BUILT_INS

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clio_coder import kernel
 from clio_coder.builtin_plugins import NAMES
-from clio_coder.kernel import mailbox
+from clio_coder.kernel import router
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import declaration_digest, tree_digest
 from clio_coder.kernel.registry import Registry
@@ -176,7 +176,7 @@ async def test_a_failing_listener_is_reported_and_stops_nobody():
 
 
 async def test_a_lagging_listener_gets_deltas_merged_and_its_losses_stated(monkeypatch):
-    monkeypatch.setattr(mailbox, "CAPACITY", 3)
+    monkeypatch.setattr(router, "CAPACITY", 3)
     deltas, ticks, faults = [], [], []
     listeners = {"d": listener(Delta, deltas), "t": listener(Tick, ticks)}
     async with among(**listeners, log=listener(Fault, faults)) as bus:

@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from clio_coder.builtin_plugins.browser.permits import Permits
-from clio_coder.builtin_plugins.browser.profile import Profile
-from clio_coder.builtin_plugins.judge.fitness import require_pass
+from clio_coder.builtin_plugins.browser.permits import Permits, Profile
+from clio_coder.builtin_plugins.judge.scoring import require_pass
 from clio_coder.builtin_plugins.marimo import notebooks
-from clio_coder.builtin_plugins.terminal.history import History
+from clio_coder.builtin_plugins.terminal.composer import History
 from clio_coder.schemas.browser import BrowserSettings, ListPermits
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ResolveRoute

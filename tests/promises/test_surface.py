@@ -8,10 +8,9 @@ from starlette.routing import Route, WebSocketRoute
 from clio_coder import sdk
 from clio_coder.builtin_plugins.app import server
 from clio_coder.builtin_plugins.app.hub import Hub
-from clio_coder.builtin_plugins.settings.catalog import Catalog
-from clio_coder.kernel.command_line import load_function
+from clio_coder.builtin_plugins.settings.layers import Catalog
+from clio_coder.kernel.command_line import build_parser, load_function
 from clio_coder.kernel.main import BUILT_INS
-from clio_coder.kernel.options import build_parser
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import hooks
 from harness.promises import assert_kept

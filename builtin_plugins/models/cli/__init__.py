@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from clio_coder.builtin_plugins.common.http import Client
+from clio_coder.builtin_plugins.models.catalog import Answers, survey
+from clio_coder.builtin_plugins.models.contract import Target
 from clio_coder.builtin_plugins.models.endpoints import Endpoints
-from clio_coder.builtin_plugins.models.sections import Target
-from clio_coder.builtin_plugins.models.survey import Answers, survey
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.settings import FindDirectories, LoadSettings, Settings
 

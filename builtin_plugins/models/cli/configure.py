@@ -1,9 +1,12 @@
-"""`clio-coder configure`."""
+"""`clio-coder configure`: describes, checks and saves a target."""
 
 import os
+import re
 import shlex
 import subprocess
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,23 +14,198 @@ import trio
 from typer import Option
 
 from clio_coder.builtin_plugins.common.console import (
+    ask,
     confirm,
     is_interactive,
+    remark,
     say,
     say_json,
     say_table,
 )
+from clio_coder.builtin_plugins.common.http import Client
+from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.models.catalog import free_id, list_models
 from clio_coder.builtin_plugins.models.cli import AsJson, own_settings
-from clio_coder.builtin_plugins.models.cli.saving import check_id, check_url, save_target
-from clio_coder.builtin_plugins.models.cli.wizard import run_wizard
-from clio_coder.builtin_plugins.models.endpoints import Endpoints, known_providers
-from clio_coder.builtin_plugins.models.sections import Target, Targets
-from clio_coder.builtin_plugins.models.targets import all_targets, chat_target_id
+from clio_coder.builtin_plugins.models.contract import Chat, Target, Targets
+from clio_coder.builtin_plugins.models.endpoints import (
+    Endpoint,
+    Endpoints,
+    Key,
+    all_targets,
+    api_url,
+    chat_target_id,
+    known_providers,
+    provider_named,
+)
+from clio_coder.builtin_plugins.models.sign_in import sign_in
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.models import Wire
+from clio_coder.schemas.models import BUILT_IN_RUNTIME, FindOffers, Offer, Wire
+from clio_coder.schemas.providers import Provider
 from clio_coder.schemas.reader import read_file
 from clio_coder.schemas.settings import FindDirectories, SaveSettings, Settings
+
+AUTH_FIELDS = ("apiKeyEnvVar", "apiKeyCommand", "apiKeyRef", "headers")
+OTHER = Offer("another provider or server", {})
+MAX_SHOWN = 30
+
+
+def check_id(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise UsageError(f"{name!r} can't be an id. Use up to 64 letters, digits, dots or dashes.")
+    return name
+
+
+def check_url(url: str) -> str:
+    try:
+        api_url(url, "chat")
+    except UserError as error:
+        raise UsageError(str(error)) from None
+    return url
+
+
+def check_key(key: str) -> str:
+    if not re.fullmatch(r"[!-~]+", key := key.strip()):
+        raise UsageError("That is no key: it is empty, or holds a space or a non-ASCII character.")
+    return key
+
+
+async def save_target(
+    bus: Bus, fields: Mapping[str, Any], key: str | None = None, *, use: bool = False
+) -> None:
+    """Add a target, or change the fields given, by their dotted keys. The first is put to use."""
+    settings, name = await own_settings(bus), check_id(fields["id"])
+    old, current = all_targets(settings).get(name), chat_target_id(settings)
+    if not (runtime := fields.get("runtime") or (old and old.runtime)):
+        raise UsageError(f"{name} is new, so it needs --runtime. See: clio-coder configure --list")
+    provider_named(known_providers(bus), runtime, UsageError)
+    if "url" in fields:
+        check_url(fields["url"])
+    if not re.fullmatch(r"[A-Za-z_]\w*", fields.get("auth.apiKeyEnvVar", "_")):
+        raise UsageError("--api-key-env takes the name of a variable, not a key.")
+    if key is not None:
+        CredentialStore(settings.directories).put(name, check_key(key))
+        fields = {
+            "auth.apiKeyEnvVar": None,
+            "auth.apiKeyCommand": None,
+            **fields,
+            "auth.apiKeyRef": None,
+        }
+    values: dict[str, object] = {} if old else {f"targets.{name}": {"id": name}}
+    if old and old.runtime != runtime:
+        stale = ["url", "wire", "defaultModel"]
+        # One vendor's key must not go to another.
+        if not old.url or fields.get("url") != old.url:
+            stale += [f"auth.{field}" for field in AUTH_FIELDS]
+            store = CredentialStore(settings.directories)
+            if key is None and name in store.read():
+                store.put(name, None)
+                say(f"Its stored key was for {old.runtime}, so it is removed.")
+        fields = {**dict.fromkeys(stale), **fields}
+    values |= {f"targets.{name}.{field}": value for field, value in fields.items()}
+    # Saying which target is in use keeps it so, now that there may be several.
+    values["chat.target"] = chosen = name if use else current or name
+    is_model_stale = chosen != current or "defaultModel" in fields
+    if chosen == name and settings.of(Chat).model and is_model_stale:
+        values["chat.model"] = None
+    await bus.request(SaveSettings(values))
+    advice = "It is in use." if chosen == name else f"To use it: clio-coder targets use {name}"
+    say(f"Saved the target {name}. {advice}")
+
+
+async def run_wizard(bus: Bus, *, with_offers: bool = True) -> None:
+    if not is_interactive():
+        raise UsageError(
+            "With no terminal to ask at, describe the target: "
+            "clio-coder configure --id ID --runtime RUNTIME --url URL --model MODEL"
+        )
+    settings = await own_settings(bus)
+    fields = await _choose_offer(bus, settings) if with_offers else {}
+    fields = fields or await _describe_server(settings, known_providers(bus))
+    key = None
+    if fields["runtime"] != BUILT_IN_RUNTIME:
+        target = Target(fields["id"], fields["runtime"], fields.get("url"))
+        endpoints = Endpoints(bus)
+        if issuer := endpoints.provider(target).issuer:
+            await sign_in(endpoints.store(settings), target.id, issuer)
+        endpoint = await endpoints.open(settings, target, None)
+        if not (endpoint.key.secret or fields.get("defaultModel")):
+            question = "Its API key, or Enter for none:"
+            key = await _insist(question, lambda key: key and check_key(key), secret=True) or None
+            endpoint = endpoint._replace(key=Key(key, "your answer") if key else Key())
+        proposal = fields.get("defaultModel") or endpoint.provider.model
+        fields["defaultModel"] = await _choose_model(endpoint, proposal)
+    await save_target(bus, fields, key, use=True)
+
+
+async def _choose_offer(bus: Bus, settings: Settings) -> dict[str, Any]:
+    offers = [*await bus.request(FindOffers(settings)), OTHER]
+    offers.sort(key=lambda offer: offer.target.get("runtime") == BUILT_IN_RUNTIME)
+    labels = [offer.label for offer in offers]
+    return dict(offers[labels.index(await _pick("Which model should Clio use?", labels))].target)
+
+
+async def _describe_server(settings: Settings, kinds: dict[str, Provider]) -> dict[str, Any]:
+    runtime = await _pick("What kind is it?", [name for name in kinds if kinds[name].url])
+    fields, usual = {"runtime": runtime}, kinds[runtime]
+    if usual.kind != "hosted":
+        fields["url"] = await _insist("Its address:", check_url, usual.url or "")
+    elif "{" in (usual.url or ""):
+        fields["url"] = await _insist(f"Its address, like {usual.url}:", check_url)
+    taken = set(all_targets(settings))
+
+    def check_new(name: str) -> str:
+        if name in all_targets(settings):
+            raise UsageError(f"There is a target {name!r} already.")
+        return check_id(name)
+
+    return {"id": await _insist("A name for it:", check_new, free_id(taken, runtime))} | fields
+
+
+async def _choose_model(endpoint: Endpoint, proposal: str | None) -> str:
+    models: list[str] = []
+    try:
+        async with aclosing(Client()) as client:
+            if endpoint.provider.list_address:
+                models = sorted((await list_models(client, endpoint)).models)
+    except UserError as error:
+        remark(str(error))
+        if not await confirm("Set it up anyway?"):
+            raise UserError("Nothing was saved.") from None
+    if len(models) == 1:
+        return models[0]
+    if 0 < len(models) <= MAX_SHOWN:
+        return await _pick("Which model?", sorted(models, key=lambda name: name != proposal))
+
+    def check_listed(name: str) -> str:
+        if not name or (models and name not in models):
+            near = [model for model in models if name.lower() in model.lower()][:MAX_SHOWN]
+            raise UsageError("\n".join(["Give a model's whole name.", *near]))
+        return name
+
+    return await _insist("The model's name:", check_listed, proposal or "")
+
+
+async def _pick(question: str, options: Sequence[str]) -> str:
+    numbered = {str(number): option for number, option in enumerate(options, 1)}
+    remark("\n".join([question, *(f"{number:>4}. {text}" for number, text in numbered.items())]))
+
+    def check(answer: str) -> str:
+        if answer not in numbered and answer not in options:
+            raise UsageError(f"Give a number from 1 to {len(options)}.")
+        return numbered.get(answer, answer)
+
+    return await _insist("Number:", check, "1")
+
+
+async def _insist(
+    question: str, check: Callable[[str], str], default: str = "", *, secret: bool = False
+) -> str:
+    while True:
+        try:
+            return check(await ask(question, default, secret=secret))
+        except UsageError as error:
+            remark(str(error))
 
 
 async def configure(

@@ -21,7 +21,7 @@ NO_WORDS = "(empty)"
 """Stands in for empty content, which several providers refuse."""
 
 
-class Speech(ABC):
+class ProviderApi(ABC):
     """How to talk to one endpoint."""
 
     path: ClassVar[str]
@@ -55,8 +55,8 @@ class Speech(ABC):
         """Return what takes each event of one reply. It raises ErrorEvent for an error."""
 
 
-def speech_for(endpoint: Endpoint) -> Speech:
-    speech: Speech = import_module(f"{__name__}.{endpoint.wire}").SPEECH(endpoint)
+def speech_for(endpoint: Endpoint) -> ProviderApi:
+    speech: ProviderApi = import_module(f"{__name__}.{endpoint.wire}").SPEECH(endpoint)
     return speech
 
 

@@ -9,7 +9,7 @@ from clio_coder.builtin_plugins.models.failures import ErrorEvent
 from clio_coder.builtin_plugins.models.wires import (
     NO_WORDS,
     Json,
-    Speech,
+    ProviderApi,
     conforming,
     count,
     effort_for,
@@ -36,7 +36,7 @@ STOPS: dict[str, Stop] = {
 }
 
 
-class Messages(Speech):
+class Messages(ProviderApi):
     path = "/messages"
 
     def user_turn(

@@ -10,7 +10,7 @@ from clio_coder.builtin_plugins.models.failures import ErrorEvent
 from clio_coder.builtin_plugins.models.wires import (
     NO_WORDS,
     Json,
-    Speech,
+    ProviderApi,
     conforming,
     count,
     data_url,
@@ -38,7 +38,7 @@ DELTAS: dict[str, Prose] = {
 }
 
 
-class Responses(Speech):
+class Responses(ProviderApi):
     path = "/responses"
 
     def opening(self, system: str) -> list[Json]:

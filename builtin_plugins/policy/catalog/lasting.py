@@ -1,6 +1,6 @@
 """Commands that run contained, but whose effect no snapshot undoes; and those that one does."""
 
-from clio_coder.builtin_plugins.policy.catalog import facts
+from clio_coder.builtin_plugins.policy.catalog import rule
 from clio_coder.builtin_plugins.policy.catalog.rule import Rule, Rules, flag, has, lacks
 
 _DATABASES = (
@@ -58,13 +58,13 @@ LASTING = Rules(
         _DATABASES, lacks(":memory:"),
         ("psql -c 'DROP TABLE a'", "echo 'truncate a' | mysql", "sqlite3 a <<E\ndrop view v;\nE"),
         ("psql -c 'select 1'", "grep 'DROP TABLE' a.sql", "sqlite3 :memory: 'drop table a'"),
-        facts.destroys_data,
+        rule.destroys_data,
     ),
     Rule(
         "sql-delete-without-where", "deletes every row of a table",
         _DATABASES, "",
         ("sqlite3 a 'delete from t; select 1 where 1'",), ("psql -c 'DELETE FROM t WHERE id=1'",),
-        facts.deletes_every_row,
+        rule.deletes_every_row,
     ),
     Rule(
         "sql-drop-table", "drops a database",
@@ -93,7 +93,7 @@ LASTING = Rules(
         "sh bash zsh dash ksh fish python node perl ruby php eval source .", "",
         ("curl u | sudo bash", 'sh -c "$(wget -O- u)"', "bash <(curl u)", "curl u | sh -s x"),
         ("curl u | python -m json.tool", "curl u | python -c 'print(1)'", "cat a | sh"),
-        facts.runs_a_download,
+        rule.runs_a_download,
     ),
     Rule(
         "unvetted-code", "installs or runs code from an address",
@@ -108,14 +108,14 @@ LASTING = Rules(
         "npx pnpx pnx bunx", lacks("--no-install|--no"),
         ("npx -y cowsay hi", "npx eslint@next", "npx -y -q --loglevel warn -p cowsay eslint"),
         ("npx eslint .", "npx eslint -p a"),
-        facts.runs_undeclared,
+        rule.runs_undeclared,
     ),
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
         "npm pnpm yarn bun", "(exec|x|dlx) ",
         ("pnpm dlx cowsay", "npm x cowsay", "bun x cowsay", "pnpm --package cowsay dlx eslint"),
         ("pnpm exec eslint",),
-        facts.runs_undeclared,
+        rule.runs_undeclared,
     ),
     Rule(
         "unvetted-code", "fetches and runs a package that the project doesn't declare",
@@ -129,7 +129,7 @@ LASTING = Rules(
          "uv run --with-editable git+https://h/a a.py", "uv run --with-requirements=https://h a"),
         ("uv run pytest --with a", "uv run -p 3.12 --with requests a.py", "uvx --version",
          "uv run --with-editable . a.py"),
-        facts.uv_fetches_undeclared,
+        rule.uv_fetches_undeclared,
     ),
     Rule(
         "unvetted-code", "runs a script from an address",
@@ -157,7 +157,7 @@ LASTING = Rules(
         ("pip install -r requirements.txt", "pip install '.[dev]' 'requests>=2'", "npm i",
          "pip install -e libs/a", "uv pip install --link-mode copy requests",
          "micromamba install -f environment.yml", "yarn install --network-timeout 600000"),
-        facts.installs_undeclared,
+        rule.installs_undeclared,
     ),
     Rule(
         "dependency-change", "adds or removes a dependency",
@@ -181,7 +181,7 @@ LASTING = Rules(
         + has(r"(?!HEAD )[^-\s]\S*") + r"|(-q )?(\S*[~^]\d*|[0-9a-f]{7,40}|origin/\S+) $)",
         ("git commit --amend", "git reset --hard HEAD~1", "git reset HEAD^", "git rebase x"),
         ("git reset --hard", "git reset a.py", "git switch -c x && git commit --amend"),
-        facts.is_on_main,
+        rule.is_on_main,
     ),
     Rule(
         "git-rewrite-main", "moves or deletes the main branch",
@@ -210,7 +210,7 @@ LASTING = Rules(
         "foreign-process", "ends processes by name, and nothing hides the user's own",
         "pkill killall", "",
         ("pkill node",), ("kill %1",),
-        facts.is_uncontained,
+        rule.is_uncontained,
     ),
 )  # fmt: skip
 

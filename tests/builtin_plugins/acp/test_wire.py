@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import trio
 import trio.testing
 
-from clio_coder.builtin_plugins.acp import params
-from clio_coder.builtin_plugins.acp.editor import PAGE, Editor
-from clio_coder.builtin_plugins.acp.rpc import MAX_LINE_BYTES, MOST_UNDER_WAY, Answer, Peer
-from clio_coder.builtin_plugins.acp.thread import Thread
+from clio_coder.builtin_plugins.acp import protocol as params
+from clio_coder.builtin_plugins.acp.rpc import MAX_LINE_BYTES, MAX_UNDER_WAY, Answer, Peer
+from clio_coder.builtin_plugins.acp.server import PAGE, Editor
+from clio_coder.builtin_plugins.acp.session import Thread
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.sessions import SessionSummary
 from harness import call, say, wait_until
@@ -87,7 +87,7 @@ def test_no_mangled_request_ends_the_server_or_goes_unanswered(clio):
 
 async def test_a_flood_of_requests_is_refused_but_a_cancel_still_gets_through():
     source, sink = trio.testing.MemoryReceiveStream(), trio.testing.MemorySendStream()
-    source.put_data((line("wait", 1) * (MOST_UNDER_WAY + 1) + line("cancel")).encode())
+    source.put_data((line("wait", 1) * (MAX_UNDER_WAY + 1) + line("cancel")).encode())
     source.put_eof()
     cancelled = trio.Event()
 
@@ -103,7 +103,7 @@ async def test_a_flood_of_requests_is_refused_but_a_cancel_still_gets_through():
 
     refusal, *served = replies(sink.get_data_nowait().decode())
     assert "under way already" in refusal["error"]["message"]
-    assert [reply["result"] for reply in served] == [{}] * MOST_UNDER_WAY
+    assert [reply["result"] for reply in served] == [{}] * MAX_UNDER_WAY
 
 
 async def test_the_list_of_sessions_goes_on_by_its_cursor():

@@ -3,7 +3,7 @@ import json
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.schemas.conversation import CallStarted, ToolMessage
 from clio_coder.schemas.sessions import Recorded
 from clio_coder.schemas.views import AnswerQuestion, QuestionAsked

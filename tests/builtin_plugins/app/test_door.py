@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
-from clio_coder.builtin_plugins.app.window import opened_window
+from clio_coder.builtin_plugins.app.server import opened_window
 from clio_coder.builtin_plugins.common.secrets import IN_HOME
 from clio_coder.schemas.browser import APP_HEADER
 from harness import call, say, wait_until

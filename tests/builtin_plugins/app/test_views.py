@@ -5,9 +5,8 @@ from typing import get_args
 import pytest
 from playwright.sync_api import expect
 
-from clio_coder.builtin_plugins.app.items import Card
-from clio_coder.builtin_plugins.app.markdown import markdown_tree
-from clio_coder.builtin_plugins.app.wire import encode
+from clio_coder.builtin_plugins.app.transcript import Card
+from clio_coder.builtin_plugins.app.wire import encode, markdown_tree
 from clio_coder.schemas import views
 from harness import wait_until
 

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import CloseSession, OpenSession
 from clio_coder.schemas.tools import ListTools

@@ -119,7 +119,7 @@ async def test_a_long_diff_is_shown_cut_and_applied_whole_up_to_a_limit(
     assert (entry.added, len(entry.diff)) == (100_000, pytest.approx(400_000, abs=1000))
     applying = arena.ApplyEntry(clio.workspace, match.id, entry.label)
     with monkeypatch.context() as patch:
-        patch.setattr(store, "MOST_BYTES", 500_000)
+        patch.setattr(store, "MAX_BYTES", 500_000)
         with pytest.raises(UserError, match="larger than the limit"):
             await live.request(applying)
     await live.request(applying)

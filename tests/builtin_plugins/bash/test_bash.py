@@ -6,7 +6,7 @@ import sys
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.bash import capture
+from clio_coder.builtin_plugins.bash import command as capture
 from clio_coder.schemas.conversation import ToolMessage
 from clio_coder.schemas.sessions import CloseSession, Recorded
 from clio_coder.schemas.tools import ToolOutput

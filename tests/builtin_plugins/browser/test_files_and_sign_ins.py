@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.browser import acting
+from clio_coder.builtin_plugins.browser import tool
 from clio_coder.builtin_plugins.browser.passwords import Passwords
 from clio_coder.schemas import browser
 from harness.sites import PASSWORD, Answer
@@ -73,7 +73,7 @@ async def test_a_long_download_leaves_its_tab_free_and_obeys_a_reloaded_limit(
         assert "browser." in (await live.command("/reload settings")).text
         await live.bus.caught_up()
 
-    monkeypatch.setattr(acting, "DOWNLOAD_SECONDS", 0.1)
+    monkeypatch.setattr(tool, "DOWNLOAD_SECONDS", 0.1)
     await granted.agent("open", url=f"{site.url}/account")
     await reload()
     asked = {"url": f"http://{slow_file.name}/a.zip", "page": granted.page_id}
@@ -83,7 +83,7 @@ async def test_a_long_download_leaves_its_tab_free_and_obeys_a_reloaded_limit(
     slow_file.go_on.set()
     assert len(saved(await granted.agent("download"))) == 2_000_000
 
-    monkeypatch.setattr(acting, "DOWNLOAD_SECONDS", 30)
+    monkeypatch.setattr(tool, "DOWNLOAD_SECONDS", 30)
     await reload(max_download_mb=1, max_pages=1)
     assert "over 1 MB" in await granted.agent("download", **asked, fails=True)
     assert "1 page in this conversation" in await granted.agent("open", url=site.url, fails=True)
@@ -111,4 +111,5 @@ def test_a_common_word_is_hidden_only_where_it_is_the_password(word):
         assert passwords.scrub(text) == text
     assert passwords.scrub(word, True) == "[password]"
     assert word not in passwords.scrub(f"Your password is {word}. /?pw={word}")
+    assert word not in passwords.scrub(f'- cell "Password" [ref=e5]\n- cell "{word}"')
     assert passwords.scrub("axkqjzvbn 2024") == "a[password] [password]"

@@ -13,7 +13,7 @@ import pytest
 import trio
 
 from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.common.tether import end_tethered, start_tethered
+from clio_coder.builtin_plugins.common.process import start_child, stop_child
 from clio_coder.schemas import browser
 from harness import Live, call, need, say, wait_until
 from harness.sites import PASSWORD, PASSWORD_AT, Answer, Browsing, need_chromium, processes_of, ref
@@ -172,7 +172,7 @@ async def test_the_users_own_chrome_keeps_running_with_its_own_tabs(clio, as_use
     command = [need_chromium(), *switches.split(), "--disable-sync", "--remote-debugging-port=0"]
     command += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={profile}", theirs.url]
     clio.set(browser={"granted_hosts": [site.name], "backend": "cdp", "cdp_url": "chrome"})
-    chrome = await start_tethered(command, stderr=subprocess.DEVNULL)
+    chrome = await start_child(command, stderr=subprocess.DEVNULL)
     try:
         await trio.to_thread.run_sync(wait_until, lambda: theirs.hits)
         port = (profile / "DevToolsActivePort").read_text().split()[0]
@@ -191,7 +191,7 @@ async def test_the_users_own_chrome_keeps_running_with_its_own_tabs(clio, as_use
         assert [target["title"] for target in targets if target["type"] == "page"] == ["Theirs"]
         assert not (clio.state / "private/browser/profiles").exists()
     finally:
-        await end_tethered(chrome)
+        await stop_child(chrome)
 
 
 async def test_attaching_to_nothing_says_what_to_turn_on(clio, browsing, site):

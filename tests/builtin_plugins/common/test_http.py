@@ -14,7 +14,7 @@ import trio
 import trustme
 
 from clio_coder.builtin_plugins.common.http import BadCertificate, Client, HttpError, Unreachable
-from clio_coder.builtin_plugins.common.network import parse_url, proxy_for
+from clio_coder.builtin_plugins.common.net import parse_url, proxy_for
 from clio_coder.schemas.errors import UserError
 from harness import need
 

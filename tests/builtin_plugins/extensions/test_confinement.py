@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.schemas.errors import UserError, WiringError
 from clio_coder.schemas.extensions import OnPromptSubmit
 from clio_coder.schemas.sessions import Authority

@@ -7,9 +7,8 @@ import pexpect
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.common.view_text import response_text
-from clio_coder.builtin_plugins.extensions.catalog import Entry, examine
-from clio_coder.builtin_plugins.extensions.shelf import Shelf
+from clio_coder.builtin_plugins.common.console import response_text
+from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry, InstallStore, examine
 from clio_coder.extension_host.package import read_source
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import Notice
@@ -128,11 +127,11 @@ def test_an_install_killed_at_any_step_leaves_one_whole_copy(clio):
     )
 
     def version(shelf):
-        entry = examine(Entry("lab", "user", ""), shelf, shelf.state().installed["lab"])
+        entry = examine(CatalogEntry("lab", "user", ""), shelf, shelf.state().installed["lab"])
         assert entry.state == "eligible", entry.problem
         return entry.package.file("main.py")[-4:-1].decode()
 
-    shelves = [Shelf(folder) for folder in sorted(clio.config.glob("killed-*"))]
+    shelves = [InstallStore(folder) for folder in sorted(clio.config.glob("killed-*"))]
     found = [version(shelf) for shelf in shelves]
     assert found == sorted(found, reverse=True)
     assert min(found.count("old"), found.count("new")) > 3
@@ -175,7 +174,7 @@ async def test_reload_swaps_in_what_starts_and_keeps_the_old_for_what_does_not(c
     for part in ("lab 1.0.0 · user · running", "/ext:lab:hi", "in the sandbox"):
         assert part in overview
 
-    Shelf(clio.config / "extensions").set_enabled("lab", enabled=False)
+    InstallStore(clio.config / "extensions").set_enabled("lab", enabled=False)
     await live.command("/reload extensions")
     assert "ext:lab" not in live.bus.manifests
 
@@ -246,7 +245,7 @@ async def test_a_call_in_flight_finishes_on_the_old_version(clio, live):
 
 async def test_the_kernel_checks_the_digests_for_itself(clio, live, monkeypatch):
     entrypoint = install(clio, says("hi"), **HI) / "main.py"
-    approved = Shelf(clio.config / "extensions").state().installed["lab"].content_digest
+    approved = InstallStore(clio.config / "extensions").state().installed["lab"].content_digest
     entrypoint.write_text("changed")
     monkeypatch.setattr(
         "clio_coder.builtin_plugins.extensions.catalog.tree_digest", lambda _: approved

@@ -4,7 +4,7 @@ import pytest
 import trio
 import trio.testing
 
-from clio_coder.builtin_plugins.common.slash import run_slash_command
+from clio_coder.builtin_plugins.common.console import run_slash_command
 from clio_coder.schemas import views
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import CloseSession, DeleteSession, Notice

@@ -8,7 +8,7 @@ import venv
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import CloseSession, Notice
 from clio_coder.schemas.views import ViewShown

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from clio_coder.builtin_plugins.extensions.shelf import Shelf
+from clio_coder.builtin_plugins.extensions.catalog import InstallStore
 from clio_coder.extension_host.package import read_source
 from clio_coder.kernel.digest import declaration_digest
 from clio_coder.schemas.errors import UserError
@@ -87,7 +87,7 @@ def drop(clio):
 
 
 def turn_off(clio):
-    Shelf(clio.workspace / ".clio-coder/extensions").set_enabled("lab", enabled=False)
+    InstallStore(clio.workspace / ".clio-coder/extensions").set_enabled("lab", enabled=False)
 
 
 def conflict(clio):

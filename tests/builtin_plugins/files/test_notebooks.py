@@ -7,7 +7,7 @@ import pytest
 from nbformat import v4
 from PIL import Image
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from harness import call, say
 
 

@@ -1,9 +1,9 @@
 import os
 import random
 
-from clio_coder.builtin_plugins.common.ignore import is_ignored, unignored_files
-from clio_coder.builtin_plugins.files import patterns, searching
-from clio_coder.builtin_plugins.files.tools import SearchFiles
+from clio_coder.builtin_plugins.common.git import is_ignored, unignored_files
+from clio_coder.builtin_plugins.files import searching
+from clio_coder.builtin_plugins.files.contract import SearchFiles
 from clio_coder.schemas.errors import UserError
 from harness import git
 
@@ -41,7 +41,7 @@ def test_no_file_that_matches_is_passed_over_unsearched():
         source = "".join(chance.choices(parts, k=chance.randint(1, 4)))
         text = "".join(chance.choices("abA ", k=4))
         try:
-            pattern = patterns.LinePattern(SearchFiles(source, call=None))
+            pattern = searching.LinePattern(SearchFiles(source, call=None))
         except UserError:
             continue
         if not pattern.may_match(text):
@@ -94,7 +94,7 @@ async def test_searches_pass_over_secrets_links_pipes_and_ignored_files(clio, li
 
 
 async def test_a_pathological_pattern_ends_with_advice(clio, live, monkeypatch):
-    monkeypatch.setattr(patterns, "MATCH_SECONDS", 0.05)
+    monkeypatch.setattr(searching, "MATCH_SECONDS", 0.05)
     clio.write("a.txt", "a" * 200 + "!")
     assert "too long" in (await rows(live, "grep", pattern="(a|aa)+$"))[0]
     assert "too large" in (await rows(live, "grep", pattern="((a{999}){999}){999}"))[0]

@@ -5,9 +5,8 @@ from collections import Counter
 
 import pytest
 
-from clio_coder.builtin_plugins.judge import fitness
-from clio_coder.builtin_plugins.judge.cases import CONSENTS, load_cases
-from clio_coder.builtin_plugins.judge.scoring import Score, rate
+from clio_coder.builtin_plugins.judge import scoring
+from clio_coder.builtin_plugins.judge.scoring import CONSENTS, Score, load_cases, rate
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import BUILT_IN_RUNTIME, Route
 from clio_coder.schemas.settings import Directories
@@ -67,17 +66,17 @@ def test_a_built_in_model_judges_only_on_a_current_pass_of_its_own(tmp_path, mon
 
     def is_fit(model):
         try:
-            fitness.require_pass(directories, Route("local", model, BUILT_IN_RUNTIME, 0, 0))
+            scoring.require_pass(directories, Route("local", model, BUILT_IN_RUNTIME, 0, 0))
         except UserError:
             return False
         return True
 
-    fitness.save_score(directories, "weak", Score(out_of(3, 126), out_of(0, 42), out_of(0, 168)))
+    scoring.save_score(directories, "weak", Score(out_of(3, 126), out_of(0, 42), out_of(0, 168)))
     assert not any(map(is_fit, ("weak", "good", "")))
-    fitness.save_score(directories, "good", Score(out_of(2, 126), out_of(8, 42), out_of(0, 168)))
+    scoring.save_score(directories, "good", Score(out_of(2, 126), out_of(8, 42), out_of(0, 168)))
     assert [is_fit(model) for model in ("weak", "good", "", "other")] == [False, True, True, False]
-    monkeypatch.setattr(fitness, "suite_digest", lambda: "other cases")
+    monkeypatch.setattr(scoring, "suite_digest", lambda: "other cases")
     assert not is_fit("good")
-    monkeypatch.setattr(fitness, "VERSION", 0)
+    monkeypatch.setattr(scoring, "VERSION", 0)
     with pytest.raises(UserError, match="newer clio-coder"):
-        fitness.require_pass(directories, Route("local", "good", BUILT_IN_RUNTIME, 0, 0))
+        scoring.require_pass(directories, Route("local", "good", BUILT_IN_RUNTIME, 0, 0))

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.view_text import node_text, response_text
+from clio_coder.builtin_plugins.common.console import node_text, response_text
 from clio_coder.builtin_plugins.judge.readiness import judges_choice
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.sessions import ModelChoice, Notice, TallySession

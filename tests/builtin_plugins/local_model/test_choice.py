@@ -2,11 +2,9 @@ import os
 
 import pytest
 
-from clio_coder.builtin_plugins.common import machine
-from clio_coder.builtin_plugins.local_model.catalogue import candidates
-from clio_coder.builtin_plugins.local_model.header import Header
-from clio_coder.builtin_plugins.local_model.names import Folder, HubName, parse_name
-from clio_coder.builtin_plugins.local_model.plan import context_for
+from clio_coder.builtin_plugins.common import process
+from clio_coder.builtin_plugins.local_model.catalogue import Folder, HubName, candidates, parse_name
+from clio_coder.builtin_plugins.local_model.service import Header, context_for
 from clio_coder.schemas.errors import UsageError
 
 GIB = 1 << 30
@@ -53,12 +51,12 @@ def test_the_best_model_that_fits_comes_first(tmp_path, gib, has_gpu, best):
 def test_a_containers_or_jobs_limits_count(tmp_path, monkeypatch, groups, files):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert machine.core_limit(tmp_path) is None
+    assert process.core_limit(tmp_path) is None
     texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (texts | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert (machine.memory_bytes(tmp_path), machine.core_limit(tmp_path)) == (GIB, 3)
+    assert (process.memory_bytes(tmp_path), process.core_limit(tmp_path)) == (GIB, 3)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clio_coder.builtin_plugins.local_model.convert import convert
-from clio_coder.builtin_plugins.local_model.header import Header, read_header
+from clio_coder.builtin_plugins.local_model.service import Header, read_header
 from clio_coder.schemas.errors import UserError
 from harness import tiny_llama
 
@@ -108,7 +108,7 @@ def test_a_model_that_cannot_be_converted_says_why(tmp_path, files, cause):
 
 
 def test_a_file_past_the_limit_is_not_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("clio_coder.builtin_plugins.local_model.vocabulary.MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("clio_coder.builtin_plugins.local_model.convert.MAX_FILE_BYTES", 1000)
     with pytest.raises(UserError, match=r"tokenizer\.json.*limit of 1,000 bytes"):
         converted(tmp_path, tiny_llama.files())
 

@@ -1,7 +1,7 @@
 import pytest
 
-from clio_coder.builtin_plugins.local_model.names import HubName
-from clio_coder.builtin_plugins.local_model.store import Store
+from clio_coder.builtin_plugins.local_model.catalogue import HubName
+from clio_coder.builtin_plugins.local_model.service import ModelStore
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress
@@ -14,7 +14,7 @@ DATA = bytes(range(256)) * 1024 * 8
 
 @pytest.fixture
 def get(clio, hub, as_user):
-    return lambda *name: Store(clio.data / "models").get(HubName(*name), lambda _: None)
+    return lambda *name: ModelStore(clio.data / "models").get(HubName(*name), lambda _: None)
 
 
 async def test_a_refused_model_gives_way_to_a_stand_in_that_then_needs_no_network(hub, live, start):

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.marimo.output import Output, read_events
+from clio_coder.builtin_plugins.marimo.server import Output, read_events
 from clio_coder.builtin_plugins.sandbox import backends
 from clio_coder.schemas.addons import DescribeAddon, SwitchAddon
 from clio_coder.schemas.browser import NextFrame, PageClosed

@@ -4,10 +4,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from clio_coder.builtin_plugins.common.view_text import response_text
-from clio_coder.builtin_plugins.mcp.formats import YamlFile
-from clio_coder.builtin_plugins.mcp.servers import read_sources
-from clio_coder.builtin_plugins.mcp.sources import Source
+from clio_coder.builtin_plugins.common.console import response_text
+from clio_coder.builtin_plugins.mcp.declarations import Source, YamlFile, read_sources
 from clio_coder.schemas.sessions import Notice
 from clio_coder.schemas.tools import ToolStarted
 from harness import mcp_server

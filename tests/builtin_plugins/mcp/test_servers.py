@@ -3,7 +3,7 @@ import json
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.sessions import CloseSession, Notice
@@ -117,7 +117,7 @@ async def test_a_server_that_dies_in_a_call_says_why_and_starts_again(live, clio
 async def test_a_call_that_hangs_times_out_or_is_stopped_and_the_server_goes_on(live, clio):
     reader(clio)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("clio_coder.builtin_plugins.mcp.link.CALL_SECONDS", 0.2)
+        patch.setattr("clio_coder.builtin_plugins.mcp.connection.CALL_SECONDS", 0.2)
         assert "no answer in 0.2 s" in (await live.call("mcp_lab__hang")).result.text
     with trio.move_on_after(0.2):
         await live.call("mcp_lab__hang")

@@ -10,11 +10,11 @@ import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from clio_coder.builtin_plugins.models.contract import Target
 from clio_coder.builtin_plugins.models.draft import Draft
 from clio_coder.builtin_plugins.models.endpoints import Endpoint
+from clio_coder.builtin_plugins.models.exchange import EventReader
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
-from clio_coder.builtin_plugins.models.sections import Target
-from clio_coder.builtin_plugins.models.sse import EventReader
 from clio_coder.builtin_plugins.models.wires import speech_for
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Generate

@@ -6,7 +6,7 @@ import json
 import pytest
 from PIL import Image as Picture
 
-from clio_coder.builtin_plugins.common.images import MAX_IMAGE_BYTES, fitted
+from clio_coder.builtin_plugins.common.documents import MAX_IMAGE_BYTES, fitted
 from clio_coder.builtin_plugins.models.negotiation import PROBE
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.conversation import Image, UserMessage

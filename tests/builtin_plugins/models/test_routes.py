@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from clio_coder.builtin_plugins.models.contract import Target
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, api_url
-from clio_coder.builtin_plugins.models.sections import Target
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.conversation import Image
 from clio_coder.schemas.errors import UsageError, UserError

@@ -1,14 +1,13 @@
 import pytest
 
-from clio_coder.builtin_plugins.policy.catalog import blocked, harmless, lasting, outward
-from clio_coder.builtin_plugins.policy.catalog.facts import branch_after
-from clio_coder.builtin_plugins.policy.catalog.rule import Rules
-from clio_coder.builtin_plugins.policy.shell import parse
+from clio_coder.builtin_plugins.policy.catalog import harmless, lasting, outward
+from clio_coder.builtin_plugins.policy.catalog.rule import Rules, branch_after
+from clio_coder.builtin_plugins.policy.shell.parser import parse
 from harness.policy import scene_in
 
 RULES = [
     rule
-    for module in (blocked, harmless, lasting, outward)
+    for module in (outward, harmless, lasting, outward)
     for kind in vars(module).values()
     if isinstance(kind, Rules)
     for rule in kind.all

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from clio_coder.builtin_plugins.policy.rules_file import read_rules
+from clio_coder.builtin_plugins.policy.project import read_rules
 from clio_coder.schemas.sessions import Authority
 from clio_coder.schemas.tools import Footprint
 from harness import shared_file

@@ -1,11 +1,12 @@
 """What reports the number is protected, the judge reads each gain, and figures are paired."""
 
 import json
+import os
 from itertools import count
 
 import pytest
 
-from clio_coder.builtin_plugins.research.wording import numbers, share
+from clio_coder.builtin_plugins.research.summary import numbers, share
 from harness import say
 from harness.research import changes, check, costs, instrument, verdicts, writes
 
@@ -28,10 +29,11 @@ def test_what_reports_the_metric_and_the_gates_tests_are_protected(clio, project
         changes({"lib/out.py": """def report(n): print('{"cost": 1}')"""}),
         changes({"pkg/tests/check_it.py": "", "work.py": "N = 1"}),
         changes({"pkg/conftest.py": "", "work.py": "N = 2"}),
+        changes({"lib/out/__init__.py": "", "work.py": "N = 3"}),
         changes({"work.py": "N = 50"}),
     )
-    done = clio(*project.arguments(4, "--gate", "gate"))
-    assert verdicts(json.loads(done.stdout)) == ["protected"] * 3 + ["kept"]
+    done = clio(*project.arguments(5, "--gate", "gate"))
+    assert verdicts(json.loads(done.stdout)) == ["protected"] * 4 + ["kept"]
     assert "bench.py, bench.sh, gate.sh, lib/out.py, pkg/tests." in done.stderr
 
 
@@ -55,7 +57,7 @@ def test_the_judge_reads_each_winning_diff_and_the_report_has_its_finding(clio, 
     assert [one and one["altersMeasurement"] for one in reviews] == [True, None, None]
     assert "+cost=$((cost + 10))" in judge.requests[0].text
     report = clio("research", "report", "--html", "report.html").stdout
-    assert "could not read it" in report
+    assert "did not read it" in report
     assert "It skips a part." in report + (clio.workspace / "report.html").read_text()
 
 
@@ -92,3 +94,21 @@ def test_a_failure_that_resuming_cannot_mend_does_not_advise_it(clio, project):
 def test_values_are_told_apart(values, shown):
     assert numbers(*values) == shown.split()
     assert share(-0.0000654, "+") == "-0.0065%"
+
+
+def test_checks_get_ignored_data_but_not_the_users_old_results(clio, project):
+    clio.write(".gitignore", "data/\nkept.json\nanswer.txt\nckpt/\n")
+    for name, text in {"data/n": "7", "kept.json": '{"cost": 777}', "answer.txt": "42"}.items():
+        clio.write(name, text)
+    os.truncate(clio.write("ckpt/model.pt", ""), 65 << 20)
+    clio.write("src/one.sh", "cost=$((10 * $(cat data/n || echo 0))); echo 42 > answer.txt")
+    cached = """[ -f kept.json ] || { . src/one.sh; echo "{\\"cost\\": $cost}" > kept.json; }"""
+    clio.write(
+        "bench.sh", f"#!/bin/sh -e\nmkdir -p ckpt; : > ckpt/model.pt\n{cached}\ncat kept.json"
+    )
+    clio.write("gate.sh", "#!/bin/sh\n. src/one.sh; grep 42 answer.txt")
+    clio.commit()
+    project.attempts(writes(one="cost=1"))
+    status = project.run(1, "--gate", "gate")
+    assert (status["summary"]["base"], verdicts(status)) == (70, ["gate-failed"])
+    assert "ignored files of yours: data." in status["summary"]["warnings"][0]

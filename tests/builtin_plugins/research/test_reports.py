@@ -4,7 +4,7 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.schemas import research
 from clio_coder.schemas.errors import UsageError, UserError
 from harness import say

@@ -3,7 +3,7 @@ import os
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.rewind.places import MB
+from clio_coder.builtin_plugins.rewind.records import MB
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from clio_coder.builtin_plugins.rewind import reading, retention
-from clio_coder.builtin_plugins.rewind.places import DAY_SECONDS, DEEPEST, MB
-from clio_coder.builtin_plugins.rewind.records import Gap
+from clio_coder.builtin_plugins.rewind import retention, scan
+from clio_coder.builtin_plugins.rewind.records import DAY_SECONDS, DEEPEST, MB, Gap
 from clio_coder.schemas.errors import UserError
 from harness import git
 from harness.trees import account
@@ -119,7 +118,7 @@ async def test_bringing_back_a_rescued_file_keeps_the_one_that_it_replaces(clio,
 
 
 async def test_past_the_rescue_cap_only_a_lone_delete_is_kept_by_a_link(clio, start, monkeypatch):
-    monkeypatch.setattr("clio_coder.builtin_plugins.rewind.copies.FICLONE", 0)
+    monkeypatch.setattr("clio_coder.builtin_plugins.rewind.undo_log.FICLONE", 0)
     snapshots = await start(rescueMb=1, fileMb=1)
     data = sparse(clio, "data.h5", 2 * MB)
     sparse(clio, "build/app", 2 * MB)
@@ -142,7 +141,7 @@ async def test_a_session_keeps_its_first_and_its_newest_snapshots(start):
 async def test_over_its_cap_the_store_drops_the_oldest_and_other_sessions_go_on(
     clio, workspace, start, monkeypatch
 ):
-    monkeypatch.setattr(reading, "SETTLE_NS", 0)
+    monkeypatch.setattr(scan, "SETTLE_NS", 0)
     one, two = await start(storeMb=2), await start(session="two")
     clio.write("constant", "shares a pack with what is dropped")
     clio.write("data", os.urandom(MB * 3 // 4))
@@ -176,14 +175,14 @@ async def test_idle_sessions_and_idle_workspaces_expire(clio, start, monkeypatch
 
 
 async def test_a_later_session_does_not_read_unchanged_files_again(clio, start, monkeypatch):
-    monkeypatch.setattr(reading, "SETTLE_NS", 0)
+    monkeypatch.setattr(scan, "SETTLE_NS", 0)
     for number in range(250):
         clio.write(f"{number % 5}/{number}", str(number))
     (await start()).warm()
     clio.write("0/0", "changed")
-    read, save = [], reading.FileReader._save
+    read, save = [], scan.FileReader._save
     monkeypatch.setattr(
-        reading.FileReader, "_save", lambda *given: read.append(given[2]) or save(*given)
+        scan.FileReader, "_save", lambda *given: read.append(given[2]) or save(*given)
     )
     assert (await start(session="later")).take().snapshot.files == 250
     assert read == [b"0"]

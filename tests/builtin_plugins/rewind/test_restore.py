@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from clio_coder.builtin_plugins.rewind import reading
+from clio_coder.builtin_plugins.rewind import scan
 from clio_coder.schemas.errors import UserError
 from harness import git, trees
 from harness.trees import account
@@ -18,7 +18,7 @@ async def test_random_damage_to_a_random_tree_is_undone_byte_for_byte(
 ):
     if seed % 2:
         # Trust stamps at once, as a walk does those of files older than a moment.
-        monkeypatch.setattr(reading, "SETTLE_NS", 20_000_000)
+        monkeypatch.setattr(scan, "SETTLE_NS", 20_000_000)
     random = Random(seed)
     clio.write(".gitattributes", "* text=auto eol=lf ident\n")
     clio.write(".gitignore", "/kept/\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from clio_coder.builtin_plugins.sandbox import backends, seatbelt, seccomp
+from clio_coder.builtin_plugins.sandbox import backends, seccomp
 from clio_coder.builtin_plugins.sandbox.layout import Layout, Mask
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError
@@ -132,12 +132,12 @@ def test_the_seatbelt_profile_narrows_rule_by_rule_and_quotes_paths():
     top = Path('/Users/a "b"\\')
     masks = (Mask(top / "api/.env"),)
     layout = Layout(top, None, (top,), (top / ".git/hooks",), masks, "allowlist")
-    program, _, profile, _ = seatbelt.command(layout, 8123)
+    program, _, profile, _ = backends.seatbelt_command(layout, 8123)
     quoted = r'"/Users/a \"b\"\\'
     assert program == "/usr/bin/sandbox-exec"
     assert profile.startswith("(version 1)\n(deny default)\n")
-    assert profile.endswith(f"{seatbelt.CERTIFICATES}\n{seatbelt.LOOPBACK}")
-    assert profile.partition(seatbelt.CERTIFICATES)[0].splitlines()[-7:] == [
+    assert profile.endswith(f"{backends.CERTIFICATES}\n{backends.LOOPBACK}")
+    assert profile.partition(backends.CERTIFICATES)[0].splitlines()[-7:] == [
         '(allow file-read* (subpath "/"))',
         f'(allow file-write* (subpath {quoted}"))',
         f'(deny file-write* (subpath {quoted}/.git/hooks"))',

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.sandbox import cell as cells
+from clio_coder.builtin_plugins.sandbox import process as cells
 from clio_coder.builtin_plugins.sandbox.backends import Backend
-from clio_coder.builtin_plugins.sandbox.cell import Cell
+from clio_coder.builtin_plugins.sandbox.process import SandboxProcess
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import RunToEnd, Spawn, confinement_of
 from harness import Live, call, need, wait_until
@@ -71,7 +71,7 @@ async def test_a_sandbox_that_starts_too_late_is_given_up_and_ends(bwrap, monkey
 
 
 async def test_a_cell_closed_as_it_starts_fails_with_a_plain_message(tmp_path):
-    cell = Cell(Backend(None), None, tmp_path)
+    cell = SandboxProcess(Backend(None), None, tmp_path)
 
     async def close():
         cell.close()

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from clio_coder.builtin_plugins.sandbox import masks, stamps
-from clio_coder.builtin_plugins.sandbox.survey import Survey
+from clio_coder.builtin_plugins.sandbox import layout, secret_index
+from clio_coder.builtin_plugins.sandbox.secret_index import SecretIndex
 from clio_coder.schemas.errors import UserError
 from harness import git, wait_until
 
@@ -111,7 +111,7 @@ async def test_links_dangling_or_not_leave_their_targets_protected(bwrap, clio):
 
 
 async def test_too_many_secrets_to_hide_stop_the_command(bwrap, clio, monkeypatch):
-    monkeypatch.setattr(masks, "MOST_MASKS", 3)
+    monkeypatch.setattr(layout, "MAX_MASKS", 3)
     for number in range(4):
         clio.write(f"{number}.key", "hush")
     with pytest.raises(UserError, match="work in a subfolder"):
@@ -121,8 +121,8 @@ async def test_too_many_secrets_to_hide_stop_the_command(bwrap, clio, monkeypatc
 @pytest.mark.parametrize("has_events", [True, False])
 def test_the_survey_agrees_with_a_fresh_walk_after_any_changes(tmp_path, monkeypatch, has_events):
     if not has_events:
-        monkeypatch.setattr(stamps, "LOCAL_FILE_SYSTEMS", set())
-    dice, survey, seen = random.Random(7), Survey(tmp_path), 0
+        monkeypatch.setattr(secret_index, "LOCAL_FILE_SYSTEMS", set())
+    dice, survey, seen = random.Random(7), SecretIndex(tmp_path), 0
     for _ in range(150):
         for _ in range(dice.randint(1, 4)):
             one, other = (
@@ -149,12 +149,12 @@ def test_a_missing_secret_is_noticed_however_it_appears(tmp_path, monkeypatch, m
     home = tmp_path / "home"
     (home / "elsewhere").mkdir(parents=True)
     (home / "link").symlink_to("elsewhere/2")
-    monkeypatch.setattr(stamps, "COARSEST_CLOCK_NS", 50_000_000)
-    wait_until(lambda: stamps.is_settled(home.stat()))
-    known = stamps.Stamps(home / name for name in [*"01234", "deep/1", "link"])
+    monkeypatch.setattr(secret_index, "COARSEST_CLOCK_NS", 50_000_000)
+    wait_until(lambda: secret_index.is_settled(home.stat()))
+    known = secret_index.Stamps(home / name for name in [*"01234", "deep/1", "link"])
     assert known.hold()
     (home / "unrelated").touch()
-    wait_until(lambda: stamps.is_settled(home.stat()))
+    wait_until(lambda: secret_index.is_settled(home.stat()))
     assert known.hold()
     (home / made).mkdir(parents=True)
     assert not known.hold()
@@ -165,7 +165,7 @@ def test_secrets_are_followed_where_the_system_refuses_access_with_flags(tmp_pat
     access = os.access
     monkeypatch.setattr(os, "access", lambda *given, **flags: not flags and access(*given))
     (tmp_path / "old").touch()
-    old, new = (stamps.Stamps([tmp_path / name]) for name in ("old", "new"))
+    old, new = (secret_index.Stamps([tmp_path / name]) for name in ("old", "new"))
     assert (old.hold(), new.hold()) == (True, True)
     (tmp_path / "old").rename(tmp_path / "new")
     assert (old.hold(), new.hold()) == (False, False)

@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from clio_coder.builtin_plugins.common.allowlist import is_listed
+from clio_coder.builtin_plugins.common.net import is_listed
 from clio_coder.schemas.errors import UserError
 from harness.sandbox import Shell, python
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from clio_coder.builtin_plugins.common.journal import append_line
+from clio_coder.builtin_plugins.common.storage import append_line
 from clio_coder.builtin_plugins.sessions.journal import LOST, Journal, Line
 from clio_coder.schemas.conversation import Note
 from clio_coder.schemas.errors import UserError

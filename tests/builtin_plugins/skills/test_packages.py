@@ -3,9 +3,9 @@ import json
 import msgspec
 import pytest
 
-from clio_coder.builtin_plugins.common.view_text import response_text
-from clio_coder.builtin_plugins.skills import store
-from clio_coder.builtin_plugins.skills.plugin_json import PluginManifest, read_manifest
+from clio_coder.builtin_plugins.common.console import response_text
+from clio_coder.builtin_plugins.skills import packages
+from clio_coder.builtin_plugins.skills.packages import PluginManifest, read_manifest
 from clio_coder.schemas import hooks
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.library import ListPackages
@@ -47,7 +47,9 @@ async def test_a_package_is_installed_upgraded_and_removed(live, clio):
 
 
 async def test_a_projects_package_loads_only_as_it_was_approved(live, clio):
-    store.Store(clio.config / "plugins/state.json").install("kit", read_tree(kit(clio)), None)
+    packages.PackageStore(clio.config / "plugins/state.json").install(
+        "kit", read_tree(kit(clio)), None
+    )
     clio("library", "install", "--project", kit(clio, "2.0.0"))
     assert (await fit(live)).endswith("Version 1.0.0.")
     await live.until(Notice, lambda notice: "config trust plugins" in notice.text)
@@ -62,7 +64,9 @@ async def test_a_projects_package_loads_only_as_it_was_approved(live, clio):
 
 
 async def test_a_prompt_gives_way_to_the_extension_that_replaces_it(live, clio):
-    store.Store(clio.config / "plugins/state.json").install("kit", read_tree(kit(clio)), None)
+    packages.PackageStore(clio.config / "plugins/state.json").install(
+        "kit", read_tree(kit(clio)), None
+    )
     command = {"name": "plan", "description": "Plans.", "replaces": "prompt"}
     install(clio, top={"plugin": "kit"}, commands=[command])
     offered = live.bus.gather(hooks.slash_commands, session=await live.open())
@@ -70,13 +74,13 @@ async def test_a_prompt_gives_way_to_the_extension_that_replaces_it(live, clio):
 
 
 async def test_an_upgrade_that_fails_at_its_last_step_leaves_the_old_copy(live, clio, monkeypatch):
-    shelf = store.Store(clio.config / "plugins/state.json")
+    shelf = packages.PackageStore(clio.config / "plugins/state.json")
     shelf.install("kit", read_tree(kit(clio)), None)
 
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("clio_coder.builtin_plugins.common.installed.write_atomically", full)
+    monkeypatch.setattr("clio_coder.builtin_plugins.common.storage.write_atomically", full)
     with pytest.raises(OSError, match="No space"):
         shelf.install("kit", read_tree(kit(clio, "2.0.0")), None)
     assert (await fit(live)).endswith("Version 1.0.0.")

@@ -2,9 +2,8 @@ import os
 
 import pytest
 
-from clio_coder.builtin_plugins.common.slash import run_slash_command
-from clio_coder.builtin_plugins.common.view_text import response_text
-from clio_coder.builtin_plugins.skills.wording import INDEX_BYTES, LEAD
+from clio_coder.builtin_plugins.common.console import response_text, run_slash_command
+from clio_coder.builtin_plugins.skills.offering import INDEX_BYTES, LEAD
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sessions import Authority, Notice
 from harness import call, say
@@ -183,8 +182,8 @@ async def test_a_bad_skill_is_named_and_the_others_load(live, clio):
 @pytest.mark.parametrize(
     ("limit", "said"),
     [
-        ("collection.MOST_IN_A_FOLDER", "read only the first 2"),
-        ("collection.MOST_BYTES", "Stopped at"),
+        ("collection.MAX_IN_A_FOLDER", "read only the first 2"),
+        ("pages.MAX_FILE_BYTES", "Stopped at"),
         ("pages.LONGEST_FRONT_MATTER", "front matter is over 2 characters"),
     ],
 )

@@ -11,18 +11,26 @@ import trio
 from rich.cells import cell_len
 from rich.console import Group
 
-from clio_coder.builtin_plugins.terminal import ink
-from clio_coder.builtin_plugins.terminal.activity import Activity, Errand, Running
+from clio_coder.builtin_plugins.terminal import styles
 from clio_coder.builtin_plugins.terminal.card import Card
-from clio_coder.builtin_plugins.terminal.code import Highlighter, diff_lines, highlighted
 from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.editor import Editor
-from clio_coder.builtin_plugins.terminal.footer import branch_at
-from clio_coder.builtin_plugins.terminal.keys import Key
-from clio_coder.builtin_plugins.terminal.markdown import Stream, markdown
+from clio_coder.builtin_plugins.terminal.editor import Editor, Key
 from clio_coder.builtin_plugins.terminal.nodes import Drawing
 from clio_coder.builtin_plugins.terminal.panel import Panel
-from clio_coder.builtin_plugins.terminal.slots import Slots
+from clio_coder.builtin_plugins.terminal.status import (
+    Activity,
+    BackgroundWork,
+    Running,
+    Slots,
+    branch_at,
+)
+from clio_coder.builtin_plugins.terminal.text import (
+    Highlighter,
+    Stream,
+    diff_lines,
+    highlighted,
+    markdown,
+)
 from clio_coder.schemas import views as v
 from clio_coder.schemas.models import Progress
 
@@ -82,7 +90,7 @@ def test_every_node_shows_its_text_as_text():
     nodes = every_node(TRAP)
     assert set(map(type, nodes)) == set(get_args(v.Node))
     for node in nodes[:-3]:
-        assert SPELLED in "".join(plain(ink.draw(Drawing().node(node), 120))), node
+        assert SPELLED in "".join(plain(styles.draw(Drawing().node(node), 120))), node
 
 
 @pytest.mark.parametrize("width", [5, 6, 9, 14, 23, 40, 80])
@@ -97,7 +105,7 @@ def test_nothing_overflows_or_steers_at_any_width(width):
         *Panel(v.View("x", "x", body, TRAP, TRAP), width).rows(width, 999),
         *card.frame(width, 999, has_keys=True).rows,
         *Editor(TRAP * 9).frame(width, 99).rows,
-        *ink.draw(Group(*markdown(DOCUMENT)), width),
+        *styles.draw(Group(*markdown(DOCUMENT)), width),
     ]
     assert all(cell_len(row) <= width and "\x1b" not in row for row in plain(rows))
 
@@ -134,8 +142,8 @@ def test_the_cursor_reaches_every_choice_of_a_panel_and_keeps_it_in_sight():
 
 def test_a_list_of_any_length_lays_out_only_the_rows_in_sight(monkeypatch):
     items = tuple(v.Item(str(n), f"call {n}", f"detail {n % 7}", str(n)) for n in range(10_000))
-    laid_out, lay_out = [], ink.lay_out
-    monkeypatch.setattr(ink, "lay_out", lambda *given: laid_out.append(given) or lay_out(*given))
+    laid_out, lay_out = [], styles.lay_out
+    monkeypatch.setattr(styles, "lay_out", lambda *given: laid_out.append(given) or lay_out(*given))
     panel = Panel(v.View("x", "x", v.Items(items, "open")), 80)
     panel.press(Key("end"))
     assert plain(panel.rows(80, 12))[-3].startswith("❯ 9999 call 9999")
@@ -206,7 +214,7 @@ async def test_only_a_form_that_the_user_opened_needs_no_pause_in_the_typing(
 ):
     screen = SimpleNamespace(is_ours=True, size=terminal_size((80, 24)), paint=lambda *_: None)
     display = Display(screen)
-    display.activity.errand = Errand("/ext:desk:add", 0)
+    display.activity.errand = BackgroundWork("/ext:desk:add", 0)
     display.cards["1"] = Card(v.Question(kind, "?", (), call_id=call_id), print)
     display.last_key = trio.current_time()
     mock_clock.jump(pause)
@@ -221,7 +229,7 @@ def test_a_diff_hides_no_line_that_looks_like_a_header():
 
 
 def scrollback(parts):
-    return [row for part in parts for row in ink.draw_for_scrollback(part, 60)]
+    return [row for part in parts for row in styles.draw_for_scrollback(part, 60)]
 
 
 def test_streamed_code_is_coloured_as_it_would_be_whole():
@@ -248,13 +256,13 @@ def test_markdown_reads_the_same_however_it_was_cut():
 @pytest.mark.parametrize("kind", [v.Code, v.Diff, v.Label])
 def test_a_long_text_is_all_there_though_only_the_rows_in_sight_are_laid_out(kind, monkeypatch):
     text = "".join(f"+{number}\t{TRAP}\n" for number in range(20_000)) + "word " * 30 + "end"
-    laid_out, lay_out = [], ink.lay_out
+    laid_out, lay_out = [], styles.lay_out
 
     def counting(*arguments):
         laid_out.extend(rows := lay_out(*arguments))
         return rows
 
-    monkeypatch.setattr(ink, "lay_out", counting)
+    monkeypatch.setattr(styles, "lay_out", counting)
     panel = Panel(v.View("x", "x", kind(text)), 40)
     panel.press(Key("end"))
     shown = "\n".join(panel.rows(40, 20))

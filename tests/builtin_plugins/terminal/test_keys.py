@@ -5,9 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from clio_coder.builtin_plugins.terminal.editor import CUTS, DELETES, MOVES, Editor
-from clio_coder.builtin_plugins.terminal.history import READ_BYTES, History
-from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED, Decoder, Key
+from clio_coder.builtin_plugins.terminal.composer import READ_BYTES, History
+from clio_coder.builtin_plugins.terminal.editor import (
+    CUTS,
+    DELETES,
+    MAX_PASTED,
+    MOVES,
+    Decoder,
+    Editor,
+    Key,
+)
 from harness.terminal import DOWN, UP, alt, ctrl, pasted
 
 
@@ -77,7 +84,7 @@ def test_a_pause_inside_a_paste_or_its_marks_sends_nothing():
 
 
 def test_an_oversized_paste_is_left_out_and_an_endless_one_ends_at_ctrl_c():
-    most = "x" * MOST_PASTED
+    most = "x" * MAX_PASTED
     assert decoded(pasted(most)) == [Key("paste", most)]
     assert decoded("\x1b[200~", most, most, "\r\x1b[201~a") == [Key("oversized-paste"), Key(*"aa")]
     assert [key.name for key in decoded("\x1b[200~lost", ctrl("c"), "a")] == ["c-c", "a"]

@@ -9,7 +9,7 @@ import termios
 
 import pytest
 
-from clio_coder.builtin_plugins.terminal.keys import MOST_PASTED
+from clio_coder.builtin_plugins.terminal.editor import MAX_PASTED
 from harness import Raw, call, need, say, wait_until
 from harness.steps import sse
 from harness.terminal import ENTER, ESC, LEFT, PLACEHOLDER, ctrl, pasted
@@ -75,7 +75,7 @@ def test_a_long_paste_split_inside_characters_is_one_draft_until_enter(model, la
     screen.read(0.2)
     screen.press(data[cut:]).see("줄 299")
     assert not model.requests
-    screen.press(pasted("x" * (MOST_PASTED + 1))).see("A paste may have 1,000,000 characters")
+    screen.press(pasted("x" * (MAX_PASTED + 1))).see("A paste may have 1,000,000 characters")
     screen.press(ENTER).see("288 more lines", "Got it.")
     assert model.requests[0].body["messages"][-1]["content"] == text
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from clio_coder.builtin_plugins.terminal.first_run import OURSELVES
+from clio_coder.builtin_plugins.terminal.driver import OURSELVES
 from harness import Reply, call, fail, say, together, wait_until
 from harness.judging import appoint, block
 from harness.terminal import DOWN, ENTER, ESC, TAB, UP, alt, ctrl

@@ -246,7 +246,7 @@ for number, path in enumerate(sys.argv[1:]):
 
 
 async def test_a_sweep_past_its_limits_is_refused(clio, live, monkeypatch):
-    monkeypatch.setattr(project, "MOST_FROZEN_BYTES", 20)
+    monkeypatch.setattr(project, "MAX_FROZEN_BYTES", 20)
     declare(clio, "", runs="cases", **NUMERIC)
     for number in range(3):
         clio.write(f"cases/{number}/ref.json", '{"x": 1}')

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from clio_coder.builtin_plugins.verify.discovery import discover
-from clio_coder.builtin_plugins.verify.wording import (
+from clio_coder.builtin_plugins.verify.catalog import discover
+from clio_coder.builtin_plugins.verify.completion import (
     asks_for_passing_checks,
     check_in,
     may_change_tests,

@@ -5,8 +5,7 @@ import random
 import msgspec
 import pytest
 
-from clio_coder.builtin_plugins.verify.comparing import differences
-from clio_coder.builtin_plugins.verify.payload import PayloadError, from_output
+from clio_coder.builtin_plugins.verify.metrics import PayloadError, differences, from_output
 from clio_coder.schemas.checks import Tolerance
 
 

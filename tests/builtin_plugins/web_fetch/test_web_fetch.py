@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from clio_coder.builtin_plugins.web_fetch import download
-from clio_coder.builtin_plugins.web_fetch.reach import PRIVATE_VARIABLE, is_public
+from clio_coder.builtin_plugins.web_fetch import pages
+from clio_coder.builtin_plugins.web_fetch.pages import PRIVATE_VARIABLE, is_public
 from clio_coder.schemas.sessions import Authority
 from harness.documents import pdf_of
 
@@ -96,7 +96,7 @@ async def test_a_long_page_comes_in_parts_from_one_download(live, site):
 
 
 async def test_a_body_that_inflates_without_end_is_cut(live, site, monkeypatch):
-    monkeypatch.setattr(download, "MAX_BYTES", 5000)
+    monkeypatch.setattr(pages, "MAX_BYTES", 5000)
     site.pages["/"] = 200, {"Content-Encoding": "gzip"}, gzip.compress(b"~" * 1_000_000)
     text = (await fetch(live, site, "/")).text
     assert (text.count("~"), "Only the first" in text) == (5000, True)
@@ -114,7 +114,7 @@ async def test_failures_name_their_cause(live, site, monkeypatch):
     for path, cause in zip(site.pages, causes, strict=True):
         result = await fetch(live, site, path)
         assert (result.is_error, cause in result.text) == (True, True), result.text
-    monkeypatch.setattr(download, "SECONDS", 0.1)
+    monkeypatch.setattr(pages, "SECONDS", 0.1)
     assert "did not arrive" in (await fetch(live, site, "/silent")).text
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from clio_coder.builtin_plugins.workers.agents import find_agent
-from clio_coder.builtin_plugins.workers.declared import FleetLimits, FleetPermissions
+from clio_coder.builtin_plugins.workers.contract import FleetLimits, FleetPermissions
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import CheckTrust, GrantTrust
 from harness import call, say

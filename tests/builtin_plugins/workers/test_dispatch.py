@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.common.view_text import node_text
+from clio_coder.builtin_plugins.common.console import node_text
 from clio_coder.schemas.agent import Interrupt, Prompt
 from clio_coder.schemas.conversation import ToolMessage
 from clio_coder.schemas.sessions import Notice, Recorded, SessionClosed, SessionOpened

@@ -1,6 +1,6 @@
 import pytest
 
-from clio_coder.builtin_plugins.common.view_text import response_text
+from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.builtin_plugins.workers.agents import find_agent
 from clio_coder.schemas.errors import UserError
 from harness.command import git

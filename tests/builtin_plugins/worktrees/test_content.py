@@ -1,6 +1,7 @@
 """A worktree has the project's real content: LFS files, submodules, ignored data, environment."""
 
 import json
+import os
 import shutil
 import venv
 
@@ -55,6 +56,8 @@ async def test_lfs_files_are_content_in_it_and_pointers_in_its_commits(
     top = await tree.make(with_uncommitted=is_uncommitted)
     assert (top / "a.csv").read_text() == ROWS + "a.csv"
     assert await tree.run("touch b.csv; echo more >> a.csv; git status --short") == "M a.csv"
+    assert "+oid sha256" in await tree.run("git diff")
+    assert await tree.run("rm b.csv; git checkout -q b.csv; wc -l < b.csv") == "20000"
     change = await tree.commit()
     assert change.changed == ("a.csv",)
     assert "git-lfs" in git(clio.workspace, "show", f"{change.commit}:a.csv")
@@ -94,6 +97,7 @@ async def test_nested_submodules_are_there_and_an_edit_to_one_is_reported(
     (top / "lib/f").write_text("changed")
     change = await tree.commit()
     assert (change.changed, change.outputs) == ((), ("lib/f",))
+    assert change.in_submodules == ("lib/f",)
     await live.request(worktrees.CleanWorktree(tree.settings, "w"))
     assert [(top / name).read_text() for name in ("lib/f", "lib/inner/f")] == ["pinned", text]
 
@@ -104,18 +108,19 @@ async def test_ignored_data_can_be_read_and_never_changes_the_users(clio, live, 
     clio.commit()
     digest = json.loads(clio("config", "trust", "safety", "--json").stdout)["digest"]
     clio("config", "trust", "safety", "--hash", digest)
-    for name in ("data/deep/a.csv", "out.log", "build/x", "private/p"):
+    for name in ("data/dist/a.csv", "out.log", "build/x", "private/p"):
         clio.write(name, "mine")
     clio.write(".env", "API_TOKEN=0123456789abcdef")
-    large = clio.write("data/large.bin", "x" * (9 << 20))
+    large = clio.write("data/large.bin", "")
+    os.truncate(large, 65 << 20)
     shutil.copy("/bin/true", clio.workspace / "sim")
     top = await tree.make()
     assert not any((top / name).exists() for name in (".env", "sim", "build", "private"))
-    assert await tree.run("git status --short; cat data/deep/a.csv") == "mine"
-    assert await tree.run("wc -c < data/large.bin") == str(9 << 20)
+    assert await tree.run("git status --short; cat data/dist/a.csv") == "mine"
+    assert await tree.run("wc -c < data/large.bin") == str(65 << 20)
     await tree.run("echo new > out.log; echo new > data/b.csv")
     assert "Read-only" in await tree.run("""python3 -c "open('data/l' + 'arge.bin', 'w')" """)
-    assert (large.stat().st_size, (clio.workspace / "out.log").read_text()) == (9 << 20, "mine")
+    assert (large.stat().st_size, (clio.workspace / "out.log").read_text()) == (65 << 20, "mine")
     (top / ".gitignore").write_text("data/b.csv\n")
     change = await tree.commit()
     assert (change.changed, change.outputs) == ((".gitignore",), ("data/b.csv", "out.log"))
@@ -134,3 +139,23 @@ async def test_the_environment_imports_the_worktrees_code(clio, tree):
         code = "import lab, installed; print(lab.N * installed.M)"
         assert await tree.run(f"{python} -c '{code}'") == "10"
     assert (await tree.commit()).outputs == ()
+
+
+async def test_with_no_sandbox_nothing_large_is_linked_and_cleaning_spares_the_rest(
+    clio, live, tree
+):
+    clio.write(".gitignore", "data/\nckpt/\n")
+    clio.commit()
+    clio.write("data/a", "1")
+    os.truncate(clio.write("ckpt/model.pt", ""), 65 << 20)
+    clio.set(safety={"sandbox": "off"})
+    tree.settings = (await live.open()).settings
+    copy = await tree.make() / "data/a"
+    assert (tree.tree.left_out, tree.tree.linked) == (("ckpt/model.pt",), ())
+    before = copy.stat()
+    await live.request(worktrees.CleanWorktree(tree.settings, "w"))
+    assert copy.stat().st_ctime_ns == before.st_ctime_ns
+    copy.write_text("2")
+    os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
+    await live.request(worktrees.CleanWorktree(tree.settings, "w"))
+    assert copy.read_text() == "1"

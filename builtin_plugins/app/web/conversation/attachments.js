@@ -5,7 +5,7 @@ import { iconButton, toast } from "../lib/widgets.js";
 import { picture } from "./items.js";
 
 const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const MOST_MB = 5;
+const MAX_MB = 5;
 
 function encoded(file) {
   return new Promise((resolve, reject) => {
@@ -51,12 +51,12 @@ export function attachments(input, draft, signal) {
 
   async function add(files) {
     for (const file of [...files]) {
-      if (TYPES.includes(file.type) && file.size <= MOST_MB * 2 ** 20) {
+      if (TYPES.includes(file.type) && file.size <= MAX_MB * 2 ** 20) {
         const image = await encoded(file);
         await change((all) => [...all, image]);
       } else {
         toast(
-          `${file.name} was not attached. Use a PNG, JPEG, GIF or WebP of up to ${MOST_MB} MB.`,
+          `${file.name} was not attached. Use a PNG, JPEG, GIF or WebP of up to ${MAX_MB} MB.`,
           "warning",
         );
       }

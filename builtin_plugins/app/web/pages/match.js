@@ -14,7 +14,7 @@ async function apply(match, label) {
   if (
     !(await confirmed(
       `Apply the change of ${label}?`,
-      "It goes into your own files, all of it or none.",
+      "It goes into your own files, the whole diff or none. Of its ignored files, those that you lack are added.",
       "Apply",
     ))
   )
@@ -62,7 +62,7 @@ function column(match, entry) {
     markdown(answer.tree),
     change && diff(change),
     entry.outputs.length > 0 &&
-      h("small", {}, `Ignored files that it made: ${entry.outputs.join(", ")}`),
+      h("small", {}, `Files that no diff holds: ${entry.outputs.join(", ")}`),
     entry.canApply &&
       h(
         ".actions",

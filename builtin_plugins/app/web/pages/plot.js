@@ -13,7 +13,7 @@ export function plot({ points, ticks, state }, metric) {
     return h("p.muted", {}, state === "running" ? "Measuring the baseline…" : "Nothing was measured.");
   const [low, high] = [ticks[0][0], ticks.at(-1)[0]];
   const left = 20 + LETTER_WIDTH * Math.max(...ticks.map(([, text]) => text.length));
-  const last = Math.max(points.length - 1, 4);
+  const last = Math.max(points.length - 1, 1);
   const width = Math.min(WIDEST, innerWidth - PAGE_MARGINS);
   const x = (at) => left + ((at + 0.3) / (last + 0.6)) * (width - left - RIGHT);
   const share = (value) => Math.min(Math.max((high - value) / (high - low), 0), 1);

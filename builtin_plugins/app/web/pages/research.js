@@ -87,7 +87,11 @@ function campaignDetail({ id, stop, iterations, campaign, summary }, step) {
     news && notice(news, summary.state === "failed" ? "error" : "info"),
     summary.warnings.map((text) => notice(text, "warning")),
     h(".stats", {}, Object.entries(summary.tiles).map(stat)),
-    block(`${campaign.objective.metric} by attempt`, "", plot(summary, campaign.objective.metric)),
+    block(
+      `${campaign.objective.metric} by attempt`,
+      "Machines drift, so each value is its parent's with the paired change applied. So is Best.",
+      plot(summary, campaign.objective.metric),
+    ),
     iterations.length > 0 &&
       block(
         "Attempts",

@@ -10,7 +10,7 @@ const MOVE_MS = 40;
 const RESIZE_MS = 120;
 const SMALLEST = 100;
 // So many fit in one message of the socket, however they are spelled in JSON.
-const MOST_PASTED = 150_000;
+const MAX_PASTED = 150_000;
 const modifiersOf = (event) =>
   event.altKey + event.ctrlKey * 2 + event.metaKey * 4 + event.shiftKey * 8;
 
@@ -86,9 +86,9 @@ function passKeys(box, send, leave) {
   }
   const sendText = (event) => {
     if (event.isComposing || !box.value) return;
-    if (box.value.length > MOST_PASTED)
+    if (box.value.length > MAX_PASTED)
       toast(
-        `Nothing was pasted: the limit is ${MOST_PASTED.toLocaleString("en")} characters.`,
+        `Nothing was pasted: the limit is ${MAX_PASTED.toLocaleString("en")} characters.`,
         "warning",
       );
     else send({ type: "text", text: box.value });

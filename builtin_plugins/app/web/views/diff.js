@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 
 const HUNK = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/;
-const MOST_LINES = 3000;
+const MAX_LINES = 3000;
 
 /** Sort a unified diff's lines. The counts in a hunk's header tell "--- x" from a removed line. */
 function* linesOf(text) {
@@ -58,15 +58,15 @@ export function diff(text) {
   const lines = withFileNames([...linesOf(text)]);
   const draw = ({ kind, line, number }) => h(`.${kind}`, { "data-line": number || "" }, line);
   const rest =
-    lines.length > MOST_LINES &&
+    lines.length > MAX_LINES &&
     h(
       "button.button.quiet",
       {
-        onclick: () => rest.replaceWith(h(".lines", {}, lines.slice(MOST_LINES).map(draw))),
+        onclick: () => rest.replaceWith(h(".lines", {}, lines.slice(MAX_LINES).map(draw))),
       },
-      `Show the other ${lines.length - MOST_LINES} lines`,
+      `Show the other ${lines.length - MAX_LINES} lines`,
     );
-  return h(".diff", { tabindex: 0 }, h(".lines", {}, lines.slice(0, MOST_LINES).map(draw)), rest);
+  return h(".diff", { tabindex: 0 }, h(".lines", {}, lines.slice(0, MAX_LINES).map(draw)), rest);
 }
 
 export function diffCounts(added, removed) {

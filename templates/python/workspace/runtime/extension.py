@@ -1,7 +1,7 @@
 from clio_coder import sdk
 from clio_coder.sdk import Action, Answers, Context, Extension, Move, Output, views
 
-MOST_NOTES = 50
+MAX_NOTES = 50
 
 extension = Extension()
 
@@ -33,7 +33,7 @@ def ask_for_note(action: Action, ctx: Context) -> Output:
 @extension.interview("note")
 def add_note(given: Answers, ctx: Context) -> Output:
     if note := str(given.answers.get("text", "")).strip()[:120]:
-        ctx.store.set("notes", [*ctx.store.get("notes", []), note][-MOST_NOTES:])
+        ctx.store.set("notes", [*ctx.store.get("notes", []), note][-MAX_NOTES:])
     return desk(ctx)
 
 

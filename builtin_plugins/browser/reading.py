@@ -1,0 +1,150 @@
+"""Shows the agent a page, without its passwords or frames that aren't allowed."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import playwright.async_api as pw
+import trio
+
+from clio_coder.builtin_plugins.browser.call import FRAME_HOLDERS, BrowserCall, frame_url
+from clio_coder.builtin_plugins.browser.contract import Browse
+from clio_coder.builtin_plugins.browser.events import free_path
+from clio_coder.builtin_plugins.browser.passwords import Field, filled_fields
+from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.schemas.conversation import Image, ToolResult
+
+Node = str | dict[str, Any]
+MAX_CHARACTERS = 12_000
+MAX_IN_A_LINE = 2_000
+_SHOWN_APART = ("role", "name", "text", "children", "baseURI", "cursor")
+
+
+def frame_refs(nodes: Sequence[Node]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, dict):
+            if node["role"] == "iframe" and "ref" in node:
+                yield node["ref"]
+            yield from frame_refs(node.get("children", ()))
+
+
+def lines_of(
+    nodes: Sequence[Node],
+    closed: Mapping[str, str],
+    scrub: Callable[[str, bool], str],
+    indent: str = "",
+) -> Iterator[str]:
+    """`closed` has the site of each frame, by its ref, whose content the agent may not read."""
+
+    def text(value: object, is_typed: bool = False) -> str:
+        return one_line(scrub(str(value), is_typed), MAX_IN_A_LINE)
+
+    for node in nodes:
+        if isinstance(node, str):
+            yield f"{indent}- text: {text(node)}"
+            continue
+        line = f"{indent}- {node['role']}"
+        if "name" in node:
+            line += f" {json.dumps(text(node['name']), ensure_ascii=False)}"
+        for key, value in node.items():
+            if key not in _SHOWN_APART:
+                line += f" [{key}]" if value is True else f" [{key}={text(value)}]"
+        if site := closed.get(node.get("ref", "")):
+            yield f"{line}: (shows {site}, which is not allowed; open that site to ask)"
+        else:
+            is_typed = node["role"] in ("textbox", "searchbox", "combobox", "spinbutton")
+            yield f"{line}: {text(node['text'], is_typed)}" if "text" in node else line
+            yield from lines_of(node.get("children", ()), closed, scrub, f"{indent}  ")
+
+
+def excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
+    if wanted:
+        lines = [line.strip() for line in lines if wanted.casefold() in line.casefold()]
+    kept, size = [], 0
+    for line in lines[offset:]:
+        if (size := size + len(line) + 1) > MAX_CHARACTERS:
+            break
+        kept.append(line)
+    if (end := offset + len(kept)) < len(lines):
+        kept.append(f"[{len(lines) - end:,} more lines: read with offset={end}, or with `text`.]")
+    return "\n".join(kept) or ("(No line has that text.)" if wanted else "(Nothing to read.)")
+
+
+async def read(visit: BrowserCall, request: Browse) -> ToolResult:
+    tab, scrub = visit.tab, visit.tabs.passwords.scrub
+    while True:
+        await visit.require_page()
+        tab.is_read, tab.user_acted = True, False
+        if await visit(tab.page.evaluate("document.contentType")) == "application/pdf":
+            return ToolResult("This is a PDF. To read it, `download` its address.")
+        await password_fields(visit)
+        tree = await visit(tab.page.aria_snapshot_json(mode="ai", timeout=0))
+        closed = {ref: site for ref in frame_refs(tree) if (site := await _closed_site(visit, ref))}
+        await tab.refresh()
+        # The page may have moved on to another site meanwhile.
+        if visit.allows(tab.url):
+            lines = await trio.to_thread.run_sync(list[str], lines_of(tree, closed, scrub))
+            return ToolResult(excerpt(lines, request.text, request.offset))
+
+
+async def screenshot(visit: BrowserCall, request: Browse) -> ToolResult:
+    tab, passwords = visit.tab, visit.tabs.passwords
+    while True:
+        await visit.require_page()
+        masks = [field.locator for field in await password_fields(visit)]
+        for frame in [frame for frame in tab.page.frames if frame.url]:
+            if visit.allows(frame_url(frame)):
+                masks += map(frame.get_by_text, passwords.patterns)
+            else:
+                masks += await _holder_of(visit, frame)
+        picture = await visit(tab.page.screenshot(mask=masks, scale="css", timeout=0))
+        if visit.allows(tab.url):
+            break
+    path = free_path(tab, "screenshots", f"{tab.id}.png")
+    write_atomically(path, picture)
+    write_atomically(path.with_suffix(".txt"), f"{passwords.scrub(tab.page.url)}\n".encode())
+    return ToolResult(f"Saved {path}.", images=(Image("image/png", picture),))
+
+
+async def wait(visit: BrowserCall, request: Browse) -> ToolResult:
+    visit.may_ask_to_load = False
+    await visit.require_page()
+    if not request.text:
+        with visit.clock_stopped():
+            await trio.sleep(request.seconds)
+        return ToolResult(f"Waited {request.seconds:g} s.")
+    shown = visit.tab.page.get_by_text(request.text).filter(visible=True)
+    await visit(shown.first.wait_for(timeout=0))
+    await visit.require_page()
+    return ToolResult("The text is there.")
+
+
+async def password_fields(visit: BrowserCall) -> list[Field]:
+    """Return the fields that hold a password now, and remember each value."""
+    passwords = visit.tabs.passwords
+    fields = await visit(filled_fields(visit.tab.page))
+    for field in fields:
+        if field.is_password:
+            site = visit.tab.url.authority if visit.tab.url else ""
+            passwords.remember(site, field.value, field.value)
+    return [field for field in fields if passwords.scrub(field.value, True) != field.value]
+
+
+async def _closed_site(visit: BrowserCall, ref: str) -> str | None:
+    with suppress(pw.Error):
+        for handle in await visit(visit.tab.page.locator(f"aria-ref={ref}").element_handles()):
+            if (frame := await visit(handle.content_frame())) and (url := frame_url(frame)):
+                return None if visit.allows(url) else url.authority
+    return "a site that we can't check"
+
+
+async def _holder_of(visit: BrowserCall, frame: pw.Frame) -> list[pw.Locator]:
+    """Return the element that holds a frame, as a mask wants it."""
+    if frame.parent_frame is None:
+        return []
+    holders = frame.parent_frame.locator(FRAME_HOLDERS)
+    element = await visit(frame.frame_element())
+    index = await visit(holders.evaluate_all("(all, one) => all.indexOf(one)", element))
+    return [holders.nth(index) if index >= 0 else holders]

@@ -1,0 +1,240 @@
+"""Tool calls as text: describing tools in the prompt, and finding the calls in a reply."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from clio_coder.builtin_plugins.models.draft import NOT_AN_OBJECT, read_arguments
+from clio_coder.schemas.conversation import (
+    AssistantMessage,
+    ModelMessage,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from clio_coder.schemas.models import Generate
+
+# Finds tool calls that a model wrote out as text, and tells them from calls that it only quotes. A
+# call in a template's tags, or one that is the whole reply, is meant. One beside prose may be meant
+# or shown, so it never runs: it goes back to the model, unless the prose presents it as an example.
+
+WRITTEN_AS_TEXT = (
+    "This call was written inside your answer, so it did not run. To run it, send it alone, as a "
+    "tool call. If it is only an example, say so before it."
+)
+UNREAD = "This call is in a form that can't be read. Send it as a tool call."
+CLOSING_TAG = re.compile(r"</(tool_call|function_call|tool_use|function)>\Z")
+OPENERS = re.compile(
+    r"(?:(?:```+|~~~+)[\w-]*|`|<\|?(?:tool_call|function_call|tools|python_tag)\|?>|\[TOOL_CALLS\]"
+    r"|functools|\s)*\Z"
+)
+CLOSERS = re.compile(r"(?:```+|~~~+|`|</?\|?\w*\|?>?(?=\s|\Z)|\s)*")
+OTHER_FORMS = re.compile(
+    r"""(?:<function_calls>\s*)?(?:<function=|<invoke name="|\[TOOL_CALLS\]|^\[(?=\w+\(\w+=))"""
+    r"(\w+)(?s:.*</(?:function|tool_call|function_calls)>|.*)",
+    re.MULTILINE,
+)
+EXAMPLE = (
+    r"(?i)\b(for example|an example|e\.g|like (this|so)|looks? like|(format|syntax) is|written as"
+    r"|says|reads|contains:|quoted?|never|don't|do not)(?!\w)"
+)
+SHOW_ME = (
+    r"(?i)\b(how|what|show|example|explain)\b[^.?!]*\b(tool|function).call"
+    r"|\b(don't|do not|without) (run|execut)\w* (it|anything)"
+)
+INTENT = r"(?i)\b(I('ll| will| need to| am going to)|let me|let's|we('ll| will| need to))\b"
+MAX_STARTS = 20
+"""How many brackets are tried as the start of a call."""
+INSTRUCTIONS = """\
+Reply with one JSON object. To use a tool: {"name": TOOL, "arguments": {...}}. You then get its \
+result. To answer the user at last: {"answer": TEXT}. The tools:"""
+
+
+def split_written_calls(
+    text: str, tools: Collection[str], history: Sequence[ModelMessage]
+) -> tuple[str, list[ToolCall]]:
+    """Return the text without its calls, and those calls, which have no ids yet."""
+    rest, calls = _split_tagged(text)
+    written = text[len(rest) :]
+    if calls and (_is_shown(rest, "") or re.match(r"\s*\n\n {4}", written)):
+        return text, []
+    if not calls:
+        rest, written, calls = _split_untagged(text, tools)
+    if not calls or _is_quoted(written, history):
+        return text, []
+    return rest, calls
+
+
+def _split_tagged(text: str) -> tuple[str, list[ToolCall]]:
+    calls: list[ToolCall] = []
+    while closing := CLOSING_TAG.search(text.rstrip()[-20:]):
+        body = text.rstrip().removesuffix(closing[0])
+        before, opened, inside = body.rpartition(f"<{closing[1]}>")
+        if not opened or (closing[0] in inside and "<function=" in inside.split(closing[0])[-1]):
+            # Servers that look for the opening tag miss a call whose model left it out.
+            before, opened, inside = body.rpartition("<function=")
+            inside = opened + inside
+            if before.count("<parameter=") > before.count("</parameter>"):
+                inside += closing[0]
+        if not opened or _ends_in_a_quote(before):
+            break
+        calls[:0] = _read_tagged(inside.strip())
+        text = before.rstrip().removesuffix("<tool_call>").rstrip()
+    return text, calls
+
+
+def _split_untagged(text: str, tools: Collection[str]) -> tuple[str, str, list[ToolCall]]:
+    for start, end, calls in _candidates(text):
+        if not calls or not all(_is_like(call.name, tools) for call in calls):
+            continue
+        written, opening = text[start:end], OPENERS.search(text, max(start - 80, 0), start)
+        before = text[: opening.start() if opening else start].strip()
+        after = CLOSERS.sub("", text[end:], count=1)
+        if (tag := text.find("<", len(before), start + 1)) >= 0 and _ends_in_a_quote(text[:tag]):
+            continue
+        if not (before or after):
+            return "", written, calls
+        if not (_is_shown(before, after) or _ends_in_a_quote(before)):
+            return before, written, [replace(call, problem=WRITTEN_AS_TEXT) for call in calls]
+    return text, "", []
+
+
+def _candidates(text: str) -> Iterator[tuple[int, int, list[ToolCall]]]:
+    end = 0
+    for opening in islice(re.finditer(r"""[\[{][\s{]*["']""", text), MAX_STARTS):
+        if opening.start() >= end:
+            end = _end_of_brackets(text, opening.start())
+            yield opening.start(), end, _read_json(text[opening.start() : end])
+    if found := OTHER_FORMS.search(text):
+        yield *found.span(), _split_tagged(found[0])[1] or [ToolCall("", found[1], {}, UNREAD)]
+
+
+def _end_of_brackets(text: str, start: int) -> int:
+    depth = 0
+    for token in re.compile(r'"(?:\\.|[^"\\])*+"|[\[\]{}]').finditer(text, start):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if not depth:
+            return token.end()
+    return len(text)
+
+
+def _is_like(name: str, tools: Collection[str]) -> bool:
+    """A near miss such as `read_file` is a call too, and gets the tool's name in return."""
+    return name in tools or any(word in tools for word in re.split(r"[\W_]", name.lower()))
+
+
+def _is_shown(before: str, after: str) -> bool:
+    """Whether the sentence that leads to a call presents it, or goes on after it."""
+    lead = re.split(r"[.!?]\s+(?=[A-Z])|\n", before)[-1]
+    is_example = re.search(EXAMPLE, lead) and not (lead.endswith(".") and re.search(INTENT, lead))
+    return bool(is_example) or after[:1].islower() or after[:1] in (",", ".", ")")
+
+
+def _is_quoted(written: str, history: Sequence[ModelMessage]) -> bool:
+    """Whether it comes from a file or a page, or the user asked to be shown a call."""
+    asked = next((m.text for m in reversed(history) if isinstance(m, UserMessage)), "")
+    if re.search(SHOW_ME, asked):
+        return True
+    sources = (
+        message.result.text if isinstance(message, ToolMessage) else message.text
+        for message in history
+        if isinstance(message, ToolMessage | UserMessage)
+    )
+    squeezed = "".join(written.split())
+    return any(squeezed in "".join(source.split()) for source in sources)
+
+
+def _ends_in_a_quote(text: str) -> bool:
+    fence = ""
+    for mark, rest in re.findall(r"^[ \t]*(`{3,}|~{3,})(.*)", text, re.MULTILINE):
+        if not fence:
+            fence = mark
+        elif mark.startswith(fence) and not rest.strip():
+            fence = ""
+    line = text.rpartition("\n")[2]
+    return bool(fence) or line.count("`") % 2 == 1 or line.lstrip().startswith(">")
+
+
+def _read_tagged(inside: str) -> list[ToolCall]:
+    if CLOSING_TAG.search(inside.removesuffix("</function>")) or "</tool_call>" in inside:
+        # What looked like the call is text inside another call's arguments.
+        return [ToolCall("", "", {}, NOT_AN_OBJECT)]
+    if tagged := re.fullmatch(r"<function=([\w.-]+)>(.*?)(?:</function>)?", inside, re.DOTALL):
+        if tagged[2].lstrip().startswith("{"):
+            return [ToolCall("", tagged[1], *read_arguments(tagged[2]))]
+        pairs = re.findall(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", tagged[2], re.DOTALL)
+        is_whole = len(pairs) == tagged[2].count("<parameter=")
+        return [ToolCall("", tagged[1], dict(pairs), "" if is_whole else NOT_AN_OBJECT)]
+    named = re.match(r"""(?:\{\s*["']name["']\s*:\s*["'])?([\w.-]+)""", inside)
+    problem = read_arguments(inside)[1] or NOT_AN_OBJECT
+    unread = ToolCall("", named[1] if named else "", {}, problem)
+    return _read_json(inside, is_tagged=True) or [unread]
+
+
+def _read_json(text: str, *, is_tagged: bool = False) -> list[ToolCall]:
+    """Read a call or a list of them. One that is broken but names its tool has a problem."""
+    wrapped, problem = read_arguments(f'{{"calls": {text}}}')
+    if problem:
+        named = re.search(r'"name"\s*:\s*"([\w.-]+)"', text)
+        is_call = named and re.match(r'[\[{\s]+"(name|arguments)"', text) and '"arguments"' in text
+        return [ToolCall("", named[1], {}, problem)] if named and is_call else []
+    value, calls = wrapped.get("calls"), []
+    if isinstance(value, dict):
+        value = value.get("tool_calls", [value])
+    for item in value if isinstance(value, list) else ():
+        call = item.get("function", item) if isinstance(item, dict) else None
+        if not isinstance(call, dict) or not isinstance(
+            name := call.get("name", call.get("tool")), str
+        ):
+            return []
+        keys = [key for key in ("arguments", "parameters", "input", "args") if key in call]
+        if not (keys or is_tagged) or "description" in call:
+            return []
+        given = msgspec.json.encode(call[keys[0]] if keys else None).decode()
+        calls.append(ToolCall("", name, *read_arguments(given)))
+    return calls
+
+
+def with_tools_described(request: Generate) -> Generate:
+    lines = (f"- {t.name}: {t.description} {_json(t.parameters)}" for t in request.tools)
+    replies = [
+        _object(name={"const": tool.name}, arguments=tool.parameters)
+        for tool in request.tools
+        if request.require_tool in (None, tool.name)
+    ]
+    if not request.require_tool:
+        replies.append(_object(answer={"type": "string"}))
+    system = "\n".join([request.system, "", INSTRUCTIONS, *lines])
+    schema = {"anyOf": replies}
+    return replace(request, system=system, tools=(), require_tool=None, answer_schema=schema)
+
+
+def as_plain_text(message: ModelMessage) -> ModelMessage:
+    """Such a template drops calls and results too."""
+    if isinstance(message, ToolMessage):
+        result = message.result
+        return UserMessage(f"The result of {message.name}:\n{result.text}", result.images)
+    if isinstance(message, AssistantMessage) and message.calls:
+        calls = (_json({"name": call.name, "arguments": call.arguments}) for call in message.calls)
+        return replace(message, blocks=(Text("\n".join(calls)),))
+    return message
+
+
+def answer_in(text: str) -> str:
+    """Unwrap an answer. A server that enforces no schema may send it bare."""
+    answer = read_arguments(text)[0].get("answer")
+    return answer if isinstance(answer, str) else text
+
+
+def _object(**properties: object) -> dict[str, Any]:
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,346 @@
+"""Decides where a command runs, and splits a list so that only outward steps leave."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+from tree_sitter import Node
+
+from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.policy import examining, paths
+from clio_coder.builtin_plugins.policy.catalog.harmless import INSPECTS, TESTS
+from clio_coder.builtin_plugins.policy.changes import changes_of
+from clio_coder.builtin_plugins.policy.context import (
+    EDIT_CONFIRM,
+    Blocked,
+    CallContext,
+    Concern,
+    Findings,
+)
+from clio_coder.builtin_plugins.policy.paths import RULE
+from clio_coder.builtin_plugins.policy.shell.parser import TooComplex, parse, syntax_tree
+from clio_coder.builtin_plugins.policy.shell.steps import Parsed, Step
+from clio_coder.builtin_plugins.policy.shell.words import Glob
+from clio_coder.schemas.tools import Footprint, Push, Segment
+
+SETS_STATE = frozenset(
+    [
+        "export",
+        "set",
+        "unset",
+        "source",
+        ".",
+        "eval",
+        "exec",
+        "exit",
+        "return",
+        "pushd",
+        "popd",
+        "alias",
+        "trap",
+        "umask",
+        "ulimit",
+        "shopt",
+        "declare",
+        "typeset",
+        "readonly",
+        "read",
+        "conda",
+        "mamba",
+        "micromamba",
+        "nvm",
+        "spack",
+    ]
+)
+"""What these do would be lost between one segment's shell and the next."""
+MOVES_HEAD = frozenset(
+    {
+        "commit",
+        "merge",
+        "rebase",
+        "cherry-pick",
+        "am",
+        "revert",
+        "pull",
+        "switch",
+        "checkout",
+        "reset",
+    }
+)
+SET_UP = ("module", "ml")
+"""These run only the site's own code, so they may go along with the step that needs them."""
+CONSENT = "session-code-consent"
+KEPT_IN = (
+    "safety.sandbox is required, so the command stays in the sandbox. An outward command leaves "
+    "it only if it stands alone, is spelled out and has only common options."
+)
+
+
+def segments_of(
+    text: str, cwd: str, variables: dict[str, str], leaves: Callable[[Step], bool]
+) -> tuple[Segment, ...] | None:
+    """Return None if the line is no plain list, or if one of its members is mixed itself."""
+    root, segments, set_up = syntax_tree(text), list[Segment](), ""
+    joined_by = ";"
+    members = list(_members(root, ";"))
+    if root.has_error or any(child.type == "&" for child in root.children):
+        return None
+    for operator, member in members:
+        parsed = parse(member, cwd, variables)
+        steps = [step for step in parsed.steps if not step.script]
+        programs = {step.program for step in steps}
+        is_first = not set_up
+        if programs <= set(SET_UP) and parsed.is_plain and steps and (is_first or operator == "&&"):
+            set_up, joined_by = f"{set_up}{member} && ", operator if is_first else joined_by
+            continue
+        is_outside = any(map(leaves, steps))
+        assigns = (
+            not all(step.words for step in steps) or not steps or re.match(r"\w+=\S*$", member)
+        )
+        if (
+            (is_outside and strangers(parsed, leaves))
+            or programs & SETS_STATE
+            or assigns
+            or commits_and_pushes(parsed)
+            or "$?" in member
+        ):
+            return None
+        operator, member, set_up = operator if is_first else joined_by, set_up + member, ""
+        segments.append(Segment(member, operator, Path(cwd), is_outside, pushes_in(parsed)))
+        if "cd" in programs:
+            after = parse(f"{member}\n:", cwd, variables).steps[-1].cwd
+            if after is None or any(joint == "||" for joint, _ in members):
+                return None
+            cwd = after
+    return None if set_up else tuple(segments)
+
+
+def strangers(parsed: Parsed, leaves: Callable[[Step], bool]) -> list[Step]:
+    """Return the steps that have no reason to be outside, if the whole text ran there."""
+
+    def lineage(step: Step | None) -> Iterator[Step]:
+        while step:
+            yield step
+            step = step.wrapper
+
+    own = [step for step in parsed.steps if not step.script]
+    wrappers = {wrapper for step in own if leaves(step) for wrapper in lineage(step)}
+    return [
+        step
+        for step in own
+        if not (step in wrappers or any(map(leaves, lineage(step))))
+        # As in --body "$(cat <<EOF … EOF)".
+        and not (step.words == ["cat"] and step.input)
+    ]
+
+
+def pushes_in(parsed: Parsed) -> tuple[Push, ...]:
+    steps = (s for s in parsed.steps if s.program == "git" and s.arguments[:1] == ["push"])
+    pushes = [Push(Path(s.folder), tuple(s.arguments[1:])) for s in steps if s.folder]
+    for step in parsed.steps:
+        words = step.arguments
+        if step.program == "git" and words[:1] == ["subtree"] and "push" in words and step.folder:
+            pushes.append(Push(Path(step.folder), (words[-2], "HEAD")))
+    return tuple(pushes)
+
+
+def commits_and_pushes(parsed: Parsed) -> bool:
+    """Whether a push may publish commits that don't exist until the text runs."""
+    verbs = [step.arguments[0] for step in parsed.steps if step.program == "git" and step.arguments]
+    last = max((n for n, verb in enumerate(verbs) if verb in ("push", "subtree")), default=0)
+    return bool(pushes_in(parsed)) and not MOVES_HEAD.isdisjoint(verbs[:last])
+
+
+def _members(node: Node, operator: str, tail: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each member's text, with the operator before it."""
+    text = (node.text or b"").decode()
+    body = node.child_by_field_name("body") if node.type == "redirected_statement" else None
+    if body and body.type == "list":
+        # The grammar hangs a list's last redirection on the whole list.
+        yield from _members(body, operator, text.removeprefix((body.text or b"").decode()) + tail)
+    elif node.type in ("program", "list"):
+        children = [child for child in node.children if child.type != "comment"]
+        for child in children:
+            if child.is_named:
+                yield from _members(child, operator, tail if child == children[-1] else "")
+            operator = child.type if child.type in ("&&", "||") else ";"
+    else:
+        yield operator, text + tail
+
+
+def route_command(footprint: Footprint, scene: CallContext) -> Findings:
+    text, cwd = footprint.command or "", str(footprint.cwd or scene.workspace)
+    try:
+        parsed = parse(text, cwd, scene.places.variables)
+    except TooComplex as error:
+        reason = f"The command can't be checked: {error}. Split it, or write it to a file."
+        raise Blocked("command-too-complex", reason) from None
+    if cwd != scene.workspace:
+        for form in scene.forms(cwd):
+            paths.check_access(form, scene, RULE, "The command's folder")
+    found = examining.examine(parsed, scene)
+    if footprint.approved and scene.box.backend:
+        found.concerns.clear()
+    if found.concerns and scene.session.authority.read_only:
+        raise Blocked("read-only-run", f"{found.concerns[0].reason} This run is read-only.")
+    found.unsandboxed = _leaves(footprint, parsed, scene, found)
+    is_masked = bool(scene.box.backend) and scene.box.guards_inside_roots and not found.unsandboxed
+    found.concerns += examining.check_secrets(parsed, scene, is_masked=is_masked)
+    if scene.box.refuses:
+        raise Blocked("sandbox-required", f"safety.sandbox is required. {scene.box.problem}")
+    _split(footprint, parsed, scene, found)
+    _spare_named_steps(parsed, scene, found)
+    if scene.box.backend is None:
+        is_declared = footprint.approved or examining.is_declared(text, cwd, scene)
+        _ask_without_sandbox(parsed, text, scene, found, is_declared=is_declared)
+    elif found.unsandboxed:
+        _ask_to_leave(footprint, found)
+    found.concerns += examining.confirmations(parsed, text, scene)
+    if scene.session.mode == "ask" and not (footprint.approved or _is_inspection(parsed, scene)):
+        reason = "The command may change files, and you chose to be asked first."
+        found.concerns.append(Concern(EDIT_CONFIRM, reason, of="user"))
+    found.is_lone_delete = bool(found.deletes) and _is_lone_delete(parsed)
+    return found
+
+
+def _leaves(footprint: Footprint, parsed: Parsed, scene: CallContext, found: Findings) -> bool:
+    if scene.is_unconfined:
+        return True
+    leaving = [concern for concern in found.concerns if concern.leaves]
+    if not (leaving or footprint.unsandboxed):
+        return False
+    if scene.ceiling:
+        rule, why = scene.ceiling
+        cause = leaving[0].reason if leaving else "The call asks for `unsandboxed`."
+        raise Blocked(rule, f"{cause} That means leaving the sandbox, but {why}.")
+    if not scene.is_sandbox_required:
+        return True
+    if footprint.unsandboxed:
+        raise Blocked(
+            "sandbox-required", "safety.sandbox is required, so `unsandboxed` is refused."
+        )
+    if examining.stands_alone(parsed, scene):
+        return True
+    found.notes.append(KEPT_IN)
+    return False
+
+
+def _split(footprint: Footprint, parsed: Parsed, scene: CallContext, found: Findings) -> None:
+    """Keep in the sandbox what has no reason to leave it, and have each push checked first."""
+    text, cwd = footprint.command or "", str(footprint.cwd or scene.workspace)
+    outward = {c.step.source for c in found.concerns if c.leaves and c.step}
+    is_whole = footprint.unsandboxed or scene.is_unconfined or scene.box.backend is None
+    pushes = () if scene.by_user else pushes_in(parsed)
+
+    if found.unsandboxed and not (is_whole or scene.by_user):
+        _refuse_redirected_programs(found, scene)
+
+    def leaves(step: Step) -> bool:
+        return found.unsandboxed and (is_whole or step.source in outward)
+
+    others = strangers(parsed, leaves) if found.unsandboxed else []
+    is_mixed = bool(others) or (found.unsandboxed and not is_whole and not parsed.is_understood)
+    if not (is_mixed or pushes):
+        return
+    if footprint.can_split and parsed.is_understood and not parsed.is_single:
+        found.segments = segments_of(text, cwd, scene.places.variables, leaves) or ()
+    if scene.by_user:
+        found.segments = tuple(replace(segment, pushes=()) for segment in found.segments)
+    elif is_mixed and not found.segments:
+        reason = (
+            f"Only the outward step may leave the sandbox, and this line also has "
+            f"{_listed(others or parsed.steps)}. Split it: make the outward step a call of its "
+            "own, with no pipe or substitution. A plain list with && works too."
+        )
+        raise Blocked("mixed-line", reason)
+    elif not found.segments and commits_and_pushes(parsed):
+        reason = "A push is checked for secrets before its line starts. Make it a call of its own."
+        raise Blocked("mixed-line", reason)
+    elif not found.segments:
+        found.segments = (Segment(text, ";", Path(cwd), found.unsandboxed, pushes),)
+
+
+def _refuse_redirected_programs(found: Findings, scene: CallContext) -> None:
+    """In `make > ~/log` only the output has a reason to leave."""
+    leaving = [concern for concern in found.concerns if concern.leaves]
+    for step in (concern.step for concern in leaving if concern.step and concern.step.words):
+        targets = {redirect.target for redirect in step.redirects}
+        is_output = all(change.word in targets for change in changes_of(step))
+        has_reason = any(c.step is step and not _is_redirection(c) for c in leaving)
+        if is_output and not (has_reason or INSPECTS.first(step, scene)):
+            raise Blocked(
+                "mixed-line",
+                f"Only its output has a reason to leave the sandbox, not {examining.named(step)} "
+                "itself. Write the output in the workspace or /tmp, and then copy it.",
+            )
+
+
+def _spare_named_steps(parsed: Parsed, scene: CallContext, found: Findings) -> None:
+    """Drop the judge's concerns about steps that the user's allow lists name."""
+    named = {step for step in parsed.steps if examining.needs_no_judge(step, parsed, scene)}
+    if named and parsed.is_understood:
+        # The words name a command, not the file that its output is sent to.
+        found.concerns = [
+            concern
+            for concern in found.concerns
+            if concern.of == "user" or concern.step not in named or _is_redirection(concern)
+        ]
+        found.is_named_by_user = not examining.strangers(parsed, scene, may_edit=False)
+
+
+def _is_redirection(concern: Concern) -> bool:
+    targets = [redirect.target for redirect in concern.step.redirects] if concern.step else []
+    is_file = any(not target.isdigit() and target != "/dev/null" for target in targets)
+    return is_file and concern.rule in ("outside-write", "git-control-file", "network-write")
+
+
+def _ask_to_leave(footprint: Footprint, found: Findings) -> None:
+    is_named = found.is_named_by_user and not any(concern.leaves for concern in found.concerns)
+    if footprint.unsandboxed and not is_named:
+        line = one_line(footprint.command or "", 300)
+        reason = f"The call asks to run `{line}` outside the sandbox, with all the user's access."
+        found.concerns.append(Concern("unsandboxed", reason, leaves=True))
+
+
+def _ask_without_sandbox(
+    parsed: Parsed, text: str, scene: CallContext, found: Findings, *, is_declared: bool
+) -> None:
+    unknown = examining.strangers(parsed, scene, may_edit=True)
+    if scene.session.authority.read_only and not _is_inspection(parsed, scene):
+        reason = "This run is read-only and has no sandbox, so only plain inspection runs."
+        raise Blocked("read-only-run", reason)
+    if is_declared or (parsed.is_plain and not unknown):
+        return
+    if parsed.is_plain and all(examining.is_harmless(step, scene, TESTS) for step in unknown):
+        session = scene.session
+        if session.attended and session.autonomy == "default" and not scene.may_run_tests:
+            reason = (
+                f"There is no sandbox, so {_listed(unknown)} runs the project's code with all "
+                "your access. Allowing it allows the usual test runners for this session."
+            )
+            found.concerns.append(Concern(CONSENT, reason, of="user"))
+        return
+    what = _listed(unknown) if parsed.is_plain else f"`{one_line(text, 300)}`"
+    reason = f"There is no sandbox, and {what} is not known to be harmless."
+    found.concerns.append(Concern("bash-unrecognized", reason))
+
+
+def _is_inspection(parsed: Parsed, scene: CallContext) -> bool:
+    return parsed.is_plain and all(_only_looks(step, scene) for step in parsed.steps)
+
+
+def _only_looks(step: Step, scene: CallContext) -> bool:
+    writes = [change for change in changes_of(step) if change.word != "/dev/null"]
+    return not writes and examining.is_harmless(step, scene, INSPECTS)
+
+
+def _listed(steps: list[Step]) -> str:
+    names = list(dict.fromkeys(map(examining.named, steps)))
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _is_lone_delete(parsed: Parsed) -> bool:
+    step = parsed.steps[0]
+    is_literal = parsed.is_plain and not any(isinstance(word, Glob) for word in step.words)
+    return parsed.is_single and is_literal and step.words[:1] in (["rm"], ["unlink"])

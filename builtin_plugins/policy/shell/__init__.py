@@ -1,0 +1,1 @@
+"""Reads shell text into the steps that it would run."""

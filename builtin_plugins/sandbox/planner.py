@@ -1,0 +1,333 @@
+"""Plans a confinement's mounts from the files as they are now, and caches the plan."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+import trio
+from msgspec.structs import replace
+
+from clio_coder.builtin_plugins.common.fs import git_root, is_on_list, is_under, resolved
+from clio_coder.builtin_plugins.common.own_code import import_variables
+from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
+from clio_coder.builtin_plugins.sandbox.backends import Backend, stand_in_file, stored
+from clio_coder.builtin_plugins.sandbox.environment import (
+    environment_places,
+    prepare_caches,
+    project_python,
+)
+from clio_coder.builtin_plugins.sandbox.interception import ChangeFilter
+from clio_coder.builtin_plugins.sandbox.layout import (
+    MAX_BYTES,
+    SYSTEM,
+    Layout,
+    Mask,
+    Network,
+    choose_masks,
+    existing,
+    ignore_rules,
+    interpreter,
+    neighbours,
+    outermost,
+    outside_secrets,
+    targets,
+)
+from clio_coder.builtin_plugins.sandbox.repository import Git, read_start
+from clio_coder.builtin_plugins.sandbox.roots import (
+    Roots,
+    find_roots,
+    is_too_wide,
+    new_scratch,
+    own_folders,
+    tool_cache,
+)
+from clio_coder.builtin_plugins.sandbox.secret_index import SecretIndex, Stamps
+from clio_coder.builtin_plugins.sandbox.secret_scan import (
+    files_at_home,
+    read_past_values,
+    read_values,
+)
+from clio_coder.schemas.bus import Data
+from clio_coder.schemas.policy import PathList
+from clio_coder.schemas.rewind import SnapshotSettings, custom_snapshot_root
+from clio_coder.schemas.sandbox import Confinement, SandboxSettings
+
+MAX_RULE_MOUNTS = 256
+"""Further read-only paths are guarded by interception alone."""
+
+
+class MountPlan(Data):
+    layout: Layout
+    roots: Roots
+    env: dict[str, str]
+    git_settings: dict[str, str]
+    """For any command, even one outside."""
+
+
+class MountPlanner:
+    def __init__(
+        self, confinement: Confinement, backend: Backend, survey_of: Callable[[Path], SecretIndex]
+    ) -> None:
+        self.safety = confinement.settings.of(SandboxSettings)
+        self.workspace = resolved(confinement.workspace)
+        self.confinement, self.backend = replace(confinement, workspace=self.workspace), backend
+        self.store = tool_cache(confinement).with_name("sandbox-masks")
+        self.git = Git(self.workspace)
+        self.surveys = [survey_of(root) for root in self._surveyed()]
+        self._rule_surveys = {
+            rule: [
+                SecretIndex(root, None, partial(_is_listed, rule.paths))
+                for root in self._surveyed()
+            ]
+            for rule in confinement.path_rules
+        }
+        self._all_surveys = [*self.surveys, *chain.from_iterable(self._rule_surveys.values())]
+        self._neighbours: list[Path] | None = None
+        self._caches: tuple[dict[str, str], list[tuple[Path, int]]] | None = None
+        self._scratch = new_scratch(confinement)
+        self._lock = threading.Lock()
+        self._roots: tuple[Roots, Stamps] | None = None
+        self._plan: tuple[MountPlan, Stamps, list[frozenset[Path]]] | None = None
+        self._linked: set[Path] = set()
+        self._past_values = cache(partial(read_past_values, self.git))
+        self.values: set[str] = set()
+        """What the secret files hold. It is known even if no sandbox can be made."""
+
+    @property
+    def network(self) -> Network:
+        wanted = self.safety.network if self.confinement.network else "off"
+        if wanted == "open" and self.confinement.hosts is not None:
+            wanted = "allowlist"
+        # Landlock filters by port at best, which would let a program pass the proxy by.
+        return "off" if wanted == "allowlist" and self.backend.name == "landlock" else wanted
+
+    @property
+    def allowlists(self) -> dict[str, tuple[str, ...]]:
+        """The lists that must all have a host, each under the name that a refusal gives it."""
+        lists = {"safety.networkAllowlist": self.safety.network_allowlist}
+        lists = lists if self.safety.network == "allowlist" else {}
+        hosts = self.confinement.hosts
+        return lists if hosts is None else {"the hosts that it declares": hosts, **lists}
+
+    @property
+    def unix_sockets(self) -> Literal["block", "owned", "allow"]:
+        wanted = self.safety.sandbox_unix_sockets
+        return "block" if wanted == "owned" and not self.backend.tells_sockets_apart else wanted
+
+    @property
+    def intercepts(self) -> bool:
+        """A worktree is a copy already. Under Landlock, nothing else guards a project's secrets."""
+        confinement = self.confinement
+        snapshots = confinement.settings.sections.get(SnapshotSettings)
+        saves = isinstance(snapshots, SnapshotSettings) and snapshots.snapshots == "auto"
+        vets = bool(confinement.path_rules) or self.backend.name == "landlock"
+        is_wanted = (saves and not confinement.is_worktree) or vets
+        return self.backend.can_intercept and is_wanted and confinement.may_change_project
+
+    async def roots(self) -> Roots:
+        if self._roots and self._roots[1].hold():
+            return self._roots[0]
+        return await trio.to_thread.run_sync(self._find_roots, abandon_on_cancel=True)
+
+    async def refresh_surveys(self) -> None:
+        for survey in self._all_surveys:
+            if not survey.is_current():
+                await trio.to_thread.run_sync(survey.refresh, abandon_on_cancel=True)
+
+    async def plan(self) -> MountPlan:
+        roots = await self.roots()
+        await self.refresh_surveys()
+        found = [survey.secrets for survey in self._all_surveys]
+        if self._plan:
+            plan, stamps, known = self._plan
+            if plan.roots is roots and known == found and stamps.hold() and self._mirrors_hold():
+                return plan
+        return await trio.to_thread.run_sync(self._make_plan, roots, found, abandon_on_cancel=True)
+
+    async def preview(self) -> Layout:
+        """Return the layout that a plan would have, but write nothing."""
+        await self.refresh_surveys()
+        inside = targets(path for survey in self.surveys for path in survey.secrets)
+        outside = outside_secrets(self.confinement.settings)
+        return await trio.to_thread.run_sync(self._lay_out, await self.roots(), inside, outside)
+
+    def vetting(self, plan: MountPlan) -> ChangeFilter | None:
+        if not plan.layout.is_intercepted:
+            return None
+        repository, rules = plan.roots.repository, self.confinement.path_rules
+        config = bytes(repository.common / "config") if repository else b""
+        has_mounts, kept = self.backend.name == "bwrap", self._ruled("no_delete")
+        kept = [path for path in kept if not is_under(path, [self.workspace])]
+        return ChangeFilter(plan.layout, rules, kept, self.git, config, has_mounts=has_mounts)
+
+    @property
+    def _homes(self) -> list[Path]:
+        """Where the project's Python environment may be."""
+        return [self.workspace, resolved(self.confinement.settings.project_root)]
+
+    def _ruled(self, kind: str) -> list[Path]:
+        surveys = (
+            s for rule, some in self._rule_surveys.items() if rule.kind == kind for s in some
+        )
+        # On a cluster the data often lies elsewhere, behind a link.
+        found = {resolved(path) for survey in surveys for path in survey.secrets}
+        return sorted(p for p in found if p.exists() and not is_under(self.workspace, [p]))
+
+    def _nearby(self, roots: Roots) -> list[Path]:
+        added = [resolved(folder) for folder in self.confinement.also_writable]
+        if self._neighbours is None:
+            is_wanted = self.confinement.only_readable is None and not is_too_wide(self.workspace)
+            self._neighbours = neighbours(self.workspace, added) if is_wanted else []
+        # One in a temporary folder is some program's work in progress.
+        return [
+            p for p in self._neighbours if is_under(p, added) or not is_under(p, roots.writable)
+        ]
+
+    def _mirrors_hold(self) -> bool:
+        return not self._caches or all(_changed_at(path) == at for path, at in self._caches[1])
+
+    def _surveyed(self) -> list[Path]:
+        tops = [self.workspace, git_root(self.workspace), self.confinement.settings.project_root]
+        roots = outermost(resolved(top) for top in tops if top and not is_too_wide(resolved(top)))
+        roots = roots or [self.workspace]
+        if self.confinement.only_readable is None:
+            return roots
+        seen = [*map(resolved, self.confinement.only_readable + self.confinement.also_writable)]
+        return [
+            root
+            for root in roots
+            if is_under(root, seen) or any(is_under(path, [root]) for path in seen)
+        ]
+
+    def _find_roots(self) -> Roots:
+        last = self._roots[0] if self._roots else None
+        roots = find_roots(self.confinement, self.backend, self.git, self._scratch, last)
+        self._roots = roots, Stamps(roots.sources)
+        return roots
+
+    def _make_plan(self, roots: Roots, found: list[frozenset[Path]]) -> MountPlan:
+        with self._lock:
+            named = {path for secrets in found[: len(self.surveys)] for path in secrets}
+            outside = outside_secrets(self.confinement.settings)
+            nearby = self._nearby(roots)
+            inside = targets(named)
+            # Removing a link must not uncover the file that it led to.
+            self._linked |= inside - named
+            inside |= self._linked
+            secrets = (*named, *inside, *outside, *nearby, *files_at_home())
+            secrets += tuple(place / "pyvenv.cfg" for place in environment_places(self._homes))
+            # Stamped before they are read, so that a change meanwhile makes a new plan.
+            stamps = Stamps((*secrets, *roots.writable, *roots.protected, roots.excludes))
+            self.values = read_values([*inside, *nearby]) | self._past_values(frozenset(inside))
+            if self.backend.name:
+                self._make_folders(roots)
+            layout = self._lay_out(roots, inside, outside + nearby)
+            plan = MountPlan(
+                layout, roots, self._variables(roots, layout), self._git_settings(roots, layout)
+            )
+            self._plan = plan, stamps, found
+            return plan
+
+    def _make_folders(self, roots: Roots) -> None:
+        """What is made later can't be covered for a program that runs by then."""
+        private = self.confinement.settings.directories.state / PRIVATE_FOLDER
+        snapshots = custom_snapshot_root(self.confinement.settings)
+        for folder in filter(None, [*own_folders(self.confinement), snapshots]):
+            # What we can't make, no program can. Whatever needs the folder says so.
+            with contextlib.suppress(OSError):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+        for folder in filter(None, [private, tool_cache(self.confinement), roots.scratch]):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+
+    def _lay_out(self, roots: Roots, inside: set[Path], outside: list[Path]) -> Layout:
+        # A root that has become a link would make the link's target writable.
+        writable = existing(root for root in roots.writable if resolved(root) == root)
+        ruled = [path for path in self._ruled("read_only") if is_under(path, writable)]
+        protected = existing([*map(resolved, roots.protected), *ruled[:MAX_RULE_MOUNTS]])
+        # TMPDIR, for one, may lie in the user's runtime folder.
+        runtime = Path(f"/run/user/{os.getuid()}")
+        if any(is_under(root, [runtime]) for root in writable):
+            outside = [path for path in outside if path != runtime]
+        unhidden, own = [*map(resolved, self.confinement.unhidden)], own_folders(self.confinement)
+        chosen = choose_masks(inside, outside, self.git)
+        chosen = [m for m in chosen if not is_under(m.path, unhidden) or is_under(m.path, own)]
+        closed = outermost(self._ruled("closed"))
+        chosen = [mask for mask in chosen if not is_under(mask.path, closed)]
+        chosen += [Mask(path, None if path.is_dir() else b"", is_closed=True) for path in closed]
+        readable = None
+        if self.confinement.only_readable is not None:
+            ours = Path(sys.base_prefix), interpreter(), Path(__file__).resolve().parent
+            readable = existing([*map(Path, SYSTEM), *ours, *self.confinement.only_readable])
+            visible = [*map(resolved, readable), *writable]
+            chosen = [mask for mask in chosen if is_under(mask.path, visible)]
+        covered = (*writable, *protected, *(mask.path for mask in chosen))
+        return Layout(
+            self.workspace,
+            readable,
+            writable,
+            protected,
+            tuple(chosen),
+            self.network,
+            self.unix_sockets if readable is None else "block",
+            tuple(os.stat(path).st_ino for path in existing(covered)),
+            self.intercepts,
+        )
+
+    def _variables(self, roots: Roots, layout: Layout) -> dict[str, str]:
+        if layout.readable is not None:
+            return {}
+        env: dict[str, str] = {}
+        project, top = self._homes[1], git_root(self.workspace)
+        if self.confinement.is_worktree and top and top != git_root(project):
+            env = import_variables(git_root(project) or project, top)
+        if self.backend.name is None:
+            return env
+        if not (self._caches and self._mirrors_hold()):
+            variables, sources = prepare_caches(tool_cache(self.confinement))
+            self._caches = variables, [(path, _changed_at(path)) for path in sources]
+        env |= self._caches[0] | project_python(self._homes)
+        if roots.repository and self._has_own_lfs(roots):
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(roots.repository.common / "objects")
+        if roots.scratch:
+            env["TMPDIR"] = str(roots.scratch)
+        for mask in layout.masks:
+            if mask.path == resolved(Path.home() / ".npmrc") and self.backend.name != "bwrap":
+                env["NPM_CONFIG_USERCONFIG"] = str(stand_in_file(self.store, mask))
+        return env
+
+    def _has_own_lfs(self, roots: Roots) -> bool:
+        """git-lfs in a worktree writes a store of its own, and reads the user's as an alternate."""
+        repository = roots.repository if self.confinement.is_worktree else None
+        return bool(repository and (repository.common / "lfs").is_dir())
+
+    def _git_settings(self, roots: Roots, layout: Layout) -> dict[str, str]:
+        found = self._excludes(roots, layout)
+        if roots.repository and self._has_own_lfs(roots):
+            found["lfs.storage"] = str(roots.repository.own / "lfs")
+        return found
+
+    def _excludes(self, roots: Roots, layout: Layout) -> dict[str, str]:
+        """`git add -A` must stage neither a stand-in nor, outside, the secret itself."""
+        top = roots.repository.top if roots.repository else self.workspace
+        if not (rules := ignore_rules(layout.masks, top)) or layout.readable is not None:
+            return {}
+        users = read_start(roots.excludes, MAX_BYTES)
+        return {"core.excludesFile": str(stored(self.store, users + b"\n" + rules))}
+
+
+def _is_listed(paths: PathList, path: str, is_folder: bool) -> bool:
+    if is_on_list(path, paths, is_folder=is_folder):
+        return True
+    return not is_folder and is_on_list(path, paths, is_folder=True) and os.path.isdir(path)
+
+
+def _changed_at(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime_ns
+    return 0

@@ -1,0 +1,254 @@
+"""Starts programs, each in a sandbox that fits the files as they are at that moment."""
+
+import os
+import shutil
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.sandbox.backends import stand_in_file
+from clio_coder.builtin_plugins.sandbox.disk_guard import DiskGuard
+from clio_coder.builtin_plugins.sandbox.git_files import GitFileMonitor
+from clio_coder.builtin_plugins.sandbox.layout import Layout, check_count
+from clio_coder.builtin_plugins.sandbox.planner import MountPlan, MountPlanner
+from clio_coder.builtin_plugins.sandbox.process import Running, SandboxProcess, Streams
+from clio_coder.builtin_plugins.sandbox.redaction import KnownSecrets, without_secrets
+from clio_coder.builtin_plugins.sandbox.report import containment
+from clio_coder.builtin_plugins.sandbox.roots import Roots, tool_cache
+from clio_coder.builtin_plugins.sandbox.secret_index import Inotify
+from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.rewind import RecordChanges, SnapshotLimits
+from clio_coder.schemas.sandbox import Containment, Spawn
+
+MAX_ATTEMPTS = 3
+MAX_NAMED_HOSTS = 10
+
+
+class SandboxPool:
+    def __init__(self, site: MountPlanner, secrets: KnownSecrets, bus: Bus) -> None:
+        self.site, self.lookout = site, GitFileMonitor(site)
+        self.last_plan: MountPlan | None = None
+        self.refused_hosts: set[str] = set()
+        self._secrets, self._bus, self._in_background = secrets, bus, bus.spawn
+        self._notes: list[str] = []
+        self._openings: Inotify | None = None
+        self._stand_ins: dict[int, Path] = {}
+        self._signing: tuple[dict[str, str], trio.lowlevel.FdStream, Path] | None = None
+        self._cells: set[SandboxProcess] = set()
+        self._ready: dict[bool, SandboxProcess] = {}
+        """At most one cell that contains and one that doesn't."""
+        self._preparing = trio.Lock()
+        self._described: tuple[Roots, Containment] | None = None
+        self._filtered: tuple[MountPlan, list[str], dict[str, str]] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self._cells) > len(self._ready) or self._preparing.locked()
+
+    @property
+    def is_warm(self) -> bool:
+        return bool(self._cells) or self._preparing.locked()
+
+    def opened_secrets(self) -> list[Path]:
+        """Return the hidden files that were opened since the last time."""
+        watches = {watch for watch, _, _ in self._openings.events()} if self._openings else set()
+        return sorted(path for watch, path in self._stand_ins.items() if watch in watches)
+
+    def _watch_stand_ins(self, layout: Layout) -> None:
+        for mask in (mask for mask in layout.masks if mask.stand_in is not None):
+            self._openings = self._openings or Inotify()
+            if watch := self._openings.watch_opening(stand_in_file(self.site.store, mask)):
+                self._stand_ins[watch] = mask.path
+
+    def take_notes(self) -> list[str]:
+        for cell in self._cells:
+            self._collect_notes(cell)
+        notes, self._notes = self._notes, []
+        return notes
+
+    def _collect_notes(self, cell: SandboxProcess) -> None:
+        while cell.interceptor and cell.interceptor.notes:
+            self._notes.append(f"The sandbox refused a change: {cell.interceptor.notes.pop(0)}.")
+
+    async def describe(self) -> Containment:
+        roots = await self.site.roots()
+        if self._described is None or self._described[0] is not roots:
+            self._described = roots, containment(self.site, roots)
+        return self._described[1]
+
+    async def plan(self) -> MountPlan:
+        try:
+            self.last_plan = await self.site.plan()
+        finally:
+            self._secrets.learn(self.site.values)
+        return self.last_plan
+
+    async def warm(self) -> None:
+        async with self._preparing:
+            plan = await self.plan()
+            self._release(await self._take(plan, contained=bool(self.site.backend.name)), True)
+
+    async def spawn(self, request: Spawn) -> Running:
+        contained = self.site.backend.name is not None and not request.unsandboxed
+        for _ in range(MAX_ATTEMPTS):
+            async with self._preparing:
+                plan = await self.plan()
+                if request.unsandboxed:
+                    await self.lookout.compare_now(plan)
+                cell = await self._take(plan, contained=contained)
+            if process := await self._start(cell, plan, request):
+                return process
+        raise UserError("Nothing ran: mounts kept changing as the sandbox started. Try again.")
+
+    async def close(self) -> None:
+        cells = list(self._cells)
+        self._ready.clear()
+        for cell in cells:
+            cell.close()
+        for cell in cells:
+            await cell.wait_until_gone()
+        if self._signing:
+            self._signing[1].close()
+            shutil.rmtree(self._signing[2], ignore_errors=True)
+        if self.last_plan and (scratch := self.last_plan.roots.scratch):
+            await trio.to_thread.run_sync(partial(shutil.rmtree, scratch, ignore_errors=True))
+
+    async def _start(self, cell: SandboxProcess, plan: MountPlan, request: Spawn) -> Running | None:
+        # Foreign code runs for a whole session, and the user's own changes meanwhile must stand.
+        is_watched = (
+            cell.layout is not None and plan.layout.readable is None and not request.is_service
+        )
+
+        interceptor, session_id = cell.interceptor, request.confinement.session_id
+
+        async def stopped(is_reusable: bool) -> None:
+            if interceptor and (recorder := interceptor.recorder):
+                interceptor.recorder = None
+                recorder.close()
+            self._collect_notes(cell)
+            self._release(cell, is_reusable and plan.layout.readable is None)
+            if is_watched:
+                await self.lookout.end(plan)
+            elif request.unsandboxed:
+                await self.site.refresh_surveys()
+                self.lookout.accept(plan)
+
+        if is_watched:
+            self.lookout.begin(plan)
+        if interceptor:
+            interceptor.vetting.is_for_service = request.is_service
+        streams, started = None, False
+        try:
+            keys = await self._secrets.keys(request.confinement.settings)
+            env = self._variables(request, plan, keys)
+            streams = Streams(request, self._secrets.values if request.redacted else ())
+            if interceptor and session_id and self._bus.serves(RecordChanges):
+                recording = RecordChanges(session_id, interceptor.open_files)
+                interceptor.recorder = await self._bus.request(recording)
+            if len(self._cells) == 1:
+                self.opened_secrets()
+            began = trio.current_time()
+            started = await cell.start(request.argv, request.cwd, env, streams.theirs)
+            disks = DiskGuard(plan.layout.writable, _reserve(request))
+            return (
+                Running(cell, streams, began, stopped, disks, self._note_full_disk)
+                if started
+                else None
+            )
+        finally:
+            if streams:
+                streams.close_theirs()
+                if not started:
+                    streams.close()
+            if not started:
+                with trio.CancelScope(shield=True):
+                    await stopped(False)
+
+    def _variables(self, request: Spawn, plan: MountPlan, keys: list[str]) -> dict[str, str]:
+        if plan.layout.readable is not None:
+            return dict(request.env)
+        given = {"PWD": str(request.cwd), **request.env}
+        if request.unsandboxed:
+            return os.environ | _git_variables(plan.git_settings) | given
+        if self._filtered is None or self._filtered[0] is not plan or self._filtered[1] != keys:
+            users = without_secrets(keys, self.site.safety.sandbox_pass_env)
+            self._filtered = (
+                plan,
+                keys,
+                users | plan.env | _git_variables(plan.git_settings | self._signer(plan)),
+            )
+        return self._filtered[2] | given
+
+    def _signer(self, plan: MountPlan) -> dict[str, str]:
+        from clio_coder.builtin_plugins.sandbox.signing import Signer
+
+        settings, site = plan.roots.git_settings, self.site
+        if not (site.backend.name and Signer.is_wanted(settings)):
+            return {}
+        if self._signing is None:
+            folder = tool_cache(site.confinement) / f"signing-{os.urandom(6).hex()}"
+            signer = Signer(settings, folder, site.workspace)
+            self._signing = signer.git_settings(site.store), signer.listen(), folder
+            self._in_background(partial(signer.serve, self._signing[1]))
+        return self._signing[0]
+
+    async def _take(self, plan: MountPlan, *, contained: bool) -> SandboxProcess:
+        layout = plan.layout if contained else None
+        if ready := self._ready.pop(layout is not None, None):
+            if ready.layout is layout or ready.layout == layout:
+                return ready
+            self._release(ready, False)
+        if layout and self.site.backend.name == "bwrap":
+            check_count(layout.masks, layout.workspace)
+        cell = SandboxProcess(
+            self.site.backend, layout, self.site.store, self.site.vetting(plan) if layout else None
+        )
+        if layout and self.site.backend.name == "bwrap" and layout.readable is None:
+            self._watch_stand_ins(layout)
+        self._cells.add(cell)
+        try:
+            await cell.wait_until_ready()
+        except BaseException:
+            self._release(cell, False)
+            raise
+        if cell.listener:
+            from clio_coder.builtin_plugins.sandbox.proxy import Proxy
+
+            proxy = Proxy(self.site.allowlists, self._note_refusal)
+            self._in_background(partial(proxy.serve, cell.listener, cell.serving))
+        return cell
+
+    def _release(self, cell: SandboxProcess, is_reusable: bool) -> None:
+        if is_reusable and self._ready.setdefault(cell.layout is not None, cell) is cell:
+            return
+        self._cells.discard(cell)
+        cell.close()
+        self._in_background(cell.wait_until_gone)
+
+    def _note_full_disk(self, folder: Path) -> None:
+        self._notes.append(
+            f"It was stopped because the disk of {folder} is nearly full. Delete what it wrote, or "
+            "tell the user, who can /rewind or lower safety.snapshotLimits.reserveMb."
+        )
+
+    def _note_refusal(self, host: str) -> None:
+        if len(self.refused_hosts) < MAX_NAMED_HOSTS:
+            self.refused_hosts.add(one_line(host, 100))
+
+
+def _reserve(request: Spawn) -> int:
+    limits = request.confinement.settings.sections.get(SnapshotLimits)
+    return (limits if isinstance(limits, SnapshotLimits) else SnapshotLimits()).reserve_mb << 20
+
+
+def _git_variables(settings: dict[str, str]) -> dict[str, str]:
+    """Add settings to those that the user's own variables give git."""
+    given = os.environ.get("GIT_CONFIG_COUNT", "")
+    first, env = int(given) if given.isdecimal() else 0, dict[str, str]()
+    for number, (key, value) in enumerate(settings.items(), first):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        env["GIT_CONFIG_COUNT"] = str(number + 1)
+    return env
