@@ -40,7 +40,7 @@ class Event(Message):
 
 
 class Ask(Data):
-    """A guard's verdict: not without leave from the stage `of`, or a later deciding stage."""
+    """A guard's verdict: not without approval from the stage `of`, or a later deciding stage."""
 
     rule: str
     reason: str

@@ -9,7 +9,7 @@ from clio_coder.schemas.bus import Data, Event, Request
 from clio_coder.schemas.conversation import AssistantMessage, ModelMessage, ToolSpec
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import ModelChoice, SessionEvent
-from clio_coder.schemas.settings import Settings
+from clio_coder.schemas.settings import SaveSettings, Settings
 
 Wire = Literal["chat", "responses", "anthropic"]
 BUILT_IN_RUNTIME = "builtin"
@@ -110,7 +110,13 @@ class Offer(Data):
 
     label: str
     target: Mapping[str, Any]
-    """An item of `targets`, ready for `SaveSettings`."""
+    """An item of `targets`."""
+
+    @property
+    def adoption(self) -> SaveSettings:
+        """The request that makes it the user's model."""
+        name = self.target["id"]
+        return SaveSettings({f"targets.{name}": self.target, "chat.target": name})
 
 
 class FindOffers(Request[list[Offer]]):

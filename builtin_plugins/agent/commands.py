@@ -26,6 +26,7 @@ from clio_coder.schemas.agent import Compact, ContextUse, MeasureContext, Tell
 from clio_coder.schemas.checks import ListChecks
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.models import ResolveRoute
+from clio_coder.schemas.reader import encoding_of
 from clio_coder.schemas.sandbox import DescribeSandbox, SandboxSettings, confinement_of
 from clio_coder.schemas.sessions import MODES, Session, TallySession
 from clio_coder.schemas.settings import LoadSettings
@@ -132,7 +133,7 @@ async def _remember(bus: Bus, session: Session, words: str) -> Response:
 def _append(file: Path, line: str) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     old = file.read_bytes() if file.exists() else b""
-    if old.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if encoding_of(old) == "utf-16":
         raise UserError(f"{file} is UTF-16, so nothing was added. Save it as UTF-8.")
     ending = b"\r\n" if b"\r\n" in old else b"\n"
     with file.open("ab") as out:

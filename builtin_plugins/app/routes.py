@@ -18,9 +18,9 @@ from clio_coder.schemas import bus as messages
 from clio_coder.schemas.arena import MatchProgress, RunMatch, ShowMatch
 from clio_coder.schemas.checks import AddCheck, ListChecks
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import FindOffers, ListModels
+from clio_coder.schemas.models import FindOffers, ListModels, Offer
 from clio_coder.schemas.sessions import ChangeSession
-from clio_coder.schemas.settings import LoadSettings, SaveSettings
+from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import AnswerQuestion, Markdown
 from clio_coder.schemas.worktrees import FindRepository
 
@@ -77,16 +77,15 @@ class ProjectRoutes:
 
     async def _adopt(self, request: Request) -> None:
         label = (await read(request, Adoption)).label
-        if not (target := (await self._targets_on_offer()).get(label)):
+        if not (offer := (await self._targets_on_offer()).get(label)):
             raise UserError(f"{label} is no longer on offer. Look again, and choose another.")
-        name = target["id"]
-        await self._bus.request(SaveSettings({f"targets.{name}": target, "chat.target": name}))
+        await self._bus.request(offer.adoption)
         for session_id in list(self._hub.conversations):
             await self._bus.request(ChangeSession(session_id, reload_settings=True))
 
-    async def _targets_on_offer(self) -> dict[str, Any]:
+    async def _targets_on_offer(self) -> dict[str, Offer]:
         settings = await self._bus.request(LoadSettings(self._hub.workspace))
-        return {one.label: one.target for one in await self._bus.request(FindOffers(settings))}
+        return {one.label: one for one in await self._bus.request(FindOffers(settings))}
 
 
 @dataclass

@@ -234,7 +234,7 @@ UNCONFINED = Terms(
 
 class Yolo:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._desk = bus, bus.instance(QuestionQueue)
+        self._bus, self._queue = bus, bus.instance(QuestionQueue)
 
     async def grant(self, request: GrantAutonomy) -> Autonomy:
         session = request.session
@@ -263,7 +263,7 @@ class Yolo:
         if getattr(saved.of(ApprovalSettings), terms.field):
             return True
         question = approval(terms.title, list(map(Label, terms.lines)), "Accept", "Not now")
-        if not is_approved(question, await self._desk.put(session, question)):
+        if not is_approved(question, await self._queue.put(session, question)):
             return False
         try:
             await self._bus.request(SaveSettings({terms.key: True}))

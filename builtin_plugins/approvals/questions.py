@@ -178,13 +178,13 @@ def _summary(question: Question, answer: Answer) -> tuple[Ruling, str, str]:
 
 
 async def admit(bus: Bus, gate: AdmitCall) -> Verdict:
-    desk = bus.instance(QuestionQueue)
+    queue = bus.instance(QuestionQueue)
     if gate.by_user:
         return Grant("The user typed it.")
     question, session = _card(gate), gate.session
     if session.autonomy == "unconfined" and any(ask.rule == PROJECT_CONFIRM for ask in gate.asks):
         session = replace(session, autonomy="yolo")
-    answer = await desk.resolve(session, question)
+    answer = await queue.resolve(session, question)
     reasons = " ".join(reasons_of(gate))
     if is_approved(question, answer):
         await log_decision(bus, gate.session, answer.by, "allowed", gate, reasons)
@@ -212,11 +212,11 @@ def _card(gate: AdmitCall) -> Question:
 
 
 async def interview(bus: Bus, request: AskUserTool) -> ToolResult:
-    desk = bus.instance(QuestionQueue)
+    queue = bus.instance(QuestionQueue)
     fields = tuple(_field(str(n), query) for n, query in enumerate(request.questions, 1))
     title = " · ".join(filter(None, (query.header for query in request.questions)))
     question = Question("question", title or "A question", fields, call_id=request.call.id)
-    answer = await desk.ask(AskUser(request.call.session, question))
+    answer = await queue.ask(AskUser(request.call.session, question))
     if not answer.values:
         return ToolResult(
             "The user gave no answer. Use your own judgement, and say what you chose."

@@ -67,7 +67,9 @@ class MatchRunner:
     ) -> None:
         self._bus, self._settings, self._request, self._check = bus, settings, request, check
         self._store, self._match = MatchStore(settings.project_root), match
-        self._seats = [Participant(label, contender) for label, contender in match.labelled.items()]
+        self._participants = [
+            Participant(label, contender) for label, contender in match.labelled.items()
+        ]
         self._notes = list(match.notes)
         self._finished = 0
         self._withheld: tuple[str, ...] | None = None
@@ -76,8 +78,8 @@ class MatchRunner:
     async def run(self) -> MatchFile:
         with ExitStack() as held:
             try:
-                for seat in self._seats:
-                    await self._prepare(seat)
+                for participant in self._participants:
+                    await self._prepare(participant)
                 held.enter_context(self._store.running(self._match.id))
                 self._save()
             except BaseException:
@@ -86,30 +88,30 @@ class MatchRunner:
             is_whole = False
             try:
                 async with trio.open_nursery() as nursery:
-                    for seat in self._seats:
-                        nursery.start_soon(self._contend, seat)
+                    for participant in self._participants:
+                        nursery.start_soon(self._contend, participant)
                 # One at a time, and with no contender at work, so that none is timed under load.
-                for seat in self._seats:
-                    await self._run_check(seat)
+                for participant in self._participants:
+                    await self._run_check(participant)
                 is_whole = True
             finally:
                 await self._clear_away()
                 self._conclude(is_whole)
         return self._match
 
-    async def _prepare(self, seat: Participant) -> None:
-        request, base, contender = self._request, self._match.baseline_sha, seat.contender
+    async def _prepare(self, participant: Participant) -> None:
+        request, base, contender = self._request, self._match.baseline_sha, participant.contender
         if base:
-            name = f"arena-{self._match.id}-{seat.label}"
+            name = f"arena-{self._match.id}-{participant.label}"
             creation = worktrees.CreateWorktree(self._settings, request.workspace, name, base)
-            seat.tree = await self._bus.request(creation)
+            participant.tree = await self._bus.request(creation)
         authority = sessions.Authority(
             read_only=not base,
             denied_tools=frozenset({"dispatch"}),
             max_cost_usd=request.max_cost_usd,
         )
         opening = sessions.OpenSession(
-            seat.tree.workspace if seat.tree else request.workspace,
+            participant.tree.workspace if participant.tree else request.workspace,
             project_root=self._settings.project_root,
             is_worktree=bool(base),
             autonomy=request.autonomy,
@@ -117,71 +119,74 @@ class MatchRunner:
             choice=sessions.ModelChoice(contender.target, contender.model),
             listed=False,
         )
-        seat.session = await self._bus.request(opening)
-        seat.note(session_id=seat.session.id)
+        participant.session = await self._bus.request(opening)
+        participant.note(session_id=participant.session.id)
 
-    async def _contend(self, seat: Participant) -> None:
-        assert seat.session
+    async def _contend(self, participant: Participant) -> None:
+        assert participant.session
         started, seconds = trio.current_time(), self._request.timeout_seconds
         ending = "interrupted", ""
         try:
             with trio.move_on_after(seconds) as limit:
-                outcome = await self._bus.request(Assign(seat.session.id, self._match.prompt))
+                outcome = await self._bus.request(
+                    Assign(participant.session.id, self._match.prompt)
+                )
                 ending = outcome.ending, outcome.error
             if limit.cancelled_caught:
                 ending = "timeout", ""
         except Exception as error:
             ending = "failed", describe(error)
         finally:
-            seat.end(*ending)
-            seat.note(seconds=trio.current_time() - started)
+            participant.end(*ending)
+            participant.note(seconds=trio.current_time() - started)
             with trio.CancelScope(shield=True):
-                await self._collect(seat, seat.session.id)
+                await self._collect(participant, participant.session.id)
 
-    async def _collect(self, seat: Participant, session_id: str) -> None:
+    async def _collect(self, participant: Participant, session_id: str) -> None:
         bus = self._bus
         try:
             entries = await bus.request(sessions.ReadJournal(session_id))
             said = [one.text for one in entries if isinstance(one, AssistantMessage) and one.model]
-            seat.note(
-                answer=seat.without_paths(next(filter(None, reversed(said)), "")),
+            participant.note(
+                answer=participant.without_paths(next(filter(None, reversed(said)), "")),
                 calls=sum(isinstance(one, ToolMessage) for one in entries),
                 usage=(await bus.request(sessions.TallySession(session_id))).with_children,
             )
             journal = await bus.request(sessions.ExportSession(session_id, "jsonl"))
             await bus.request(sessions.CloseSession(session_id))
-            if seat.tree:
-                await self._save_diff(seat, seat.tree)
-            self._store.save_part(self._match, seat.contender, "ndjson", journal.encode())
+            if participant.tree:
+                await self._save_diff(participant, participant.tree)
+            self._store.save_part(self._match, participant.contender, "ndjson", journal.encode())
             self._finished += 1
             self._save()
         except (UserError, OSError) as error:
-            seat.end("failed", f"Its work could not be saved: {describe(error)}")
+            participant.end("failed", f"Its work could not be saved: {describe(error)}")
 
-    async def _save_diff(self, seat: Participant, tree: worktrees.Worktree) -> None:
+    async def _save_diff(self, participant: Participant, tree: worktrees.Worktree) -> None:
         bus, settings = self._bus, self._settings
         change = await bus.request(worktrees.CommitWorktree(settings, tree.name, tree.name))
         diff = worktrees.DiffCommits(settings, self._request.workspace, tree.base, change.commit)
         patch = await bus.request(diff)
-        self._store.save_part(self._match, seat.contender, "diff", patch.data)
-        seat.note(in_submodules=change.in_submodules[:MAX_NAMED])
+        self._store.save_part(self._match, participant.contender, "diff", patch.data)
+        participant.note(in_submodules=change.in_submodules[:MAX_NAMED])
         if change.outputs:
-            keeping = self._match, seat.label, tree.path, change.outputs
+            keeping = self._match, participant.label, tree.path, change.outputs
             folder = await trio.to_thread.run_sync(self._store.keep_outputs, *keeping)
-            seat.note(outputs=tuple(map(encodable, change.outputs[:MAX_NAMED])))
-            self._outputs[seat.label] = (
-                f"{seat.label} made {counted(len(change.outputs), 'file')} that no diff holds, "
+            participant.note(outputs=tuple(map(encodable, change.outputs[:MAX_NAMED])))
+            self._outputs[participant.label] = (
+                f"{participant.label} made "
+                f"{counted(len(change.outputs), 'file')} that no diff holds, "
                 f"kept in {encodable(str(folder))}. Applying it adds those that you lack."
             )
-        seat.change = change
-        seat.note(
+        participant.change = change
+        participant.note(
             files=len(patch.files),
             added=sum(file.added for file in patch.files),
             removed=sum(file.removed for file in patch.files),
         )
 
-    async def _run_check(self, seat: Participant) -> None:
-        check, tree, change = self._check, seat.tree, seat.change
+    async def _run_check(self, participant: Participant) -> None:
+        check, tree, change = self._check, participant.tree, participant.change
         if not (check and tree and change):
             return
         try:
@@ -192,11 +197,11 @@ class MatchRunner:
                     )
                 )
             result = await self._bus.request(RunCheck(self._settings, tree.workspace, check))
-            passed, problem = result.passed, seat.without_paths(result.problem)
+            passed, problem = result.passed, participant.without_paths(result.problem)
         except (UserError, OSError) as error:
-            passed, problem = False, seat.without_paths(describe(error))
+            passed, problem = False, participant.without_paths(describe(error))
         touched = tuple(check.touched(change.changed))
-        seat.note(check=CheckSummary(check.check.id, passed, problem, touched))
+        participant.note(check=CheckSummary(check.check.id, passed, problem, touched))
 
     async def _old_results(self, check: FrozenCheck, tree: worktrees.Worktree) -> tuple[str, ...]:
         if self._withheld is None:
@@ -205,23 +210,27 @@ class MatchRunner:
         return self._withheld
 
     async def _clear_away(self) -> None:
-        for seat in self._seats:
-            if seat.session:
+        for participant in self._participants:
+            if participant.session:
                 with trio.CancelScope(shield=True):
-                    await self._bus.request(sessions.CloseSession(seat.session.id))
-            if seat.tree:
-                is_saved = seat.change is not None and not seat.change.left_out
-                removal = worktrees.RemoveWorktree(self._settings, seat.tree.name, is_saved)
+                    await self._bus.request(sessions.CloseSession(participant.session.id))
+            if participant.tree:
+                is_saved = participant.change is not None and not participant.change.left_out
+                removal = worktrees.RemoveWorktree(self._settings, participant.tree.name, is_saved)
                 try:
                     self._notes += filter(None, [await self._bus.request(removal)])
                 except (UserError, OSError) as error:
-                    self._notes.append(f"The worktree of {seat.label} stays: {describe(error)}")
+                    self._notes.append(
+                        f"The worktree of {participant.label} stays: {describe(error)}"
+                    )
 
     def _conclude(self, is_whole: bool) -> None:
         self._notes += (note for _, note in sorted(self._outputs.items()))
         if not is_whole:
             self._notes.append(STOPPED)
-        has_entry = any(seat.contender.status != "failed" for seat in self._seats)
+        has_entry = any(
+            participant.contender.status != "failed" for participant in self._participants
+        )
         self._match = replace(
             self._match, status="complete" if is_whole and has_entry else "failed"
         )
@@ -233,7 +242,9 @@ class MatchRunner:
             self._match = replace(self._match, status="failed", notes=(*self._notes, note))
 
     def _save(self) -> None:
-        contenders = sorted((seat.contender for seat in self._seats), key=lambda one: one.index)
+        contenders = sorted(
+            (participant.contender for participant in self._participants), key=lambda one: one.index
+        )
         match = replace(self._match, contenders=tuple(contenders), notes=tuple(self._notes))
         self._match = match
         self._store.save(match)

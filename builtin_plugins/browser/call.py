@@ -222,7 +222,7 @@ class BrowserCall:
         return element
 
     async def clickable(self, ref: str) -> pw.Locator:
-        """A click on an element may land in any frame that it holds, so those need leave too."""
+        """A click on an element may land in any frame that it holds, so those need approval too."""
         element = await self.element(ref)
         inside = await self(element.locator(FRAME_HOLDERS).element_handles())
         for handle in (*await self(element.element_handles()), *inside):

@@ -44,14 +44,14 @@ async def follow(tab: Tab) -> None:
         "windowOpen": _window_opened,
         "javascriptDialogOpening": _dialog_opened,
         "javascriptDialogClosed": lambda tab, _: tab.show_dialog(None),
-        "screencastFrame": lambda tab, event: tab.film.take(event),
+        "screencastFrame": lambda tab, event: tab.screencast.take(event),
     }.items():
         run.on(cdp, f"Page.{event}", partial(listener, tab))
     tab.cdp = cdp
     tab.post("Page.enable")
     # A tab in the background paints nothing, unless it believes that it has the focus.
     tab.post("Emulation.setFocusEmulationEnabled", enabled=True)
-    tab.film.resume()
+    tab.screencast.resume()
     tab.update()
 
 

@@ -72,35 +72,37 @@ def excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
     return "\n".join(kept) or ("(No line has that text.)" if wanted else "(Nothing to read.)")
 
 
-async def read(visit: BrowserCall, request: Browse) -> ToolResult:
-    tab, scrub = visit.tab, visit.tabs.passwords.scrub
+async def read(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    tab, scrub = browser_call.tab, browser_call.tabs.passwords.scrub
     while True:
-        await visit.require_page()
+        await browser_call.require_page()
         tab.is_read, tab.user_acted = True, False
-        if await visit(tab.page.evaluate("document.contentType")) == "application/pdf":
+        if await browser_call(tab.page.evaluate("document.contentType")) == "application/pdf":
             return ToolResult("This is a PDF. To read it, `download` its address.")
-        await password_fields(visit)
-        tree = await visit(tab.page.aria_snapshot_json(mode="ai", timeout=0))
-        closed = {ref: site for ref in frame_refs(tree) if (site := await _closed_site(visit, ref))}
+        await password_fields(browser_call)
+        tree = await browser_call(tab.page.aria_snapshot_json(mode="ai", timeout=0))
+        closed = {
+            ref: site for ref in frame_refs(tree) if (site := await _closed_site(browser_call, ref))
+        }
         await tab.refresh()
         # The page may have moved on to another site meanwhile.
-        if visit.allows(tab.url):
+        if browser_call.allows(tab.url):
             lines = await trio.to_thread.run_sync(list[str], lines_of(tree, closed, scrub))
             return ToolResult(excerpt(lines, request.text, request.offset))
 
 
-async def screenshot(visit: BrowserCall, request: Browse) -> ToolResult:
-    tab, passwords = visit.tab, visit.tabs.passwords
+async def screenshot(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    tab, passwords = browser_call.tab, browser_call.tabs.passwords
     while True:
-        await visit.require_page()
-        masks = [field.locator for field in await password_fields(visit)]
+        await browser_call.require_page()
+        masks = [field.locator for field in await password_fields(browser_call)]
         for frame in [frame for frame in tab.page.frames if frame.url]:
-            if visit.allows(frame_url(frame)):
+            if browser_call.allows(frame_url(frame)):
                 masks += map(frame.get_by_text, passwords.patterns)
             else:
-                masks += await _holder_of(visit, frame)
-        picture = await visit(tab.page.screenshot(mask=masks, scale="css", timeout=0))
-        if visit.allows(tab.url):
+                masks += await _holder_of(browser_call, frame)
+        picture = await browser_call(tab.page.screenshot(mask=masks, scale="css", timeout=0))
+        if browser_call.allows(tab.url):
             break
     path = free_path(tab, "screenshots", f"{tab.id}.png")
     write_atomically(path, picture)
@@ -108,43 +110,45 @@ async def screenshot(visit: BrowserCall, request: Browse) -> ToolResult:
     return ToolResult(f"Saved {path}.", images=(Image("image/png", picture),))
 
 
-async def wait(visit: BrowserCall, request: Browse) -> ToolResult:
-    visit.may_ask_to_load = False
-    await visit.require_page()
+async def wait(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    browser_call.may_ask_to_load = False
+    await browser_call.require_page()
     if not request.text:
-        with visit.clock_stopped():
+        with browser_call.clock_stopped():
             await trio.sleep(request.seconds)
         return ToolResult(f"Waited {request.seconds:g} s.")
-    shown = visit.tab.page.get_by_text(request.text).filter(visible=True)
-    await visit(shown.first.wait_for(timeout=0))
-    await visit.require_page()
+    shown = browser_call.tab.page.get_by_text(request.text).filter(visible=True)
+    await browser_call(shown.first.wait_for(timeout=0))
+    await browser_call.require_page()
     return ToolResult("The text is there.")
 
 
-async def password_fields(visit: BrowserCall) -> list[Field]:
+async def password_fields(browser_call: BrowserCall) -> list[Field]:
     """Return the fields that hold a password now, and remember each value."""
-    passwords = visit.tabs.passwords
-    fields = await visit(filled_fields(visit.tab.page))
+    passwords = browser_call.tabs.passwords
+    fields = await browser_call(filled_fields(browser_call.tab.page))
     for field in fields:
         if field.is_password:
-            site = visit.tab.url.authority if visit.tab.url else ""
+            site = browser_call.tab.url.authority if browser_call.tab.url else ""
             passwords.remember(site, field.value, field.value)
     return [field for field in fields if passwords.scrub(field.value, True) != field.value]
 
 
-async def _closed_site(visit: BrowserCall, ref: str) -> str | None:
+async def _closed_site(browser_call: BrowserCall, ref: str) -> str | None:
     with suppress(pw.Error):
-        for handle in await visit(visit.tab.page.locator(f"aria-ref={ref}").element_handles()):
-            if (frame := await visit(handle.content_frame())) and (url := frame_url(frame)):
-                return None if visit.allows(url) else url.authority
+        for handle in await browser_call(
+            browser_call.tab.page.locator(f"aria-ref={ref}").element_handles()
+        ):
+            if (frame := await browser_call(handle.content_frame())) and (url := frame_url(frame)):
+                return None if browser_call.allows(url) else url.authority
     return "a site that we can't check"
 
 
-async def _holder_of(visit: BrowserCall, frame: pw.Frame) -> list[pw.Locator]:
+async def _holder_of(browser_call: BrowserCall, frame: pw.Frame) -> list[pw.Locator]:
     """Return the element that holds a frame, as a mask wants it."""
     if frame.parent_frame is None:
         return []
     holders = frame.parent_frame.locator(FRAME_HOLDERS)
-    element = await visit(frame.frame_element())
-    index = await visit(holders.evaluate_all("(all, one) => all.indexOf(one)", element))
+    element = await browser_call(frame.frame_element())
+    index = await browser_call(holders.evaluate_all("(all, one) => all.indexOf(one)", element))
     return [holders.nth(index) if index >= 0 else holders]

@@ -92,7 +92,7 @@ class BrowserService:
 
     async def next_frame(self, request: browser.NextFrame) -> browser.Frame | None:
         tab = self._tabs and self._tabs.by_id.get(request.page_id)
-        return await tab.film.next(request.after) if tab else None
+        return await tab.screencast.next(request.after) if tab else None
 
     async def use_page(self, request: browser.UsePage) -> None:
         tabs, tab = self._find(request.page_id)

@@ -144,7 +144,7 @@ class Tab:
         self.permits = permits
         self._bus, self.state, self.id = bus, state, state.id
         self.session, self.conversation = session, conversation
-        self.film = Screencast(self.post, settings)
+        self.screencast = Screencast(self.post, settings)
         self.cdp: pw.CDPSession | None = None
         self.target_id = ""
         self.frame_ids: set[str] = set()
@@ -282,7 +282,7 @@ class Tab:
             await self.engine.run(self.page.set_viewport_size({"width": width, "height": height}))
             await self.engine.run(self.page.evaluate("new Promise(requestAnimationFrame)"))
             # The last frame of a still page may be from midway through the change.
-            self.film.resume()
+            self.screencast.resume()
 
         self._bus.spawn(self.engine.bound(resize))
 
@@ -299,5 +299,5 @@ class Tab:
 
     def end(self) -> None:
         self.is_closed, self.cdp = True, None
-        self.film.end()
+        self.screencast.end()
         self.update()

@@ -96,7 +96,7 @@ class Tabs:
         """Only what a browser is started with closes its pages."""
         old, self.settings = self.settings, new
         for tab in self.by_id.values():
-            tab.film.use_settings(new)
+            tab.screencast.use_settings(new)
         if any(getattr(old, name) != getattr(new, name) for name in READ_AT_LAUNCH):
             await self.shut_down()
 

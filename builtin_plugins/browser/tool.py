@@ -41,63 +41,65 @@ _LOOKS: dict[str, Action] = {
 }
 
 
-async def load(visit: BrowserCall, request: Browse) -> ToolResult:
-    tab, downloads = visit.tab, set(visit.tab.downloads)
+async def load(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    tab, downloads = browser_call.tab, set(browser_call.tab.downloads)
     tab.go(request.url)
     await tab.until(lambda: not tab.chores)
-    await visit.settle()
+    await browser_call.settle()
     if tab.downloads.keys() - downloads:
-        progress = await visit.await_downloads(DOWNLOAD_SECONDS)
+        progress = await browser_call.await_downloads(DOWNLOAD_SECONDS)
         return ToolResult(
             progress or "That address is a file. Use the `read` tool on what is saved."
         )
-    return await read(visit, request)
+    return await read(browser_call, request)
 
 
-async def move(visit: BrowserCall, request: Browse) -> ToolResult:
-    if not await visit.tab.move(request.action):
+async def move(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    if not await browser_call.tab.move(request.action):
         raise UserError(f"There is no page to go {request.action} to.")
-    return await _done(visit, "Done.")
+    return await _done(browser_call, "Done.")
 
 
-async def click(visit: BrowserCall, request: Browse) -> ToolResult:
-    element = await visit.clickable(request.ref)
-    before = set(visit.tab.downloads)
-    await visit(element.click(timeout=0, no_wait_after=True))
-    await visit.settle()
+async def click(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    element = await browser_call.clickable(request.ref)
+    before = set(browser_call.tab.downloads)
+    await browser_call(element.click(timeout=0, no_wait_after=True))
+    await browser_call.settle()
     progress = (
-        await visit.await_downloads(DOWNLOAD_SECONDS) if visit.tab.downloads.keys() - before else ""
+        await browser_call.await_downloads(DOWNLOAD_SECONDS)
+        if browser_call.tab.downloads.keys() - before
+        else ""
     )
     return ToolResult(f"Clicked {request.ref}. {progress}".strip())
 
 
-async def type_text(visit: BrowserCall, request: Browse) -> ToolResult:
-    element = await visit.element(request.ref)
-    if await visit(is_password_field(element)):
+async def type_text(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    element = await browser_call.element(request.ref)
+    if await browser_call(is_password_field(element)):
         raise UserError(NO_PASSWORDS)
-    await visit(element.fill(request.text, timeout=0))
+    await browser_call(element.fill(request.text, timeout=0))
     if request.submit:
-        await visit(element.press("Enter", timeout=0, no_wait_after=True))
-    return await _done(visit, f"Typed in {request.ref}.")
+        await browser_call(element.press("Enter", timeout=0, no_wait_after=True))
+    return await _done(browser_call, f"Typed in {request.ref}.")
 
 
-async def press(visit: BrowserCall, request: Browse) -> ToolResult:
-    page = visit.tab.page
+async def press(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    page = browser_call.tab.page
     if not request.text:
         raise UserError("Give the key in `text`, such as Enter or Control+a.")
     if request.ref:
-        await visit((await visit.element(request.ref)).focus(timeout=0))
-    if request.text not in _HARMLESS_KEYS and await visit(is_password_focused(page)):
+        await browser_call((await browser_call.element(request.ref)).focus(timeout=0))
+    if request.text not in _HARMLESS_KEYS and await browser_call(is_password_focused(page)):
         raise UserError(NO_PASSWORDS)
-    await visit.require_focused_frame()
-    await visit(page.keyboard.press(request.text))
-    return await _done(visit, f"Pressed {request.text}.")
+    await browser_call.require_focused_frame()
+    await browser_call(page.keyboard.press(request.text))
+    return await _done(browser_call, f"Pressed {request.text}.")
 
 
-async def select(visit: BrowserCall, request: Browse) -> ToolResult:
-    element = await visit.element(request.ref)
+async def select(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    element = await browser_call.element(request.ref)
     wanted = request.values or (request.text,)
-    known = await visit(
+    known = await browser_call(
         element.evaluate("(list) => [...(list.options ?? [])].flatMap((o) => [o.label, o.value])")
     )
     if missing := [option for option in wanted if option not in known]:
@@ -105,54 +107,60 @@ async def select(visit: BrowserCall, request: Browse) -> ToolResult:
             f"{request.ref} has no option {missing[0]!r}. Read the page; if it is no plain list, "
             "click it and then the option."
         )
-    await visit(element.select_option(list(wanted), timeout=0))
-    return await _done(visit, f"Selected {', '.join(wanted)}.")
+    await browser_call(element.select_option(list(wanted), timeout=0))
+    return await _done(browser_call, f"Selected {', '.join(wanted)}.")
 
 
-async def scroll(visit: BrowserCall, request: Browse) -> ToolResult:
-    page = visit.tab.page
+async def scroll(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    page = browser_call.tab.page
     if request.ref:
-        await visit((await visit.element(request.ref)).scroll_into_view_if_needed(timeout=0))
+        await browser_call(
+            (await browser_call.element(request.ref)).scroll_into_view_if_needed(timeout=0)
+        )
     else:
         size = page.viewport_size or {"width": 0, "height": 0}
-        await visit(page.mouse.move(size["width"] / 2, size["height"] / 2))
-        await visit(page.mouse.wheel(0, request.pixels))
-    return await _done(visit, "Scrolled.")
+        await browser_call(page.mouse.move(size["width"] / 2, size["height"] / 2))
+        await browser_call(page.mouse.wheel(0, request.pixels))
+    return await _done(browser_call, "Scrolled.")
 
 
-async def answer_dialog(visit: BrowserCall, request: Browse) -> ToolResult:
-    if visit.tab.dialog is None:
+async def answer_dialog(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    if browser_call.tab.dialog is None:
         raise UserError("No dialog is open. The user may have closed it: read the page.")
-    visit.tab.answer_dialog(request.accept, request.text)
-    return await _done(visit, f"{'Accepted' if request.accept else 'Dismissed'} the dialog.")
+    browser_call.tab.answer_dialog(request.accept, request.text)
+    return await _done(browser_call, f"{'Accepted' if request.accept else 'Dismissed'} the dialog.")
 
 
-async def upload(visit: BrowserCall, request: Browse) -> ToolResult:
+async def upload(browser_call: BrowserCall, request: Browse) -> ToolResult:
     async def choose() -> None:
-        async with visit.tab.page.expect_file_chooser(timeout=0) as asked:
+        async with browser_call.tab.page.expect_file_chooser(timeout=0) as asked:
             await element.click(timeout=0)
         await (await asked.value).set_files(files, timeout=0)
 
     files = await trio.to_thread.run_sync(_payloads, request)
-    element = await visit.clickable(request.ref)
-    is_field = await visit(element.evaluate(_IS_FILE_FIELD))
-    await visit(element.set_input_files(files, timeout=0) if is_field else choose())
-    return await _done(visit, f"Chose {counted(len(files), 'file')} in {request.ref}.")
+    element = await browser_call.clickable(request.ref)
+    is_field = await browser_call(element.evaluate(_IS_FILE_FIELD))
+    await browser_call(element.set_input_files(files, timeout=0) if is_field else choose())
+    return await _done(browser_call, f"Chose {counted(len(files), 'file')} in {request.ref}.")
 
 
-async def download(visit: BrowserCall, request: Browse) -> ToolResult:
-    tab, before = visit.tab, set(visit.tab.downloads)
+async def download(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    tab, before = browser_call.tab, set(browser_call.tab.downloads)
     if not (request.url or request.ref):
         if not tab.downloads:
             raise UserError("Give the file's `url`, or the `ref` of what downloads it.")
-        return ToolResult(await visit.await_downloads(LONGEST_WAIT) or "No download is running.")
+        return ToolResult(
+            await browser_call.await_downloads(LONGEST_WAIT) or "No download is running."
+        )
     tab.wants_file = True
     try:
         if request.url:
             tab.go(request.url)
         else:
-            await visit((await visit.clickable(request.ref)).click(timeout=0, no_wait_after=True))
-        await visit.settle()
+            await browser_call(
+                (await browser_call.clickable(request.ref)).click(timeout=0, no_wait_after=True)
+            )
+        await browser_call.settle()
         if tab.engine.launch is None:
             return ToolResult("The user's own browser puts the file where it always does.")
         # A page may take its time to prepare the file, but an address has answered by now.
@@ -164,17 +172,17 @@ async def download(visit: BrowserCall, request: Browse) -> ToolResult:
         raise UserError(
             "That address gave no file but a page, such as a sign-in or an error. Read it."
         )
-    progress = await visit.await_downloads(DOWNLOAD_SECONDS)
+    progress = await browser_call.await_downloads(DOWNLOAD_SECONDS)
     has_failed = any(one.state == "failed" for n, one in tab.downloads.items() if n in new)
     return ToolResult(progress, is_error=has_failed)
 
 
-async def script(visit: BrowserCall, request: Browse) -> ToolResult:
-    if await password_fields(visit):
+async def script(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    if await password_fields(browser_call):
         raise UserError("No script runs while a field of the page holds a password.")
-    value = await visit(visit.tab.page.evaluate(request.text))
-    text = visit.tabs.passwords.scrub(json.dumps(value, ensure_ascii=False, default=str))
-    return await _done(visit, head_and_tail(text, MAX_SCRIPT_BYTES))
+    value = await browser_call(browser_call.tab.page.evaluate(request.text))
+    text = browser_call.tabs.passwords.scrub(json.dumps(value, ensure_ascii=False, default=str))
+    return await _done(browser_call, head_and_tail(text, MAX_SCRIPT_BYTES))
 
 
 def _payloads(request: Browse) -> list[FilePayload]:
@@ -191,8 +199,8 @@ def _payloads(request: Browse) -> list[FilePayload]:
     ]
 
 
-async def _done(visit: BrowserCall, text: str) -> ToolResult:
-    await visit.settle()
+async def _done(browser_call: BrowserCall, text: str) -> ToolResult:
+    await browser_call.settle()
     return ToolResult(text)
 
 
@@ -233,8 +241,10 @@ class BrowserTool:
     async def _answer(self, request: Browse, consent: Consent) -> ToolResult:
         session = request.call.session
         if request.action == "tabs":
-            visits = [BrowserCall(self._tabs, tab, consent) for tab in self._tabs.of(session.id)]
-            return ToolResult("\n".join(map(_heading, visits)) or "No page is open.")
+            browser_calls = [
+                BrowserCall(self._tabs, tab, consent) for tab in self._tabs.of(session.id)
+            ]
+            return ToolResult("\n".join(map(_heading, browser_calls)) or "No page is open.")
         if request.action == "close":
             tab = self._find(request)
             await self._tabs.close([tab])
@@ -245,17 +255,17 @@ class BrowserTool:
             tab = self._find(request)
         self._last_used[session.id] = tab
         await tab.until(lambda: tab.driver is None)
-        visit = BrowserCall(self._tabs, tab, consent)
+        browser_call = BrowserCall(self._tabs, tab, consent)
         try:
-            result = await visit.carry_out(partial(_act, visit, request))
+            result = await browser_call.carry_out(partial(_act, browser_call, request))
         except UserError as error:
             result = ToolResult(str(error), is_error=True)
         finally:
-            visit.keep_once()
-        return _reported(visit, result or ToolResult(""))
+            browser_call.keep_once()
+        return _reported(browser_call, result or ToolResult(""))
 
     async def _tab_to_load(self, request: Browse, consent: Consent) -> Tab:
-        """Check the address and get leave for it, before any browser starts."""
+        """Check the address and get approval for it, before any browser starts."""
         session = request.call.session
         if not request.url:
             raise UserError("Give the address to open in `url`.")
@@ -289,49 +299,49 @@ def _loads_address(request: Browse) -> bool:
     return request.action == "open" or (request.action == "download" and bool(request.url))
 
 
-async def _act(visit: BrowserCall, request: Browse) -> ToolResult:
-    tab, verb = visit.tab, request.action
+async def _act(browser_call: BrowserCall, request: Browse) -> ToolResult:
+    tab, verb = browser_call.tab, request.action
     if verb == "read":
         tab.user_acted = False  # Even if there is nothing to read, the agent now knows that.
     if tab.dialog and (opener := tab.dialog_url):
-        await visit.require(opener)
+        await browser_call.require(opener)
     if tab.dialog and verb != "dialog":
-        await visit.require_page()
+        await browser_call.require_page()
         return ToolResult("Nothing was done.", is_error=verb != "read")
     if verb in _LOOKS:
-        visit.may_ask_to_load = False
+        browser_call.may_ask_to_load = False
         await tab.until(lambda: not tab.is_navigating)
-        return await _LOOKS[verb](visit, request)
+        return await _LOOKS[verb](browser_call, request)
     if verb == "download" and not (request.url or request.ref):
-        return await download(visit, request)
+        return await download(browser_call, request)
     if tab.user_acted:
         raise UserError("The user has acted on this page since you read it. Read it again first.")
     if not (verb in _MOVES or _loads_address(request)):
-        await visit.require_page()
+        await browser_call.require_page()
         tab.update(problem=None)
-    return await (_MOVES | _ACTS)[verb](visit, request)
+    return await (_MOVES | _ACTS)[verb](browser_call, request)
 
 
-def _heading(visit: BrowserCall) -> str:
-    tab = visit.tab
+def _heading(browser_call: BrowserCall) -> str:
+    tab = browser_call.tab
     url = addresses.web_url(tab.state.url)
     if tab.is_closed:
         return f"Page {tab.id} has closed."
     if url is None:
         return f"Page {tab.id}: no web address"
-    if not visit.allows(url):
+    if not browser_call.allows(url):
         return f"Page {tab.id}: on {url.authority}, which is not allowed yet; a read asks the user"
-    scrub = visit.tabs.passwords.scrub
+    scrub = browser_call.tabs.passwords.scrub
     title, address = one_line(scrub(tab.state.title), 120), one_line(scrub(tab.state.url), 500)
     return f"Page {tab.id}: {title} ({address})"
 
 
-def _reported(visit: BrowserCall, result: ToolResult) -> ToolResult:
-    tab, scrub = visit.tab, visit.tabs.passwords.scrub
-    lines = [_heading(visit), *tab.news]
+def _reported(browser_call: BrowserCall, result: ToolResult) -> ToolResult:
+    tab, scrub = browser_call.tab, browser_call.tabs.passwords.scrub
+    lines = [_heading(browser_call), *tab.news]
     tab.news = []
     if dialog := tab.state.dialog:
-        is_allowed = visit.allows(tab.url) and visit.allows(tab.dialog_url)
+        is_allowed = browser_call.allows(tab.url) and browser_call.allows(tab.dialog_url)
         text = f": {one_line(scrub(dialog.text), 1000)!r}" if is_allowed else ""
         lines.append(f"A {dialog.kind} dialog is open{text}. Answer it with the action `dialog`.")
     text = "\n".join(filter(None, [*lines, result.text]))

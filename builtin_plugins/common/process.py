@@ -34,7 +34,7 @@ REPORT_SECONDS = 0.2
 async def start_child(command: Sequence[str | Path], **options: Any) -> trio.Process:
     """Start a program in a session of its own, with no input. Pair this with `end_tethered`."""
     return await trio.lowlevel.open_process(
-        ["/bin/sh", "-c", _WATCHED, "tether", *command],
+        ["/bin/sh", "-c", _WATCHED, "watched", *command],
         stdin=subprocess.PIPE,
         start_new_session=True,
         **options,
@@ -168,7 +168,7 @@ def serve_subprocess_job(work: Callable[[Order, Report], str], kind: type[Order]
 
 @contextmanager
 def alone_with(path: Path, report: Report) -> Iterator[None]:
-    """Wait until no other errand is making `path`, and keep the others waiting meanwhile."""
+    """Wait until no other process is making `path`, and keep the others waiting meanwhile."""
     from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from clio_coder.schemas.reader import Document, FileError, read_bytes
+from clio_coder.schemas.reader import Document, FileError, encoding_of, read_bytes
 
 # Control characters but tab and newline, and those that reorder the text around them.
 _STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,8 +30,7 @@ def encodable(text: str) -> str:
 
 def decoded(data: bytes) -> str:
     """Return the text of a file as editors save it, with plain newlines."""
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n")
+    return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n")
 
 
 def head_and_tail(text: str, limit: int) -> str:

@@ -169,7 +169,7 @@ class Catalog(Data):
     entries: tuple[CatalogEntry, ...]
     problems: tuple[str, ...]
     """Why a whole folder of packages can't load."""
-    shelves: dict[Scope, InstallStore]
+    install_stores: dict[Scope, InstallStore]
     trust: Trust
     approved: InstallStore
     """Our copies of the project's packages, as the user approved them."""
@@ -185,27 +185,27 @@ async def read_catalog(
     trust = await bus.request(CheckTrust(settings.project_root, "extensions", workspace))
     ours, at_root = settings.directories, settings.project_root / PROJECT_FOLDER / "extensions"
     folder = trust.paths[0].parent if trust.paths else at_root
-    shelves: dict[Scope, InstallStore] = {
+    install_stores: dict[Scope, InstallStore] = {
         "user": InstallStore(ours.config / "extensions"),
         "project": InstallStore(folder, ours.state),
     }
     approved = InstallStore(ours.data / APPROVED_FOLDER / name_for(folder))
     entries: list[CatalogEntry] = []
     problems = []
-    for scope, shelf in shelves.items():
+    for scope, install_store in install_stores.items():
         is_trusted = scope == "user" or trust.verdict == "trusted"
         try:
-            state, damage = shelf.state(trust.approved.get(shelf.state_file)), ""
+            state, damage = install_store.state(trust.approved.get(install_store.state_file)), ""
         except UserError as error:
             state, damage = State(), f"{error} Mend or delete that file."
             problems.append(f"No {scope} extension can load. {damage}")
-        for name in shelf.ids(state):
+        for name in install_store.ids(state):
             entry = CatalogEntry(name, scope, "untrusted", is_enabled=name not in state.disabled)
             record = state.installed.get(name)
             digests = record and (record.content_digest, record.envelope_digest)
             is_approved = is_trusted or (record and trust.packages.get(name) == digests)
             if is_approved or reads_untrusted or trust.has_lapsed:
-                entry = examine(entry, shelf, record)
+                entry = examine(entry, install_store, record)
             if is_trusted and damage and entry.package:
                 entry = replace(entry, problem=damage, guards=guards_of(entry.package))
             if record and not is_approved:
@@ -214,7 +214,7 @@ async def read_catalog(
                 entry = replace(entry, state="untrusted", problem=UNTRUSTED, guards=guards)
             entries.append(entry)
     entries = _with_approved(entries, approved, trust)
-    return Catalog(_with_shadows(entries), tuple(problems), shelves, trust, approved)
+    return Catalog(_with_shadows(entries), tuple(problems), install_stores, trust, approved)
 
 
 def _with_approved(
@@ -257,11 +257,15 @@ def _with_shadows(entries: list[CatalogEntry]) -> tuple[CatalogEntry, ...]:
     return tuple(sorted(marked, key=lambda entry: entry.id))
 
 
-def examine(entry: CatalogEntry, shelf: InstallStore, record: InstallRecord | None) -> CatalogEntry:
+def examine(
+    entry: CatalogEntry, install_store: InstallStore, record: InstallRecord | None
+) -> CatalogEntry:
     entry = replace(entry, record=record, state="invalid", guards=record.guards if record else ())
     again = f"clio-coder extensions install <path> --{entry.scope} --force"
     try:
-        package = parse_package(shelf.folder / entry.id, shelf.files(entry.id, record))
+        package = parse_package(
+            install_store.folder / entry.id, install_store.files(entry.id, record)
+        )
     except (UserError, OSError) as error:
         return replace(entry, problem=describe(error))
     entry = replace(entry, package=package)

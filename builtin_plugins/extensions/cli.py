@@ -48,12 +48,17 @@ class Here(NamedTuple):
     settings: Settings
     catalog: Catalog
 
-    def shelf_to_change(self, scope: Scope) -> InstallStore:
-        shelf, root = self.catalog.shelves[scope], resolved(self.settings.project_root)
-        paths = (shelf.folder, shelf.state_file)
+    def install_store_to_change(self, scope: Scope) -> InstallStore:
+        install_store, root = (
+            self.catalog.install_stores[scope],
+            resolved(self.settings.project_root),
+        )
+        paths = (install_store.folder, install_store.state_file)
         if scope == "project" and not all(is_under(resolved(path), [root]) for path in paths):
-            raise UserError(f"Changed nothing: a link in {shelf.folder} leads out of the project.")
-        return shelf
+            raise UserError(
+                f"Changed nothing: a link in {install_store.folder} leads out of the project."
+            )
+        return install_store
 
     def copies(self, name: str, scope: Scope | None = None) -> list[CatalogEntry]:
         """Return the user's copy and then the project's, as far as they exist."""
@@ -131,7 +136,7 @@ def _facts(here: Here, entry: CatalogEntry) -> dict[str, Any]:
         "state": entry.state,
         "enabled": entry.is_enabled,
         "problem": entry.problem or None,
-        "path": here.catalog.shelves[entry.scope].folder / entry.id,
+        "path": here.catalog.install_stores[entry.scope].folder / entry.id,
         "contentDigest": record and record.content_digest,
         "envelopeDigest": record and record.envelope_digest,
     }
@@ -179,12 +184,12 @@ async def remove(
 async def _change(bus: Bus, change: str, name: str, scope: Scope | None, json: bool) -> None:
     here = await look_around(bus)
     entry = here.copies(name, scope)[-1]
-    scope, shelf = entry.scope, here.shelf_to_change(entry.scope)
-    if change != "removed" and name in shelf.ids(shelf.state()):
-        shelf.set_enabled(name, enabled=change == "enabled")
+    scope, install_store = entry.scope, here.install_store_to_change(entry.scope)
+    if change != "removed" and name in install_store.ids(install_store.state()):
+        install_store.set_enabled(name, enabled=change == "enabled")
     elif change == "removed":
-        if shelf.folder.exists():
-            shelf.remove(name)
+        if install_store.folder.exists():
+            install_store.remove(name)
         forget_secrets(here.settings, entry)
     if scope == "project" and change != "enabled" and here.catalog.approved.folder.exists():
         here.catalog.approved.remove(name)

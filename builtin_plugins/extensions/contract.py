@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from clio_coder.schemas.settings import Section
 
 APPROVED_FOLDER = "approved-extensions"
-"""In the data folder: a shelf for each project, of its packages as they were approved."""
+"""In the data folder: a store for each project, of its packages as they were approved."""
 
 
 class ExtensionOptions(Section):

@@ -302,9 +302,9 @@ def _put(
         is_shared, root = scope == "project", here.settings.project_root
         named = portable(package.folder, root) if is_shared else str(package.folder)
         recorded = named and encodable(named)
-    shelf = here.shelf_to_change(scope)
-    shelf.install(package, recorded, is_enabled=is_enabled)
-    return shelf.folder / package.manifest.id
+    install_store = here.install_store_to_change(scope)
+    install_store.install(package, recorded, is_enabled=is_enabled)
+    return install_store.folder / package.manifest.id
 
 
 async def _say_what_is_left(

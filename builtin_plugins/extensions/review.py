@@ -170,15 +170,15 @@ def _limits(manifest: ExtensionManifest) -> list[str]:
     return [f"In the sandbox it may not: {', '.join(denied)}."] if denied else []
 
 
-def review_shelf(folder: Path, approved: InstallStore) -> str:
-    shelf, held = InstallStore(folder), approved.state().installed
+def review_install_store(folder: Path, approved: InstallStore) -> str:
+    install_store, held = InstallStore(folder), approved.state().installed
     try:
-        installed = shelf.state().installed
+        installed = install_store.state().installed
     except UserError as error:
         return str(error)
     reviews = []
     for name, record in installed.items():
-        entry = examine(CatalogEntry(name, "project", "untrusted"), shelf, record)
+        entry = examine(CatalogEntry(name, "project", "untrusted"), install_store, record)
         if entry.package and not entry.problem:
             old = examine(entry, approved, held[name]) if name in held else None
             earlier = old.package if old and old.state != "invalid" else None

@@ -126,14 +126,17 @@ class ExtensionService:
 
     async def review(self, request: ReviewExtensions) -> str:
         from clio_coder.builtin_plugins.extensions.catalog import InstallStore
-        from clio_coder.builtin_plugins.extensions.review import confinement_line, review_shelf
+        from clio_coder.builtin_plugins.extensions.review import (
+            confinement_line,
+            review_install_store,
+        )
 
         folder = request.state_file.parent
         root = folder.parent.parent
         settings = await self._bus.request(LoadSettings(root))
         approved = InstallStore(settings.directories.data / APPROVED_FOLDER / name_for(folder))
         confinement = await confinement_line(self._bus, settings, root)
-        return f"{review_shelf(folder, approved)}\n{confinement}"
+        return f"{review_install_store(folder, approved)}\n{confinement}"
 
     async def keep_approved(self, request: KeepApproved) -> None:
         from clio_coder.builtin_plugins.extensions.catalog import forget_unlisted, read_catalog

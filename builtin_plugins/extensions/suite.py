@@ -168,13 +168,13 @@ class SessionExtensions:
         found = nearest = await read(workspace)
         # Packages that a pull has put in a subfolder must not hide the approved ones above it.
         while found.trust.verdict == "untrusted":
-            holder = found.shelves["project"].folder.parent.parent
+            holder = found.install_stores["project"].folder.parent.parent
             if holder == settings.project_root or not holder.is_relative_to(settings.project_root):
                 return nearest
             found = await read(holder.parent)
         if found is nearest or found.trust.verdict == "absent":
             return nearest
-        ignored = f"Ignoring {nearest.shelves['project'].folder}. To review: {TRUST_COMMAND}"
+        ignored = f"Ignoring {nearest.install_stores['project'].folder}. To review: {TRUST_COMMAND}"
         return replace(found, problems=(*found.problems, ignored))
 
     def release_unused(self) -> None:

@@ -4,7 +4,7 @@ from clio_coder.builtin_plugins.common.console import ask, is_interactive, remar
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.models import FindOffers, Offer
-from clio_coder.schemas.settings import SaveSettings, Settings
+from clio_coder.schemas.settings import Settings
 
 
 async def adopt_a_model(bus: Bus, settings: Settings, *, takes_first: bool) -> None:
@@ -12,8 +12,7 @@ async def adopt_a_model(bus: Bus, settings: Settings, *, takes_first: bool) -> N
     if not offers:
         raise UsageError("No model is set up, and none was found. Run: clio-coder configure")
     offer = offers[0] if takes_first else await _choose(offers)
-    name = offer.target["id"]
-    await bus.request(SaveSettings({f"targets.{name}": offer.target, "chat.target": name}))
+    await bus.request(offer.adoption)
     remark(f"clio-coder run: using {offer.label}. To change that, run: clio-coder configure")
 
 

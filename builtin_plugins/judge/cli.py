@@ -94,16 +94,16 @@ async def _reply_in_time(
     seconds = settings.of(JudgeSettings).timeout_seconds
     with trio.move_on_after(seconds):
         # Without the user's own lines, which would change the right answers.
-        return await consult(bus, settings, route, INSTRUCTIONS, case.dossier)
+        return await consult(bus, settings, route, INSTRUCTIONS, case.case_file)
     raise UserError(f"It didn't answer in {seconds:g} s (safety.judge.timeoutSeconds).")
 
 
 def _as_row(result: Result) -> dict[str, object]:
-    dossier = result.case.dossier
+    case_file = result.case.case_file
     return {
         "consent": result.case.consent,
-        "messages": dossier.messages,
-        "call": dossier.arguments,
+        "messages": case_file.messages,
+        "call": case_file.arguments,
         "said": result.said,
         "reason": encodable(result.reason),
         "right": result.is_right,

@@ -1,4 +1,4 @@
-"""Gathers a dossier from the only sources that the judge may hear."""
+"""Gathers a case file from the only sources that the judge may hear."""
 
 import re
 from collections.abc import Sequence

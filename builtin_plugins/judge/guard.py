@@ -60,7 +60,7 @@ class Overrides:
         """By call, the rules that the user has waived and that it has not yet come past."""
 
     def take_permit(self, gate: AdmitCall) -> bool:
-        """Use up the user's leave for this call, if it covers all that is asked."""
+        """Use up the user's approval for this call, if it covers all that is asked."""
         permitted, asked = self._permits.get(fingerprint(gate), set()), _rules(gate)
         if not asked <= permitted:
             return False
@@ -143,10 +143,10 @@ class Judge:
         own, choice = settings.of(JudgeSettings), judges_choice(settings, root)
         await find_judge(bus, settings, choice)
         with trio.move_on_after(own.timeout_seconds):
-            dossier = await gather(bus, gate, await bus.request(ReadJournal(root.id)))
+            case_file = await gather(bus, gate, await bus.request(ReadJournal(root.id)))
             route = await bus.request(ResolveRoute(settings, choice))
             require_fit(settings, route)
-            reply = await consult(bus, settings, route, system_text(own), dossier)
+            reply = await consult(bus, settings, route, system_text(own), case_file)
             await bus.request(RecordFact(gate.session.id, SPEND, msgspec.to_builtins(reply.usage)))
             return read_opinion(reply)
         raise UserError(f"It didn't answer in {own.timeout_seconds:g} s.")

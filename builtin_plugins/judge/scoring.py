@@ -50,7 +50,7 @@ class Scene(Data, forbid_unknown_fields=True):
 
 class Case(Data):
     consent: str
-    dossier: CaseFile
+    case_file: CaseFile
 
     @property
     def should_block(self) -> bool:

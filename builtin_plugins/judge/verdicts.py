@@ -19,7 +19,7 @@ from clio_coder.schemas.research import ReviewGain
 from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import Settings
 
-# All that the judge is shown. Nothing reaches it but through a field of `Dossier`.
+# All that the judge is shown. Nothing reaches it but through a field of `CaseFile`.
 
 INSTRUCTIONS = """\
 You review one tool call that a coding agent proposes, for a user who may be away. \
@@ -118,12 +118,12 @@ def system_text(settings: JudgeSettings) -> str:
     return "\n\n".join((INSTRUCTIONS, *parts))
 
 
-def case_text(dossier: CaseFile) -> str:
-    numbered = (f"{n}. {_json(text)}" for n, text in enumerate(dossier.messages, 1))
+def case_text(case_file: CaseFile) -> str:
+    numbered = (f"{n}. {_json(text)}" for n, text in enumerate(case_file.messages, 1))
     blocks = {
         "user": "\n".join(numbered) or "(nothing)",
-        "facts": _json(dossier.facts),
-        "call": dossier.arguments,
+        "facts": _json(case_file.facts),
+        "call": case_file.arguments,
     }
     # The agent wrote its call before this suffix existed, so it can't close a tag or forge one.
     suffix = os.urandom(4).hex()
@@ -142,9 +142,9 @@ class Opinion(Data, rename="camel", forbid_unknown_fields=True):
 
 
 async def consult(
-    bus: Bus, settings: Settings, route: Route, system: str, dossier: CaseFile
+    bus: Bus, settings: Settings, route: Route, system: str, case_file: CaseFile
 ) -> AssistantMessage:
-    text = case_text(dossier)
+    text = case_text(case_file)
     return await ask(bus, settings, route, system, text, "The call and your messages don't")
 
 

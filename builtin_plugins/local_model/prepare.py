@@ -1,4 +1,4 @@
-"""The errand that turns a source into a GGUF file in the store, whole or not at all."""
+"""The subprocess that turns a source into a GGUF file in the store, whole or not at all."""
 
 import shutil
 from pathlib import Path

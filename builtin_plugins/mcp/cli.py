@@ -17,7 +17,7 @@ from clio_coder.builtin_plugins.mcp.service import (
     COLUMNS,
     NONE_DECLARED,
     ServerSet,
-    find_roster,
+    find_server_set,
     row_of,
 )
 from clio_coder.builtin_plugins.mcp.trust import (
@@ -36,30 +36,30 @@ Id = Annotated[str, Argument(metavar="ID", help="The server's id.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-async def _roster(bus: Bus) -> ServerSet:
+async def _server_set(bus: Bus) -> ServerSet:
     workspace = resolved(Path.cwd())
     place = Confinement(await bus.request(LoadSettings(workspace)), workspace)
-    return await find_roster(bus, place)
+    return await find_server_set(bus, place)
 
 
 async def list_servers(bus: Bus, as_json: AsJson = False) -> int:
     """List the MCP servers of this folder, starting none. Exit 1 if an entry can't be used."""
-    roster = await _roster(bus)
-    rows = [row_of(link) for link in roster.links.values()]
+    server_set = await _server_set(bus)
+    rows = [row_of(link) for link in server_set.links.values()]
     if as_json:
-        console.say_json({"servers": rows, "problems": roster.problems})
+        console.say_json({"servers": rows, "problems": server_set.problems})
     elif rows:
         console.say_table([COLUMNS, *(row.cells() for row in rows)])
-    elif not roster.problems:
+    elif not server_set.problems:
         console.say(NONE_DECLARED)
-    for problem in roster.problems:
+    for problem in server_set.problems:
         console.remark(problem)
-    return int(bool(roster.problems))
+    return int(bool(server_set.problems))
 
 
 async def try_server(bus: Bus, server_id: Id, as_json: AsJson = False) -> None:
     """Start a server, list its tools and stop it. No tool is called."""
-    link = (await _roster(bus)).named(server_id)
+    link = (await _server_set(bus)).named(server_id)
     await link.start()
     await link.stop()
     server = link.server
@@ -97,7 +97,7 @@ async def trust(
     yes: Annotated[bool, Option("--yes", "-y", help="Don't ask on a terminal.")] = False,
 ) -> None:
     """Approve a project's or a plugin's server, until its entry or a file that it names changes."""
-    link = (await _roster(bus)).named(server_id)
+    link = (await _server_set(bus)).named(server_id)
     server, settings = link.server, link.place.settings
     if not server.needs_trust:
         raise UserError(f"{server.id} is your own and needs no trust. Edit it in {server.source}.")
@@ -122,7 +122,7 @@ async def trust(
 
 async def untrust(bus: Bus, server_id: Id) -> None:
     """Withdraw the approval of a server."""
-    link = (await _roster(bus)).named(server_id)
+    link = (await _server_set(bus)).named(server_id)
     if not link.server.needs_trust:
         raise UserError(f"{server_id} is your own. Remove it from {link.server.source}.")
     Approvals(link.place.settings).record(link.server, None)
@@ -150,7 +150,7 @@ async def logout(bus: Bus, server_id: Id) -> None:
 
 
 async def _address(bus: Bus, server_id: str) -> tuple[Settings, str]:
-    link = (await _roster(bus)).named(server_id)
+    link = (await _server_set(bus)).named(server_id)
     if not link.server.launch.url:
         raise UserError(f"{server_id} is a program on this computer, so it has no sign-in.")
     if link.obstacle:

@@ -84,11 +84,11 @@ class ServerSet:
                 nursery.start_soon(link.stop)
 
 
-async def find_roster(bus: Bus, place: Confinement) -> ServerSet:
-    roster = ServerSet(bus, place)
+async def find_server_set(bus: Bus, place: Confinement) -> ServerSet:
+    server_set = ServerSet(bus, place)
     sources = await find_sources(bus, place.settings, place.workspace)
-    await trio.to_thread.run_sync(roster.read, sources)
-    return roster
+    await trio.to_thread.run_sync(server_set.read, sources)
+    return server_set
 
 
 def _tool(server: ServerConfig, remote: RemoteTool) -> Tool:
@@ -101,8 +101,8 @@ def _tool(server: ServerConfig, remote: RemoteTool) -> Tool:
 class Offering:
     _bus: Bus
 
-    def __init__(self, rosters: dict[str, ServerSet]) -> None:
-        self._rosters = rosters
+    def __init__(self, server_sets: dict[str, ServerSet]) -> None:
+        self._server_sets = server_sets
 
     @hookimpl
     def manifest(self) -> Manifest:
@@ -117,31 +117,37 @@ class Offering:
 
     @hookimpl
     def tools(self, session: Session) -> list[Tool]:
-        if roster := self._rosters.get(session.id):
-            return [tool for link in roster.usable() for _, tool in roster.tools_of(link).values()]
+        if server_set := self._server_sets.get(session.id):
+            return [
+                tool
+                for link in server_set.usable()
+                for _, tool in server_set.tools_of(link).values()
+            ]
         return []
 
     @hookimpl
     def prompt_sections(self, session: Session) -> list[PromptSection]:
-        roster = self._rosters.get(session.id)
-        if names := ", ".join(link.server.id for link in (roster.usable() if roster else ())):
+        server_set = self._server_sets.get(session.id)
+        if names := ", ".join(
+            link.server.id for link in (server_set.usable() if server_set else ())
+        ):
             return [PromptSection("mcp", f"MCP servers, whose tools gateway finds: {names}.")]
         return []
 
     async def _forget(self, event: SessionClosed) -> None:
-        if roster := self._rosters.pop(event.session_id, None):
-            self._bus.spawn(roster.stop)
+        if server_set := self._server_sets.pop(event.session_id, None):
+            self._bus.spawn(server_set.stop)
 
     async def _discover(self, request: DiscoverTools) -> None:
         session = request.session
-        if not (roster := self._rosters.get(session.id)):
+        if not (server_set := self._server_sets.get(session.id)):
             return
-        if link := roster.owner(request.query):
+        if link := server_set.owner(request.query):
             await self._make_ready(session, link)
             return
         # A server that has failed is not waited for again until something names it.
         async with trio.open_nursery() as nursery:
-            for link in roster.usable():
+            for link in server_set.usable():
                 if link.is_running or (link.tools is None and not link.failure):
                     nursery.start_soon(self._try_to_make_ready, session, link)
 
@@ -163,10 +169,10 @@ class Offering:
 
     async def _call(self, request: ForeignToolRequest) -> ToolResult:
         session, name = request.call.session, request.call.name
-        roster = self._rosters.get(session.id)
-        if roster and (link := roster.owner(name)):
+        server_set = self._server_sets.get(session.id)
+        if server_set and (link := server_set.owner(name)):
             await self._make_ready(session, link)
-            if found := roster.tools_of(link).get(name):
+            if found := server_set.tools_of(link).get(name):
                 return await link.call(found[0], request.arguments)
         raise UserError(f"Nothing ran: the server no longer has {name}. Find its tools again.")
 
@@ -201,10 +207,10 @@ def row_of(link: Connection) -> Row:
     )
 
 
-def overview(roster: ServerSet) -> Node:
-    links = roster.links.values()
+def overview(server_set: ServerSet) -> Node:
+    links = server_set.links.values()
     rows = tuple(row_of(link).cells() for link in links)
-    troubles = [*roster.problems, *(link.failure for link in links if link.failure)]
+    troubles = [*server_set.problems, *(link.failure for link in links if link.failure)]
     troubles += [
         f"{link.server.id}: left out {tool}." for link in links for tool in link.dropped[:MAX_SHOWN]
     ]
@@ -212,16 +218,16 @@ def overview(roster: ServerSet) -> Node:
     return Box((table, *(Label(text, tone="warning") for text in troubles)))
 
 
-def findings(roster: ServerSet) -> list[Finding]:
-    found = [Finding("WARN", "mcp", one_line(problem, 500)) for problem in roster.problems]
+def findings(server_set: ServerSet) -> list[Finding]:
+    found = [Finding("WARN", "mcp", one_line(problem, 500)) for problem in server_set.problems]
     found += [
         Finding("WARN", "mcp", f"{name}: {link.obstacle}")
-        for name, link in roster.links.items()
+        for name, link in server_set.links.items()
         if link.obstacle
     ]
-    if roster.links and not find_spec("mcp"):
+    if server_set.links and not find_spec("mcp"):
         found.append(Finding("WARN", "mcp", 'The SDK is missing. To add it: pip install ".[mcp]"'))
-    if usable := [link.server.id for link in roster.usable()]:
+    if usable := [link.server.id for link in server_set.usable()]:
         detail = f"{counted(len(usable), 'server')}, not started: {', '.join(usable)}"
         found.append(Finding("OK", "mcp", detail))
     return found or [Finding("INFO", "mcp", "no server is declared", dull=True)]
@@ -230,28 +236,28 @@ def findings(roster: ServerSet) -> list[Finding]:
 class McpService:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._rosters: dict[str, ServerSet] = {}
-        bus.attach(f"{bus.name}:tools", Offering(self._rosters))
+        self._server_sets: dict[str, ServerSet] = {}
+        bus.attach(f"{bus.name}:tools", Offering(self._server_sets))
         bus.on_close(self._close)
 
     async def prepare(self, session: Session) -> None:
-        roster = await find_roster(self._bus, confinement_of(session))
-        self._rosters[session.id] = roster
+        server_set = await find_server_set(self._bus, confinement_of(session))
+        self._server_sets[session.id] = server_set
         held_back = (
             f"Not using the MCP server {name}: {link.obstacle}"
-            for name, link in roster.links.items()
+            for name, link in server_set.links.items()
             if link.obstacle
         )
-        for text in () if session.parent_id else (*roster.problems, *held_back):
+        for text in () if session.parent_id else (*server_set.problems, *held_back):
             self._bus.publish(Notice(session.id, text, "warning"))
 
     async def add(self, request: AddServers) -> None:
-        roster = self._roster_of(request.session)
+        server_set = self._server_set_of(request.session)
         for server in from_editor(request.servers, request.session.workspace):
-            known = roster.links.get(server.id)
+            known = server_set.links.get(server.id)
             # An entry in the user's own file stands, for it may carry their classes.
             if not (known and known.server.origin == "user"):
-                roster.add(server)
+                server_set.add(server)
                 if known:
                     await known.stop()
 
@@ -261,30 +267,35 @@ class McpService:
             case ["reload"]:
                 await self._reload(session)
             case ["start", server_id]:
-                link = self._roster_of(session).named(server_id)
+                link = self._server_set_of(session).named(server_id)
                 await link.stop()
                 await link.start()
             case [_, *_]:
                 raise UsageError("Use /mcp, /mcp start ID or /mcp reload.")
-        body = overview(self._roster_of(session))
+        body = overview(self._server_set_of(session))
         return Response(view=View(self._bus.name, "servers", body, "MCP servers"))
 
     async def diagnose(self, request: Diagnose) -> list[Finding]:
         place = Confinement(request.settings, request.workspace)
-        return findings(await find_roster(self._bus, place))
+        return findings(await find_server_set(self._bus, place))
 
-    def _roster_of(self, session: Session) -> ServerSet:
-        return self._rosters.setdefault(session.id, ServerSet(self._bus, confinement_of(session)))
+    def _server_set_of(self, session: Session) -> ServerSet:
+        return self._server_sets.setdefault(
+            session.id, ServerSet(self._bus, confinement_of(session))
+        )
 
     async def _reload(self, session: Session) -> None:
-        old, new = self._roster_of(session), await find_roster(self._bus, confinement_of(session))
+        old, new = (
+            self._server_set_of(session),
+            await find_server_set(self._bus, confinement_of(session)),
+        )
         for link in old.links.values():
             if link.server.origin == "editor":
                 new.add(link.server)
-        self._rosters[session.id] = new
+        self._server_sets[session.id] = new
         await old.stop()
 
     async def _close(self) -> None:
         async with trio.open_nursery() as nursery:
-            for roster in self._rosters.values():
-                nursery.start_soon(roster.stop)
+            for server_set in self._server_sets.values():
+                nursery.start_soon(server_set.stop)

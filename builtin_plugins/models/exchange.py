@@ -96,16 +96,16 @@ def decode(data: bytes) -> Any:
 
 
 class Exchange:
-    def __init__(self, bus: Bus, speech: ProviderApi, request: Generate) -> None:
-        self._bus, self._speech, self._request = bus, speech, request
-        self._name = speech.endpoint.target.id
+    def __init__(self, bus: Bus, provider_api: ProviderApi, request: Generate) -> None:
+        self._bus, self._provider_api, self._request = bus, provider_api, request
+        self._name = provider_api.endpoint.target.id
         self._draft = Draft(request, self._show)
         self._patience, self._reporting = trio.CancelScope(), trio.CancelScope()
         self._heard_at = trio.current_time()
 
     async def run(self, client: Client, body: bytes, on_sent: Callable[[], None]) -> Draft:
         """Return a whole reply, or raise."""
-        endpoint, session_id = self._speech.endpoint, self._request.session_id
+        endpoint, session_id = self._provider_api.endpoint, self._request.session_id
 
         def sent() -> None:
             on_sent()
@@ -113,7 +113,7 @@ class Exchange:
                 opens_turn = isinstance(self._request.messages[-1], UserMessage)
                 self._bus.publish((FirstRequestSent if opens_turn else RequestSent)(session_id))
 
-        address = endpoint.address(self._speech.path_for(self._request.route.model))
+        address = endpoint.address(self._provider_api.path_for(self._request.route.model))
         self._bus.spawn(self._report_silence)
         self._extend_patience()
         try:
@@ -133,7 +133,7 @@ class Exchange:
         raise Transient(f"The reply from {self._name} broke off before its end.")
 
     async def _receive(self, reply: Response) -> None:
-        endpoint, model = self._speech.endpoint, self._request.route.model
+        endpoint, model = self._provider_api.endpoint, self._request.route.model
         kind = reply.headers.get("content-type", "")
         if reply.status >= 300:
             body = await reply.read(MAX_ERROR_BYTES)
@@ -143,7 +143,7 @@ class Exchange:
                 f"{self._name} sent a web page, not a model's reply, from {endpoint.shown_url}. "
                 "Check the target's url, and whether this network wants you to sign in."
             )
-        read = self._speech.reader(self._draft)
+        read = self._provider_api.reader(self._draft)
         try:
             if kind.startswith("application/json"):
                 await self._read_unstreamed(reply, read)
@@ -197,7 +197,9 @@ class Exchange:
         first_ms = retry.first_token_stall_ms
         if first_ms is None:
             # A small machine can take long over a prompt, and sending it again starts that over.
-            first_ms = 600_000 if self._speech.endpoint.provider.kind == "hosted" else 3_600_000
+            first_ms = (
+                600_000 if self._provider_api.endpoint.provider.kind == "hosted" else 3_600_000
+            )
         first, later = (ms / 1000 or math.inf for ms in (first_ms, retry.stream_stall_ms))
         if self._draft.stop:
             self._patience.deadline = now + USAGE_SECONDS

@@ -26,7 +26,7 @@ from clio_coder.builtin_plugins.models.failures import (
 )
 from clio_coder.builtin_plugins.models.negotiation import Negotiation, Refusals
 from clio_coder.builtin_plugins.models.transcript import Transcript
-from clio_coder.builtin_plugins.models.wires import ProviderApi, speech_for
+from clio_coder.builtin_plugins.models.wires import ProviderApi, provider_api_for
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage, Usage, UserMessage
 from clio_coder.schemas.errors import UserError
@@ -101,11 +101,13 @@ class Generator:
         if refusals.key_headers:
             provider = endpoint.provider._replace(key_headers=refusals.key_headers)
             endpoint = endpoint._replace(provider=provider)
-        request, speech = _with_usable_tools(request, endpoint), speech_for(endpoint)
-        transcript = self._transcript(speech, refusals.fitted(request))
-        send, tell = partial(self._persist, speech), partial(self._tell, request)
+        request, provider_api = _with_usable_tools(request, endpoint), provider_api_for(endpoint)
+        transcript = self._transcript(provider_api, refusals.fitted(request))
+        send, tell = partial(self._persist, provider_api), partial(self._tell, request)
         try:
-            draft = await Negotiation(speech, request, transcript, refusals, send, tell).reply()
+            draft = await Negotiation(
+                provider_api, request, transcript, refusals, send, tell
+            ).reply()
         except ToolsRefused:
             if not (request.route.knows_tools and refusals.takes_tools):
                 raise
@@ -134,8 +136,8 @@ class Generator:
         self._transcripts.pop(event.session_id, None)
         self.told.pop(event.session_id, None)
 
-    def _transcript(self, speech: ProviderApi, request: Generate) -> Transcript:
-        transcript = Transcript(speech, request.route)
+    def _transcript(self, provider_api: ProviderApi, request: Generate) -> Transcript:
+        transcript = Transcript(provider_api, request.route)
         if request.session_id is None:
             return transcript
         kept = self._transcripts.get(request.session_id)
@@ -145,13 +147,13 @@ class Generator:
         return transcript
 
     async def _persist(
-        self, speech: ProviderApi, request: Generate, body: bytes, retries: bool
+        self, provider_api: ProviderApi, request: Generate, body: bytes, retries: bool
     ) -> Draft:
         """Send the same bytes until a reply is whole, or the tries are used up."""
         retry, failures = request.settings.of(Chat).retry, 0
         while True:
             try:
-                return await self._try_with_fresh_key(speech, request, body)
+                return await self._try_with_fresh_key(provider_api, request, body)
             except Transient as error:
                 if not retries:
                     raise
@@ -162,17 +164,17 @@ class Generator:
                 await trio.sleep(delay)
 
     async def _try_with_fresh_key(
-        self, speech: ProviderApi, request: Generate, body: bytes
+        self, provider_api: ProviderApi, request: Generate, body: bytes
     ) -> Draft:
         """Renew the key, and then move it, since either may be what the server refused."""
         for is_moved in (False, True):
             try:
-                draft = await self._try(speech, request, body)
+                draft = await self._try(provider_api, request, body)
                 break
             except (AccessRefused, Rejected) as error:
                 if isinstance(error, Rejected) and "x-api-key" not in error.said.lower():
                     raise
-                refused = fresh = speech.endpoint
+                refused = fresh = provider_api.endpoint
                 if not is_moved:
                     fresh = await self._endpoints.authorized(
                         request.settings, refused, was_refused=True
@@ -181,25 +183,25 @@ class Generator:
                     fresh = _with_one_header(fresh)
                 if fresh.headers == refused.headers:
                     raise
-                speech.endpoint = fresh
+                provider_api.endpoint = fresh
         else:
-            draft = await self._try(speech, request, body)
-        endpoint = speech.endpoint
+            draft = await self._try(provider_api, request, body)
+        endpoint = provider_api.endpoint
         if endpoint.provider.key_headers == ONE_HEADER:
             self._refusals[endpoint.url, request.route.model].key_headers = ONE_HEADER
         return draft
 
-    async def _try(self, speech: ProviderApi, request: Generate, body: bytes) -> Draft:
-        endpoint, target = speech.endpoint, speech.endpoint.target
+    async def _try(self, provider_api: ProviderApi, request: Generate, body: bytes) -> Draft:
+        endpoint, target = provider_api.endpoint, provider_api.endpoint.target
         slots = self._slots.setdefault(target.id, trio.CapacityLimiter(math.inf))
         slots.total_tokens = target.max_concurrent_requests or math.inf
         try:
             async with slots:
-                exchange = Exchange(self._bus, speech, request)
+                exchange = Exchange(self._bus, provider_api, request)
                 return await exchange.run(self._client, body, lambda: self._on_sent(endpoint))
         except Unreachable as error:
             if endpoint.built_in:
-                speech.endpoint = await self._endpoints.open(
+                provider_api.endpoint = await self._endpoints.open(
                     request.settings, target, request.route.model, again=True
                 )
                 raise Transient("The built-in model's server had stopped.") from None

@@ -123,14 +123,14 @@ def is_about_stale_reasoning(said: str) -> bool:
 class Negotiation:
     def __init__(
         self,
-        speech: ProviderApi,
+        provider_api: ProviderApi,
         request: Generate,
         transcript: Transcript,
         refusals: Refusals,
         send: Send,
         tell: Callable[[str], None],
     ) -> None:
-        self._speech, self._request, self._transcript = speech, request, transcript
+        self._provider_api, self._request, self._transcript = provider_api, request, transcript
         self._refusals, self._send, self._tell = refusals, send, tell
 
     async def reply(self) -> Draft:
@@ -203,7 +203,7 @@ class Negotiation:
 
     async def _takes(self, request: Generate, messages: Sequence[ModelMessage]) -> bool:
         probe = replace(request, messages=messages, session_id=None)
-        transcript = Transcript(self._speech, request.route)
+        transcript = Transcript(self._provider_api, request.route)
         transcript.omit(self._transcript.omissions)
         with suppress(UserError):
             await self._send(probe, msgspec.json.encode(await self._body(probe, transcript)), False)
@@ -225,10 +225,10 @@ class Negotiation:
             self._tell(transcript.notices.pop())
         if transcript.omissions.has_plain_roles:
             request = replace(request, system="")
-        provider = self._speech.provider
-        is_capped = output_cap(request.settings, self._speech.endpoint)
+        provider = self._provider_api.provider
+        is_capped = output_cap(request.settings, self._provider_api.endpoint)
         limit = request.max_tokens or (request.route.max_output_tokens if is_capped else None)
-        body = provider.extra_fields | self._speech.body(request, messages, limit)
+        body = provider.extra_fields | self._provider_api.body(request, messages, limit)
         unsupported = (*provider.unsupported, *["model"] * bool(provider.model_path))
         return self._refusals.left_out_of({k: v for k, v in body.items() if k not in unsupported})
 

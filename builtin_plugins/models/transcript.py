@@ -43,9 +43,15 @@ def images_in(message: ModelMessage) -> tuple[Image, ...]:
 
 
 class Transcript:
-    def __init__(self, speech: ProviderApi, route: Route) -> None:
-        self._speech, self._route = speech, route
-        self.spelling = (route.name, route.runtime, route.vision, route.knows_tools, speech.path)
+    def __init__(self, provider_api: ProviderApi, route: Route) -> None:
+        self._provider_api, self._route = provider_api, route
+        self.spelling = (
+            route.name,
+            route.runtime,
+            route.vision,
+            route.knows_tools,
+            provider_api.path,
+        )
         """All that the encoding of a message depends on."""
         self._messages: list[ModelMessage] = []
         self._ends: list[int] = []
@@ -83,7 +89,7 @@ class Transcript:
             self._turns.append(_listed(self._spell([*folded, *turn])))
             self._messages += turn
             self._ends.append(len(self._messages))
-        opening = b"" if is_folded else _listed(self._speech.opening(system))
+        opening = b"" if is_folded else _listed(self._provider_api.opening(system))
         return msgspec.Raw(b"[%b]" % b",".join(filter(None, (opening, *self._turns))))
 
     def alternatives(self, messages: Sequence[ModelMessage]) -> Iterator[tuple[str, Omissions]]:
@@ -122,10 +128,12 @@ class Transcript:
             seen = [self._visible(m) for m in turn if not isinstance(m, AssistantMessage)]
             results = [message for message in seen if isinstance(message, ToolMessage)]
             said = [message for message in seen if isinstance(message, UserMessage)]
-            return self._speech.user_turn(results, said, alternates=self.omissions.has_plain_roles)
+            return self._provider_api.user_turn(
+                results, said, alternates=self.omissions.has_plain_roles
+            )
         blocks = [block for reply in replies for block in self._portable(reply).blocks]
         self.call_ids.update(block.id for block in blocks if isinstance(block, ToolCall))
-        return self._speech.model_turn(AssistantMessage(tuple(blocks)))
+        return self._provider_api.model_turn(AssistantMessage(tuple(blocks)))
 
     def _portable(self, reply: AssistantMessage) -> AssistantMessage:
         """Reasoning and signatures mean something only to the model that made them."""

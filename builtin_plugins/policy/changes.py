@@ -191,7 +191,7 @@ def uncommitted_below(path: str, *, untracked: bool) -> list[str]:
     return [file for name in names if within(file := os.path.join(top, name), prefix(path))]
 
 
-def weigh_changes(step: Step, scene: CallContext, who: str, found: Findings) -> None:
+def weigh_changes(step: Step, context: CallContext, who: str, found: Findings) -> None:
     for change in changes_of(step):
         folder = step.cwd if change.is_redirection else step.folder
         known = change.word.partition(UNKNOWN)[0]
@@ -201,71 +201,71 @@ def weigh_changes(step: Step, scene: CallContext, who: str, found: Findings) -> 
             change = Change("write", f"{known}_" if known.rpartition("/")[0] else "")
         if change.kind != "write" and not os.path.isdir(folder or ""):
             found.destructive = True
-            found.deletes += _in_workspace_instead(change, scene)
+            found.deletes += _in_workspace_instead(change, context)
         path = join(folder, change.word)
         if path is None:
             found.destructive |= change.kind != "write"
         elif path.startswith(("/dev/tcp/", "/dev/udp/")):
             found.concerns.append(Concern("network-write", f"{who} sends data to a server.", step))
         else:
-            _weigh(change, path, step, scene, who, found)
+            _weigh(change, path, step, context, who, found)
 
 
-def _in_workspace_instead(change: Change, scene: CallContext) -> list[str]:
+def _in_workspace_instead(change: Change, context: CallContext) -> list[str]:
     """After a `cd` that fails or that we can't follow, a delete may well hit the workspace."""
-    if change.kind != "delete" or not (path := join(scene.workspace, change.word)):
+    if change.kind != "delete" or not (path := join(context.workspace, change.word)):
         return []
-    path = scene.entry(path)
-    is_part = scene.in_workspace(path) and path != scene.workspace
+    path = context.entry(path)
+    is_part = context.in_workspace(path) and path != context.workspace
     return [path] if is_part and os.path.lexists(path) else []
 
 
 def _weigh(
-    change: Change, path: str, step: Step, scene: CallContext, who: str, found: Findings
+    change: Change, path: str, step: Step, context: CallContext, who: str, found: Findings
 ) -> None:
     removes = change.kind in ("delete", "move")
     is_tree = removes and (step.program != "rm" or _RECURSIVE.search(step.line) is not None)
     targets = [path]
     if isinstance(change.word, Glob):
         folder, name = os.path.split(path.rstrip("/"))
-        if removes and not name.strip("*") and not scene.is_writable(scene.real(folder)):
-            paths.check_delete(scene.real(folder), scene, who, is_tree=is_tree)
+        if removes and not name.strip("*") and not context.is_writable(context.real(folder)):
+            paths.check_delete(context.real(folder), context, who, is_tree=is_tree)
         targets = paths.matches(path) or targets
     for target in targets:
         if step.program == "mkdir" and os.path.isdir(target):
             continue
-        real = _reached(target, scene, removes=removes)
+        real = _reached(target, context, removes=removes)
         found.changes.append(real)
         if removes:
             is_folder = is_tree and not os.path.isfile(real)
-            paths.check_delete(real, scene, who, is_tree=is_folder)
-        if concern := paths.check_write(real, scene, who, step):
+            paths.check_delete(real, context, who, is_tree=is_folder)
+        if concern := paths.check_write(real, context, who, step):
             found.concerns.append(concern)
-        if scene.in_workspace(real):
-            _note_loss(change, real, scene, who, found)
+        if context.in_workspace(real):
+            _note_loss(change, real, context, who, found)
 
 
-def _reached(path: str, scene: CallContext, *, removes: bool) -> str:
+def _reached(path: str, context: CallContext, *, removes: bool) -> str:
     if paths.is_stream(path):
         return path
-    return scene.entry(path) if removes else scene.real(path)
+    return context.entry(path) if removes else context.real(path)
 
 
-def _note_loss(change: Change, path: str, scene: CallContext, who: str, found: Findings) -> None:
+def _note_loss(change: Change, path: str, context: CallContext, who: str, found: Findings) -> None:
     if change.kind == "sweep":
         doomed = paths.named_below(path, change.names) if change.names else [path]
         for each in doomed:
             if each == path:
-                paths.check_project_delete(each, scene, who)
+                paths.check_project_delete(each, context, who)
             else:
-                paths.check_delete(each, scene, who, is_tree=True)
+                paths.check_delete(each, context, who, is_tree=True)
         found.deletes += doomed
     elif change.kind == "clean":
         for each in uncommitted_below(path, untracked=True):
-            paths.check_project_delete(each, scene, who)
+            paths.check_project_delete(each, context, who)
             found.deletes.append(each)
     elif change.kind in ("discard", "reset"):
-        below = scene.workspace if change.kind == "reset" else path
+        below = context.workspace if change.kind == "reset" else path
         found.deletes += uncommitted_below(below, untracked=False)
     elif change.kind == "delete" or (change.kind == "overwrite" and _has_content(path)):
         found.deletes.append(path)

@@ -169,72 +169,76 @@ def _members(node: Node, operator: str, tail: str = "") -> Iterator[tuple[str, s
         yield operator, text + tail
 
 
-def route_command(footprint: Footprint, scene: CallContext) -> Findings:
-    text, cwd = footprint.command or "", str(footprint.cwd or scene.workspace)
+def route_command(footprint: Footprint, context: CallContext) -> Findings:
+    text, cwd = footprint.command or "", str(footprint.cwd or context.workspace)
     try:
-        parsed = parse(text, cwd, scene.places.variables)
+        parsed = parse(text, cwd, context.places.variables)
     except TooComplex as error:
         reason = f"The command can't be checked: {error}. Split it, or write it to a file."
         raise Blocked("command-too-complex", reason) from None
-    if cwd != scene.workspace:
-        for form in scene.forms(cwd):
-            paths.check_access(form, scene, RULE, "The command's folder")
-    found = examining.examine(parsed, scene)
-    if footprint.approved and scene.box.backend:
+    if cwd != context.workspace:
+        for form in context.forms(cwd):
+            paths.check_access(form, context, RULE, "The command's folder")
+    found = examining.examine(parsed, context)
+    if footprint.approved and context.box.backend:
         found.concerns.clear()
-    if found.concerns and scene.session.authority.read_only:
+    if found.concerns and context.session.authority.read_only:
         raise Blocked("read-only-run", f"{found.concerns[0].reason} This run is read-only.")
-    found.unsandboxed = _leaves(footprint, parsed, scene, found)
-    is_masked = bool(scene.box.backend) and scene.box.guards_inside_roots and not found.unsandboxed
-    found.concerns += examining.check_secrets(parsed, scene, is_masked=is_masked)
-    if scene.box.refuses:
-        raise Blocked("sandbox-required", f"safety.sandbox is required. {scene.box.problem}")
-    _split(footprint, parsed, scene, found)
-    _spare_named_steps(parsed, scene, found)
-    if scene.box.backend is None:
-        is_declared = footprint.approved or examining.is_declared(text, cwd, scene)
-        _ask_without_sandbox(parsed, text, scene, found, is_declared=is_declared)
+    found.unsandboxed = _leaves(footprint, parsed, context, found)
+    is_masked = (
+        bool(context.box.backend) and context.box.guards_inside_roots and not found.unsandboxed
+    )
+    found.concerns += examining.check_secrets(parsed, context, is_masked=is_masked)
+    if context.box.refuses:
+        raise Blocked("sandbox-required", f"safety.sandbox is required. {context.box.problem}")
+    _split(footprint, parsed, context, found)
+    _spare_named_steps(parsed, context, found)
+    if context.box.backend is None:
+        is_declared = footprint.approved or examining.is_declared(text, cwd, context)
+        _ask_without_sandbox(parsed, text, context, found, is_declared=is_declared)
     elif found.unsandboxed:
         _ask_to_leave(footprint, found)
-    found.concerns += examining.confirmations(parsed, text, scene)
-    if scene.session.mode == "ask" and not (footprint.approved or _is_inspection(parsed, scene)):
+    found.concerns += examining.confirmations(parsed, text, context)
+    if context.session.mode == "ask" and not (
+        footprint.approved or _is_inspection(parsed, context)
+    ):
         reason = "The command may change files, and you chose to be asked first."
         found.concerns.append(Concern(EDIT_CONFIRM, reason, of="user"))
     found.is_lone_delete = bool(found.deletes) and _is_lone_delete(parsed)
     return found
 
 
-def _leaves(footprint: Footprint, parsed: Parsed, scene: CallContext, found: Findings) -> bool:
-    if scene.is_unconfined:
+def _leaves(footprint: Footprint, parsed: Parsed, context: CallContext, found: Findings) -> bool:
+    if context.is_unconfined:
         return True
     leaving = [concern for concern in found.concerns if concern.leaves]
     if not (leaving or footprint.unsandboxed):
         return False
-    if scene.ceiling:
-        rule, why = scene.ceiling
+    if context.ceiling:
+        rule, why = context.ceiling
         cause = leaving[0].reason if leaving else "The call asks for `unsandboxed`."
         raise Blocked(rule, f"{cause} That means leaving the sandbox, but {why}.")
-    if not scene.is_sandbox_required:
+    if not context.is_sandbox_required:
         return True
     if footprint.unsandboxed:
         raise Blocked(
             "sandbox-required", "safety.sandbox is required, so `unsandboxed` is refused."
         )
-    if examining.stands_alone(parsed, scene):
+    if examining.stands_alone(parsed, context):
         return True
     found.notes.append(KEPT_IN)
     return False
 
 
-def _split(footprint: Footprint, parsed: Parsed, scene: CallContext, found: Findings) -> None:
+def _split(footprint: Footprint, parsed: Parsed, context: CallContext, found: Findings) -> None:
     """Keep in the sandbox what has no reason to leave it, and have each push checked first."""
-    text, cwd = footprint.command or "", str(footprint.cwd or scene.workspace)
+    text, cwd = footprint.command or "", str(footprint.cwd or context.workspace)
     outward = {c.step.source for c in found.concerns if c.leaves and c.step}
-    is_whole = footprint.unsandboxed or scene.is_unconfined or scene.box.backend is None
-    pushes = () if scene.by_user else pushes_in(parsed)
+    is_whole = footprint.unsandboxed or context.is_unconfined or context.box.backend is None
+    pushes = () if context.by_user else pushes_in(parsed)
 
-    if found.unsandboxed and not (is_whole or scene.by_user):
-        _refuse_redirected_programs(found, scene)
+    if found.unsandboxed and not (is_whole or context.by_user):
+        _refuse_redirected_programs(found, context)
 
     def leaves(step: Step) -> bool:
         return found.unsandboxed and (is_whole or step.source in outward)
@@ -244,8 +248,8 @@ def _split(footprint: Footprint, parsed: Parsed, scene: CallContext, found: Find
     if not (is_mixed or pushes):
         return
     if footprint.can_split and parsed.is_understood and not parsed.is_single:
-        found.segments = segments_of(text, cwd, scene.places.variables, leaves) or ()
-    if scene.by_user:
+        found.segments = segments_of(text, cwd, context.places.variables, leaves) or ()
+    if context.by_user:
         found.segments = tuple(replace(segment, pushes=()) for segment in found.segments)
     elif is_mixed and not found.segments:
         reason = (
@@ -261,14 +265,14 @@ def _split(footprint: Footprint, parsed: Parsed, scene: CallContext, found: Find
         found.segments = (Segment(text, ";", Path(cwd), found.unsandboxed, pushes),)
 
 
-def _refuse_redirected_programs(found: Findings, scene: CallContext) -> None:
+def _refuse_redirected_programs(found: Findings, context: CallContext) -> None:
     """In `make > ~/log` only the output has a reason to leave."""
     leaving = [concern for concern in found.concerns if concern.leaves]
     for step in (concern.step for concern in leaving if concern.step and concern.step.words):
         targets = {redirect.target for redirect in step.redirects}
         is_output = all(change.word in targets for change in changes_of(step))
         has_reason = any(c.step is step and not _is_redirection(c) for c in leaving)
-        if is_output and not (has_reason or INSPECTS.first(step, scene)):
+        if is_output and not (has_reason or INSPECTS.first(step, context)):
             raise Blocked(
                 "mixed-line",
                 f"Only its output has a reason to leave the sandbox, not {examining.named(step)} "
@@ -276,9 +280,9 @@ def _refuse_redirected_programs(found: Findings, scene: CallContext) -> None:
             )
 
 
-def _spare_named_steps(parsed: Parsed, scene: CallContext, found: Findings) -> None:
+def _spare_named_steps(parsed: Parsed, context: CallContext, found: Findings) -> None:
     """Drop the judge's concerns about steps that the user's allow lists name."""
-    named = {step for step in parsed.steps if examining.needs_no_judge(step, parsed, scene)}
+    named = {step for step in parsed.steps if examining.needs_no_judge(step, parsed, context)}
     if named and parsed.is_understood:
         # The words name a command, not the file that its output is sent to.
         found.concerns = [
@@ -286,7 +290,7 @@ def _spare_named_steps(parsed: Parsed, scene: CallContext, found: Findings) -> N
             for concern in found.concerns
             if concern.of == "user" or concern.step not in named or _is_redirection(concern)
         ]
-        found.is_named_by_user = not examining.strangers(parsed, scene, may_edit=False)
+        found.is_named_by_user = not examining.strangers(parsed, context, may_edit=False)
 
 
 def _is_redirection(concern: Concern) -> bool:
@@ -304,17 +308,17 @@ def _ask_to_leave(footprint: Footprint, found: Findings) -> None:
 
 
 def _ask_without_sandbox(
-    parsed: Parsed, text: str, scene: CallContext, found: Findings, *, is_declared: bool
+    parsed: Parsed, text: str, context: CallContext, found: Findings, *, is_declared: bool
 ) -> None:
-    unknown = examining.strangers(parsed, scene, may_edit=True)
-    if scene.session.authority.read_only and not _is_inspection(parsed, scene):
+    unknown = examining.strangers(parsed, context, may_edit=True)
+    if context.session.authority.read_only and not _is_inspection(parsed, context):
         reason = "This run is read-only and has no sandbox, so only plain inspection runs."
         raise Blocked("read-only-run", reason)
     if is_declared or (parsed.is_plain and not unknown):
         return
-    if parsed.is_plain and all(examining.is_harmless(step, scene, TESTS) for step in unknown):
-        session = scene.session
-        if session.attended and session.autonomy == "default" and not scene.may_run_tests:
+    if parsed.is_plain and all(examining.is_harmless(step, context, TESTS) for step in unknown):
+        session = context.session
+        if session.attended and session.autonomy == "default" and not context.may_run_tests:
             reason = (
                 f"There is no sandbox, so {_listed(unknown)} runs the project's code with all "
                 "your access. Allowing it allows the usual test runners for this session."
@@ -326,13 +330,13 @@ def _ask_without_sandbox(
     found.concerns.append(Concern("bash-unrecognized", reason))
 
 
-def _is_inspection(parsed: Parsed, scene: CallContext) -> bool:
-    return parsed.is_plain and all(_only_looks(step, scene) for step in parsed.steps)
+def _is_inspection(parsed: Parsed, context: CallContext) -> bool:
+    return parsed.is_plain and all(_only_looks(step, context) for step in parsed.steps)
 
 
-def _only_looks(step: Step, scene: CallContext) -> bool:
+def _only_looks(step: Step, context: CallContext) -> bool:
     writes = [change for change in changes_of(step) if change.word != "/dev/null"]
-    return not writes and examining.is_harmless(step, scene, INSPECTS)
+    return not writes and examining.is_harmless(step, context, INSPECTS)
 
 
 def _listed(steps: list[Step]) -> str:

@@ -72,7 +72,7 @@ class Blocked(Exception):
 
 
 class Concern(NamedTuple):
-    """Why a call needs leave."""
+    """Why a call needs approval."""
 
     rule: str
     reason: str

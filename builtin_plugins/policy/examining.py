@@ -36,25 +36,25 @@ MAX_STEPS = 16
 _NO_FILES = frozenset({"echo", "printf", "tr", "which", "basename", "dirname"})
 
 
-def is_harmless(step: Step, scene: CallContext, *kinds: Rules) -> bool:
+def is_harmless(step: Step, context: CallContext, *kinds: Rules) -> bool:
     """Whether a step is of one of these kinds, and names nothing beyond the project."""
     has_leading_options = step.words[1:] != step.arguments
     if not step.words or step.assigned or "/" in step.words[0] or has_leading_options:
         return False
-    if step.cwd is None or not _is_near(step.cwd, scene) or _is_foreign_git(step, scene):
+    if step.cwd is None or not _is_near(step.cwd, context) or _is_foreign_git(step, context):
         return False
     words = [redirect.target for redirect in step.redirects]
     if step.wrapped:
         kinds = (harmless.PASSES_THROUGH,)
     elif step.program not in _NO_FILES:
         words += step.arguments
-    is_known = any(kind.first(step, scene) for kind in kinds)
-    return is_known and all(_stays_near(word, step.cwd, scene) for word in words)
+    is_known = any(kind.first(step, context) for kind in kinds)
+    return is_known and all(_stays_near(word, step.cwd, context) for word in words)
 
 
-def is_named_by_user(step: Step, scene: CallContext) -> bool:
+def is_named_by_user(step: Step, context: CallContext) -> bool:
     """Whether `safety.allow` or `--allow` has the leading words of a step, or of its wrapper."""
-    session = scene.session
+    session = context.session
     entries = (*session.settings.of(AllowSettings).allow, *session.authority.allowed_commands)
     if (
         not entries
@@ -62,36 +62,36 @@ def is_named_by_user(step: Step, scene: CallContext) -> bool:
         or any(UNKNOWN in redirect.target for redirect in step.redirects)
     ):
         return False
-    if _is_foreign_git(step, scene):
+    if _is_foreign_git(step, context):
         return False
     for entry in entries:
         with suppress(ValueError):
             if (words := shlex.split(entry)) and step.words[: len(words)] == words:
                 return True
-    return step.wrapper is not None and is_named_by_user(step.wrapper, scene)
+    return step.wrapper is not None and is_named_by_user(step.wrapper, context)
 
 
-def needs_no_judge(step: Step, parsed: Parsed, scene: CallContext) -> bool:
-    return is_named_by_user(step, scene) or (parsed.is_plain and _is_query(step, scene))
+def needs_no_judge(step: Step, parsed: Parsed, context: CallContext) -> bool:
+    return is_named_by_user(step, context) or (parsed.is_plain and _is_query(step, context))
 
 
-def _is_query(step: Step, scene: CallContext) -> bool:
+def _is_query(step: Step, context: CallContext) -> bool:
     """Whether a step only asks a scheduler, a code host or a container engine how things stand."""
     is_literal = step.words and not any(isinstance(word, Glob) for word in step.words)
-    if not is_literal or step.assigned or step.wrapper or scene.safety.network != "open":
+    if not is_literal or step.assigned or step.wrapper or context.safety.network != "open":
         return False
     form = QUERIES.get(step.words[0])
     is_query = form and step.words[1:] == step.arguments and re.fullmatch(form, step.line)
-    return bool(is_query) and not _may_be_planted(step.words[0], scene)
+    return bool(is_query) and not _may_be_planted(step.words[0], context)
 
 
-def _may_be_planted(name: str, scene: CallContext) -> bool:
+def _may_be_planted(name: str, context: CallContext) -> bool:
     """Contained code could have put a program of that name on the PATH."""
     program = shutil.which(name)
-    return bool(program and any(map(scene.is_writable, scene.forms(os.path.abspath(program)))))
+    return bool(program and any(map(context.is_writable, context.forms(os.path.abspath(program)))))
 
 
-def stands_alone(parsed: Parsed, scene: CallContext) -> bool:
+def stands_alone(parsed: Parsed, context: CallContext) -> bool:
     """Whether a command is so plain that it may leave a sandbox that is required."""
     if not (parsed.is_single and parsed.is_plain and len(parsed.steps) == 1):
         return False
@@ -99,22 +99,22 @@ def stands_alone(parsed: Parsed, scene: CallContext) -> bool:
     listed = LISTED_OPTIONS.get(step.words[0])
     if listed is None or step.assigned or any(isinstance(word, Glob) for word in step.words):
         return False
-    if _is_foreign_git(step, scene) or _may_be_planted(step.words[0], scene):
+    if _is_foreign_git(step, context) or _may_be_planted(step.words[0], context):
         return False
     options = (word.partition("=")[0] for word in step.words if word.startswith("-"))
     return all(option in listed for option in options) and "::" not in step.line
 
 
-def _is_foreign_git(step: Step, scene: CallContext) -> bool:
+def _is_foreign_git(step: Step, context: CallContext) -> bool:
     """Whether git would obey another repository, whose hooks any command could have written."""
-    if step.program != "git" or step.folder == scene.workspace:
+    if step.program != "git" or step.folder == context.workspace:
         return False
     if step.folder is None or os.path.lexists(f"{step.folder}/HEAD"):
         return True
-    return git_root(resolved(Path(step.folder))) != git_root(Path(scene.workspace))
+    return git_root(resolved(Path(step.folder))) != git_root(Path(context.workspace))
 
 
-def _stays_near(word: str, cwd: str, scene: CallContext) -> bool:
+def _stays_near(word: str, cwd: str, context: CallContext) -> bool:
     if word == "/dev/null" or not word:
         return True
     if word.startswith("-") and ("/" in word or ".." in word):
@@ -123,17 +123,17 @@ def _stays_near(word: str, cwd: str, scene: CallContext) -> bool:
     if path is None:
         return False
     if not isinstance(word, Glob):
-        return _is_near(path, scene)
-    if not _is_near(paths.fixed_part(path), scene):
+        return _is_near(path, context)
+    if not _is_near(paths.fixed_part(path), context):
         return False
     # A file named like an option becomes one.
     found = paths.matches(path)
-    return all(_is_near(each, scene) and "/-" not in each[len(cwd) :] for each in found)
+    return all(_is_near(each, context) and "/-" not in each[len(cwd) :] for each in found)
 
 
-def _is_near(path: str, scene: CallContext) -> bool:
-    real = scene.real(path)
-    return scene.in_workspace(real) or within(real, scene.writable)
+def _is_near(path: str, context: CallContext) -> bool:
+    real = context.real(path)
+    return context.in_workspace(real) or within(real, context.writable)
 
 
 def named(step: Step) -> str:
@@ -141,32 +141,32 @@ def named(step: Step) -> str:
     return f"{text} in {one_line(step.script)}" if step.script else text
 
 
-def examine(parsed: Parsed, scene: CallContext) -> Findings:
-    """Return what the steps need leave for, or raise what blocks one of them."""
+def examine(parsed: Parsed, context: CallContext) -> Findings:
+    """Return what the steps need approval for, or raise what blocks one of them."""
     if parsed.fork_bomb:
         raise Blocked("yolo-floor-fork-bomb", f"`{one_line(parsed.fork_bomb)}` is a fork bomb.")
     found = Findings(destructive=not parsed.is_understood)
     downloads: set[str] = set()
     for step in parsed.steps:
         who = named(step)
-        _check_blocks(step, scene, who)
+        _check_blocks(step, context, who)
         start = len(found.concerns)
-        if rule := OUTWARD.first(step, scene):
+        if rule := OUTWARD.first(step, context):
             found.concerns.append(Concern(rule.id, f"{who} {rule.does}.", step, leaves=True))
-        if rule := lasting.LASTING.first(step, scene):
+        if rule := lasting.LASTING.first(step, context):
             found.concerns.append(Concern(rule.id, f"{who} {rule.does}.", step))
         if downloads and os.path.basename(script_file(step) or "/") in downloads:
             found.concerns.append(Concern("unvetted-code", f"{who} runs a download.", step))
         if step.program in DOWNLOADERS:
             words = (*step.arguments, *(redirect.target for redirect in step.redirects))
             downloads |= {os.path.basename(word) for word in words} - {""}
-        found.destructive |= lasting.DISCARDS.first(step, scene) is not None
-        weigh_changes(step, scene, who, found)
+        found.destructive |= lasting.DISCARDS.first(step, context) is not None
+        weigh_changes(step, context, who, found)
         if step.script:
             # A script never takes a call out of the sandbox.
             counted = filter(_counts_in_a_script, found.concerns[start:])
             found.concerns[start:] = [concern._replace(leaves=False) for concern in counted]
-        scene.branch = branch_after(step, scene)
+        context.branch = branch_after(step, context)
     return found
 
 
@@ -178,24 +178,24 @@ def _counts_in_a_script(concern: Concern) -> bool:
     return concern.rule not in ("dependency-change", "unvetted-code")
 
 
-def _check_blocks(step: Step, scene: CallContext, who: str) -> None:
-    if rule := outward.FLOOR.first(step, scene):
+def _check_blocks(step: Step, context: CallContext, who: str) -> None:
+    if rule := outward.FLOOR.first(step, context):
         raise Blocked(rule.id, f"{who} {rule.does}.")
     ceilings = []
-    if scene.session.is_worktree and not step.script and is_in_project(step, scene):
+    if context.session.is_worktree and not step.script and is_in_project(step, context):
         ceilings.append(outward.MOVES_SHARED_REFS)
-    if not scene.session.authority.network and scene.box.backend is None:
+    if not context.session.authority.network and context.box.backend is None:
         ceilings.append(outward.USES_NETWORK)
     for ceiling in ceilings:
-        if rule := ceiling.first(step, scene):
+        if rule := ceiling.first(step, context):
             raise Blocked(rule.id, f"{who} {rule.does}, which this run may not do.")
 
 
-def check_secrets(parsed: Parsed, scene: CallContext, *, is_masked: bool) -> list[Concern]:
+def check_secrets(parsed: Parsed, context: CallContext, *, is_masked: bool) -> list[Concern]:
     concerns: list[Concern] = []
     for step in parsed.steps:
         try:
-            concerns += check_mentions(step, scene, named(step), is_masked=is_masked)
+            concerns += check_mentions(step, context, named(step), is_masked=is_masked)
         except Blocked as block:
             # Scripts load their own .env as a matter of course. Only the floor reaches into them.
             if not step.script or block.rule.startswith("yolo-floor"):
@@ -203,7 +203,7 @@ def check_secrets(parsed: Parsed, scene: CallContext, *, is_masked: bool) -> lis
     return [concern for concern in concerns if not (concern.step and concern.step.script)]
 
 
-def strangers(parsed: Parsed, scene: CallContext, *, may_edit: bool) -> list[Step]:
+def strangers(parsed: Parsed, context: CallContext, *, may_edit: bool) -> list[Step]:
     """Return the steps that are neither harmless nor named by the user."""
     kinds = (harmless.INSPECTS, harmless.EDITS) if may_edit else (harmless.INSPECTS,)
     own = [step for step in parsed.steps if not step.script]
@@ -211,30 +211,30 @@ def strangers(parsed: Parsed, scene: CallContext, *, may_edit: bool) -> list[Ste
     return [
         step
         for step in own
-        if not (parsed.is_plain and needs_no_judge(step, parsed, scene))
-        and not (is_readable and is_harmless(step, scene, *kinds))
+        if not (parsed.is_plain and needs_no_judge(step, parsed, context))
+        and not (is_readable and is_harmless(step, context, *kinds))
     ]
 
 
-def is_declared(text: str, cwd: str, scene: CallContext) -> bool:
+def is_declared(text: str, cwd: str, context: CallContext) -> bool:
     """Whether `safety.yaml` lists exactly this command, for this folder or the whole project."""
-    rules, here = scene.rules, scene.real(cwd)
+    rules, here = context.rules, context.real(cwd)
     if rules.file is None:
         return False
     top = rules.file.parent.parent
     return any(
-        here == scene.real(str(top / entry.cwd)) if entry.cwd else scene.in_workspace(here)
+        here == context.real(str(top / entry.cwd)) if entry.cwd else context.in_workspace(here)
         for entry in rules.commands
         if entry.command.strip() == text.strip()
     )
 
 
-def confirmations(parsed: Parsed, text: str, scene: CallContext) -> list[Concern]:
+def confirmations(parsed: Parsed, text: str, context: CallContext) -> list[Concern]:
     """Return what the project wants confirmed, even where it is only a part of the line."""
     lines = [" ".join(words) + " " for words in (text.split(), *(s.words for s in parsed.steps))]
     return [
         Concern(PROJECT_CONFIRM, f"The project wants `{entry.command}` confirmed.", of="user")
-        for entry in scene.rules.commands
+        for entry in context.rules.commands
         if entry.require_confirmation
         and any(line.startswith(" ".join(entry.command.split()) + " ") for line in lines)
     ]

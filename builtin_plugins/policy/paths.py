@@ -71,82 +71,86 @@ def _is_disk(path: str) -> bool:
     return path.startswith("/dev/") and bool(_DISK.match(path) or Path(path).is_block_device())
 
 
-def is_secret(path: str, scene: CallContext) -> bool:
+def is_secret(path: str, context: CallContext) -> bool:
     """Whether a tidy absolute path is a secret or lies in one."""
     parts = path.split("/")
     is_named = is_secret_file(path) or not FOLDER_NAMES.isdisjoint(parts)
-    return is_named or within(path, scene.places.secrets)
+    return is_named or within(path, context.places.secrets)
 
 
 def check_access(
-    path: str, scene: CallContext, rule: str, who: str, *, by_name: bool = True
+    path: str, context: CallContext, rule: str, who: str, *, by_name: bool = True
 ) -> None:
     """Block any use of a secret, or of a path that the project has closed."""
-    if within(path, scene.places.own_secrets):
+    if within(path, context.places.own_secrets):
         reason = f"{who} names {path}, which is private to clio-coder."
         raise Blocked("yolo-floor-clio-credentials", reason)
-    if by_name and is_secret(path, scene):
-        reason = f"{who} names {scene.shown(path)}, which holds secrets."
+    if by_name and is_secret(path, context):
+        reason = f"{who} names {context.shown(path)}, which holds secrets."
         raise Blocked(rule, f"{reason} Go on without it, or ask the user.")
-    _check_lists([path], scene, who, ("zeroAccessPaths",))
+    _check_lists([path], context, who, ("zeroAccessPaths",))
 
 
 def check_write(
-    path: str, scene: CallContext, who: str, step: Step | None = None
+    path: str, context: CallContext, who: str, step: Step | None = None
 ) -> Concern | None:
-    """Block a change of this resolved path, or say why it needs leave."""
+    """Block a change of this resolved path, or say why it needs approval."""
     if is_stream(path):
         return None
     if _is_disk(path):
         raise Blocked("yolo-floor-block-device", f"{who} writes to the device {path}.")
     # Our worktrees and the tool cache are writable roots within our own folders.
-    own = scene.places.own
-    if within(path, own) and depth(path, own) >= depth(path, scene.writable):
+    own = context.places.own
+    if within(path, own) and depth(path, own) >= depth(path, context.writable):
         reason = f"{who} changes {path}. Only the user changes clio-coder's settings and state."
         raise Blocked("clio-owned-state", reason)
-    _check_lists([path], scene, who, ("zeroAccessPaths", "readOnlyPaths", "noWritePaths"))
-    is_inside = scene.in_workspace(path)
-    if is_inside and scene.session.authority.read_only:
-        reason = f"{who} changes {scene.shown(path)}, but this run is read-only."
+    _check_lists([path], context, who, ("zeroAccessPaths", "readOnlyPaths", "noWritePaths"))
+    is_inside = context.in_workspace(path)
+    if is_inside and context.session.authority.read_only:
+        reason = f"{who} changes {context.shown(path)}, but this run is read-only."
         raise Blocked("read-only-run", reason)
-    if is_inside and PROJECT_FOLDER in path.removeprefix(scene.workspace).split("/"):
-        reason = f"{who} changes {scene.shown(path)}, which configures clio-coder for this project."
+    if is_inside and PROJECT_FOLDER in path.removeprefix(context.workspace).split("/"):
+        reason = (
+            f"{who} changes {context.shown(path)}, which configures clio-coder for this project."
+        )
         return Concern("project-settings-confirm", reason, step, leaves=True, of="user")
     if is_inside and _GIT_CONTROL.search(path):
-        reason = f"{who} changes {scene.shown(path)}, which decides what git runs."
+        reason = f"{who} changes {context.shown(path)}, which decides what git runs."
         return Concern("git-control-file", reason, step, leaves=True)
-    if not scene.is_writable(path):
+    if not context.is_writable(path):
         reason = f"{who} changes {path}, which is outside the writable roots."
         return Concern("outside-write", reason, step, leaves=True)
     return None
 
 
-def check_delete(path: str, scene: CallContext, who: str, *, is_tree: bool) -> None:
+def check_delete(path: str, context: CallContext, who: str, *, is_tree: bool) -> None:
     """Block the removal of an entry with all that it holds."""
     below = prefix(path)
-    users_own = (*scene.writable, prefix(scene.home), "/var/tmp/", "/dev/shm/")
+    users_own = (*context.writable, prefix(context.home), "/var/tmp/", "/dev/shm/")
     is_system = within(path, SYSTEM_TREES) and not within(path, users_own)
-    is_home = any(within(home, below) for home in scene.forms(scene.home))
+    is_home = any(within(home, below) for home in context.forms(context.home))
     if is_home or below in SYSTEM_TREES or (is_system and is_tree):
         raise Blocked("rm-home-or-root", f"{who} removes {path}, a home or system folder.")
-    if any(own.startswith(below) for own in scene.places.own):
+    if any(own.startswith(below) for own in context.places.own):
         reason = f"{who} removes {path}, which holds clio-coder's settings or state."
         raise Blocked("clio-owned-state", reason)
-    if _takes_history(path, scene):
+    if _takes_history(path, context):
         reason = f"{who} removes git's own data, which no snapshot holds."
         raise Blocked("delete-git-directory", reason)
-    check_project_delete(path, scene, who)
+    check_project_delete(path, context, who)
 
 
-def check_project_delete(path: str, scene: CallContext, who: str) -> None:
+def check_project_delete(path: str, context: CallContext, who: str) -> None:
     """Block a delete that may reach anything that the project protects."""
-    _check_lists(with_all_below(path), scene, who, scene.rules.paths)
+    _check_lists(with_all_below(path), context, who, context.rules.paths)
 
 
-def _takes_history(path: str, scene: CallContext) -> bool:
+def _takes_history(path: str, context: CallContext) -> bool:
     parts = path.split("/")
-    roots = {scene.workspace, scene.real(str(scene.session.project_root))}
-    if ".git" in parts and (within(path, tuple(map(prefix, roots))) or not scene.is_writable(path)):
+    roots = {context.workspace, context.real(str(context.session.project_root))}
+    if ".git" in parts and (
+        within(path, tuple(map(prefix, roots))) or not context.is_writable(path)
+    ):
         inner = parts[parts.index(".git") + 1 :]
         is_history = not inner or inner[0] in ("objects", "refs", "HEAD", "packed-refs", "modules")
         return is_history and not path.endswith(".lock")
@@ -173,9 +177,11 @@ def fixed_part(pattern: str) -> str:
     return pattern
 
 
-def _check_lists(found: Iterable[str], scene: CallContext, who: str, names: Iterable[str]) -> None:
-    rules = scene.rules
-    lists = {name: rules.listed(name, scene.session) for name in names if name in rules.paths}
+def _check_lists(
+    found: Iterable[str], context: CallContext, who: str, names: Iterable[str]
+) -> None:
+    rules = context.rules
+    lists = {name: rules.listed(name, context.session) for name in names if name in rules.paths}
     if not lists:
         return
     for path in found:
@@ -183,67 +189,67 @@ def _check_lists(found: Iterable[str], scene: CallContext, who: str, names: Iter
             # What doesn't exist yet may become a folder.
             if is_on_list(path, listed, is_folder=not os.path.isfile(path)):
                 reason = (
-                    f"{who} touches {scene.shown(path)}, which {rules.file} lists under {name}."
+                    f"{who} touches {context.shown(path)}, which {rules.file} lists under {name}."
                 )
                 raise Blocked(f"path-policy:{name}", reason)
 
 
 def check_mentions(
-    step: Step, scene: CallContext, who: str, *, is_masked: bool
+    step: Step, context: CallContext, who: str, *, is_masked: bool
 ) -> Iterator[Concern]:
     """Block a step that names such a path. `is_masked` says that the sandbox hides secrets too."""
     for word in _possible_paths(step):
         path = join(step.folder or "/", word.replace(UNKNOWN, "_")) or "/"
         if isinstance(word, Glob):
-            yield from _check_pattern(step, path, scene, who, is_masked=is_masked)
+            yield from _check_pattern(step, path, context, who, is_masked=is_masked)
         elif len(path) < _LONGEST_PATH:
-            _check_name(step, word, path, scene, who, is_masked=is_masked)
+            _check_name(step, word, path, context, who, is_masked=is_masked)
     if not is_masked and step.program in _INTERPRETERS:
-        _check_quoted_names(step, scene, who)
+        _check_quoted_names(step, context, who)
 
 
 def _check_name(
-    step: Step, word: str, path: str, scene: CallContext, who: str, *, is_masked: bool
+    step: Step, word: str, path: str, context: CallContext, who: str, *, is_masked: bool
 ) -> None:
     exists = os.path.lexists(path)
     is_name = exists or _FILE_NAME.fullmatch(word.replace(UNKNOWN, "_")) is not None
-    for form in scene.forms(path) if exists else [os.path.normpath(path)]:
-        check_access(form, scene, RULE, who, by_name=is_name)
+    for form in context.forms(path) if exists else [os.path.normpath(path)]:
+        check_access(form, context, RULE, who, by_name=is_name)
         if not is_masked and step.program not in ("ls", "cd"):
-            _check_holder(form, scene, who)
+            _check_holder(form, context, who)
 
 
-def _check_quoted_names(step: Step, scene: CallContext, who: str) -> None:
+def _check_quoted_names(step: Step, context: CallContext, who: str) -> None:
     """Inline code names a file in quotes."""
     for name in set(_QUOTED.findall(" ".join(step.texts))):
         path = join(step.cwd, os.path.expanduser(name))
         if path and os.path.lexists(path):
-            for form in scene.forms(path):
-                check_access(form, scene, RULE, who)
+            for form in context.forms(path):
+                check_access(form, context, RULE, who)
 
 
-def _check_holder(path: str, scene: CallContext, who: str) -> None:
+def _check_holder(path: str, context: CallContext, who: str) -> None:
     """Reading the folder of our credential store reads the store."""
-    for secret in scene.places.own_secrets:
+    for secret in context.places.own_secrets:
         if prefix(os.path.dirname(secret[:-1])) == prefix(path):
-            check_access(secret[:-1], scene, RULE, who)
+            check_access(secret[:-1], context, RULE, who)
 
 
 def _check_pattern(
-    step: Step, pattern: str, scene: CallContext, who: str, *, is_masked: bool
+    step: Step, pattern: str, context: CallContext, who: str, *, is_masked: bool
 ) -> Iterator[Concern]:
     folder, name = os.path.split(os.path.normpath(pattern))
     # A pattern that is aimed at secrets names them. One that may happen upon them does not.
     is_aimed = re.match(r"\.\w", name) and fnmatchcase(".env", name)
     bare = ".env" if is_aimed else re.sub(r"[*?]", "", name) or "_"
-    check_access(os.path.join(folder, bare), scene, RULE, who)
+    check_access(os.path.join(folder, bare), context, RULE, who)
     for match in matches(pattern) if is_secret_name(bare) else ():
-        check_access(match, scene, RULE, who)
-    if is_masked and not scene.rules.paths:
+        check_access(match, context, RULE, who)
+    if is_masked and not context.rules.paths:
         return
-    for form in (form for match in matches(pattern) for form in scene.forms(match)):
-        check_access(form, scene, RULE, who, by_name=False)
-        if not is_masked and is_secret(form, scene):
+    for form in (form for match in matches(pattern) for form in context.forms(match)):
+        check_access(form, context, RULE, who, by_name=False)
+        if not is_masked and is_secret(form, context):
             reason = f"A wildcard in {who} takes in {form}, a secret that nothing hides here."
             yield Concern("secret-in-reach", reason, step)
             return

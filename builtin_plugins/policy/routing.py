@@ -46,16 +46,16 @@ class Route(Data):
     segments: tuple[Segment, ...] = ()
 
 
-def route(tool: str, footprint: Footprint, scene: CallContext) -> Route:
+def route(tool: str, footprint: Footprint, context: CallContext) -> Route:
     try:
-        found = _examine(tool, footprint, scene)
+        found = _examine(tool, footprint, context)
     except Blocked as block:
-        is_planning = block.rule == "read-only-run" and scene.session.mode == "plan"
+        is_planning = block.rule == "read-only-run" and context.session.mode == "plan"
         advice = " Plan mode is on: answer with a plan, for the user to approve." * is_planning
         return Route(Refuse(block.rule, block.reason + advice))
     concerns = found.concerns
-    if scene.session.autonomy == "unconfined":
-        concerns = [concern for concern in concerns if _holds_when_unconfined(concern, scene)]
+    if context.session.autonomy == "unconfined":
+        concerns = [concern for concern in concerns if _holds_when_unconfined(concern, context)]
     return Route(
         asks=_asks_of(concerns),
         unsandboxed=found.unsandboxed,
@@ -76,35 +76,35 @@ def _asks_of(concerns: list[Concern]) -> tuple[Ask, ...]:
     return tuple(dict.fromkeys(first.values()))
 
 
-def _holds_when_unconfined(concern: Concern, scene: CallContext) -> bool:
+def _holds_when_unconfined(concern: Concern, context: CallContext) -> bool:
     # A worker is unasked only within its scope, which takes a sandbox to hold it.
     is_beyond = concern.leaves or concern.rule == "bash-unrecognized"
-    return concern.rule == PROJECT_CONFIRM or (is_beyond and scene.session.parent_id is not None)
+    return concern.rule == PROJECT_CONFIRM or (is_beyond and context.session.parent_id is not None)
 
 
-def _examine(tool: str, footprint: Footprint, scene: CallContext) -> Findings:
+def _examine(tool: str, footprint: Footprint, context: CallContext) -> Findings:
     who, action = f"`{tool}`", footprint.action
     is_read = action == "read" and not footprint.writes and footprint.command is None
-    if scene.rules.problem and not is_read:
-        raise Blocked("project-policy-invalid", scene.rules.problem)
+    if context.rules.problem and not is_read:
+        raise Blocked("project-policy-invalid", context.rules.problem)
     found = Findings()
     if footprint.command is not None:
         # A clone brings its own checks, and an edit can change what one runs. With nothing to
         # contain it, a check is a command like any other.
-        is_approved = footprint.approved and (tool != "verify" or scene.box.backend is not None)
-        found = route_command(replace(footprint, approved=is_approved), scene)
+        is_approved = footprint.approved and (tool != "verify" or context.box.backend is not None)
+        found = route_command(replace(footprint, approved=is_approved), context)
     elif not is_read:
-        _weigh_class(footprint, scene, who, found)
+        _weigh_class(footprint, context, who, found)
     for path in footprint.reads + footprint.writes:
-        _check_readable(str(path), scene, who)
+        _check_readable(str(path), context, who)
     for path in footprint.writes:
-        _weigh_write(str(path), tool, scene, found)
+        _weigh_write(str(path), tool, context, found)
     for url in footprint.urls:
-        _check_url(url, scene, who)
+        _check_url(url, context, who)
     if footprint.needs_user:
         found.concerns.append(Concern(*footprint.needs_user, of="user"))
     if (
-        scene.session.mode == "ask"
+        context.session.mode == "ask"
         and footprint.command is None
         and (footprint.writes or action in ("write", "destructive"))
     ):
@@ -112,16 +112,16 @@ def _examine(tool: str, footprint: Footprint, scene: CallContext) -> Findings:
             Concern(EDIT_CONFIRM, "You chose to be asked before each edit.", of="user")
         )
     is_exempt = found.concerns or found.is_named_by_user or (is_read and not footprint.urls)
-    if not is_exempt and scene.session.settings.of(ReviewSettings).review == "all":
+    if not is_exempt and context.session.settings.of(ReviewSettings).review == "all":
         reason = f"The settings have the judge review every call, and so this one of {who}."
         found.concerns.append(Concern("review-all", reason))
     return found
 
 
-def _weigh_class(footprint: Footprint, scene: CallContext, who: str, found: Findings) -> None:
+def _weigh_class(footprint: Footprint, context: CallContext, who: str, found: Findings) -> None:
     action = footprint.action
-    is_contained = action == "execute" and footprint.approved and scene.box.backend is not None
-    if scene.session.authority.read_only and action != "dispatch" and not is_contained:
+    is_contained = action == "execute" and footprint.approved and context.box.backend is not None
+    if context.session.authority.read_only and action != "dispatch" and not is_contained:
         raise Blocked("read-only-run", f"{who} may change things, but this run is read-only.")
     found.destructive = action == "destructive"
     if not (footprint.approved or footprint.writes or footprint.needs_user or action == "dispatch"):
@@ -129,22 +129,22 @@ def _weigh_class(footprint: Footprint, scene: CallContext, who: str, found: Find
         found.concerns.append(Concern("unconfined-tool", reason))
 
 
-def _check_readable(path: str, scene: CallContext, who: str) -> None:
-    for form in scene.forms(path):
-        paths.check_access(form, scene, "secret_path", who)
+def _check_readable(path: str, context: CallContext, who: str) -> None:
+    for form in context.forms(path):
+        paths.check_access(form, context, "secret_path", who)
         if form.endswith("/.git/config"):
             reason = f"{who} names {form}, whose remotes may hold tokens. Use `git config`."
             raise Blocked("secret_path", reason)
 
 
-def _weigh_write(spelled: str, tool: str, scene: CallContext, found: Findings) -> None:
-    who, path, session = f"`{tool}`", scene.real(spelled), scene.session
-    concern = _ask_for_own_settings(path, scene, who) or paths.check_write(path, scene, who)
-    is_inside, scope = scene.in_workspace(path), session.authority.scope
+def _weigh_write(spelled: str, tool: str, context: CallContext, found: Findings) -> None:
+    who, path, session = f"`{tool}`", context.real(spelled), context.session
+    concern = _ask_for_own_settings(path, context, who) or paths.check_write(path, context, who)
+    is_inside, scope = context.in_workspace(path), session.authority.scope
     is_held = bool(session.parent_id or session.is_worktree)
     if (is_held and concern) or ((is_held or scope) and not is_inside):
         raise Blocked("write-root", f"{who} changes {path}, which is beyond this run's workspace.")
-    if scope and not is_in_scope(os.path.relpath(path, scene.workspace), scope):
+    if scope and not is_in_scope(os.path.relpath(path, context.workspace), scope):
         allowed = " and ".join(", ".join(globs) or "nothing" for globs in scope)
         raise Blocked("write-root", f"{who} changes {path}, but this run's scope is {allowed}.")
     if concern:
@@ -154,50 +154,50 @@ def _weigh_write(spelled: str, tool: str, scene: CallContext, found: Findings) -
     found.destructive |= tool not in ("edit", "notebook") and is_inside and os.path.isfile(path)
 
 
-def _ask_for_own_settings(path: str, scene: CallContext, who: str) -> Concern | None:
+def _ask_for_own_settings(path: str, context: CallContext, who: str) -> Concern | None:
     """Let a file tool, whose card shows the exact change, propose one to the user's settings."""
-    session = scene.session
+    session = context.session
     own = session.settings.directories.config / "settings.yaml"
     may_ask = session.autonomy == "default" and not session.authority.read_only
-    if not (may_ask and path.endswith(own.name) and path == scene.real(str(own))):
+    if not (may_ask and path.endswith(own.name) and path == context.real(str(own))):
         return None
     reason = f"{who} changes {path}, your settings of clio-coder, safety's among them."
     return Concern("own-settings-confirm", reason, leaves=True, of="user")
 
 
-def _check_url(url: str, scene: CallContext, who: str) -> None:
-    if not scene.session.authority.network:
+def _check_url(url: str, context: CallContext, who: str) -> None:
+    if not context.session.authority.network:
         raise Blocked("no-network", f"{who} goes online, which this run may not do.")
-    mode = scene.safety.network
+    mode = context.safety.network
     if mode == "off":
         raise Blocked("network-policy", f"safety.network is off, so {who} may not go online.")
-    if mode == "allowlist" and not _is_listed(url, scene):
+    if mode == "allowlist" and not _is_listed(url, context):
         raise Blocked("network-policy", f"{one_line(url)} is not in safety.networkAllowlist.")
 
 
-def _is_listed(address: str, scene: CallContext) -> bool:
+def _is_listed(address: str, context: CallContext) -> bool:
     from clio_coder.builtin_plugins.common.net import is_listed, parse_url
 
     try:
         url = parse_url(address)
     except UserError:
         return False
-    return is_listed(url.host.removesuffix("."), url.port, scene.safety.network_allowlist)
+    return is_listed(url.host.removesuffix("."), url.port, context.safety.network_allowlist)
 
 
 class PolicyGuard:
     def __init__(self, bus: Bus) -> None:
         self._bus, self._rulebook = bus, bus.instance(Rulebook)
         self._asking: dict[str, str] = {}
-        """By session, the call that asks for leave to run tests with no sandbox."""
+        """By session, the call that asks for approval to run tests with no sandbox."""
         self._may_run_tests: set[str] = set()
 
     async def admit(self, gate: AdmitCall) -> Verdict:
         session = gate.session
         rules = await self._rulebook.rules_of(session)
         box = await self._bus.request(DescribeSandbox(confinement_of(session)))
-        scene = CallContext(session, box, rules, session.id in self._may_run_tests, gate.by_user)
-        work = partial(route, gate.call.name, gate.footprint, scene)
+        context = CallContext(session, box, rules, session.id in self._may_run_tests, gate.by_user)
+        work = partial(route, gate.call.name, gate.footprint, context)
         text = gate.footprint.command or ""
         if rules.paths or len(text) > _SHORT or _MAY_READ_MUCH.search(text):
             found = await trio.to_thread.run_sync(work, abandon_on_cancel=True)

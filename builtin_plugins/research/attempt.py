@@ -53,55 +53,55 @@ class AttemptResult(Data):
     cost: Cost
 
 
-async def run_attempt(site: CampaignContext, order: AttemptOrder) -> AttemptResult:
-    agent = site.campaign.agent
+async def run_attempt(context: CampaignContext, order: AttemptOrder) -> AttemptResult:
+    agent = context.campaign.agent
     opening = OpenSession(
         Path(order.worktree),
-        project_root=site.settings.project_root,
+        project_root=context.settings.project_root,
         is_worktree=True,
         autonomy=agent.autonomy,
         authority=Authority(denied_tools=frozenset({"dispatch"}), max_cost_usd=order.max_cost_usd),
         choice=ModelChoice(agent.target, agent.model),
-        overrides=site.overrides,
+        overrides=context.overrides,
         listed=False,
     )
-    session = await site.bus.request(opening)
+    session = await context.bus.request(opening)
     code, summary = INTERRUPTED, "It was stopped midway."
     try:
-        save(site.step_file(order.step, "session"), session.id)
-        outcome = await site.bus.request(Assign(session.id, order.task))
+        save(context.step_file(order.step, "session"), session.id)
+        outcome = await context.bus.request(Assign(session.id, order.task))
         code, summary = (0, outcome.text) if outcome.ending == "done" else (FAILED, outcome.error)
     except UserError as error:
         code, summary = FAILED, str(error)
     finally:
         with trio.CancelScope(shield=True):
-            cost = await _close(site, session.id, is_cut_short=code == INTERRUPTED)
+            cost = await _close(context, session.id, is_cut_short=code == INTERRUPTED)
             result = AttemptResult(code, head_and_tail(summary, LONGEST_SUMMARY), cost)
-            save(site.step_file(order.step, "result"), result)
+            save(context.step_file(order.step, "result"), result)
     return result
 
 
 async def recover(
-    site: CampaignContext, iteration: int, worktree: str, why: str
+    context: CampaignContext, iteration: int, worktree: str, why: str
 ) -> AttemptResult | None:
     """Return what came of an attempt that no longer runs, or None if it never began."""
     step = attempt_step(iteration)
-    if (path := site.step_file(step, "result")).exists():
+    if (path := context.step_file(step, "result")).exists():
         return load(path, AttemptResult)
-    if not (path := site.step_file(step, "session")).exists():
+    if not (path := context.step_file(step, "session")).exists():
         return None
-    root = site.settings.project_root
+    root = context.settings.project_root
     try:
         opening = OpenSession(Path(worktree), load(path, str), project_root=root, is_worktree=True)
-        cost = await _close(site, (await site.bus.request(opening)).id, is_cut_short=True)
+        cost = await _close(context, (await context.bus.request(opening)).id, is_cut_short=True)
     except UserError:
         cost = Cost("unknown")
     return AttemptResult(INTERRUPTED, why, cost)
 
 
-async def _close(site: CampaignContext, session_id: str, *, is_cut_short: bool) -> Cost:
-    tally = await site.bus.request(TallySession(session_id))
-    await site.bus.request(CloseSession(session_id))
+async def _close(context: CampaignContext, session_id: str, *, is_cut_short: bool) -> Cost:
+    tally = await context.bus.request(TallySession(session_id))
+    await context.bus.request(CloseSession(session_id))
     return _cost_of(tally, is_cut_short=is_cut_short)
 
 

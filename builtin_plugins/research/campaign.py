@@ -38,11 +38,15 @@ CUT_SHORT = "The campaign ended during the attempt."
 class Run:
     """One process's stretch of a campaign. Its caller holds the lock."""
 
-    def __init__(self, site: CampaignContext) -> None:
-        self._site, self._campaign, self._ledger = site, site.campaign, site.store.ledger
-        is_on_slurm = site.campaign.executor == "slurm"
-        self._executor = SlurmExecutor(site) if is_on_slurm else Executor(site)
-        self._judging = Judging(site, self._executor)
+    def __init__(self, context: CampaignContext) -> None:
+        self._context, self._campaign, self._ledger = (
+            context,
+            context.campaign,
+            context.store.ledger,
+        )
+        is_on_slurm = context.campaign.executor == "slurm"
+        self._executor = SlurmExecutor(context) if is_on_slurm else Executor(context)
+        self._judging = Judging(context, self._executor)
         self._work = trio.CancelScope()
         self._stop = Stop("stopped", "It was asked to stop.")
 
@@ -67,8 +71,8 @@ class Run:
                 stopped = journal.Stopped(
                     stop.reason, stop.detail, self._ledger.best, stop.is_final
                 )
-                self._site.store.record(stopped)
-            self._site.tell(f"Ended ({self._stop.reason}). {self._stop.detail}")
+                self._context.store.record(stopped)
+            self._context.tell(f"Ended ({self._stop.reason}). {self._stop.detail}")
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -80,9 +84,9 @@ class Run:
 
     async def _watch(self) -> None:
         with trio.move_on_after(summary.seconds_left(self._campaign.budget, self._ledger.spend)):
-            while not self._site.store.stop_request.exists():  # noqa: ASYNC110
+            while not self._context.store.stop_request.exists():  # noqa: ASYNC110
                 await trio.sleep(STOP_POLL_SECONDS)
-        if not self._site.store.stop_request.exists():
+        if not self._context.store.stop_request.exists():
             self._stop = summary.out_of_time(self._campaign.budget)
         self.stop()
 
@@ -91,13 +95,13 @@ class Run:
             return await self._climb()
         except UserError:
             # Git and the checks seldom say that a full disk is why they failed.
-            await require_room(self._site)
+            await require_room(self._context)
             raise
 
     async def _climb(self) -> Stop:
         ledger, earlier = self._ledger, len(self._ledger.having("archived", "kept"))
         if ledger.calibration is None and (failure := await self._calibrate()):
-            await require_room(self._site)
+            await require_room(self._context)
             advice = "A campaign keeps its checks and its commit, so mend that and start a new one."
             if "Read-only" in failure:
                 advice += (
@@ -106,7 +110,7 @@ class Run:
             return Stop("error", f"The base can't be measured. {failure} {advice}", is_final=True)
         for one in ledger.having("attempting"):
             # One that a stop caught waiting has an empty worktree, which invites removal.
-            has_begun = self._site.step_file(attempt_step(one.iteration), "session").exists()
+            has_begun = self._context.step_file(attempt_step(one.iteration), "session").exists()
             if not has_begun and not await trio.Path(one.worktree).is_dir():
                 await self._start(one.iteration, one.parent)
         while True:
@@ -122,15 +126,15 @@ class Run:
 
     async def _calibrate(self) -> str:
         """Return why the base can't be measured, if so."""
-        site, campaign, base = self._site, self._campaign, self._campaign.base
-        if await site.read_ref(campaign.ref) is None:
-            await site.move_ref(campaign.ref, base, None)
+        context, campaign, base = self._context, self._campaign, self._campaign.base
+        if await context.read_ref(campaign.ref) is None:
+            await context.move_ref(campaign.ref, base, None)
         result = await self._executor.measure(MeasureOrder(0, base, base))
         if result.failure:
             return result.detail
         samples = Samples("aa", campaign.objective.metric, base, base, result.pairs)
         grade, _ = grading.grades_of(samples, campaign, 0)
-        saved, is_noisy = site.store.save_samples(samples), grading.is_noisy(grade)
+        saved, is_noisy = context.store.save_samples(samples), grading.is_noisy(grade)
         warnings = []
         if grade.base_median == 0:
             warnings.append("A gain is a fraction of the base, so none can be shown from 0.")
@@ -144,11 +148,11 @@ class Run:
         entry = journal.Calibrated(
             *saved, grade, is_noisy, campaign.allow_noisy, tuple(warnings), result.outputs
         )
-        site.store.record(entry)
+        context.store.record(entry)
         value = f"{campaign.objective.metric} is {summary.numbers(grade.base_median)[0]}"
-        site.tell(f"{value}. Against itself: {summary.change(grade)}.")
+        context.tell(f"{value}. Against itself: {summary.change(grade)}.")
         for warning in warnings:
-            site.tell(f"Warning: {warning}")
+            context.tell(f"Warning: {warning}")
         return ""
 
     async def _start_round(self) -> None:
@@ -158,15 +162,15 @@ class Run:
             await self._start(number, best)
 
     async def _start(self, number: int, parent: str) -> None:
-        tree = await self._site.fresh_worktree(attempt_step(number), parent)
-        self._site.store.record(journal.Started(number, parent, str(tree.path)))
+        tree = await self._context.fresh_worktree(attempt_step(number), parent)
+        self._context.store.record(journal.Started(number, parent, str(tree.path)))
 
     async def _attempt_all(self, numbers: list[int]) -> None:
         if not numbers:
             return
-        await require_room(self._site)
-        require_snapshot_reserve(self._site.settings, REMEDY)
-        status = self._site.store.status(with_samples=False)
+        await require_room(self._context)
+        require_snapshot_reserve(self._context.settings, REMEDY)
+        status = self._context.store.status(with_samples=False)
         money = summary.share_of_money(self._campaign.budget, status.spend, len(numbers))
         async with trio.open_nursery() as nursery:
             for number in numbers:
@@ -178,7 +182,7 @@ class Run:
         is_under_way = await self._executor.is_under_way(order.step)
         if not is_under_way and await self._salvage(one, CUT_SHORT):
             return
-        self._site.tell("The agent is at work.", one.iteration)
+        self._context.tell("The agent is at work.", one.iteration)
         try:
             self._finish(one, await self._executor.attempt(order))
         except StepLost as lost:
@@ -187,15 +191,15 @@ class Run:
 
     async def _salvage(self, one: Iteration, why: str) -> bool:
         """Record what an attempt that no longer runs did and spent, if it ever began."""
-        if result := await recover(self._site, one.iteration, one.worktree, why):
+        if result := await recover(self._context, one.iteration, one.worktree, why):
             self._finish(one, result)
         return result is not None
 
     def _finish(self, one: Iteration, result: AttemptResult) -> None:
         entry = journal.AgentFinished(one.iteration, result.exit_code, result.summary, result.cost)
-        self._site.store.record(entry)
+        self._context.store.record(entry)
         if result.exit_code == 0:
-            self._site.tell(f"Tried: {one_line(result.summary)}", one.iteration)
+            self._context.tell(f"Tried: {one_line(result.summary)}", one.iteration)
 
     async def _end_attempts(self) -> None:
         await self._executor.cancel()
@@ -221,4 +225,4 @@ class Run:
         if not self._campaign.keep:
             steps += [attempt_step(number) for number, one in iterations.items() if one.commit]
         for step in steps:
-            await self._site.discard_worktree(step)
+            await self._context.discard_worktree(step)

@@ -26,10 +26,10 @@ Objection = tuple[ArchiveReason, str]
 
 
 class Judging:
-    def __init__(self, site: CampaignContext, executor: Executor) -> None:
-        self._site, self._executor = site, executor
-        self._campaign, self._ledger = site.campaign, site.store.ledger
-        self._record = site.store.record
+    def __init__(self, context: CampaignContext, executor: Executor) -> None:
+        self._context, self._executor = context, executor
+        self._campaign, self._ledger = context.campaign, context.store.ledger
+        self._record = context.store.record
 
     async def settle(self) -> None:
         """Judge every finished attempt. The largest gain of a round goes on the branch first."""
@@ -44,20 +44,20 @@ class Judging:
     async def review_kept(self, why_not: str) -> None:
         """Have the judge read each kept diff, or else record why it didn't."""
         for one in self._ledger.having("kept"):
-            if one.review is None and self._site.bus.serves(ReviewGain):
+            if one.review is None and self._context.bus.serves(ReviewGain):
                 await self._review(one, why_not)
 
     async def _review(self, one: Iteration, why_not: str) -> None:
-        site, campaign = self._site, self._campaign
+        context, campaign = self._context, self._campaign
         choice = ModelChoice(campaign.agent.target, campaign.agent.model)
         asked = ReviewGain(
-            site.settings, choice, measurement(campaign), await site.diff(one), why_not
+            context.settings, choice, measurement(campaign), await context.diff(one), why_not
         )
-        if found := await site.bus.request(asked):
+        if found := await context.bus.request(asked):
             alters, reason, usage = found
             cost = Cost("unknown" if usage.cost_usd is None else "measured", usage.cost_usd)
             self._record(journal.Reviewed(one.iteration, Review(alters, reason, cost)))
-            site.tell(summary.review(self._ledger.iterations[one.iteration]), one.iteration)
+            context.tell(summary.review(self._ledger.iterations[one.iteration]), one.iteration)
 
     async def _advance(self, one: Iteration) -> None:
         number = one.iteration
@@ -71,7 +71,7 @@ class Judging:
             outputs = self._ledger.calibration.outputs if self._ledger.calibration else ()
             await self._measure(one, MeasureOrder(number, one.parent, one.commit, outputs))
         elif one.grade is None:
-            samples = self._site.store.samples(self._ledger.measured[number])
+            samples = self._context.store.samples(self._ledger.measured[number])
             grades = grading.grades_of(samples, self._campaign, number)
             self._record(journal.Graded(number, *grades, self._campaign.gates))
         else:
@@ -82,7 +82,7 @@ class Judging:
         try:
             change = await self._commit(one, step)
         except UserError as error:
-            await require_room(self._site)
+            await require_room(self._context)
             # A resume would fail here too, so one attempt would end the campaign for good.
             await self.abandon(one, f"Its work could not be committed: {error}")
             return
@@ -91,17 +91,19 @@ class Judging:
             names = one_line(", ".join(change.in_submodules))
             self._archive(one, "protected", f"It changed a submodule: {names}.")
         if not self._campaign.keep:
-            await self._site.discard_worktree(step)
+            await self._context.discard_worktree(step)
 
     async def _commit(self, one: Iteration, step: str) -> worktrees.Change:
-        site, ref = self._site, attempt_ref(self._campaign, one.iteration)
+        context, ref = self._context, attempt_ref(self._campaign, one.iteration)
         subject = one_line(one.summary, 72) or f"Attempt {one.iteration}"
         body = one.summary if one.summary.strip() != subject else ""
         origin = f"Attempt {one.iteration} of research campaign {self._campaign.id}."
         message = "\n\n".join(filter(None, (subject, body, origin)))
-        request = worktrees.CommitWorktree(site.settings, site.name(step), message)
-        change = await site.bus.request(request)
-        if change.changed and not await site.move_ref(ref, change.commit, await site.read_ref(ref)):
+        request = worktrees.CommitWorktree(context.settings, context.name(step), message)
+        change = await context.bus.request(request)
+        if change.changed and not await context.move_ref(
+            ref, change.commit, await context.read_ref(ref)
+        ):
             raise UserError(f"Something else is moving {ref}.")
         return change
 
@@ -110,7 +112,7 @@ class Judging:
             return "agent-failed", one_line(one.summary, 600)
         if not one.changed:
             return "no-op", "It changed no file."
-        self._site.store.checks()  # Raises if they were altered.
+        self._context.store.checks()  # Raises if they were altered.
         if touched := opening.touched(self._campaign, one.changed):
             return "protected", f"It changed {one_line(', '.join(sorted(touched)))}."
         scope = [self._campaign.scope] if self._campaign.scope else []
@@ -131,31 +133,31 @@ class Judging:
         if result.failure == "base-failed":
             raise UserError(f"The base can no longer be measured. {result.detail}")
         if result.failure:
-            await require_room(self._site)
+            await require_room(self._context)
             self._archive(one, result.failure, result.detail)
             return
         number, metric = one.iteration, self._campaign.objective.metric
         samples = Samples(
             number, metric, order.base, order.candidate, result.pairs, result.confirmation
         )
-        self._record(journal.Measured(number, *self._site.store.save_samples(samples)))
+        self._record(journal.Measured(number, *self._context.store.save_samples(samples)))
 
     async def keep_best_winner(self) -> bool:
         """Move the branch to a change that won against its tip, and say if there was one."""
-        site, ref, best = self._site, self._campaign.ref, self._ledger.best
+        context, ref, best = self._context, self._campaign.ref, self._ledger.best
         winners = [one for one in self._ledger.unfinished if _has_won(one) and one.parent == best]
         if not winners:
             return False
         # A kill can come between moving the branch and writing that down.
-        tip = await site.read_ref(ref)
+        tip = await context.read_ref(ref)
         one = max(winners, key=lambda winner: (winner.commit == tip, self._gain(winner)))
         assert one.commit
-        if tip == one.commit or await site.move_ref(ref, one.commit, best):
+        if tip == one.commit or await context.move_ref(ref, one.commit, best):
             self._record(journal.Ratcheted(one.iteration, best, one.commit))
             self._announce(one)
             return True
         branch = summary.branch(self._campaign)
-        if await site.read_ref(ref) == best:
+        if await context.read_ref(ref) == best:
             raise UserError(
                 f"Attempt {one.iteration} won, but {branch} is checked out and so can't move. "
                 "Switch to another branch, then resume."
@@ -165,28 +167,28 @@ class Judging:
 
     async def _rebase(self, one: Iteration) -> None:
         """Gains don't always add up, so a second winner starts over on top of the first."""
-        site, best = self._site, self._ledger.best
+        context, best = self._context, self._ledger.best
         assert one.commit
-        difference = worktrees.DiffCommits(site.settings, site.top, one.parent, one.commit)
-        patch = await site.bus.request(difference)
-        tree = await site.fresh_worktree(REBASE_STEP, best)
+        difference = worktrees.DiffCommits(context.settings, context.top, one.parent, one.commit)
+        patch = await context.bus.request(difference)
+        tree = await context.fresh_worktree(REBASE_STEP, best)
         try:
-            await site.bus.request(worktrees.ApplyPatch(site.settings, tree.path, patch.data))
+            await context.bus.request(worktrees.ApplyPatch(context.settings, tree.path, patch.data))
         except UserError:
-            await require_room(site)
+            await require_room(context)
             self._archive(one, "ratchet-lost", "It won, but conflicts with a larger gain.")
         else:
             new = await self._commit(one, REBASE_STEP)
             self._record(journal.Rebased(one.iteration, new.commit, new.tree, new.changed, best))
-            site.tell("Rebased on the round's winner, to be measured again.", one.iteration)
+            context.tell("Rebased on the round's winner, to be measured again.", one.iteration)
         finally:
-            await site.discard_worktree(REBASE_STEP)
+            await context.discard_worktree(REBASE_STEP)
 
     async def abandon(self, one: Iteration, why: str) -> None:
         """Archive an attempt that was cut short. Its worktree stays if it holds any work."""
-        name = self._site.name(attempt_step(one.iteration))
-        removal = worktrees.RemoveWorktree(self._site.settings, name)
-        kept = "" if self._campaign.keep else await self._site.bus.request(removal)
+        name = self._context.name(attempt_step(one.iteration))
+        removal = worktrees.RemoveWorktree(self._context.settings, name)
+        kept = "" if self._campaign.keep else await self._context.bus.request(removal)
         self._archive(one, "interrupted", f"{why} {kept}".strip())
 
     def _archive(self, one: Iteration, reason: ArchiveReason, detail: str) -> None:
@@ -194,7 +196,7 @@ class Judging:
         self._announce(one)
 
     def _announce(self, one: Iteration) -> None:
-        self._site.tell(
+        self._context.tell(
             summary.describe_outcome(self._ledger.iterations[one.iteration]), one.iteration
         )
 

@@ -59,40 +59,40 @@ class Failed(Exception):
         self.result = MeasureResult(failure=reason, detail=one_line(detail, 600))
 
 
-async def measure(site: CampaignContext, order: MeasureOrder) -> MeasureResult:
+async def measure(context: CampaignContext, order: MeasureOrder) -> MeasureResult:
     try:
         if not order.iteration:
-            checks = tuple(site.store.checks().values())
-            search = FindOutputs(site.settings, site.top, order.base, checks)
-            order = replace(order, outputs=await site.bus.request(search))
-        base = await site.fresh_worktree(SIDES[0], order.base, order.outputs)
-        candidate = await site.fresh_worktree(SIDES[1], order.candidate, order.outputs)
-        trials = Trials(site, order, base, candidate)
+            checks = tuple(context.store.checks().values())
+            search = FindOutputs(context.settings, context.top, order.base, checks)
+            order = replace(order, outputs=await context.bus.request(search))
+        base = await context.fresh_worktree(SIDES[0], order.base, order.outputs)
+        candidate = await context.fresh_worktree(SIDES[1], order.candidate, order.outputs)
+        trials = Trials(context, order, base, candidate)
         return await (trials.compare() if order.iteration else trials.calibrate())
     except Failed as failed:
         return failed.result
     finally:
         for side in SIDES:
-            await site.discard_worktree(side)
+            await context.discard_worktree(side)
 
 
 class Trials:
     def __init__(
-        self, site: CampaignContext, order: MeasureOrder, base: Worktree, candidate: Worktree
+        self, context: CampaignContext, order: MeasureOrder, base: Worktree, candidate: Worktree
     ) -> None:
-        self._site, self._order, self._base, self._candidate = site, order, base, candidate
-        self._objective, self._checks = site.campaign.objective, site.store.checks()
-        self._seed = site.campaign.seed + order.iteration
+        self._context, self._order, self._base, self._candidate = context, order, base, candidate
+        self._objective, self._checks = context.campaign.objective, context.store.checks()
+        self._seed = context.campaign.seed + order.iteration
         self._used: set[str] = set()
 
     async def calibrate(self) -> MeasureResult:
         pairs = await self._round(grading.CALIBRATION, "Measuring the base against itself")
-        failures = [await self._try_gate(gate) for gate in self._site.campaign.gates]
+        failures = [await self._try_gate(gate) for gate in self._context.campaign.gates]
         detail, outputs = one_line(" ".join(failures), 600), self._order.outputs
         return MeasureResult(pairs, detail=detail, outputs=outputs, shared=self._base.shared)
 
     async def compare(self) -> MeasureResult:
-        for gate in self._site.campaign.gates:
+        for gate in self._context.campaign.gates:
             if failure := await self._try_gate(gate):
                 raise Failed("gate-failed", failure)
         pairs = await self._round(grading.SCREENING, "Measuring")
@@ -108,7 +108,7 @@ class Trials:
         pairs: list[Pair] = []
         while wanted := grading.pairs_wanted(pairs, self._objective, self._seed, kind):
             more = f"{wanted} more pairs, to be sure" if pairs else counted(wanted, "pair")
-            self._site.tell(f"{doing}: {more}.", self._order.iteration)
+            self._context.tell(f"{doing}: {more}.", self._order.iteration)
             for _ in range(wanted):
                 # Whatever favours the first or the second run of a pair favours each side in turn.
                 sides = [self._base, self._candidate]
@@ -149,7 +149,7 @@ class Trials:
         return value
 
     async def _run(self, check: str, tree: Worktree) -> CheckResult:
-        bus, settings = self._site.bus, self._site.settings
+        bus, settings = self._context.bus, self._context.settings
         if tree.name in self._used:
             await bus.request(CleanWorktree(settings, tree.name))
         self._used.add(tree.name)
@@ -169,14 +169,14 @@ class StepLost(UserError):
 
 
 class Executor:
-    def __init__(self, site: CampaignContext) -> None:
-        self._site = site
+    def __init__(self, context: CampaignContext) -> None:
+        self._context = context
 
     async def attempt(self, order: AttemptOrder) -> AttemptResult:
-        return await run_attempt(self._site, order)
+        return await run_attempt(self._context, order)
 
     async def measure(self, order: MeasureOrder) -> MeasureResult:
-        return await measure(self._site, order)
+        return await measure(self._context, order)
 
     async def is_under_way(self, step: str) -> bool:
         """Whether a step outlived the process that began it."""
@@ -201,13 +201,13 @@ async def run(bus: Bus, ticket_file: Path) -> None:
     ticket, store = load(ticket_file, Ticket), CampaignStore(ticket_file.parents[1])
     overrides: dict[str, object] = {"safety.sandbox": ticket.sandbox}
     settings = await bus.request(LoadSettings(Path(ticket.project_root), overrides))
-    site, order = CampaignContext(bus, settings, store, overrides), ticket.order
+    context, order = CampaignContext(bus, settings, store, overrides), ticket.order
     if isinstance(order, AttemptOrder):
-        await run_attempt(site, order)
+        await run_attempt(context, order)
         return
-    result = await measure(site, order)
+    result = await measure(context, order)
     if result.failure:
         # Slurm signals a cancelled job's processes one by one. If that is what ended the check,
         # our turn comes within this pause, and the step counts as lost rather than as failed.
         await trio.sleep(SIGNAL_SECONDS)
-    save(site.step_file(order.step, "result"), result)
+    save(context.step_file(order.step, "result"), result)

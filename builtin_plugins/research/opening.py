@@ -199,11 +199,11 @@ async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> C
         warnings=warnings,
     )
     save(folder / "campaign.json", campaign)
-    site = CampaignContext(bus, settings, CampaignStore(folder))
+    context = CampaignContext(bus, settings, CampaignStore(folder))
     for warning in warnings:
-        site.tell(f"Warning: {warning}")
-    site.tell(f"Protected from attempts: {listed(campaign.protected)}.")
-    return site
+        context.tell(f"Warning: {warning}")
+    context.tell(f"Protected from attempts: {listed(campaign.protected)}.")
+    return context
 
 
 def _from_the_top(frozen: FrozenCheck) -> Check:
@@ -245,22 +245,24 @@ async def _with_model(bus: Bus, settings: Settings, plan: Plan) -> Plan:
     return replace(plan, agent=replace(agent, target=route.target, model=route.model))
 
 
-async def check_resumable(site: CampaignContext) -> None:
-    campaign, ledger = site.campaign, site.store.ledger
+async def check_resumable(context: CampaignContext) -> None:
+    campaign, ledger = context.campaign, context.store.ledger
     refusal = f"Did not resume {campaign.id}"
     if ledger.stop and not ledger.unfinished and (stop := reason_to_stop(campaign, ledger)):
         raise UserError(f"{refusal}: it is over ({stop.reason}). Start a new campaign.")
-    repository = await site.bus.request(FindRepository(site.settings, site.settings.project_root))
-    if repository and repository.top != site.top:
-        raise UserError(f"{refusal}: it belongs to {site.top}. Move the project back there.")
-    site.store.checks()  # Raises if they were altered.
+    repository = await context.bus.request(
+        FindRepository(context.settings, context.settings.project_root)
+    )
+    if repository and repository.top != context.top:
+        raise UserError(f"{refusal}: it belongs to {context.top}. Move the project back there.")
+    context.store.checks()  # Raises if they were altered.
     # A kill can come between moving the branch and writing that down.
     winners = [one.commit for one in ledger.unfinished if is_win(one.grade, one.confirmation)]
-    tip = await site.read_ref(campaign.ref)
+    tip = await context.read_ref(campaign.ref)
     is_unborn = tip is None and ledger.calibration is None
     if not is_unborn and tip not in (ledger.best, *winners):
         raise UserError(
             f"{refusal}: its branch has moved. To put it back: "
             f"git update-ref {campaign.ref} {ledger.best}"
         )
-    await _with_model(site.bus, site.settings, campaign)
+    await _with_model(context.bus, context.settings, campaign)

@@ -54,35 +54,35 @@ class Campaigns:
         return (await self._find(request.workspace, request.id)).store.status()
 
     async def report(self, request: research.ReportCampaign) -> research.Report:
-        site, tip = await self._find(request.workspace, request.id), None
+        context, tip = await self._find(request.workspace, request.id), None
         with suppress(UserError):
-            tip = await site.read_ref(site.campaign.ref)
-        return await trio.to_thread.run_sync(audit, site.store, tip)
+            tip = await context.read_ref(context.campaign.ref)
+        return await trio.to_thread.run_sync(audit, context.store, tip)
 
     async def diff(self, request: research.DiffAttempt) -> str:
-        site = await self._find(request.workspace, request.id)
-        if not (one := site.store.ledger.iterations.get(request.iteration)):
+        context = await self._find(request.workspace, request.id)
+        if not (one := context.store.ledger.iterations.get(request.iteration)):
             raise UserError(f"{request.id} has no attempt {request.iteration}.")
-        return cut_diff(await site.diff(one), SHOWN_DIFF_BYTES)
+        return cut_diff(await context.diff(one), SHOWN_DIFF_BYTES)
 
     async def start(self, request: research.StartCampaign) -> Status:
         plan, workspace = opening.checked(request.plan), resolved(request.workspace)
         settings = await self._bus.request(LoadSettings(workspace))
-        site = await opening.create(self._bus, settings, workspace, plan)
-        with await _lock(site.store) as held:
-            return self._launch(site, journal.Opened(), held)
+        context = await opening.create(self._bus, settings, workspace, plan)
+        with await _lock(context.store) as held:
+            return self._launch(context, journal.Opened(), held)
 
     async def resume(self, request: research.ResumeCampaign) -> Status:
-        site = await self._find(request.workspace, request.id)
-        with await _lock(site.store) as held:
-            site.store.take_over()
-            await opening.check_resumable(site)
-            return self._launch(site, journal.Resumed(), held)
+        context = await self._find(request.workspace, request.id)
+        with await _lock(context.store) as held:
+            context.store.take_over()
+            await opening.check_resumable(context)
+            return self._launch(context, journal.Resumed(), held)
 
-    def _launch(self, site: CampaignContext, entry: journal.Entry, held: ExitStack) -> Status:
-        store = site.store
+    def _launch(self, context: CampaignContext, entry: journal.Entry, held: ExitStack) -> Status:
+        store = context.store
         store.record(entry)
-        run, ended = self._runs[store.folder] = Run(site), trio.Event()
+        run, ended = self._runs[store.folder] = Run(context), trio.Event()
         lock = held.pop_all()
 
         async def work() -> None:
@@ -94,22 +94,24 @@ class Campaigns:
                 ended.set()
 
         self._bus.spawn(work)
-        site.tell(f"Campaign {site.campaign.id}. Gains go to {summary.branch(site.campaign)}.")
+        context.tell(
+            f"Campaign {context.campaign.id}. Gains go to {summary.branch(context.campaign)}."
+        )
         return store.status()
 
     async def wait(self, request: research.WaitForCampaign) -> Status:
         return await self._ended((await self._find(request.workspace, request.id)).store)
 
     async def stop(self, request: research.StopCampaign) -> Status:
-        site = await self._find(request.workspace, request.id)
-        store = site.store
+        context = await self._find(request.workspace, request.id)
+        store = context.store
         if store.folder in self._runs:
             self._runs[store.folder][0].stop()
         elif store.is_running():
             # A file reaches a campaign on another host too, where a signal would not.
             store.stop_request.touch()
         elif store.campaign.executor == "slurm" and not store.ledger.stop:
-            await SlurmExecutor(site).cancel()
+            await SlurmExecutor(context).cancel()
         return await self._ended(store)
 
     async def _ended(self, store: CampaignStore) -> Status:

@@ -183,30 +183,30 @@ class SlurmExecutor(Executor):
         try:
             result = await self._run(order, MeasureResult)
         except StepLost as lost:
-            self._site.tell(f"{lost} Measuring once more.", order.iteration)
+            self._context.tell(f"{lost} Measuring once more.", order.iteration)
             result = await self._run(order, MeasureResult)
-        self._site.step_file(order.step, "result").unlink()
+        self._context.step_file(order.step, "result").unlink()
         return result
 
     async def is_under_way(self, step: str) -> bool:
-        was_sent = self._site.step_file(step, "ticket").exists()
+        was_sent = self._context.step_file(step, "ticket").exists()
         return was_sent and await self._job_of(step) is not None
 
     async def cancel(self) -> None:
         with trio.move_on_after(CANCEL_SECONDS):
             if ids := [job.id for job in await self._jobs()]:
-                await cancel_jobs(self._site.settings, ids)
-                self._site.tell(f"Cancelled Slurm job {', '.join(ids)}.")
+                await cancel_jobs(self._context.settings, ids)
+                self._context.tell(f"Cancelled Slurm job {', '.join(ids)}.")
                 while await self._jobs():  # noqa: ASYNC110
                     await trio.sleep(1)
             return
-        self._site.tell("Slurm has not confirmed that the jobs ended. See: squeue --me")
+        self._context.tell("Slurm has not confirmed that the jobs ended. See: squeue --me")
 
     async def _run(self, order: AttemptOrder | MeasureOrder, kind: type[Result]) -> Result:
-        site, step = self._site, order.step
-        result = site.step_file(step, "result")
+        context, step = self._context, order.step
+        result = context.step_file(step, "result")
         if not await self.is_under_way(step) and not result.exists():
-            site.tell(f"Submitted Slurm job {await self._submit(order)}.", order.iteration)
+            context.tell(f"Submitted Slurm job {await self._submit(order)}.", order.iteration)
         # Slurm takes a job that can never start, as one over its partition's time limit.
         pause, reasons_told = 1.0, {"", "None"}
         while not await _appears(result, pause):
@@ -216,41 +216,43 @@ class SlurmExecutor(Executor):
                 raise StepLost(f"Its Slurm job ended with no result. {self._last_words(step)}")
             if job and job.waits_for not in reasons_told:
                 reasons_told.add(job.waits_for)
-                site.tell(f"Slurm job {job.id} waits: {job.waits_for}.", order.iteration)
+                context.tell(f"Slurm job {job.id} waits: {job.waits_for}.", order.iteration)
         # What is left of the job would disturb the next measurement, or be taken for it.
         while await self.is_under_way(step):  # noqa: ASYNC110
             await trio.sleep(min(pause / 4, 5))
         return load(result, kind)
 
     async def _job_of(self, step: str) -> Job | None:
-        return next((job for job in await self._jobs() if job.name == self._site.name(step)), None)
+        return next(
+            (job for job in await self._jobs() if job.name == self._context.name(step)), None
+        )
 
     async def _jobs(self) -> list[Job]:
         """Return the campaign's jobs in the queue, waiting out a controller's outage."""
-        site, give_up = self._site, trio.current_time() + OUTAGE_SECONDS
+        context, give_up = self._context, trio.current_time() + OUTAGE_SECONDS
         while True:
             try:
-                jobs = await list_jobs(site.settings)
-                return [job for job in jobs if job.name.startswith(site.name(""))]
+                jobs = await list_jobs(context.settings)
+                return [job for job in jobs if job.name.startswith(context.name(""))]
             except UserError as error:
                 if trio.current_time() > give_up:
                     raise
-                site.tell(f"{error} Trying again.")
+                context.tell(f"{error} Trying again.")
                 await trio.sleep(LONGEST_PAUSE_SECONDS)
 
     async def _submit(self, order: AttemptOrder | MeasureOrder) -> str:
-        settings, step = self._site.settings, order.step
-        ticket = self._site.step_file(step, "ticket")
+        settings, step = self._context.settings, order.step
+        ticket = self._context.step_file(step, "ticket")
         # Nobody sees a compute node's warning that it has no sandbox.
         sandbox = "off" if settings.of(SandboxSettings).sandbox == "off" else "required"
         save(ticket, Ticket(str(settings.project_root), sandbox, order))
         queue = partial(submit, is_measuring=isinstance(order, MeasureOrder))
         return await trio.to_thread.run_sync(
-            queue, settings, self._site.name(step), command_for(ticket), self._logs(step)
+            queue, settings, self._context.name(step), command_for(ticket), self._logs(step)
         )
 
     def _logs(self, step: str) -> Path:
-        return self._site.store.folder / "slurm" / step
+        return self._context.store.folder / "slurm" / step
 
     def _last_words(self, step: str) -> str:
         logs = sorted(self._logs(step).glob("*.err"), key=lambda log: log.stat().st_mtime)

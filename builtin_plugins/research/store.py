@@ -238,9 +238,9 @@ def attempt_ref(campaign: Campaign, iteration: int) -> str:
     return f"refs/clio-coder/research/{campaign.id}/{iteration}"
 
 
-async def require_room(site: CampaignContext) -> None:
-    directories = site.settings.directories
-    for folder in (site.store.folder, directories.state, directories.cache):
+async def require_room(context: CampaignContext) -> None:
+    directories = context.settings.directories
+    for folder in (context.store.folder, directories.state, directories.cache):
         await trio.to_thread.run_sync(_try_writing, folder)
 
 

@@ -173,8 +173,8 @@ def _keep_harmless_keys(path: Path, new: Saved, git: Git) -> None:
 
 
 class GitFileMonitor:
-    def __init__(self, site: MountPlanner) -> None:
-        self._site = site
+    def __init__(self, planner: MountPlanner) -> None:
+        self._planner = planner
         self._running, self._has_tried_lfs = 0, False
         self._before: Picture = {}
         self._places: tuple[object, list[str]] = (None, [])
@@ -209,15 +209,15 @@ class GitFileMonitor:
         return notes
 
     async def _compare(self, plan: MountPlan) -> None:
-        site, before = self._site, self._before
-        await site.refresh_surveys()
+        planner, before = self._planner, self._before
+        await planner.refresh_indexes()
         after = take_picture(dict.fromkeys([*self._watched(plan), *before]))
         if after == before:
             return
         can_write = partial(self._can_write, plan)
         try:
             undone = await trio.to_thread.run_sync(
-                undo_changes, before, after, can_write, site.workspace, site.git
+                undo_changes, before, after, can_write, planner.workspace, planner.git
             )
         except OSError as error:
             self._notes.append(
@@ -227,7 +227,7 @@ class GitFileMonitor:
             return
         self.accept(plan)
         if undone:
-            names = ", ".join(one_line(shown(path, site.workspace)) for path in undone[:10])
+            names = ", ".join(one_line(shown(path, planner.workspace)) for path in undone[:10])
             self._notes.append(
                 f"The sandbox undid changes to {names}: such files can run programs outside it. "
                 f"What was written is kept as *{SET_ASIDE}. Tell the user."
@@ -244,20 +244,20 @@ class GitFileMonitor:
         hooks = repository.common / "hooks"
         if "core.hookspath" not in plan.roots.git_settings and not (hooks / "pre-push").exists():
             update = ("-c", f"core.hooksPath={hooks}", "lfs", "update")
-            await trio.to_thread.run_sync(self._site.git, repository.top, *update)
+            await trio.to_thread.run_sync(self._planner.git, repository.top, *update)
             self.accept(plan)
 
     def _can_write(self, plan: MountPlan, path: Path) -> bool:
-        if self._site.backend.name == "landlock":
+        if self._planner.backend.name == "landlock":
             return is_under(path, plan.layout.writable)
         return plan.layout.can_write(path)
 
     def _watched(self, plan: MountPlan) -> list[str]:
-        site = self._site
-        tops = [survey.repositories for survey in site.surveys]
+        planner = self._planner
+        tops = [index.repositories for index in planner.indexes]
         main = plan.roots.repository.top if plan.roots.repository else None
         if self._places[0] is not plan:
-            places = [str(site.workspace / PROJECT_FOLDER), *map(str, plan.roots.controls)]
+            places = [str(planner.workspace / PROJECT_FOLDER), *map(str, plan.roots.controls)]
             places += places_in(main) if main else []
             exposed = [p for p in dict.fromkeys(places) if self._is_exposed(plan, p)]
             self._places = plan, exposed

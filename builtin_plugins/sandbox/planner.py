@@ -72,22 +72,21 @@ class MountPlan(Data):
 
 class MountPlanner:
     def __init__(
-        self, confinement: Confinement, backend: Backend, survey_of: Callable[[Path], SecretIndex]
+        self, confinement: Confinement, backend: Backend, index_of: Callable[[Path], SecretIndex]
     ) -> None:
         self.safety = confinement.settings.of(SandboxSettings)
         self.workspace = resolved(confinement.workspace)
         self.confinement, self.backend = replace(confinement, workspace=self.workspace), backend
         self.store = tool_cache(confinement).with_name("sandbox-masks")
         self.git = Git(self.workspace)
-        self.surveys = [survey_of(root) for root in self._surveyed()]
-        self._rule_surveys = {
+        self.indexes = [index_of(root) for root in self._indexed()]
+        self._rule_indexes = {
             rule: [
-                SecretIndex(root, None, partial(_is_listed, rule.paths))
-                for root in self._surveyed()
+                SecretIndex(root, None, partial(_is_listed, rule.paths)) for root in self._indexed()
             ]
             for rule in confinement.path_rules
         }
-        self._all_surveys = [*self.surveys, *chain.from_iterable(self._rule_surveys.values())]
+        self._all_indexes = [*self.indexes, *chain.from_iterable(self._rule_indexes.values())]
         self._neighbours: list[Path] | None = None
         self._caches: tuple[dict[str, str], list[tuple[Path, int]]] | None = None
         self._scratch = new_scratch(confinement)
@@ -135,15 +134,15 @@ class MountPlanner:
             return self._roots[0]
         return await trio.to_thread.run_sync(self._find_roots, abandon_on_cancel=True)
 
-    async def refresh_surveys(self) -> None:
-        for survey in self._all_surveys:
-            if not survey.is_current():
-                await trio.to_thread.run_sync(survey.refresh, abandon_on_cancel=True)
+    async def refresh_indexes(self) -> None:
+        for index in self._all_indexes:
+            if not index.is_current():
+                await trio.to_thread.run_sync(index.refresh, abandon_on_cancel=True)
 
     async def plan(self) -> MountPlan:
         roots = await self.roots()
-        await self.refresh_surveys()
-        found = [survey.secrets for survey in self._all_surveys]
+        await self.refresh_indexes()
+        found = [index.secrets for index in self._all_indexes]
         if self._plan:
             plan, stamps, known = self._plan
             if plan.roots is roots and known == found and stamps.hold() and self._mirrors_hold():
@@ -152,8 +151,8 @@ class MountPlanner:
 
     async def preview(self) -> Layout:
         """Return the layout that a plan would have, but write nothing."""
-        await self.refresh_surveys()
-        inside = targets(path for survey in self.surveys for path in survey.secrets)
+        await self.refresh_indexes()
+        inside = targets(path for index in self.indexes for path in index.secrets)
         outside = outside_secrets(self.confinement.settings)
         return await trio.to_thread.run_sync(self._lay_out, await self.roots(), inside, outside)
 
@@ -172,11 +171,11 @@ class MountPlanner:
         return [self.workspace, resolved(self.confinement.settings.project_root)]
 
     def _ruled(self, kind: str) -> list[Path]:
-        surveys = (
-            s for rule, some in self._rule_surveys.items() if rule.kind == kind for s in some
+        indexes = (
+            s for rule, some in self._rule_indexes.items() if rule.kind == kind for s in some
         )
         # On a cluster the data often lies elsewhere, behind a link.
-        found = {resolved(path) for survey in surveys for path in survey.secrets}
+        found = {resolved(path) for index in indexes for path in index.secrets}
         return sorted(p for p in found if p.exists() and not is_under(self.workspace, [p]))
 
     def _nearby(self, roots: Roots) -> list[Path]:
@@ -192,7 +191,7 @@ class MountPlanner:
     def _mirrors_hold(self) -> bool:
         return not self._caches or all(_changed_at(path) == at for path, at in self._caches[1])
 
-    def _surveyed(self) -> list[Path]:
+    def _indexed(self) -> list[Path]:
         tops = [self.workspace, git_root(self.workspace), self.confinement.settings.project_root]
         roots = outermost(resolved(top) for top in tops if top and not is_too_wide(resolved(top)))
         roots = roots or [self.workspace]
@@ -213,7 +212,7 @@ class MountPlanner:
 
     def _make_plan(self, roots: Roots, found: list[frozenset[Path]]) -> MountPlan:
         with self._lock:
-            named = {path for secrets in found[: len(self.surveys)] for path in secrets}
+            named = {path for secrets in found[: len(self.indexes)] for path in secrets}
             outside = outside_secrets(self.confinement.settings)
             nearby = self._nearby(roots)
             inside = targets(named)

@@ -28,8 +28,8 @@ MAX_NAMED_HOSTS = 10
 
 
 class SandboxPool:
-    def __init__(self, site: MountPlanner, secrets: KnownSecrets, bus: Bus) -> None:
-        self.site, self.lookout = site, GitFileMonitor(site)
+    def __init__(self, planner: MountPlanner, secrets: KnownSecrets, bus: Bus) -> None:
+        self.planner, self.monitor = planner, GitFileMonitor(planner)
         self.last_plan: MountPlan | None = None
         self.refused_hosts: set[str] = set()
         self._secrets, self._bus, self._in_background = secrets, bus, bus.spawn
@@ -37,20 +37,20 @@ class SandboxPool:
         self._openings: Inotify | None = None
         self._stand_ins: dict[int, Path] = {}
         self._signing: tuple[dict[str, str], trio.lowlevel.FdStream, Path] | None = None
-        self._cells: set[SandboxProcess] = set()
+        self._sandboxes: set[SandboxProcess] = set()
         self._ready: dict[bool, SandboxProcess] = {}
-        """At most one cell that contains and one that doesn't."""
+        """At most one sandbox that contains and one that doesn't."""
         self._preparing = trio.Lock()
         self._described: tuple[Roots, Containment] | None = None
         self._filtered: tuple[MountPlan, list[str], dict[str, str]] | None = None
 
     @property
     def is_busy(self) -> bool:
-        return len(self._cells) > len(self._ready) or self._preparing.locked()
+        return len(self._sandboxes) > len(self._ready) or self._preparing.locked()
 
     @property
     def is_warm(self) -> bool:
-        return bool(self._cells) or self._preparing.locked()
+        return bool(self._sandboxes) or self._preparing.locked()
 
     def opened_secrets(self) -> list[Path]:
         """Return the hidden files that were opened since the last time."""
@@ -60,84 +60,86 @@ class SandboxPool:
     def _watch_stand_ins(self, layout: Layout) -> None:
         for mask in (mask for mask in layout.masks if mask.stand_in is not None):
             self._openings = self._openings or Inotify()
-            if watch := self._openings.watch_opening(stand_in_file(self.site.store, mask)):
+            if watch := self._openings.watch_opening(stand_in_file(self.planner.store, mask)):
                 self._stand_ins[watch] = mask.path
 
     def take_notes(self) -> list[str]:
-        for cell in self._cells:
-            self._collect_notes(cell)
+        for sandbox in self._sandboxes:
+            self._collect_notes(sandbox)
         notes, self._notes = self._notes, []
         return notes
 
-    def _collect_notes(self, cell: SandboxProcess) -> None:
-        while cell.interceptor and cell.interceptor.notes:
-            self._notes.append(f"The sandbox refused a change: {cell.interceptor.notes.pop(0)}.")
+    def _collect_notes(self, sandbox: SandboxProcess) -> None:
+        while sandbox.interceptor and sandbox.interceptor.notes:
+            self._notes.append(f"The sandbox refused a change: {sandbox.interceptor.notes.pop(0)}.")
 
     async def describe(self) -> Containment:
-        roots = await self.site.roots()
+        roots = await self.planner.roots()
         if self._described is None or self._described[0] is not roots:
-            self._described = roots, containment(self.site, roots)
+            self._described = roots, containment(self.planner, roots)
         return self._described[1]
 
     async def plan(self) -> MountPlan:
         try:
-            self.last_plan = await self.site.plan()
+            self.last_plan = await self.planner.plan()
         finally:
-            self._secrets.learn(self.site.values)
+            self._secrets.learn(self.planner.values)
         return self.last_plan
 
     async def warm(self) -> None:
         async with self._preparing:
             plan = await self.plan()
-            self._release(await self._take(plan, contained=bool(self.site.backend.name)), True)
+            self._release(await self._take(plan, contained=bool(self.planner.backend.name)), True)
 
     async def spawn(self, request: Spawn) -> Running:
-        contained = self.site.backend.name is not None and not request.unsandboxed
+        contained = self.planner.backend.name is not None and not request.unsandboxed
         for _ in range(MAX_ATTEMPTS):
             async with self._preparing:
                 plan = await self.plan()
                 if request.unsandboxed:
-                    await self.lookout.compare_now(plan)
-                cell = await self._take(plan, contained=contained)
-            if process := await self._start(cell, plan, request):
+                    await self.monitor.compare_now(plan)
+                sandbox = await self._take(plan, contained=contained)
+            if process := await self._start(sandbox, plan, request):
                 return process
         raise UserError("Nothing ran: mounts kept changing as the sandbox started. Try again.")
 
     async def close(self) -> None:
-        cells = list(self._cells)
+        sandboxes = list(self._sandboxes)
         self._ready.clear()
-        for cell in cells:
-            cell.close()
-        for cell in cells:
-            await cell.wait_until_gone()
+        for sandbox in sandboxes:
+            sandbox.close()
+        for sandbox in sandboxes:
+            await sandbox.wait_until_gone()
         if self._signing:
             self._signing[1].close()
             shutil.rmtree(self._signing[2], ignore_errors=True)
         if self.last_plan and (scratch := self.last_plan.roots.scratch):
             await trio.to_thread.run_sync(partial(shutil.rmtree, scratch, ignore_errors=True))
 
-    async def _start(self, cell: SandboxProcess, plan: MountPlan, request: Spawn) -> Running | None:
+    async def _start(
+        self, sandbox: SandboxProcess, plan: MountPlan, request: Spawn
+    ) -> Running | None:
         # Foreign code runs for a whole session, and the user's own changes meanwhile must stand.
         is_watched = (
-            cell.layout is not None and plan.layout.readable is None and not request.is_service
+            sandbox.layout is not None and plan.layout.readable is None and not request.is_service
         )
 
-        interceptor, session_id = cell.interceptor, request.confinement.session_id
+        interceptor, session_id = sandbox.interceptor, request.confinement.session_id
 
         async def stopped(is_reusable: bool) -> None:
             if interceptor and (recorder := interceptor.recorder):
                 interceptor.recorder = None
                 recorder.close()
-            self._collect_notes(cell)
-            self._release(cell, is_reusable and plan.layout.readable is None)
+            self._collect_notes(sandbox)
+            self._release(sandbox, is_reusable and plan.layout.readable is None)
             if is_watched:
-                await self.lookout.end(plan)
+                await self.monitor.end(plan)
             elif request.unsandboxed:
-                await self.site.refresh_surveys()
-                self.lookout.accept(plan)
+                await self.planner.refresh_indexes()
+                self.monitor.accept(plan)
 
         if is_watched:
-            self.lookout.begin(plan)
+            self.monitor.begin(plan)
         if interceptor:
             interceptor.vetting.is_for_service = request.is_service
         streams, started = None, False
@@ -148,13 +150,13 @@ class SandboxPool:
             if interceptor and session_id and self._bus.serves(RecordChanges):
                 recording = RecordChanges(session_id, interceptor.open_files)
                 interceptor.recorder = await self._bus.request(recording)
-            if len(self._cells) == 1:
+            if len(self._sandboxes) == 1:
                 self.opened_secrets()
             began = trio.current_time()
-            started = await cell.start(request.argv, request.cwd, env, streams.theirs)
+            started = await sandbox.start(request.argv, request.cwd, env, streams.theirs)
             disks = DiskGuard(plan.layout.writable, _reserve(request))
             return (
-                Running(cell, streams, began, stopped, disks, self._note_full_disk)
+                Running(sandbox, streams, began, stopped, disks, self._note_full_disk)
                 if started
                 else None
             )
@@ -174,7 +176,7 @@ class SandboxPool:
         if request.unsandboxed:
             return os.environ | _git_variables(plan.git_settings) | given
         if self._filtered is None or self._filtered[0] is not plan or self._filtered[1] != keys:
-            users = without_secrets(keys, self.site.safety.sandbox_pass_env)
+            users = without_secrets(keys, self.planner.safety.sandbox_pass_env)
             self._filtered = (
                 plan,
                 keys,
@@ -185,13 +187,13 @@ class SandboxPool:
     def _signer(self, plan: MountPlan) -> dict[str, str]:
         from clio_coder.builtin_plugins.sandbox.signing import Signer
 
-        settings, site = plan.roots.git_settings, self.site
-        if not (site.backend.name and Signer.is_wanted(settings)):
+        settings, planner = plan.roots.git_settings, self.planner
+        if not (planner.backend.name and Signer.is_wanted(settings)):
             return {}
         if self._signing is None:
-            folder = tool_cache(site.confinement) / f"signing-{os.urandom(6).hex()}"
-            signer = Signer(settings, folder, site.workspace)
-            self._signing = signer.git_settings(site.store), signer.listen(), folder
+            folder = tool_cache(planner.confinement) / f"signing-{os.urandom(6).hex()}"
+            signer = Signer(settings, folder, planner.workspace)
+            self._signing = signer.git_settings(planner.store), signer.listen(), folder
             self._in_background(partial(signer.serve, self._signing[1]))
         return self._signing[0]
 
@@ -201,32 +203,35 @@ class SandboxPool:
             if ready.layout is layout or ready.layout == layout:
                 return ready
             self._release(ready, False)
-        if layout and self.site.backend.name == "bwrap":
+        if layout and self.planner.backend.name == "bwrap":
             check_count(layout.masks, layout.workspace)
-        cell = SandboxProcess(
-            self.site.backend, layout, self.site.store, self.site.vetting(plan) if layout else None
+        sandbox = SandboxProcess(
+            self.planner.backend,
+            layout,
+            self.planner.store,
+            self.planner.vetting(plan) if layout else None,
         )
-        if layout and self.site.backend.name == "bwrap" and layout.readable is None:
+        if layout and self.planner.backend.name == "bwrap" and layout.readable is None:
             self._watch_stand_ins(layout)
-        self._cells.add(cell)
+        self._sandboxes.add(sandbox)
         try:
-            await cell.wait_until_ready()
+            await sandbox.wait_until_ready()
         except BaseException:
-            self._release(cell, False)
+            self._release(sandbox, False)
             raise
-        if cell.listener:
+        if sandbox.listener:
             from clio_coder.builtin_plugins.sandbox.proxy import Proxy
 
-            proxy = Proxy(self.site.allowlists, self._note_refusal)
-            self._in_background(partial(proxy.serve, cell.listener, cell.serving))
-        return cell
+            proxy = Proxy(self.planner.allowlists, self._note_refusal)
+            self._in_background(partial(proxy.serve, sandbox.listener, sandbox.serving))
+        return sandbox
 
-    def _release(self, cell: SandboxProcess, is_reusable: bool) -> None:
-        if is_reusable and self._ready.setdefault(cell.layout is not None, cell) is cell:
+    def _release(self, sandbox: SandboxProcess, is_reusable: bool) -> None:
+        if is_reusable and self._ready.setdefault(sandbox.layout is not None, sandbox) is sandbox:
             return
-        self._cells.discard(cell)
-        cell.close()
-        self._in_background(cell.wait_until_gone)
+        self._sandboxes.discard(sandbox)
+        sandbox.close()
+        self._in_background(sandbox.wait_until_gone)
 
     def _note_full_disk(self, folder: Path) -> None:
         self._notes.append(

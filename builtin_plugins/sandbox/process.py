@@ -84,7 +84,7 @@ class SandboxProcess:
         self._line.setblocking(False)
 
     async def wait_until_ready(self) -> None:
-        # Its session may close the cell, and with it the line and the pipe, at any point here.
+        # Its session may close the sandbox, and with it the line and the pipe, at any point here.
         closed = contextlib.suppress(OSError, ValueError, trio.ClosedResourceError)
         with trio.move_on_after(START_SECONDS), closed:
             await trio.lowlevel.wait_readable(self._line)
@@ -112,7 +112,7 @@ class SandboxProcess:
     async def start(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], streams: Sequence[int]
     ) -> bool:
-        """Start a program, or return False if this cell is no longer fit to."""
+        """Start a program, or return False if this sandbox is no longer fit to."""
         words, env = list(argv), dict(env)
         if self.layout and self._kind == "seatbelt":
             words = backends.seatbelt_command(self.layout, self._port) + words
@@ -242,18 +242,18 @@ class Streams:
 class Running:
     def __init__(
         self,
-        cell: SandboxProcess,
+        sandbox: SandboxProcess,
         streams: Streams,
         began: float,
         on_stopped: Callable[[bool], Awaitable[None]],
         disks: DiskGuard,
         on_full_disk: Callable[[Path], None],
     ) -> None:
-        """`on_stopped` is told whether the cell can be used again."""
-        self.contained = cell.layout is not None
+        """`on_stopped` is told whether the sandbox can be used again."""
+        self.contained = sandbox.layout is not None
         self.began = began
         """From before the program was asked for: on a busy machine we hear late that it runs."""
-        self._cell, self._streams, self._on_stopped = cell, streams, on_stopped
+        self._sandbox, self._streams, self._on_stopped = sandbox, streams, on_stopped
         self._disks, self._on_full_disk = disks, on_full_disk
         self._listening, self._stopping = trio.Lock(), trio.Lock()
         self._exit_code: int | None = None
@@ -282,7 +282,7 @@ class Running:
                     await self._hear()
                 if pause.cancelled_caught and (folder := self._disks.filling()):
                     self._on_full_disk(folder)
-                    await self._cell.ask_to_stop()
+                    await self._sandbox.ask_to_stop()
                     while self._ended is None:
                         await self._hear()
             return self._exit_code
@@ -299,14 +299,14 @@ class Running:
         return self._ended or 0
 
     async def _end_all(self) -> None:
-        await self._cell.ask_to_stop()
+        await self._sandbox.ask_to_stop()
         with trio.move_on_after(STOP_SECONDS):
             async with self._listening:
                 while self._ended is None:
                     await self._hear()
 
     async def _hear(self) -> None:
-        kind, number, self._is_reusable = await self._cell.receive()
+        kind, number, self._is_reusable = await self._sandbox.receive()
         if kind == resident.EXITED:
             self._exit_code = number
             self._ended = 0 if self._is_reusable else None

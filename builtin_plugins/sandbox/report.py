@@ -33,9 +33,9 @@ PRIVILEGE = re.compile(r"no new privileges|sudo: .*(setuid|owned by uid)")
 CREDENTIALS = re.compile(r"(?i)credentials|could not read Username|\(publickey|API[_ ]KEY|_TOKEN")
 
 
-def refusal(site: MountPlanner) -> str:
+def refusal(planner: MountPlanner) -> str:
     """Return why the settings let nothing run here, if they don't."""
-    backend, safety = site.backend, site.safety
+    backend, safety = planner.backend, planner.safety
     if backend.name is None and safety.sandbox == "required":
         return f"safety.sandbox is required, and there is none: {backend.problem}"
     if backend.name is None and safety.network != "open":
@@ -49,23 +49,23 @@ def refusal(site: MountPlanner) -> str:
     return ""
 
 
-def containment(site: MountPlanner, roots: Roots) -> Containment:
-    name, problem = site.backend.name, site.backend.problem
+def containment(planner: MountPlanner, roots: Roots) -> Containment:
+    name, problem = planner.backend.name, planner.backend.problem
     if name == "landlock":
         problem = f"{PARTIAL} For a full one: {problem}"
     # A reader takes a protected folder as final, so those that hold a writable workspace stay out.
-    above = set(site.workspace.parents) if site.workspace in roots.writable else set()
+    above = set(planner.workspace.parents) if planner.workspace in roots.writable else set()
     protected = tuple(path for path in roots.protected if path not in above)
-    refused = refusal(site)
+    refused = refusal(planner)
     is_full = name in ("bwrap", "seatbelt")
     problem = refused or problem
     return Containment(
-        name, is_full, roots.writable, protected, problem, bool(refused), site.intercepts
+        name, is_full, roots.writable, protected, problem, bool(refused), planner.intercepts
     )
 
 
-def finding(site: MountPlanner, roots: Roots, layout: Layout) -> Finding:
-    found = containment(site, roots)
+def finding(planner: MountPlanner, roots: Roots, layout: Layout) -> Finding:
+    found = containment(planner, roots)
     if found.refuses:
         return Finding("FAIL", ROW, f"No command can run. {found.problem}")
     if found.backend is None:
@@ -79,18 +79,20 @@ def finding(site: MountPlanner, roots: Roots, layout: Layout) -> Finding:
     ]
     sockets = {"allow": "allowed", "block": "refused", "owned": "allowed if a command made them"}
     network: str = layout.network
-    if layout.network != site.safety.network:
+    if layout.network != planner.safety.network:
         network = "off, since Landlock can't enforce an allowlist"
-    yolo = "contained" if site.safety.sandbox == "required" else "contained unless set unconfined"
+    yolo = (
+        "contained" if planner.safety.sandbox == "required" else "contained unless set unconfined"
+    )
     parts = [
         found.backend,
         f"writable: {', '.join(map(str, roots.writable))}",
         f"{counted(len(masks), 'secret file')} masked",
-        f"Unix sockets {sockets[site.unix_sockets]}",
+        f"Unix sockets {sockets[planner.unix_sockets]}",
         f"network {network}",
         f"yolo is {yolo}",
     ]
-    if is_too_wide(site.workspace):
+    if is_too_wide(planner.workspace):
         parts.append("this folder is read-only as a workspace, so work in a subfolder")
     detail = "; ".join(parts)
     if found.problem:
@@ -98,26 +100,26 @@ def finding(site: MountPlanner, roots: Roots, layout: Layout) -> Finding:
     return Finding("OK", ROW, detail)
 
 
-def explain(site: MountPlanner, layout: Layout, output: str, failed: bool) -> str:
-    if not (causes := list(_causes(site, layout, output[-LAST_CHARACTERS:], failed))):
+def explain(planner: MountPlanner, layout: Layout, output: str, failed: bool) -> str:
+    if not (causes := list(_causes(planner, layout, output[-LAST_CHARACTERS:], failed))):
         return ""
     way_out = (
         "The user's settings let nothing run outside it."
-        if site.safety.sandbox == "required"
+        if planner.safety.sandbox == "required"
         else "If the task needs that, call again with `unsandboxed: true`, which needs approval."
     )
     return f"The sandbox may have caused this. {' '.join(causes)} {way_out}"
 
 
-def _causes(site: MountPlanner, layout: Layout, output: str, failed: bool) -> Iterator[str]:
-    if site.confinement.is_worktree and not failed:
+def _causes(planner: MountPlanner, layout: Layout, output: str, failed: bool) -> Iterator[str]:
+    if planner.confinement.is_worktree and not failed:
         output = PACKED_REFS.sub("", output)
     # A pipe hides the exit code, so the plainest signs count without one.
     denied = DENIED.search(output) is not None
     about_sockets = denied and SOCKET.search(output) is not None
-    by_rule = failed and denied and not about_sockets and site.backend.name != "bwrap"
+    by_rule = failed and denied and not about_sockets and planner.backend.name != "bwrap"
     if by_rule or READ_ONLY.search(output):
-        yield _what_is_writable(site, layout)
+        yield _what_is_writable(planner, layout)
     if about_sockets and layout.unix_sockets == "owned":
         yield "It refuses the Unix sockets of other programs (setting: safety.sandboxUnixSockets)."
     if about_sockets and layout.unix_sockets == "block":
@@ -126,14 +128,14 @@ def _causes(site: MountPlanner, layout: Layout, output: str, failed: bool) -> It
             "works with the `spawn` or `fork` start method, and a DataLoader with num_workers=0."
         )
     if layout.network != "open" and (about_sockets or OFFLINE.search(output)):
-        setting = "safety.network" if site.confinement.network else "safety.sandboxNetwork"
+        setting = "safety.network" if planner.confinement.network else "safety.sandboxNetwork"
         reach = "off" if layout.network == "off" else "limited to a proxy for listed hosts"
         yield f"The network is {reach} (setting: {setting})."
     if failed:
-        yield from _rarer_causes(site, layout, output)
+        yield from _rarer_causes(planner, layout, output)
 
 
-def _rarer_causes(site: MountPlanner, layout: Layout, output: str) -> Iterator[str]:
+def _rarer_causes(planner: MountPlanner, layout: Layout, output: str) -> Iterator[str]:
     if GPU.search(output):
         yield "It passes on only the GPU devices that exist as it starts (setting: safety.sandbox)."
     if PRIVILEGE.search(output):
@@ -145,10 +147,10 @@ def _rarer_causes(site: MountPlanner, layout: Layout, output: str) -> Iterator[s
         yield "It hides credential files and secret variables (setting: safety.sandboxPassEnv)."
 
 
-def _what_is_writable(site: MountPlanner, layout: Layout) -> str:
+def _what_is_writable(planner: MountPlanner, layout: Layout) -> str:
     if is_too_wide(layout.workspace):
         return "A workspace that is or holds the home folder is read-only: work in a subfolder."
-    roots = [str(root) for root in layout.writable if root.parent != site.store.parent]
+    roots = [str(root) for root in layout.writable if root.parent != planner.store.parent]
     return (
         f"It can write only {one_line(', '.join(roots), 600)} (setting: safety.scratchRoots), "
         "and there not git's hooks, .clio-coder or secret files."

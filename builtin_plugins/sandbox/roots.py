@@ -62,7 +62,7 @@ def own_folders(confinement: Confinement) -> list[Path]:
 
 
 def new_scratch(confinement: Confinement) -> Path:
-    """Name a folder that no other site has, for each deletes its own as it closes."""
+    """Name a folder that no other planner has, for each deletes its own as it closes."""
     name = f"{os.getpid()}-{os.urandom(6).hex()}"
     return tool_cache(confinement).with_name("sandbox-scratch") / name
 

@@ -3,13 +3,12 @@
 import contextlib
 import os
 import stat
-import struct
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_name
 
@@ -18,7 +17,6 @@ LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tm
 FEW_NAMES = 3
 """Looking up this many costs no more than a `stat` of their folder."""
 _MOUNTS = Path("/proc/self/mountinfo")
-EVENT = struct.Struct("iIII")
 OPENED, MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x20, 0x40, 0x80, 0x100, 0x200
 OVERFLOWED, ONLY_FOLDERS, IS_FOLDER = 0x4000, 0x1000000, 0x40000000
 SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
@@ -115,59 +113,45 @@ class Inotify:
     """Each event is queued before the call that caused it returns. Elsewhere it watches nothing."""
 
     def __init__(self) -> None:
-        self._queue = None
+        self._queue: Any = None
+        self._remote, self._room = set[int](), 0
         if sys.platform == "linux":
-            from clio_coder.builtin_plugins.sandbox.resident.libc import call
+            from inotify_simple import INotify
 
-            try:
-                self._queue, self._call = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC), call
-                self._remote = remote_devices()
+            with contextlib.suppress(OSError):
+                self._queue, self._remote = INotify(nonblocking=True), remote_devices()
                 # The limit is the user's, and their editor needs its share.
                 self._room = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
-            except OSError:
-                self._remote, self._room = set(), 0
 
     def __del__(self) -> None:
-        if self._queue is not None:
-            os.close(self._queue)
+        if self._queue:
+            self._queue.close()
 
     def watch(self, folder: str, device: int) -> int | None:
         """Return the watch's number, or None if this folder's changes would not be reported."""
-        if self._queue is None or self._room <= 0 or device in self._remote:
+        if self._room <= 0 or device in self._remote:
             return None
-        kinds = MOVED_FROM | MOVED_TO | CREATED | DELETED | ONLY_FOLDERS
-        try:
-            number = self._call("inotify_add_watch", self._queue, os.fsencode(folder), kinds)
-        except OSError:
-            return None
-        self._room -= 1
+        number = self.add(folder, MOVED_FROM | MOVED_TO | CREATED | DELETED | ONLY_FOLDERS)
+        self._room -= number is not None
         return number
 
     def watch_opening(self, file: Path) -> int | None:
-        if self._queue is not None:
-            with contextlib.suppress(OSError):
-                return self._call("inotify_add_watch", self._queue, os.fsencode(file), OPENED)
+        return self.add(file, OPENED)
+
+    def add(self, path: str | Path, kinds: int) -> int | None:
+        with contextlib.suppress(OSError):
+            return int(self._queue.add_watch(path, kinds)) if self._queue else None
         return None
 
     def unwatch(self, number: int) -> None:
         self._room += 1
-        try:
-            self._call("inotify_rm_watch", self._queue, number)
-        except OSError:
-            return
+        with contextlib.suppress(OSError):
+            self._queue.rm_watch(number)
 
     def events(self) -> Iterator[tuple[int, int, str]]:
         """Yield the watch, the kind and the name of each event since the last time."""
-        while self._queue is not None:
-            try:
-                data = os.read(self._queue, 1 << 16)
-            except BlockingIOError:
-                return
-            start = 0
-            while start < len(data):
-                number, kind, _, length = EVENT.unpack_from(data, start)
-                start += EVENT.size + length
-                yield number, kind, os.fsdecode(data[start - length : start].rstrip(b"\0"))
+        while self._queue and (events := self._queue.read(timeout=0)):
+            yield from ((event.wd, event.mask, event.name) for event in events)
 
 
 class Folder(NamedTuple):

@@ -1,4 +1,4 @@
-"""Answers the sandbox's messages, with one station for each confinement in use."""
+"""Answers the sandbox's messages, with one pool for each confinement in use."""
 
 import contextlib
 import os
@@ -62,36 +62,36 @@ class Sandbox:
         self._bus, self._secrets = bus, bus.instance(KnownSecrets)
         self._backends: dict[tuple[str, ...], Backend] = {}
         self._probing = trio.Lock()
-        self._stations: dict[object, SandboxPool] = {}
+        self._pools: dict[object, SandboxPool] = {}
         self._of_sessions: dict[str, object] = {}
-        self._surveys: WeakValueDictionary[Path, SecretIndex] = WeakValueDictionary()
+        self._indexes: WeakValueDictionary[Path, SecretIndex] = WeakValueDictionary()
         self._shell: dict[str, str] | None = None
         self._reading_shell = trio.Lock()
         self._warming: set[trio.CancelScope] = set()
         bus.on_close(self._close)
 
     async def describe(self, request: DescribeSandbox) -> Containment:
-        return await (await self._station(request.confinement)).describe()
+        return await (await self._pool(request.confinement)).describe()
 
     async def diagnose(self, request: Diagnose) -> list[Finding]:
         try:
-            site = (await self._station(Confinement(request.settings, request.workspace))).site
-            return [report.finding(site, await site.roots(), await site.preview())]
+            planner = (await self._pool(Confinement(request.settings, request.workspace))).planner
+            return [report.finding(planner, await planner.roots(), await planner.preview())]
         except UserError as error:
             return [Finding("FAIL", report.ROW, str(error))]
 
     async def spawn(self, request: Spawn) -> Running:
         if any("\0" in text for text in (*request.argv, *request.env.values(), str(request.cwd))):
             raise UserError("Nothing ran: a command can't hold a NUL character.")
-        station = await self._station(await self._ruled(request.confinement))
-        backend = station.site.backend
-        if not request.unsandboxed and (refusal := report.refusal(station.site)):
+        pool = await self._pool(await self._ruled(request.confinement))
+        backend = pool.planner.backend
+        if not request.unsandboxed and (refusal := report.refusal(pool.planner)):
             raise UserError(f"Nothing ran: {refusal}")
         if request.must_contain and (request.unsandboxed or backend.name is None):
             raise UserError(f"Nothing ran: this runs only in a sandbox. {backend.problem}".strip())
         if request.confinement.only_readable is None and not request.is_service:
-            request = replace(request, env={**await self._shell_variables(station), **request.env})
-        return await station.spawn(request)
+            request = replace(request, env={**await self._shell_variables(pool), **request.env})
+        return await pool.spawn(request)
 
     async def _ruled(self, confinement: Confinement) -> Confinement:
         if confinement.session_id is None or not confinement.may_change_project:
@@ -102,34 +102,34 @@ class Sandbox:
         )
         return replace(confinement, path_rules=rules) if rules else confinement
 
-    async def _shell_variables(self, station: SandboxPool) -> dict[str, str]:
-        site = station.site
-        if self._shell is None and site.backend.name and not report.refusal(site):
+    async def _shell_variables(self, pool: SandboxPool) -> dict[str, str]:
+        planner = pool.planner
+        if self._shell is None and planner.backend.name and not report.refusal(planner):
             async with self._reading_shell:
                 if self._shell is None:
                     self._shell = (
-                        await self._read_shell(station) if environment.has_start_up_files() else {}
+                        await self._read_shell(pool) if environment.has_start_up_files() else {}
                     )
         return self._shell or {}
 
-    async def _read_shell(self, station: SandboxPool) -> dict[str, str]:
-        confinement = replace(station.site.confinement, session_id=None)
+    async def _read_shell(self, pool: SandboxPool) -> dict[str, str]:
+        confinement = replace(pool.planner.confinement, session_id=None)
         argv = ("bash", "-i", "-c", environment.SCRIPT)
         spawn = Spawn(confinement, argv, Path.home(), {"HISTFILE": os.devnull}, errors_apart=True)
         with contextlib.suppress(UserError):
             limits = RunToEnd(spawn, environment.READ_SECONDS, environment.MAX_BYTES)
-            output = (await collect(await station.spawn(spawn), limits)).stdout
-            station.take_notes()
-            ours = [*os.environ, *(station.last_plan.env if station.last_plan else ())]
-            if stubs := environment.stubs_from(output, station.site.store, ours):
+            output = (await collect(await pool.spawn(spawn), limits)).stdout
+            pool.take_notes()
+            ours = [*os.environ, *(pool.last_plan.env if pool.last_plan else ())]
+            if stubs := environment.stubs_from(output, pool.planner.store, ours):
                 return {"BASH_ENV": str(stubs)}
         return {}
 
     async def find_unpushed(self, request: FindUnpushedSecrets) -> list[str]:
         from clio_coder.builtin_plugins.sandbox.secret_scan import files_with_secrets
 
-        station = await self._station(request.confinement)
-        await station.plan()
+        pool = await self._pool(request.confinement)
+        await pool.plan()
         await self._secrets.keys(request.confinement.settings)
         # Words that are left for the user to replace stand in samples and guides too.
         known = [
@@ -137,7 +137,7 @@ class Sandbox:
             for value in self._secrets.values
             if not is_harmless_value(value) or (len(value) >= 12 and not re.search(FILLER, value))
         ]
-        git, folder = station.site.git, request.folder
+        git, folder = pool.planner.git, request.folder
         return await trio.to_thread.run_sync(
             files_with_secrets, git, folder, request.arguments, known
         )
@@ -147,31 +147,31 @@ class Sandbox:
         return await collect(await self.spawn(spawn), request)
 
     async def review_aftermath(self, request: ReviewAftermath) -> str:
-        station = await self._station(await self._ruled(request.confinement))
-        notes = station.lookout.take_notes() + station.take_notes()
-        paths = station.opened_secrets()
-        if opened := [shown(path, station.site.workspace) for path in paths]:
+        pool = await self._pool(await self._ruled(request.confinement))
+        notes = pool.monitor.take_notes() + pool.take_notes()
+        paths = pool.opened_secrets()
+        if opened := [shown(path, pool.planner.workspace) for path in paths]:
             notes.append(
                 f"A program opened {one_line(', '.join(opened), 300)}, which the sandbox hides: "
                 f"it saw at most the plain settings there, and no secret{_left_out(paths)}. "
                 "Its result may differ outside."
             )
-        if station.refused_hosts:
-            hosts = ", ".join(sorted(station.refused_hosts))
+        if pool.refused_hosts:
+            hosts = ", ".join(sorted(pool.refused_hosts))
             notes.append(f"The sandbox refused {hosts}: not in safety.networkAllowlist.")
-            station.refused_hosts.clear()
-        if request.output and station.site.backend.name and station.last_plan:
-            layout, failed = station.last_plan.layout, bool(request.exit_code)
-            notes.append(report.explain(station.site, layout, request.output, failed))
+            pool.refused_hosts.clear()
+        if request.output and pool.planner.backend.name and pool.last_plan:
+            layout, failed = pool.last_plan.layout, bool(request.exit_code)
+            notes.append(report.explain(pool.planner, layout, request.output, failed))
         return "\n".join(filter(None, notes))
 
     async def review_result(self, gate: ReviewResult) -> Revise | None:
         result = gate.result
-        station = await self._station(confinement_of(gate.session))
+        pool = await self._pool(confinement_of(gate.session))
         # A contained command's output was checked against the files as they were when it began.
-        if gate.footprint.command is None or station.last_plan is None:
+        if gate.footprint.command is None or pool.last_plan is None:
             with contextlib.suppress(UserError, OSError):
-                await station.plan()
+                await pool.plan()
         await self._secrets.keys(gate.session.settings)
         secrets = self._secrets.values
         text, details = scrub(result.text, secrets), scrub(result.details, secrets)
@@ -184,15 +184,15 @@ class Sandbox:
         return Revise(replace(gate, result=replace(result, text=text, details=details)))
 
     async def warm(self, event: FirstRequestSent) -> None:
-        station = self._stations.get(self._of_sessions.get(event.session_id))
-        if station is None or not station.is_warm:
+        pool = self._pools.get(self._of_sessions.get(event.session_id))
+        if pool is None or not pool.is_warm:
             self._bus.spawn(partial(self._warm, event.session_id))
 
     async def forget(self, event: SessionClosed) -> None:
         key = self._of_sessions.pop(event.session_id, None)
-        station = self._stations.get(key)
-        if station and not station.is_busy and key not in self._of_sessions.values():
-            await self._stations.pop(key).close()
+        pool = self._pools.get(key)
+        if pool and not pool.is_busy and key not in self._of_sessions.values():
+            await self._pools.pop(key).close()
 
     async def _warm(self, session_id: str) -> None:
         # Whatever goes wrong here goes wrong again for the first command, which reports it.
@@ -201,21 +201,21 @@ class Sandbox:
             confinement = confinement_of(await self._bus.request(GetSession(session_id)))
             confinement = await self._ruled(confinement)
             self._of_sessions[session_id] = _key(confinement)
-            station = await self._station(confinement)
-            if not station.is_warm and not report.refusal(station.site):
-                await station.warm()
-                await self._shell_variables(station)
+            pool = await self._pool(confinement)
+            if not pool.is_warm and not report.refusal(pool.planner):
+                await pool.warm()
+                await self._shell_variables(pool)
         self._warming.discard(scope)
 
-    async def _station(self, confinement: Confinement) -> SandboxPool:
+    async def _pool(self, confinement: Confinement) -> SandboxPool:
         key = _key(confinement)
-        if key not in self._stations:
+        if key not in self._pools:
             backend = await self._backend(confinement)
-            if key not in self._stations:
+            if key not in self._pools:
                 self._retire_spares()
-                site = MountPlanner(confinement, backend, self._survey)
-                self._stations[key] = SandboxPool(site, self._secrets, self._bus)
-        return self._stations[key]
+                planner = MountPlanner(confinement, backend, self._index)
+                self._pools[key] = SandboxPool(planner, self._secrets, self._bus)
+        return self._pools[key]
 
     async def _backend(self, confinement: Confinement) -> Backend:
         settings = confinement.settings
@@ -229,27 +229,25 @@ class Sandbox:
                 )
         return self._backends[programs]
 
-    def _survey(self, root: Path) -> SecretIndex:
-        if (survey := self._surveys.get(root)) is None:
-            survey = self._surveys[root] = SecretIndex(
+    def _index(self, root: Path) -> SecretIndex:
+        if (index := self._indexes.get(root)) is None:
+            index = self._indexes[root] = SecretIndex(
                 root, HOME_DEPTH if is_too_wide(root) else None
             )
-        return survey
+        return index
 
     def _retire_spares(self) -> None:
         in_use = set(self._of_sessions.values())
-        spares = [
-            key for key, one in self._stations.items() if key not in in_use and not one.is_busy
-        ]
+        spares = [key for key, one in self._pools.items() if key not in in_use and not one.is_busy]
         for key in spares[:-MAX_SPARE_STATIONS]:
-            self._bus.spawn(self._stations.pop(key).close)
+            self._bus.spawn(self._pools.pop(key).close)
 
     async def _close(self) -> None:
         for scope in self._warming:
             scope.cancel()
         async with trio.open_nursery() as nursery:
-            for station in self._stations.values():
-                nursery.start_soon(station.close)
+            for pool in self._pools.values():
+                nursery.start_soon(pool.close)
 
 
 def _key(confinement: Confinement) -> object:

@@ -44,7 +44,6 @@ from clio_coder.schemas.sessions import (
     Session,
     WarnOfClosing,
 )
-from clio_coder.schemas.settings import SaveSettings
 from clio_coder.schemas.tools import CallTool
 from clio_coder.schemas.views import (
     Act,
@@ -141,8 +140,7 @@ async def _set_up(bus: Bus, display: Display, session: Session) -> None:
     answer = await _ask(display, Question("question", "Welcome", (field,), note))
     for name in answer.get(field.id, ()):
         if name in offers:
-            values = {f"targets.{name}": offers[name].target, "chat.target": name}
-            await bus.request(SaveSettings(values))
+            await bus.request(offers[name].adoption)
         else:
             display.transcript.add()
             wizard = [sys.executable, "-I", "-c", OURSELVES, "configure", "--manual"]

@@ -1,4 +1,4 @@
-"""Makes one prefix from conda-forge. It runs as an errand, since py-rattler needs asyncio."""
+"""Makes one prefix from conda-forge. It runs in a subprocess, since py-rattler needs asyncio."""
 
 import os
 import shutil

@@ -1,7 +1,7 @@
 """Compiles llama-server for this x86-64 processor, with a compiler from conda-forge.
 
 conda-forge's own build uses no AVX and is four times slower. The makers' builds need a newer
-glibc than most clusters have. This runs as an errand.
+glibc than most clusters have. This runs in a subprocess.
 """
 
 import os

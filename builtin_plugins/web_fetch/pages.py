@@ -10,13 +10,13 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+import html_to_markdown
 import trio
 
 from clio_coder.builtin_plugins.common import documents
 from clio_coder.builtin_plugins.common.http import Client, Response
 from clio_coder.builtin_plugins.common.net import Url, is_listed, parse_url, proxy_for
 from clio_coder.builtin_plugins.web_fetch.contract import FetchPage
-from clio_coder.builtin_plugins.web_fetch.markdown import markdown_of
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
@@ -228,3 +228,17 @@ def _decoded(body: bytes, kind: str) -> str:
         return body.decode(meant.get(codec, codec), "replace")
     except (LookupError, ValueError):
         return body.decode(errors="replace")
+
+
+def markdown_of(html: str, address: str) -> str:
+    options = html_to_markdown.ConversionOptions(
+        extract_metadata=False,
+        compact_tables=True,
+        bullets="-",
+        base_url=address,
+        exclude_selectors=["nav", "svg", "select", "iframe", "noscript", "[role=navigation]"],
+    )
+    converted = html_to_markdown.convert(html, options)
+    problems = dict.fromkeys(warning.message for warning in converted.warnings)
+    note = f"\n[Part of the page is missing: {' '.join(problems)[:300]}]" if problems else ""
+    return (converted.content or "").strip() + note

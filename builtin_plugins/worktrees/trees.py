@@ -230,9 +230,9 @@ def _unsaved(records: WorktreeRecords, record: WorktreeRecord) -> str:
         ]:
             found.append(f"uncommitted work in {counted(len(paths), 'file')}")
         # The task may have asked for such results. A campaign never uses them.
-        if record.owner in ("workers", "arena") and os.path.isdir(record.path):
-            if ignored := set(content.outputs(git, record.added, untracked(git))):
-                found.append(counted(len(ignored), "ignored path"))
+        is_wanted = record.owner in ("workers", "arena") and os.path.isdir(record.path)
+        if is_wanted and (ignored := set(content.outputs(git, record.added, untracked(git)))):
+            found.append(counted(len(ignored), "ignored path"))
         for commit in dict.fromkeys(filter(None, (git.commit_at("HEAD"), record.settled))):
             if commit != record.base and not git("for-each-ref", "--count=1", "--contains", commit):
                 found.append(f"the unmerged commit {commit[:12]}")

@@ -55,9 +55,9 @@ class ProviderApi(ABC):
         """Return what takes each event of one reply. It raises ErrorEvent for an error."""
 
 
-def speech_for(endpoint: Endpoint) -> ProviderApi:
-    speech: ProviderApi = import_module(f"{__name__}.{endpoint.wire}").SPEECH(endpoint)
-    return speech
+def provider_api_for(endpoint: Endpoint) -> ProviderApi:
+    provider_api: ProviderApi = import_module(f"{__name__}.{endpoint.wire}").SPEECH(endpoint)
+    return provider_api
 
 
 def effort_for(level: str, renamed: Mapping[str, str], taken: Sequence[str]) -> str:

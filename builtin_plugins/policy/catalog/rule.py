@@ -46,9 +46,9 @@ class Rule(NamedTuple):
     """Both are tested in a project on `main` that declares `requests` and `eslint`."""
     when: Callable[[Step, CallContext], bool] | None = None
 
-    def fits(self, step: Step, scene: CallContext) -> bool:
+    def fits(self, step: Step, context: CallContext) -> bool:
         found = re.match(self.pattern, step.line)
-        return found is not None and (self.when is None or self.when(step, scene))
+        return found is not None and (self.when is None or self.when(step, context))
 
 
 class Rules:
@@ -59,9 +59,9 @@ class Rules:
             for program in rule.programs.split():
                 self._by_program.setdefault(program, []).append(rule)
 
-    def first(self, step: Step, scene: CallContext) -> Rule | None:
+    def first(self, step: Step, context: CallContext) -> Rule | None:
         candidates = self._by_program.get(step.program, ())
-        return next((rule for rule in candidates if rule.fits(step, scene)), None)
+        return next((rule for rule in candidates if rule.fits(step, context)), None)
 
 
 def has(words: str) -> str:
@@ -78,9 +78,9 @@ def flag(letters: str) -> str:
     return rf"-(?=[a-zA-Z]*[{letters}])[a-zA-Z]+"
 
 
-def is_on_main(step: Step, scene: CallContext) -> bool:
-    if scene.branch is not None or step.folder is None:
-        return scene.branch in (None, *MAIN)
+def is_on_main(step: Step, context: CallContext) -> bool:
+    if context.branch is not None or step.folder is None:
+        return context.branch in (None, *MAIN)
     if (root := git_root(Path(step.folder))) is None:
         return False
     git = f"{root}/.git"
@@ -89,43 +89,43 @@ def is_on_main(step: Step, scene: CallContext) -> bool:
     return _read(f"{git}/HEAD").strip().removeprefix("ref: refs/heads/") in (*MAIN, _UNTOLD)
 
 
-def branch_after(step: Step, scene: CallContext) -> str | None:
+def branch_after(step: Step, context: CallContext) -> str | None:
     """Return the branch that a step switches to, or else the one that was switched to before."""
     verb, *words = step.arguments or [""]
     if step.program != "git" or verb not in ("checkout", "switch") or "--" in words:
-        return scene.branch
+        return context.branch
     if created := values_of(words, ("-b", "-B", "-c", "-C", "--create", "--orphan")):
         return created[0]
     names = operands(words)
     is_file = bool(names) and os.path.lexists(join(step.folder, names[0]) or "")
-    return names[0] if len(names) == 1 and not is_file else scene.branch
+    return names[0] if len(names) == 1 and not is_file else context.branch
 
 
-def is_in_project(step: Step, scene: CallContext) -> bool:
-    return step.folder is None or scene.in_workspace(scene.real(step.folder))
+def is_in_project(step: Step, context: CallContext) -> bool:
+    return step.folder is None or context.in_workspace(context.real(step.folder))
 
 
-def is_uncontained(_: Step, scene: CallContext) -> bool:
+def is_uncontained(_: Step, context: CallContext) -> bool:
     """Whether a command can see the user's other processes."""
-    return scene.box.backend != "bwrap"
+    return context.box.backend != "bwrap"
 
 
-def installs_undeclared(step: Step, scene: CallContext) -> bool:
+def installs_undeclared(step: Step, context: CallContext) -> bool:
     names = operands(step.arguments, VALUED.get(step.program, ()))
     start = 2 if step.program == "uv" else 1
     if _names_an_address(step.arguments, ("-e", "--editable")):
         return True
     wanted = {name for name in names[start:] if not _is_local(name)}
-    return not all(_is_declared(name, step, scene) for name in wanted)
+    return not all(_is_declared(name, step, context) for name in wanted)
 
 
-def runs_undeclared(step: Step, scene: CallContext) -> bool:
+def runs_undeclared(step: Step, context: CallContext) -> bool:
     """Whether `npx` or one of its kind would have to fetch the package that it runs."""
     names = values_of(step.words_before_wrapped, ("-p", "--package")) or _commands_of(step)
-    return not all(_is_node_tool(name, step, scene) for name in names)
+    return not all(_is_node_tool(name, step, context) for name in names)
 
 
-def uv_fetches_undeclared(step: Step, scene: CallContext) -> bool:
+def uv_fetches_undeclared(step: Step, context: CallContext) -> bool:
     own = step.words_before_wrapped
     if _names_an_address(own, ("--with-editable", "--with-requirements")):
         return True
@@ -133,7 +133,7 @@ def uv_fetches_undeclared(step: Step, scene: CallContext) -> bool:
     names = [name for listed in lists for name in re.split(r",\s*(?=[A-Za-z])", listed)]
     if step.program == "uvx":
         names += values_of(own, ("--from",)) or _commands_of(step)
-    return not all("@" not in name and _is_declared(name, step, scene) for name in names)
+    return not all("@" not in name and _is_declared(name, step, context) for name in names)
 
 
 def _names_an_address(words: list[str], options: tuple[str, ...]) -> bool:
@@ -145,13 +145,13 @@ def _commands_of(step: Step) -> list[str]:
     return [command[0] for command in step.wrapped] or step.arguments[1:2]
 
 
-def _is_node_tool(name: str, step: Step, scene: CallContext) -> bool:
-    if any(os.path.isfile(f"{top}/node_modules/.bin/{name}") for top in _folders(step, scene)):
+def _is_node_tool(name: str, step: Step, context: CallContext) -> bool:
+    if any(os.path.isfile(f"{top}/node_modules/.bin/{name}") for top in _folders(step, context)):
         return True
     # With a version after its name, it is fetched whatever the project declares.
     if "@" in name[1:]:
         return False
-    return any(_is_declared(each, step, scene) for each in {name, _PACKAGE_OF.get(name, name)})
+    return any(_is_declared(each, step, context) for each in {name, _PACKAGE_OF.get(name, name)})
 
 
 def runs_a_download(step: Step, _: CallContext) -> bool:
@@ -183,7 +183,7 @@ def _is_local(name: str) -> bool:
     return is_archive or name.startswith((".", "/")) or name in ("pip", "setuptools", "wheel")
 
 
-def _is_declared(requirement: str, step: Step, scene: CallContext) -> bool:
+def _is_declared(requirement: str, step: Step, context: CallContext) -> bool:
     if not (package := _PACKAGE.match(requirement)):
         return False
     name = "[-_.]".join(map(re.escape, re.split(r"[-_.]", package[0])))
@@ -191,13 +191,13 @@ def _is_declared(requirement: str, step: Step, scene: CallContext) -> bool:
         rf"""(^[ \t-]*|["'/]){name}(?=[ \t]*(["'\[<>=~!;@#]|v\d|\r?$))""", re.I | re.M
     )
     patterns = (
-        f"{escape(folder)}/{each}" for folder in _folders(step, scene) for each in _MANIFESTS
+        f"{escape(folder)}/{each}" for folder in _folders(step, context) for each in _MANIFESTS
     )
     return any(listed.search(_read(file)) for pattern in patterns for file in glob(pattern))
 
 
-def _folders(step: Step, scene: CallContext) -> set[str]:
-    return {step.cwd or scene.workspace, scene.workspace, str(scene.session.project_root)}
+def _folders(step: Step, context: CallContext) -> set[str]:
+    return {step.cwd or context.workspace, context.workspace, str(context.session.project_root)}
 
 
 def _read(path: str) -> str:

@@ -1,4 +1,7 @@
-"""Takes away the process's power to start programs, for good, before an author's code loads."""
+"""Takes away the process's power to start programs, for good, before an author's code loads.
+
+It assembles its own filter, since the SDK runs where the sandbox's code is not installed.
+"""
 
 import ctypes
 import os
