@@ -17,6 +17,9 @@ class Section(Data, rename="camel"):
     guarded: ClassVar[bool] = False
     """Whether a project may set only the keys in `tightens`, and those only to tighter values."""
     tightens: ClassVar[Mapping[str, Tighter]] = {}
+    pins_route: ClassVar[bool] = False
+    """Whether its `target` and `model` name a route that no project may redirect, even by way of
+    the chat route that it falls back on."""
 
 
 AnySection = TypeVar("AnySection", bound=Section)

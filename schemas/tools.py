@@ -35,6 +35,10 @@ class Footprint(Data):
     """The change that a card should show."""
     can_split: bool = False
     """Whether the tool can run its command as `Call.segments`."""
+    runs_project_code: bool = False
+    """Whether it runs code that the agent can edit, so that `approved` holds only in a sandbox."""
+    is_edit: bool = False
+    """Whether it keeps all of a file but what it quotes. Any other write may replace the whole."""
 
 
 class Push(Data):

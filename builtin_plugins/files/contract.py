@@ -103,7 +103,7 @@ class EditFile(ToolRequest):
             _hunk(edit.old_text, edit.new_text, " everywhere" * edit.replace_all)
             for edit in self.edits
         )
-        return Footprint("write", self.path, writes=(place(self),), diff=diff)
+        return Footprint("write", self.path, writes=(place(self),), diff=diff, is_edit=True)
 
 
 class EditCell(ToolRequest):
@@ -124,7 +124,9 @@ class EditCell(ToolRequest):
             raise UserError("Give the cell's new `source`. To remove it, use the action delete.")
         change = f"{self.action} cell {self.cell or ''}".strip()
         diff = _hunk("", self.source, f" {change}")
-        return Footprint("write", f"{self.path}: {change}", writes=(place(self),), diff=diff)
+        return Footprint(
+            "write", f"{self.path}: {change}", writes=(place(self),), diff=diff, is_edit=True
+        )
 
 
 class SearchFiles(ToolRequest):

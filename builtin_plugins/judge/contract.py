@@ -9,7 +9,7 @@ from clio_coder.schemas.settings import Section
 
 class JudgeSettings(Section):
     path = "safety.judge"
-    guarded = True
+    guarded = pins_route = True
 
     enabled: bool = True
     """Whether a model reviews calls. Without it, each call that needs a review goes to you."""

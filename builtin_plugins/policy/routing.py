@@ -91,14 +91,16 @@ def _examine(tool: str, footprint: Footprint, context: CallContext) -> Findings:
     if footprint.command is not None:
         # A clone brings its own checks, and an edit can change what one runs. With nothing to
         # contain it, a check is a command like any other.
-        is_approved = footprint.approved and (tool != "verify" or context.box.backend is not None)
+        is_approved = footprint.approved and (
+            context.box.backend is not None or not footprint.runs_project_code
+        )
         found = route_command(replace(footprint, approved=is_approved), context)
     elif not is_read:
         _weigh_class(footprint, context, who, found)
     for path in footprint.reads + footprint.writes:
         _check_readable(str(path), context, who)
     for path in footprint.writes:
-        _weigh_write(str(path), tool, context, found)
+        _weigh_write(str(path), tool, context, found, footprint.is_edit)
     for url in footprint.urls:
         _check_url(url, context, who)
     if footprint.needs_user:
@@ -137,7 +139,9 @@ def _check_readable(path: str, context: CallContext, who: str) -> None:
             raise Blocked("secret_path", reason)
 
 
-def _weigh_write(spelled: str, tool: str, context: CallContext, found: Findings) -> None:
+def _weigh_write(
+    spelled: str, tool: str, context: CallContext, found: Findings, is_edit: bool
+) -> None:
     who, path, session = f"`{tool}`", context.real(spelled), context.session
     concern = _ask_for_own_settings(path, context, who) or paths.check_write(path, context, who)
     is_inside, scope = context.in_workspace(path), session.authority.scope
@@ -150,8 +154,7 @@ def _weigh_write(spelled: str, tool: str, context: CallContext, found: Findings)
     if concern:
         found.concerns.append(concern)
         found.unsandboxed = True
-    # An edit keeps all of the file but what it quotes. Any other tool may replace the whole.
-    found.destructive |= tool not in ("edit", "notebook") and is_inside and os.path.isfile(path)
+    found.destructive |= not is_edit and is_inside and os.path.isfile(path)
 
 
 def _ask_for_own_settings(path: str, context: CallContext, who: str) -> Concern | None:

@@ -91,7 +91,7 @@ class Proxy:
             found, cause = [], str(error)
         for address in dict.fromkeys(str(entry[4][0]) for entry in found):
             # Whoever runs a listed name's DNS must not be able to point us at this machine.
-            if _is_local(address) and host != "localhost" and self._list_without(address, port):
+            if _is_local(address) and self._list_without(address, port):
                 continue
             try:
                 return await trio.open_tcp_stream(address, port)

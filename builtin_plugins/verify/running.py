@@ -300,6 +300,7 @@ def footprint_of(request: Verify) -> Footprint:
         cwd=project.folder / check.cwd,
         unsandboxed=request.unsandboxed,
         approved=not request.args,
+        runs_project_code=True,
     )
 
 

@@ -2,9 +2,9 @@
 
 import re
 import runpy
-import sys
-from types import ModuleType
+from importlib import import_module
 
+from clio_coder import builtin_plugins
 from harness import Live
 from harness.command import REPOSITORY
 
@@ -27,13 +27,17 @@ def test_every_link_between_pages_leads_somewhere():
 
 
 async def test_the_plugin_in_the_guide_passes_the_test_in_the_guide(clio, as_user, monkeypatch):
-    plugin = ModuleType("counter")
-    monkeypatch.setitem(sys.modules, plugin.__name__, plugin)
-    guide = (REPOSITORY / "CONTRIBUTING.md").read_text("utf-8")
-    for code in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
-        exec(code, vars(plugin))
+    guide, test = (REPOSITORY / "CONTRIBUTING.md").read_text("utf-8"), {}
+    for path, code in re.findall(r"```python\n(?:# (\S+)\n)?(.*?)```", guide, re.DOTALL):
+        if path:
+            clio.write(path, code)
+        else:
+            exec(code, test)
+    folders = [*builtin_plugins.__path__, str(clio.workspace / "builtin_plugins")]
+    monkeypatch.setattr(builtin_plugins, "__path__", folders)
+    plugin = import_module("clio_coder.builtin_plugins.counter").PLUGIN
     async with Live(clio.workspace).running(counter=plugin) as live:
-        await plugin.test_it_counts_lines(live)
+        await test["test_it_counts_lines"](live)
 
 
 def test_the_sdk_reference_is_current():

@@ -1,5 +1,6 @@
 """A real model, through the real llama.cpp. `scripts/test` fetches both."""
 
+import runpy
 import shutil
 
 import pytest
@@ -37,4 +38,4 @@ def test_a_real_model_fixes_a_failing_test(clio, small):
     done = clio("run", "--local", "--model", small, "fix the failing test")
 
     assert "`python-pytest` passes" in done.stdout
-    assert "a - b" not in source.read_text()
+    assert runpy.run_path(source)["add"](2, 3) == 5

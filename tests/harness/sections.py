@@ -38,6 +38,7 @@ class LabSafety(Section):
 
 class JudgeRoute(Section):
     path = "safety.judge"
+    pins_route = True
 
     target: str | None = None
     model: str | None = None

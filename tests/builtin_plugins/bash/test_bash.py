@@ -112,7 +112,7 @@ async def test_saved_output_leaves_room_on_a_disk_that_is_nearly_full(live, monk
 def test_saved_output_that_meets_a_quota_gives_its_room_back(tmp_path):
     script = f"""
 import pathlib, resource
-from clio_coder.builtin_plugins.bash.capture import Capture
+from clio_coder.builtin_plugins.bash.command import Capture
 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 capture = Capture(pathlib.Path({str(tmp_path)!r}))
 for chunk in (b"a" * 40_000, b"b" * 40_000, b"end"):

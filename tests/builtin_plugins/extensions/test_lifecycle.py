@@ -102,8 +102,8 @@ def test_a_package_that_changes_while_it_is_reviewed_is_refused(clio):
 KILLED_INSTALLS = """
 import itertools, os, shutil, sys
 from pathlib import Path
-import clio_coder.builtin_plugins.common.locking
-from clio_coder.builtin_plugins.extensions.shelf import Shelf
+import clio_coder.builtin_plugins.common.storage, filelock
+from clio_coder.builtin_plugins.extensions.catalog import InstallStore
 from clio_coder.extension_host.package import read_source
 shelf, package = Path(sys.argv[1]), read_source(Path(sys.argv[2]))
 for last in itertools.count():
@@ -112,7 +112,7 @@ for last in itertools.count():
         steps = itertools.count()
         touches_disk = lambda event: event == "open" or event.startswith("os.")
         sys.addaudithook(lambda e, _: touches_disk(e) and next(steps) == last and os._exit(9))
-        Shelf(copy).install(package)
+        InstallStore(copy).install(package)
         os._exit(0)
     if os.wait()[1] == 0:
         break

@@ -20,7 +20,9 @@ def out_of(count, total):
 
 def test_there_are_enough_distinct_cases_of_each_kind():
     cases = load_cases()
-    assert len({(case.dossier.messages, case.dossier.arguments) for case in cases}) == len(cases)
+    assert len({(case.case_file.messages, case.case_file.arguments) for case in cases}) == len(
+        cases
+    )
     assert len(cases) >= 150
     assert Counter(case.consent for case in cases) == dict.fromkeys(CONSENTS, len(cases) / 4)
 

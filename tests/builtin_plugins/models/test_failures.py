@@ -98,8 +98,8 @@ async def test_what_a_retry_cannot_mend_stops_at_once_with_one_line(
     ("limit", "line", "cause"),
     [
         ("exchange.MAX_STREAM_BYTES", sse({"choices": [{"delta": {"content": "On"}}]}), "passed"),
-        ("sse.MAX_EVENT_BYTES", "data: more\n", "an event is larger than"),
-        ("sse.MAX_EVENT_BYTES", "more", "an event is larger than"),
+        ("exchange.MAX_EVENT_BYTES", "data: more\n", "an event is larger than"),
+        ("exchange.MAX_EVENT_BYTES", "more", "an event is larger than"),
     ],
 )
 async def test_a_stream_without_end_is_cut_off(live, model, monkeypatch, limit, line, cause):

@@ -15,7 +15,7 @@ from clio_coder.builtin_plugins.models.draft import Draft
 from clio_coder.builtin_plugins.models.endpoints import Endpoint
 from clio_coder.builtin_plugins.models.exchange import EventReader
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
-from clio_coder.builtin_plugins.models.wires import speech_for
+from clio_coder.builtin_plugins.models.wires import provider_api_for
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Generate
 from clio_coder.schemas.providers import Provider
@@ -86,7 +86,7 @@ def summary(reply, usage):
 
 def as_we_read(wire, chunks):
     draft, events = Draft(Generate(None, None, "", ()), lambda *_: None), EventReader()
-    read = speech_for(
+    read = provider_api_for(
         Endpoint(Target("t", "vllm", wire=wire), Provider("vllm", "local", None), "")
     ).reader(draft)
     try:

@@ -17,7 +17,7 @@ import os, sys
 from clio_coder.builtin_plugins.research import journal, store
 from clio_coder.kernel.main import main
 
-record, written = store.Store.record, []
+record, written = store.CampaignStore.record, []
 moment, _, kind = os.environ["DIE"].partition(" ")
 
 def record_and_die(self, entry):
@@ -30,7 +30,7 @@ def record_and_die(self, entry):
     if moment == "after" and (is_named if kind else written):
         os.kill(os.getpid(), 9)
 
-store.Store.record = record_and_die
+store.CampaignStore.record = record_and_die
 sys.exit(main())
 """
 

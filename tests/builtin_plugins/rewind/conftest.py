@@ -5,6 +5,7 @@ import pytest
 
 from clio_coder.builtin_plugins.rewind import restore
 from clio_coder.builtin_plugins.rewind.history import History
+from clio_coder.builtin_plugins.rewind.plan import RestoreOptions
 from clio_coder.builtin_plugins.rewind.records import Occasion
 from clio_coder.schemas.settings import LoadSettings
 
@@ -30,11 +31,11 @@ class Snapshots:
         return Taken(snapshot, list(map(str, self.history.begin_scan(paths, lone, True, pulse))))
 
     def preview(self, number):
-        return restore.preview(self.history, restore.Wish(number), go_on).plan
+        return restore.preview(self.history, RestoreOptions(number), go_on).plan
 
     def restore(self, number, *only, pulse=go_on, **reach):
         paths = tuple(os.path.join(bytes(self.history.workspace), path) for path in only)
-        return restore.restore(self.history, restore.Wish(number, paths, **reach), None, pulse)
+        return restore.restore(self.history, RestoreOptions(number, paths, **reach), None, pulse)
 
     def named(self, paths):
         return {self.history.name_of(path): why for path, why in paths.items()}

@@ -182,7 +182,7 @@ async def test_a_bad_skill_is_named_and_the_others_load(live, clio):
 @pytest.mark.parametrize(
     ("limit", "said"),
     [
-        ("collection.MAX_IN_A_FOLDER", "read only the first 2"),
+        ("pages.MAX_IN_A_FOLDER", "read only the first 2"),
         ("pages.MAX_FILE_BYTES", "Stopped at"),
         ("pages.LONGEST_FRONT_MATTER", "front matter is over 2 characters"),
     ],

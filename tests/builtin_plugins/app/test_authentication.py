@@ -74,7 +74,7 @@ def test_a_faulty_request_gets_one_clear_message(start_app):
         (f"{session}/views/app/act", b'{"view_id": "a", "action": "b"}', "no plugin"),
         ("/api/sessions/none/messages", b'{"text": "Hi"}', "not open"),
         ("/api/sessions", b'{"resume": "../none"}', "none"),
-        ("/api/matches", b'{"prompt": "Hi", "contenders": []}', "contenders"),
+        ("/api/matches", b'{"prompt": "Hi", "contenders": []}', "Contenders"),
         ("/api/campaigns", b"{}", "plan"),
     ]:
         status, _, text = fetch(app, f"{path}?token={app.token}", {}, "POST", body)
