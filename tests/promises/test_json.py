@@ -39,6 +39,7 @@ extensions discover ../../sources
 extensions validate ../../sources/new
 extensions install ../../sources/new --yes
 extensions run lab count
+extensions config new
 extensions disable new
 extensions enable new
 extensions remove new
