@@ -24,8 +24,7 @@ from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import AnswerQuestion, Markdown
 from clio_coder.schemas.worktrees import FindRepository
 
-# The routes that belong to no conversation. Most pass one request on to the bus as it is.
-
+# Each of these passes one request on to the bus as it is.
 RELAYED: tuple[tuple[str, str, type[messages.Request[Any]]], ...] = (
     ("POST", "/questions/{question_id}", AnswerQuestion),
     ("GET", "/models", ListModels),

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.arena.service import LEAST_VOTES
+from clio_coder.builtin_plugins.arena.ratings import LEAST_VOTES
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.conversation import dollars
 from clio_coder.builtin_plugins.common.fs import resolved

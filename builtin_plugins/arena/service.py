@@ -1,16 +1,12 @@
-"""The arena's message handlers, and standings from votes."""
+"""The arena's message handlers."""
 
-import random
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import combinations
 from pathlib import Path
-from statistics import quantiles
-from typing import NamedTuple
 
 import trio
 
+from clio_coder.builtin_plugins.arena.masking import mask_for, masked_match, summary_of
 from clio_coder.builtin_plugins.arena.match import MatchRunner, plan
+from clio_coder.builtin_plugins.arena.ratings import result_of, standings
 from clio_coder.builtin_plugins.arena.store import (
     DRAWS,
     LABELS,
@@ -18,95 +14,14 @@ from clio_coder.builtin_plugins.arena.store import (
     MatchFile,
     MatchStore,
     VoteFile,
-    mask_for,
-    shown,
-    summary_of,
 )
 from clio_coder.builtin_plugins.common.text import encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import arena
-from clio_coder.schemas.arena import Standing
 from clio_coder.schemas.checks import FreezeCheck
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.settings import LoadSettings, Settings
 from clio_coder.schemas.worktrees import ApplyPatch, FindRepository
-
-START = 1000.0
-K = 32
-LEAST_VOTES = 5
-RESAMPLES = 400
-
-
-class Result(NamedTuple):
-    names: tuple[str, ...]
-    choice: int | str
-    """The winner's place among the names, or `tie` or `both-bad`."""
-
-
-def result_of(names: Sequence[str], choice: int | str) -> Result | None:
-    """A stored match may have had one model twice. It counts once, and never against itself."""
-    distinct = tuple(dict.fromkeys(names))
-    winner = choice if isinstance(choice, str) else distinct.index(names[choice])
-    return Result(distinct, winner) if len(distinct) > 1 else None
-
-
-def elo(results: Sequence[Result]) -> dict[str, float]:
-    """Replay the results in order. All the changes of one match come from the ratings before it."""
-    ratings = {name: START for result in results for name in result.names}
-    for names, choice in results:
-        before = [ratings[name] for name in names]
-        for one, other in combinations(range(len(names)), 2):
-            if choice in (one, other, "tie"):
-                score = 0.5 if choice == "tie" else float(choice == one)
-                expected = 1 / (1 + 10 ** ((before[other] - before[one]) / 400))
-                change = K / (len(names) - 1) * (score - expected)
-                ratings[names[one]] += change
-                ratings[names[other]] -= change
-    return ratings
-
-
-def intervals(results: Sequence[Result]) -> dict[str, tuple[int, int]]:
-    """Return the middle 95% of each rating over resampled votes, widened to hold the rating."""
-    # Resampling a clean sweep would always give it back, and so claim certainty. Each line-up
-    # therefore also offers one win for each of its members.
-    lineups = sorted({tuple(sorted(result.names)) for result in results})
-    pool = [*results, *(Result(names, place) for names in lineups for place in range(len(names)))]
-    chance = random.Random(0)
-    replays = [elo(chance.choices(pool, k=len(results))) for _ in range(RESAMPLES)]
-    found = {}
-    for name, rating in elo(results).items():
-        low, *_, high = quantiles([replay.get(name, START) for replay in replays], n=40)
-        found[name] = round(min(low, rating)), round(max(high, rating))
-    return found
-
-
-def _outcome(choice: int | str, place: int) -> str:
-    if isinstance(choice, str):
-        return choice
-    return "win" if choice == place else "loss"
-
-
-def standings(results: Sequence[Result]) -> tuple[Standing, ...]:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for names, choice in results:
-        for place, name in enumerate(names):
-            counts[name][_outcome(choice, place)] += 1
-    is_rated = len(results) >= LEAST_VOTES
-    ratings, spans = (elo(results), intervals(results)) if is_rated else ({}, {})
-    rows = [
-        Standing(
-            contender=name,
-            matches=count.total(),
-            wins=count["win"],
-            losses=count["loss"],
-            ties=count["tie"],
-            both_bad=count["both-bad"],
-            elo=round(ratings[name]) if is_rated else None,
-            interval=spans.get(name),
-        )
-        for name, count in counts.items()
-    ]
-    return tuple(sorted(rows, key=lambda r: (-(r.elo or 0), -r.wins, r.losses, r.contender)))
 
 
 class Arena:
@@ -133,7 +48,7 @@ class Arena:
         if request.check:
             check = await self._bus.request(FreezeCheck(settings, request.workspace, request.check))
         match = await MatchRunner(self._bus, settings, request, match, check).run()
-        return await trio.to_thread.run_sync(shown, store, match)
+        return await trio.to_thread.run_sync(masked_match, store, match)
 
     async def list_matches(self, request: arena.ListMatches) -> list[arena.MatchSummary]:
         found, problems = await self._matches(request.workspace, request.suite)
@@ -146,7 +61,7 @@ class Arena:
         match = store.find(request.id)
         if request.reveal and store.vote(match) is None:
             raise UserError(f"Names are revealed after a vote: clio-coder arena vote {match.id} A")
-        return await trio.to_thread.run_sync(shown, store, match)
+        return await trio.to_thread.run_sync(masked_match, store, match)
 
     async def vote(self, request: arena.CastVote) -> arena.Match:
         _, store = await self._open(request.workspace)
@@ -160,7 +75,7 @@ class Arena:
             raise UserError(f"You voted {earlier.choice} already. To change that, add --replace.")
         note = encodable(request.note)
         store.save_vote(VoteFile(VERSION, match.id, choice, timestamp(), note, bool(earlier)))
-        return await trio.to_thread.run_sync(shown, store, match)
+        return await trio.to_thread.run_sync(masked_match, store, match)
 
     async def standings(self, request: arena.GetStandings) -> arena.Standings:
         found, problems = await self._matches(request.workspace, request.suite)

@@ -1,4 +1,4 @@
-"""Runs hooks at each gate, and applies their effects."""
+"""Runs hooks at each gate, and applies their effects, which can only tighten."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -52,9 +52,6 @@ def missing_guard(extension_id: str, guards: Guards, problem: str) -> Source:
     return Source(
         f"extension:{extension_id}", frozenset({"before_tool"}), run, disabling(extension_id)
     )
-
-
-# Consults the hooks at each gate, and carries out their effects. They can only tighten.
 
 
 class Hooks:

@@ -1,4 +1,8 @@
-"""Opens what admission approved, and replaces a file keeping its mode, owner and links."""
+"""Opens what admission approved, and replaces a file keeping its mode, owner and links.
+
+A contained command can swap a link after the rules have looked at a path. So a path is resolved
+once more, that result is checked, and it is opened a name at a time without following any link.
+"""
 
 import contextlib
 import errno
@@ -15,10 +19,6 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Containment
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.tools import Call
-
-# Opens what admission approved, and nothing else. A contained command can swap a link after the
-# rules have looked at a path. So a path is resolved once more, that result is checked, and it is
-# opened a name at a time without following any link.
 
 MAX_COMPARED = 5000
 NO_LINKS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -140,10 +140,6 @@ def explained(verb: str, name: str) -> Iterator[None]:
         raise UserError(f"Could not {verb} {name}. {error.strerror}.{remedy}") from None
 
 
-# Puts new bytes in a file's place, keeping its mode, owner, attributes and other names. Unlike
-# `common.atomic`, this works in a folder that is held open and never follows a link.
-
-
 class Original(NamedTuple):
     handle: int
     status: os.stat_result
@@ -152,6 +148,7 @@ class Original(NamedTuple):
 
 
 def save(folder: int, name: str, data: bytes, original: Original | None) -> None:
+    """Unlike `write_atomically`, this works in a folder that is held open, and follows no link."""
     if original is None:
         return _replace(folder, name, data, None)
     if original.status.st_nlink == 1:

@@ -101,7 +101,7 @@ class RunFailed(UserError):
         self.exit_code = exit_code
 
 
-class Plan(NamedTuple):
+class RunOptions(NamedTuple):
     task: str
     opening: OpenSession
     continues: bool
@@ -112,8 +112,8 @@ class Plan(NamedTuple):
     must_pass: str
 
 
-class Job:
-    def __init__(self, bus: Bus, plan: Plan, form: Format) -> None:
+class HeadlessRun:
+    def __init__(self, bus: Bus, plan: RunOptions, form: Format) -> None:
         self._bus, self._plan = bus, plan
         self._working = trio.move_on_after(plan.timeout or math.inf)
         self._reporter = Reporter(bus, form, self._working.cancel)
@@ -293,7 +293,7 @@ async def run(
     opening = OpenSession(cwd, session, autonomy=autonomy, authority=authority, choice=choice)
     formats: dict[str, Format] = {"text": "text", "json": "result", "stream-json": "full"}
     form = json_events or ("full" if as_json else formats[output_format])
-    plan = Plan(
+    plan = RunOptions(
         " ".join(task or ()), opening, go_on, yes, seconds, fail_on_noop, output, verify or ""
     )
-    return await Job(bus, plan, form).run()
+    return await HeadlessRun(bus, plan, form).run()

@@ -54,8 +54,6 @@ MAX_PROMPT_CACHE_MIB = 4096
 LOAD_SECONDS = 900
 TAIL_LINES, TAIL_BYTES = 8, 4096
 
-# Gets a model onto this machine. One that is here already needs no network.
-
 
 class Unavailable(UserError):
     """The hub will not give us this model, though it may give another."""

@@ -99,7 +99,7 @@ def segments_of(
             not all(step.words for step in steps) or not steps or re.match(r"\w+=\S*$", member)
         )
         if (
-            (is_outside and strangers(parsed, leaves))
+            (is_outside and needlessly_outside(parsed, leaves))
             or programs & SETS_STATE
             or assigns
             or commits_and_pushes(parsed)
@@ -116,7 +116,7 @@ def segments_of(
     return None if set_up else tuple(segments)
 
 
-def strangers(parsed: Parsed, leaves: Callable[[Step], bool]) -> list[Step]:
+def needlessly_outside(parsed: Parsed, leaves: Callable[[Step], bool]) -> list[Step]:
     """Return the steps that have no reason to be outside, if the whole text ran there."""
 
     def lineage(step: Step | None) -> Iterator[Step]:
@@ -243,7 +243,7 @@ def _split(footprint: Footprint, parsed: Parsed, context: CallContext, found: Fi
     def leaves(step: Step) -> bool:
         return found.unsandboxed and (is_whole or step.source in outward)
 
-    others = strangers(parsed, leaves) if found.unsandboxed else []
+    others = needlessly_outside(parsed, leaves) if found.unsandboxed else []
     is_mixed = bool(others) or (found.unsandboxed and not is_whole and not parsed.is_understood)
     if not (is_mixed or pushes):
         return
@@ -290,7 +290,7 @@ def _spare_named_steps(parsed: Parsed, context: CallContext, found: Findings) ->
             for concern in found.concerns
             if concern.of == "user" or concern.step not in named or _is_redirection(concern)
         ]
-        found.is_named_by_user = not examining.strangers(parsed, context, may_edit=False)
+        found.is_named_by_user = not examining.unasked_steps(parsed, context, may_edit=False)
 
 
 def _is_redirection(concern: Concern) -> bool:
@@ -310,7 +310,7 @@ def _ask_to_leave(footprint: Footprint, found: Findings) -> None:
 def _ask_without_sandbox(
     parsed: Parsed, text: str, context: CallContext, found: Findings, *, is_declared: bool
 ) -> None:
-    unknown = examining.strangers(parsed, context, may_edit=True)
+    unknown = examining.unasked_steps(parsed, context, may_edit=True)
     if context.session.authority.read_only and not _is_inspection(parsed, context):
         reason = "This run is read-only and has no sandbox, so only plain inspection runs."
         raise Blocked("read-only-run", reason)

@@ -203,7 +203,7 @@ def check_secrets(parsed: Parsed, context: CallContext, *, is_masked: bool) -> l
     return [concern for concern in concerns if not (concern.step and concern.step.script)]
 
 
-def strangers(parsed: Parsed, context: CallContext, *, may_edit: bool) -> list[Step]:
+def unasked_steps(parsed: Parsed, context: CallContext, *, may_edit: bool) -> list[Step]:
     """Return the steps that are neither harmless nor named by the user."""
     kinds = (harmless.INSPECTS, harmless.EDITS) if may_edit else (harmless.INSPECTS,)
     own = [step for step in parsed.steps if not step.script]

@@ -41,14 +41,14 @@ from clio_coder.builtin_plugins.rewind.undo_log import LINKED, clone, is_secret
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import FileChange, FileOperation, NotSaved
 
-# Carries out a plan's steps. Each is saved first like any other change, so it can be undone.
-
 DRAFT = b".clio-restoring"
 DIFF_CHARACTERS = 200_000
 LARGEST_DIFFED = 1 << 20
 
 
 class Writer:
+    """Carries out a plan. Each step is saved first like any other change, so it can be undone."""
+
     def __init__(self, store: SnapshotStore, recorder: Recorder, large: int, pulse: Pulse) -> None:
         """A saved file of more than `large` bytes is moved back, since a copy might not fit."""
         self._store, self._recorder, self._large, self._pulse = store, recorder, large, pulse
@@ -200,9 +200,6 @@ def _is_folder(stamp: Stamp | None) -> bool:
 
 def _writable(folder: bytes) -> contextlib.AbstractContextManager[None]:
     return accessible(folder, os.W_OK | os.X_OK)
-
-
-# Listing, previewing and restoring snapshots. All of this blocks, so it runs in threads.
 
 
 class PlanChanged(UserError):

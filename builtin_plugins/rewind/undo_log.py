@@ -1,4 +1,8 @@
-"""A session's undo log, the copies of files beside it, and which paths need saving."""
+"""A session's undo log, the copies of files beside it, and which paths need saving.
+
+The log says what each path held before the agent changed it, and how it was left. It is JSON lines,
+only ever appended to. Paths are absolute bytes.
+"""
 
 import contextlib
 import fcntl
@@ -22,9 +26,6 @@ from clio_coder.builtin_plugins.rewind.scan import SETTLE_NS
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat
 from clio_coder.schemas.rewind import NotSaved, SnapshotLimits
-
-# A session's undo log: what each path held before the agent changed it, and how it was left. It is
-# JSON lines, only ever appended to, beside the copies that it names. Paths are absolute bytes.
 
 VERSION = 1
 LOG = "log.jsonl"
@@ -146,10 +147,9 @@ class UndoLog:
                     yield line
 
 
-# Which paths are worth saving. Tools make their caches and build output again.
-
-
 class Coverage:
+    """Which paths are worth saving. Tools make their caches and build output again."""
+
     def __init__(self, workspace: Path, ours: list[Path]) -> None:
         self.workspace, self._inside = workspace, bytes(workspace).rstrip(b"/") + b"/"
         self._ours = tuple(bytes(path) + b"/" for path in ours)

@@ -43,7 +43,7 @@ from clio_coder.schemas.views import (
 )
 
 MAX_MESSAGE_CHARACTERS = 100
-OPTIONS = ("“With ignored files”", "“Everything”")
+OPTIONS = ("“With ignored files” in /rewind", "“Everything” in /rewind")
 UNDO_OPTIONS = (Option("conversation", "Files and conversation"), Option("files", "Files only"))
 
 

@@ -167,7 +167,7 @@ class Display:
             # Enter is an everyday key there.
             return False
         is_form = question.kind == "question" and question.call_id is None
-        if is_form and (self.panel or self.activity.errand):
+        if is_form and (self.panel or self.activity.background):
             # The user opened it, and their next keys are its answer.
             return True
         is_quiet = trio.current_time() - self.last_key > QUIET_SECONDS

@@ -226,7 +226,7 @@ class Driver:
         self._follower = Follower(bus, display, self._wake)
         self._bus, self._display, self._nursery, self._opening = bus, display, nursery, opening
         self._inbox, self._asked = trio.open_memory_channel[Work](math.inf)
-        self._errand = trio.CancelScope()
+        self._background = trio.CancelScope()
         self._is_free = False
 
     @property
@@ -288,10 +288,10 @@ class Driver:
 
     @property
     def is_busy(self) -> bool:
-        return self.turns.is_running or self._display.activity.errand is not None
+        return self.turns.is_running or self._display.activity.background is not None
 
     def stop(self) -> None:
-        self._errand.cancel()
+        self._background.cancel()
         if self.opened:
             self.do_now(partial(self._bus.request, Interrupt(self.opened.id)))
 
@@ -330,15 +330,15 @@ class Driver:
     @contextmanager
     def _doing(self, label: str) -> Iterator[None]:
         """Show a spinner meanwhile, and let Esc end it."""
-        self._display.activity.errand = BackgroundWork(one_line(label, 60), trio.current_time())
+        self._display.activity.background = BackgroundWork(one_line(label, 60), trio.current_time())
         self._display.refresh()
         try:
-            with trio.CancelScope() as self._errand:
+            with trio.CancelScope() as self._background:
                 yield
-            if self._errand.cancelled_caught:
+            if self._background.cancelled_caught:
                 self._display.transcript.notice("Stopped.", "warning")
         finally:
-            self._display.activity.errand = None
+            self._display.activity.background = None
 
     async def _run_shell(self, command: str) -> None:
         call = ToolCall(TYPED_CALL + os.urandom(4).hex(), "bash", {"command": command})

@@ -134,8 +134,6 @@ async def _open(view: View, _: Session) -> Response:
     return Response(view=replace(view, slot="panel"))
 
 
-# The terminal's own commands and panels. They go over the bus like any other plugin's.
-
 KEYS = {
     "Enter": "Send; during a run, steer it",
     "Ctrl+J, Alt+Enter": "New line",

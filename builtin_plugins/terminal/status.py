@@ -44,10 +44,10 @@ REFTABLE_HEAD = "ref: refs/heads/.invalid"
 """What stands in HEAD where git keeps the real one in a reftable."""
 TOAST_SECONDS, MAX_TOASTS = 5, 3
 ISLAND_WIDTH, ISLAND_ROWS, FOOTER_ROWS = 36, 8, 2
-REMEDY = "Ctrl+G opens it"
+OPEN_HINT = "Ctrl+G opens it"
 ABOVE: dict[Slot, int] = {"header": 4, "board": 10, "dock": 10, "band": 7, "rail": 6, "toast": 2}
 """From top to bottom, with the most rows that one view gets."""
-SEEN: tuple[Slot, ...] = ("island", *ABOVE, "status", "footer")
+VISIBLE_SLOTS: tuple[Slot, ...] = ("island", *ABOVE, "status", "footer")
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 OUTPUT_ROWS, MAX_WORKERS, MAX_QUEUED = 4, 6, 3
 MAX_KEPT = 2000
@@ -212,7 +212,7 @@ class Slots:
         rows = self._islands(width)
         for slot, most in ABOVE.items():
             rows += self._stacked(slot, width, most)
-        if any(view.keys or choices_in(view) for view in self.within(*SEEN)):
+        if any(view.keys or choices_in(view) for view in self.within(*VISIBLE_SLOTS)):
             rows += draw(line(("  Ctrl+G ", styles.ACCENT), ("to act on this", MUTED)), width)
         return rows
 
@@ -225,7 +225,7 @@ class Slots:
 
     def _stacked(self, slot: Slot, width: int, most: int) -> list[str]:
         drawn = (styles.indented(titled(view)) for view in self.within(slot))
-        return [row for one in drawn for row in styles.clipped(one, width, most, REMEDY)]
+        return [row for one in drawn for row in styles.clipped(one, width, most, OPEN_HINT)]
 
     def _islands(self, width: int) -> list[str]:
         islands, across = list(map(_island, self.within("island"))), max(width // ISLAND_WIDTH, 1)
@@ -235,7 +235,7 @@ class Slots:
             for _ in islands[start : start + across]:
                 grid.add_column(ratio=1)
             grid.add_row(*islands[start : start + across])
-            rows += styles.clipped(grid, width, ISLAND_ROWS, REMEDY)
+            rows += styles.clipped(grid, width, ISLAND_ROWS, OPEN_HINT)
         return rows
 
 
@@ -274,7 +274,7 @@ class Activity:
     def __init__(self) -> None:
         self.turn_began: float | None = None
         self.phase = ""
-        self.errand: BackgroundWork | None = None
+        self.background: BackgroundWork | None = None
         self.progress: Progress | None = None
         self.calls: dict[str, Running] = {}
         self.workers: dict[str, Worker] = {}
@@ -285,7 +285,7 @@ class Activity:
 
     @property
     def is_busy(self) -> bool:
-        return self.turn_began is not None or bool(self.errand or self.calls or self._working)
+        return self.turn_began is not None or bool(self.background or self.calls or self._working)
 
     @property
     def held(self) -> list[str]:
@@ -314,8 +314,8 @@ class Activity:
         now = trio.current_time()
         if self.turn_began is not None:
             label, began = self.phase or "Working", self.turn_began
-        elif self.errand and now - self.errand.began > QUICK_SECONDS:
-            label, began = self.errand
+        elif self.background and now - self.background.began > QUICK_SECONDS:
+            label, began = self.background
         else:
             return []
         mark = SPINNER[int(now * 10) % len(SPINNER)]

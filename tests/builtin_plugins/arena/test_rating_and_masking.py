@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from clio_coder.builtin_plugins.arena.service import Result, elo, intervals
-from clio_coder.builtin_plugins.arena.store import masker
+from clio_coder.builtin_plugins.arena.masking import masker
+from clio_coder.builtin_plugins.arena.ratings import Result, elo, intervals
 
 
 @pytest.mark.parametrize(

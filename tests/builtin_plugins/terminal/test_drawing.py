@@ -214,7 +214,7 @@ async def test_only_a_form_that_the_user_opened_needs_no_pause_in_the_typing(
 ):
     screen = SimpleNamespace(is_ours=True, size=terminal_size((80, 24)), paint=lambda *_: None)
     display = Display(screen)
-    display.activity.errand = BackgroundWork("/ext:desk:add", 0)
+    display.activity.background = BackgroundWork("/ext:desk:add", 0)
     display.cards["1"] = Card(v.Question(kind, "?", (), call_id=call_id), print)
     display.last_key = trio.current_time()
     mock_clock.jump(pause)
