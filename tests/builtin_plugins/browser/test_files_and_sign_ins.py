@@ -28,14 +28,15 @@ async def test_what_a_browser_would_show_is_downloaded_behind_an_http_sign_in(gr
         if hit.headers.get("authorization") != login:
             return Answer("No", 401, {"WWW-Authenticate": 'Basic realm="lab"'})
         kind = KINDS.get(hit.path.rpartition(".")[2], "text/html")
-        return Answer(f"Inside {hit.path}", headers={"Content-Type": kind})
+        title = "<title>Lab</title>" if hit.path == "/" else ""
+        return Answer(f"{title}Inside {hit.path}", headers={"Content-Type": kind})
 
     site.pages |= dict.fromkeys(["/", *(f"/a.{name}" for name in KINDS)], guarded)
     assert "sign in" in await granted.agent("open", url=f"{site.url}/", fails=True)
     await granted.user(browser.SignIn("ada", "wrong"))
     await granted.page(lambda page: page.problem and "refused" in page.problem.text)
     await granted.user(browser.SignIn("ada", PASSWORD))
-    await granted.page(lambda page: not (page.problem or page.loading))
+    await granted.page(lambda page: page.title == "Lab" and not (page.problem or page.loading))
     assert "Inside /" in await granted.agent("read")
     for name in KINDS:
         text = await granted.agent("download", url=f"{site.url}/a.{name}", page=granted.page_id)
