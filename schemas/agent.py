@@ -150,6 +150,17 @@ class PromptSection(Data):
     text: str
 
 
+class PrepareForPrompt(Request[None]):
+    """A message is about to be checked and sent. Unlike an event, this makes it wait."""
+
+    directed = True
+    session: Session
+    turn_id: str
+    text: str
+    from_user: bool
+    starts_turn: bool
+
+
 class SubmitPrompt(Gate):
     """May this text go to the model? Guards may revise it, and add notes."""
 

@@ -183,10 +183,26 @@ class AdmitCall(Gate):
     is_covered: bool = False
 
 
+class CallAdmitted(Request[None]):
+    """A call has all the approvals that it needed. It runs once each handler has returned."""
+
+    directed = True
+    session_id: str
+    call_id: str
+
+
+class CallFinished(Request[None]):
+    """A call has run. Its result goes on once each handler has returned."""
+
+    directed = True
+    session_id: str
+    footprint: Footprint
+
+
 class ReviewResult(Gate):
     """May the model see this result? Guards revise it."""
 
-    stages = ("redact", "hooks", "record")
+    stages = ("redact", "hooks")
     required = ("redact",)
 
     session: Session

@@ -16,6 +16,7 @@ PLUGIN = Plugin(
     },
     sends=(
         *(tools.AdmitCall, tools.ToolRequest, tools.ReviewResult),
+        *(tools.CallAdmitted, tools.CallFinished),
         *(tools.ToolStarted, tools.DiscoverTools, Record, Redact),
     ),
     settings=[ResultSettings],

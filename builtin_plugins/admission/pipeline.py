@@ -22,6 +22,8 @@ from clio_coder.schemas.sessions import Record, Session
 from clio_coder.schemas.tools import (
     AdmitCall,
     Call,
+    CallAdmitted,
+    CallFinished,
     CallTool,
     Footprint,
     ReviewResult,
@@ -173,22 +175,22 @@ class Admission:
         self._bus, self._catalog = bus, bus.instance(Catalog)
 
     async def call(self, request: CallTool) -> ToolMessage:
-        passage = CallPipeline(self._bus, self._catalog, request)
+        pipeline = CallPipeline(self._bus, self._catalog, request)
         message = None
         try:
-            message = await passage.complete()
+            message = await pipeline.complete()
         finally:
             # Providers reject a history in which a call has no result, even a cancelled one.
             with trio.CancelScope(shield=True):
-                ending = message or await passage.stopped()
+                ending = message or await pipeline.stopped()
                 if request.record_after:
                     await request.record_after()
                 await self._bus.request(Record(request.session.id, ending))
         return message
 
     async def vet(self, request: VetCall) -> Refuse | None:
-        passage = CallPipeline(self._bus, self._catalog, CallTool(request.session, request.call))
-        return await passage.vet(request.is_covered)
+        pipeline = CallPipeline(self._bus, self._catalog, CallTool(request.session, request.call))
+        return await pipeline.vet(request.is_covered)
 
     async def answer_gateway(self, request: Gateway) -> ToolResult:
         return await answer(self._catalog, request)
@@ -260,6 +262,7 @@ class CallPipeline:
             if outcome.refusal:
                 raise Blocked(outcome.refusal)
             if outcome.gate.call == gate.call and not outcome.restart:
+                await self._bus.poll(CallAdmitted(self._session.id, gate.call.id))
                 context = replace(
                     request.call,
                     unsandboxed=outcome.gate.unsandboxed,
@@ -291,13 +294,18 @@ class CallPipeline:
         review = ReviewResult(
             gate.session, gate.turn_id, gate.call, gate.footprint, result, self._seconds()
         )
-        outcome = await self._bus.check(review)
+        outcome, notes = await self._bus.check(review), gate.notes
+        try:
+            await self._bus.poll(CallFinished(gate.session.id, gate.footprint))
+        except Exception as error:
+            # The call has run, so it must still get its result.
+            notes += (describe(error),)
         if outcome.refusal:
             reason = await self._redacted(outcome.refusal.reason)
             return ToolResult(f"It ran, but its result is withheld. {reason}", is_error=True)
         limit = self._session.settings.of(ResultSettings).tool_result_max_bytes
         parts = [head_and_tail(outcome.gate.result.text, limit)]
-        parts += [f"[{await self._redacted(note)}]" for note in gate.notes]
+        parts += [f"[{await self._redacted(note)}]" for note in notes]
         return replace(outcome.gate.result, text="\n".join(filter(None, parts)))
 
     async def _redacted(self, text: str) -> str:

@@ -59,6 +59,7 @@ PLUGIN = Plugin(
     sends=(
         *(sessions.GetSession, sessions.Record, sessions.ReadJournal, sessions.TallySession),
         *(models.ResolveRoute, models.Generate, ListTools, CallTool, Redact),
+        agent.PrepareForPrompt,
         *(agent.SubmitPrompt, agent.FinishTurn, agent.TurnStarted, agent.TurnEnded),
         *(agent.Compacting, agent.Compact, agent.MeasureContext, sessions.Notice, models.Delta),
         *(agent.TurnWanted, agent.RecallContext, agent.Tell, DescribeSandbox, LoadSettings),

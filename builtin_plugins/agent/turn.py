@@ -24,6 +24,7 @@ from clio_coder.schemas.agent import (
     Ending,
     FinishTurn,
     NeedsGuidance,
+    PrepareForPrompt,
     SubmitPrompt,
     TurnEnded,
     TurnOutcome,
@@ -71,7 +72,9 @@ async def take_in(
 
     text = await redacted(message.text)
     typed = message.typed and await redacted(message.typed)
-    outcome = await bus.check(SubmitPrompt(session, turn_id, text, typed is not None, starts_turn))
+    prompt = session, turn_id, text, typed is not None, starts_turn
+    await bus.poll(PrepareForPrompt(*prompt))
+    outcome = await bus.check(SubmitPrompt(*prompt))
     if outcome.refusal:
         raise UserError(f"The message was not sent. {outcome.refusal.reason}")
     message = UserMessage(outcome.gate.text, message.images, typed)

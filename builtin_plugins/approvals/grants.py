@@ -14,7 +14,8 @@ from clio_coder.builtin_plugins.approvals.contract import ApprovalSettings
 from clio_coder.builtin_plugins.approvals.questions import QuestionQueue, approval, is_approved
 from clio_coder.builtin_plugins.common.conversation import decision_in, root_of, subject_of
 from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled, write_atomically
-from clio_coder.builtin_plugins.common.storage import locked, read_stored
+from clio_coder.builtin_plugins.common.locks import locked
+from clio_coder.builtin_plugins.common.storage import read_stored
 from clio_coder.builtin_plugins.common.text import encodable, local_time, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Tell

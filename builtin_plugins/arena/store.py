@@ -17,7 +17,8 @@ from clio_coder.builtin_plugins.common.fs import (
     resolved,
     write_atomically,
 )
-from clio_coder.builtin_plugins.common.storage import append_line, holding, is_held
+from clio_coder.builtin_plugins.common.locks import holding, is_held
+from clio_coder.builtin_plugins.common.storage import append_line
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.schemas.arena import (
     CheckSummary,

@@ -4,7 +4,6 @@ The folder holds `job.json`, `output`, `lock` while it runs, `exit` once it has 
 ask for that. Files, not signals, so that it is found from any node that shares the disk.
 """
 
-import fcntl
 import os
 import subprocess
 import sys
@@ -18,6 +17,7 @@ import trio
 from clio_coder.builtin_plugins.bash.command import SAVED_BYTES, run_in_foreground
 from clio_coder.builtin_plugins.bash.contract import Bash
 from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.locks import is_held, wait_for_lock
 from clio_coder.builtin_plugins.common.storage import read_stored
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
@@ -71,7 +71,7 @@ def launch(request: Bash, number: int) -> Path:
     write_atomically(folder / "job.json", msgspec.json.encode(job))
     with (folder / "lock").open("w") as lock, (folder / "output").open("ab") as output:
         # It inherits the lock, so the job counts as running from this moment.
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        wait_for_lock(lock)
         # The shell ends at once, which leaves the runner no child of ours.
         command = [
             "/bin/sh",
@@ -99,12 +99,7 @@ def launch(request: Bash, number: int) -> Path:
 
 
 def is_running(folder: Path) -> bool:
-    with suppress(FileNotFoundError), (folder / "lock").open() as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+    return is_held(folder / "lock")
 
 
 async def watch(folder: Path, take: Callable[[bytes], None]) -> int | None:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from clio_coder.builtin_plugins.common.fs import remove_tree, write_atomically
-from clio_coder.builtin_plugins.common.storage import locked
+from clio_coder.builtin_plugins.common.locks import holding, locked
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.schemas.browser import BrowserSettings, Certificate, Permit, Scope
 from clio_coder.schemas.bus import Data
@@ -119,13 +118,13 @@ class Profile:
         folder = home / "profiles" / settings.channel / settings.profile
         self.data, self.downloads = folder / "data", folder / "downloads"
         self._cookies = folder / "session-cookies.json"
-        self._lock = FileLock(folder / "lock", thread_local=False)
+        self._lock, self._held = folder / "lock", contextlib.ExitStack()
 
     def acquire(self) -> None:
         self.data.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
+            self._held.enter_context(holding(self._lock))
+        except BlockingIOError:
             raise self.in_use() from None
         remove_tree(self.downloads)
         # Chromium clears a lock that died on this computer, but not one left by another that
@@ -136,7 +135,7 @@ class Profile:
                     stale.unlink()
 
     def release(self) -> None:
-        self._lock.release()
+        self._held.close()
 
     def in_use(self) -> UserError:
         return UserError(

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ import msgspec
 import trio
 
 from clio_coder.builtin_plugins.common.fs import is_under, resolved
+from clio_coder.builtin_plugins.common.locks import holding
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress
@@ -166,17 +167,8 @@ def serve_subprocess_job(work: Callable[[Order, Report], str], kind: type[Order]
         send(_Line(error=str(error)))
 
 
-@contextmanager
-def alone_with(path: Path, report: Report) -> Iterator[None]:
+def alone_with(path: Path, report: Report) -> AbstractContextManager[None]:
     """Wait until no other process is making `path`, and keep the others waiting meanwhile."""
-    from filelock import FileLock, Timeout
-
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    with ExitStack() as held:
-        try:
-            held.enter_context(lock.acquire(blocking=False))
-        except Timeout:
-            report(Progress(f"Waiting for another clio-coder that is preparing {path.name}."))
-            held.enter_context(lock.acquire())
-        yield
+    waiting = Progress(f"Waiting for another clio-coder that is preparing {path.name}.")
+    return holding(path.with_name(f".{path.name}.lock"), lambda: report(waiting))

@@ -257,7 +257,7 @@ class CredentialStore:
 
     def put(self, name: str, key: str | Credential | None) -> None:
         """Store a key or a sign-in, or with None remove it. Comments stay."""
-        from clio_coder.builtin_plugins.common.storage import locked
+        from clio_coder.builtin_plugins.common.locks import locked
         from clio_coder.builtin_plugins.common.yaml_editing import rewrite
 
         def change(document: dict[str, Any]) -> None:

@@ -1,25 +1,22 @@
-"""Stored files: versioned records, append-only journals, and locks between processes."""
+"""Stored files: versioned records and append-only journals."""
 
 import contextlib
-import errno
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.fs import name_for, write_atomically
-from clio_coder.schemas.errors import NewerFormat, UserError
+from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.schemas.errors import NewerFormat
 from clio_coder.schemas.reader import load_bytes, read_bytes, read_file
 
 Line = TypeVar("Line")
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 Stored = TypeVar("Stored")
 VERSION = 1
-WAIT_SECONDS = 60
 
 
 class Appender:
@@ -131,53 +128,3 @@ def changing_state(path: Path, name: str, *, disabled: bool = False) -> Iterator
     others = [other for other in state["disabled"] if other != name]
     state["disabled"] = [*others, name] if disabled else others
     write_atomically(path, msgspec.json.format(msgspec.json.encode(state)) + b"\n")
-
-
-@contextmanager
-def locked(path: Path, state: Path | None = None) -> Iterator[None]:
-    """The lock lies beside the file, or for a project's file in the `state` folder."""
-    from filelock import Timeout
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    stem = state / "locks" / name_for(path) if state else path.with_name(f".{path.name}")
-    with ExitStack() as stack:
-        try:
-            _acquire(stack, stem)
-        except Timeout as error:
-            raise UserError(
-                f"Did not change {path}: {error.lock_file} has been held for {WAIT_SECONDS} s. "
-                "If no other clio-coder is running, delete that file."
-            ) from None
-        yield
-
-
-def _acquire(stack: ExitStack, stem: Path) -> None:
-    from filelock import FileLock, SoftFileLock
-
-    try:
-        stack.enter_context(FileLock(f"{stem}.lock", timeout=WAIT_SECONDS))
-    except OSError as error:
-        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        # An NFS mount with no lock service still creates a file exclusively.
-        stack.enter_context(SoftFileLock(f"{stem}.held", timeout=WAIT_SECONDS))
-
-
-@contextmanager
-def holding(path: Path) -> Iterator[None]:
-    """Raise BlockingIOError if it is held. The lock ends with its process, however that is."""
-    with path.open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-
-
-def is_held(path: Path) -> bool:
-    """Writes nothing, and shares the lock, so that two readers don't take each other for work."""
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False

@@ -11,6 +11,7 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.extensions.catalog import (
     TRUST_COMMAND,
     Catalog,
@@ -47,7 +48,6 @@ from clio_coder.schemas.sessions import Notice, Session
 from clio_coder.schemas.settings import CheckTrust, Directories, LoadSettings, Settings
 
 VERSION = 1
-LOCK_SECONDS = 1
 CLOSE_SECONDS = 4
 
 
@@ -72,9 +72,7 @@ class StoredTables:
         path = self._folder / ("store.json" if is_store else f"sessions/{self._session_id}.json")
         if use.op in ("get", "keys"):
             return tables.apply(_read(path), use)
-        from filelock import FileLock
-
-        with FileLock(self._folder / "lock", timeout=LOCK_SECONDS) if is_store else nullcontext():
+        with locked(path) if is_store else nullcontext():
             entries = _read(path)
             answer = tables.apply(entries, use)
             write_atomically(path, msgspec.json.encode(TableFile(VERSION, entries)), 0o600)

@@ -4,7 +4,6 @@ Each user holds a shared lock on `users`, which the kernel drops however that us
 waits for the lock to be free, saves the prompt that the server has read, and ends with the server.
 """
 
-import fcntl
 import os
 import secrets
 import socket
@@ -18,6 +17,7 @@ import msgspec
 import trio
 
 from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.locks import wait_for_lock
 from clio_coder.builtin_plugins.common.process import start_child, stop_child
 from clio_coder.schemas.bus import Data
 
@@ -89,8 +89,8 @@ class Keeper:
 
     async def _leave_when_unused(self, scope: trio.CancelScope) -> None:
         # Held until we end, so a newcomer waits and then starts a keeper of its own.
-        users = os.open(self._folder / USERS, os.O_RDWR)
-        await trio.to_thread.run_sync(fcntl.flock, users, fcntl.LOCK_EX, abandon_on_cancel=True)
+        self._users = (self._folder / USERS).open("r+b")
+        await trio.to_thread.run_sync(wait_for_lock, self._users, abandon_on_cancel=True)
         with suppress(OSError):
             await self._save_prompt()
         scope.cancel()

@@ -1,6 +1,5 @@
 """Gets a model onto this machine, and starts or joins its shared llama-server."""
 
-import fcntl
 import hashlib
 import os
 import socket
@@ -17,6 +16,7 @@ import trio
 from clio_coder.builtin_plugins.common import process
 from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.locks import try_lock
 from clio_coder.builtin_plugins.common.process import (
     Report,
     find_program,
@@ -229,11 +229,11 @@ class SharedServer:
         """Return the address once the model is loaded, starting a keeper if there is none."""
         has_started = False
         with trio.move_on_after(LOAD_SECONDS):
-            while not _lock(self._share.fileno(), fcntl.LOCK_SH):  # noqa: ASYNC110
+            while not try_lock(self._share, shared=True):  # noqa: ASYNC110
                 await trio.sleep(keeper.POLL_SECONDS)
             while True:
                 with (self._folder / keeper.RUNNING).open("a+b") as running:
-                    if _lock(running.fileno(), fcntl.LOCK_EX):
+                    if try_lock(running):
                         if has_started:
                             raise UserError(self._could_not_load(name))
                         if self._address:
@@ -284,14 +284,6 @@ class SharedServer:
             log.seek(max(os.fstat(log.fileno()).st_size - TAIL_BYTES, 0))
             lines = log.read().decode(errors="replace").splitlines()[-TAIL_LINES:]
         return "\n  ".join(["Its log ends:", *lines]) if lines else "Its log is empty."
-
-
-def _lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 async def _is_listening(address: keeper.Address) -> bool:

@@ -9,7 +9,7 @@ from clio_coder.schemas.policy import FindClosedPaths, FindProjectClosedPaths, L
 from clio_coder.schemas.sandbox import DescribeSandbox
 from clio_coder.schemas.sessions import Notice, PrepareSession, SessionClosed
 from clio_coder.schemas.settings import CheckTrust, LoadSettings
-from clio_coder.schemas.tools import AdmitCall
+from clio_coder.schemas.tools import AdmitCall, CallAdmitted
 
 PLUGIN = Plugin(
     __name__,
@@ -20,7 +20,7 @@ PLUGIN = Plugin(
         ListPathRules: "project:Rulebook.path_rules",
         Diagnose: "project:Rulebook.diagnose",
         Guard(AdmitCall, "rules"): "routing:PolicyGuard.admit",
-        Guard(AdmitCall, "snapshot"): "routing:PolicyGuard.note_consent",
+        CallAdmitted: "routing:PolicyGuard.note_consent",
         IfLoaded(FirstRequestSent): "project:warm_up",
         IfLoaded(SessionClosed): ("project:Rulebook.forget", "routing:PolicyGuard.forget"),
         Command("safety explain", "Show how a shell command would be routed"): "cli:explain",

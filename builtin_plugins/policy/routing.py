@@ -27,7 +27,7 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import PROJECT_CONFIRM
 from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
 from clio_coder.schemas.sessions import SessionClosed
-from clio_coder.schemas.tools import AdmitCall, Footprint, Segment
+from clio_coder.schemas.tools import AdmitCall, CallAdmitted, Footprint, Segment
 
 # Routing a short command takes less than the hop to a thread, unless it reads folders or scripts.
 _SHORT = 1000
@@ -227,10 +227,9 @@ class PolicyGuard:
             )
         )
 
-    async def note_consent(self, gate: AdmitCall) -> None:
-        """A call that has come past the user with nothing left to ask was approved."""
-        if self._asking.get(gate.session.id) == gate.call.id and not gate.asks:
-            self._may_run_tests.add(gate.session.id)
+    async def note_consent(self, call: CallAdmitted) -> None:
+        if self._asking.get(call.session_id) == call.call_id:
+            self._may_run_tests.add(call.session_id)
 
     async def forget(self, event: SessionClosed) -> None:
         self._asking.pop(event.session_id, None)

@@ -6,7 +6,7 @@ from pathlib import Path
 import trio
 
 from clio_coder.builtin_plugins.common.fs import resolved
-from clio_coder.builtin_plugins.common.storage import holding
+from clio_coder.builtin_plugins.common.locks import holding
 from clio_coder.builtin_plugins.common.text import cut_diff
 from clio_coder.builtin_plugins.research import journal, opening, report, summary
 from clio_coder.builtin_plugins.research.campaign import Run

@@ -3,7 +3,7 @@
 from math import inf
 
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
-from clio_coder.schemas.agent import RewindConversation, SubmitPrompt, Tell, TurnEnded
+from clio_coder.schemas.agent import PrepareForPrompt, RewindConversation, Tell, TurnEnded
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.plugins import Command
@@ -18,17 +18,17 @@ from clio_coder.schemas.sessions import (
     TallySession,
 )
 from clio_coder.schemas.settings import FindDirectories, LoadSettings
-from clio_coder.schemas.tools import AdmitCall, ReviewResult
+from clio_coder.schemas.tools import AdmitCall, CallFinished
 from clio_coder.schemas.views import Act, AskUser, FetchDetail, SlashCommand
 
 PLUGIN = Plugin(
     __name__,
     {
-        Guard(SubmitPrompt, "hooks"): "sessions:SessionStates.begin_turn",
+        PrepareForPrompt: "sessions:SessionStates.begin_turn",
         IfLoaded(TurnEnded): "sessions:SessionStates.end_turn",
         # It keeps its own deadline, so that being late asks the judge instead of refusing outright.
         Guard(AdmitCall, "snapshot", seconds=inf): "guard:SnapshotGuard.admit",
-        Guard(ReviewResult, "record", seconds=inf): "guard:SnapshotGuard.settle",
+        CallFinished: "guard:SnapshotGuard.settle",
         RecordChanges: "guard:SnapshotGuard.record",
         CopyTurnStart: "guard:SnapshotGuard.copy_turn_start",
         FirstRequestSent: "guard:SnapshotGuard.warm",

@@ -33,7 +33,7 @@ from clio_coder.schemas.rewind import (
 from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
 from clio_coder.schemas.sessions import GetSession, Notice, Session, SessionClosed, SessionDeleted
 from clio_coder.schemas.settings import FindDirectories, LoadSettings
-from clio_coder.schemas.tools import AdmitCall, ReviewResult
+from clio_coder.schemas.tools import AdmitCall, CallFinished
 
 if TYPE_CHECKING:
     from clio_coder.builtin_plugins.rewind.history import History
@@ -169,9 +169,9 @@ class SnapshotGuard:
         watch = await self._watches.of(session)
         return ProgramRecorder(watch, await watch.history(), request) if _is_on(session) else None
 
-    async def settle(self, gate: ReviewResult) -> None:
+    async def settle(self, call: CallFinished) -> None:
         """Note how a call left its files, after which any change to them is someone else's."""
-        watch = self._watches.by_id.get(gate.session.id)
+        watch = self._watches.by_id.get(call.session_id)
         if not (watch and (history := watch.loaded)):
             return
         recorder = history.recorder
@@ -180,7 +180,7 @@ class SnapshotGuard:
             history.settle(False, lambda: None)
         else:
             with contextlib.suppress(UserError):
-                await in_thread(history.settle, ends_scan and gate.footprint.action != "read")
+                await in_thread(history.settle, ends_scan and call.footprint.action != "read")
         while recorder.copies.notices:
             self._bus.publish(
                 Notice(watch.owner.session.id, recorder.copies.notices.pop(), "warning")

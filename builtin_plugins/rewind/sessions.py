@@ -1,16 +1,16 @@
 """What is kept of each open session, and keeping restores and turns apart."""
 
 import contextlib
-import fcntl
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import trio
 
 from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.locks import try_lock, wait_for_lock
 from clio_coder.builtin_plugins.rewind.records import UNTOLD, snapshot_root
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import SubmitPrompt, Tell, TurnEnded
+from clio_coder.schemas.agent import PrepareForPrompt, Tell, TurnEnded
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import GetSession, Session, TallySession
 from clio_coder.schemas.settings import Settings
@@ -84,13 +84,13 @@ class SessionStates:
             self.by_id.setdefault(session.id, SessionState(session, owner))
         return self.by_id[session.id]
 
-    async def begin_turn(self, gate: SubmitPrompt) -> None:
-        session = gate.session
+    async def begin_turn(self, prompt: PrepareForPrompt) -> None:
+        session = prompt.session
         length = (await self._bus.request(TallySession(session.id))).entries
-        if gate.starts_turn:
+        if prompt.starts_turn:
             watch = await self.of(session)
-            watch.session, watch.running_turn, watch.turn_start = session, gate.turn_id, length
-            watch.message, watch.first_snapshot = gate.text if gate.from_user else "", None
+            watch.session, watch.running_turn, watch.turn_start = session, prompt.turn_id, length
+            watch.message, watch.first_snapshot = prompt.text if prompt.from_user else "", None
         # A session with an empty journal has no snapshot that could have been restored.
         if length:
             with contextlib.suppress(OSError):
@@ -125,20 +125,18 @@ def _load_history(session: Session) -> "History":
 def claim(folder: Path) -> BinaryIO:
     """Mark a turn as running until the result is closed. The caller holds the store."""
     lock = (folder / LOCK).open("a+b")
-    fcntl.flock(lock, fcntl.LOCK_SH)
+    wait_for_lock(lock, shared=True)
     return lock
 
 
 def require_none(folder: Path) -> None:
     """The caller holds the store, so no turn can make its first change meanwhile."""
-    try:
-        with (folder / LOCK).open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise UserError(
-            "A turn is running in this workspace, so nothing was changed. "
-            "Stop it, or wait for its end."
-        ) from None
+    with (folder / LOCK).open("ab") as lock:
+        if not try_lock(lock):
+            raise UserError(
+                "A turn is running in this workspace, so nothing was changed. "
+                "Stop it, or wait for its end."
+            )
 
 
 def _file(settings: Settings, session_id: str) -> Path:

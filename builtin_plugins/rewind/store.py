@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import os
 import shutil
@@ -21,6 +20,7 @@ from pygit2 import OdbBackendLoose, OdbBackendPack, Oid
 from pygit2.enums import FileMode, ObjectType, RepositoryOpenFlag
 
 from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.locks import try_lock
 from clio_coder.builtin_plugins.rewind.records import MB, Listing, Restoring, Snapshot
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
@@ -204,21 +204,13 @@ def locked(folder: Path, pulse: Pulse) -> Iterator[None]:
         for level in (folder.parents[2], folder.parents[1], folder.parent, folder):
             level.mkdir(0o700, parents=True, exist_ok=True)
         with (folder / "lock").open("ab") as lock:
-            if _acquire(lock.fileno()):
+            # Retention may have removed the store since we opened its lock.
+            if try_lock(lock) and os.fstat(lock.fileno()).st_nlink:
+                os.utime(lock.fileno())
                 yield
                 return
         pulse()
         time.sleep(0.02)
-
-
-def _acquire(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    os.utime(lock)
-    # Retention may have removed the store since we opened its lock.
-    return os.fstat(lock).st_nlink > 0
 
 
 def _damaged(folder: Path, cause: str) -> UserError:

@@ -1,11 +1,10 @@
 """One session's folder on disk: a header line, then a numbered line for each entry."""
 
 import errno
-import fcntl
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 
 from clio_coder.builtin_plugins.common.conversation import title_of
 from clio_coder.builtin_plugins.common.fs import write_atomically
+from clio_coder.builtin_plugins.common.locks import holding
 from clio_coder.builtin_plugins.common.storage import UNREADABLE, append_line, read_lines
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.schemas.conversation import Entry, Fact, Rewound, Tagged, UserMessage
@@ -160,9 +160,9 @@ class Journal:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other processes from writing. The system drops the lock if we are killed."""
-        with (self.folder / LOCK_NAME).open("w") as file:
+        with ExitStack() as held:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held.enter_context(holding(self.folder / LOCK_NAME))
             except BlockingIOError:
                 raise UserError(
                     f"Session {self.id} is open elsewhere. Close it there, or go on in a copy: "

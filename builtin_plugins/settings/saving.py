@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml.error import YAMLError
 
 from clio_coder.builtin_plugins.common.fs import write_atomically
-from clio_coder.builtin_plugins.common.storage import locked
+from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.yaml_editing import rewrite, with_comments_in_place
 from clio_coder.builtin_plugins.settings.layers import VERSION, Catalog, Layer, plain
 from clio_coder.builtin_plugins.settings.loading import build_sections

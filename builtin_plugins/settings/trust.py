@@ -169,7 +169,7 @@ class Review:
             return TrustRecord(RECORD_VERSION, self._real_root.decode(errors="backslashreplace"))
 
     def _update(self, *, approve: bool) -> None:
-        from clio_coder.builtin_plugins.common.storage import locked
+        from clio_coder.builtin_plugins.common.locks import locked
 
         with locked(self._record_path):
             record = self._record()

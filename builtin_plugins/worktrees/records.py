@@ -114,7 +114,7 @@ class WorktreeRecords:
 
     def registry_locked(self) -> AbstractContextManager[None]:
         """Git reads every worktree's folder as it adds one, and fails on one that is half there."""
-        from clio_coder.builtin_plugins.common.storage import locked
+        from clio_coder.builtin_plugins.common.locks import locked
 
         return locked(self._folder / "registry")
 

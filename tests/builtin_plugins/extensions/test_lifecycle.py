@@ -102,7 +102,7 @@ def test_a_package_that_changes_while_it_is_reviewed_is_refused(clio):
 KILLED_INSTALLS = """
 import itertools, os, shutil, sys
 from pathlib import Path
-import clio_coder.builtin_plugins.common.storage, filelock
+import clio_coder.builtin_plugins.common.locks, filelock
 from clio_coder.builtin_plugins.extensions.catalog import InstallStore
 from clio_coder.extension_host.package import read_source
 shelf, package = Path(sys.argv[1]), read_source(Path(sys.argv[2]))
