@@ -33,9 +33,10 @@ FILES = "<the task's files>"
 Task = dict[str, Any]
 
 
-def clio_coder(origin: str) -> Launch:
+def clio_coder(origin: str, setting: str = "") -> Launch:
     configure = f"configure --id bench --runtime llamacpp --url {origin} --model {MODEL}"
-    return Launch(["run", TASK], configure=configure.split())
+    files = {".config/clio-coder/settings.yaml": f"smallModel:\n  {setting}\n"} if setting else {}
+    return Launch(["run", TASK], files=files, configure=configure.split())
 
 
 def aider(origin: str) -> Launch:
@@ -58,6 +59,11 @@ def aider(origin: str) -> Launch:
 
 AGENTS: dict[str, tuple[Callable[[str], Launch], Package | None]] = {
     "clio-coder": (clio_coder, None),
+    "without-check": (partial(clio_coder, setting="showsCheck: false"), None),
+    "without-files": (partial(clio_coder, setting="showsFiles: false"), None),
+    "without-diagnosis": (partial(clio_coder, setting="diagnoses: false"), None),
+    "without-resampling": (partial(clio_coder, setting="attempts: 1"), None),
+    "without-guide": (partial(clio_coder, setting="guide: off"), None),
     "aider": (aider, Package("aider-chat==0.86.2", "aider")),
     "pi": peers.AGENTS["pi"],
     "mini-swe-agent": peers.AGENTS["mini-swe-agent"],
