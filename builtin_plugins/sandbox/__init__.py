@@ -20,7 +20,7 @@ from clio_coder.schemas.tools import ReviewResult
 PLUGIN = Plugin(
     __name__,
     {
-        Redact: "redaction:KnownSecrets.redact",
+        Redact: "secrets.redaction:KnownSecrets.redact",
         Guard(ReviewResult, "redact", seconds=600): "service:Sandbox.review_result",
         DescribeSandbox: "service:Sandbox.describe",
         Spawn: "service:Sandbox.spawn",

@@ -1,4 +1,12 @@
-"""What a command gets of the user's environment: tool caches and shell functions."""
+"""What a command gets of the user's environment: tool caches, shell functions and Python.
+
+Each tool gets a cache that it can write, through which it still sees the user's downloads. A tool
+that takes a list of folders gets ours and then the user's. Any other gets a mirror: our own
+folders, with links to the user's files, which stay read-only.
+
+The user's start-up files are read once, contained, for functions such as `conda activate` and
+`module load`. A command gets a one-line stub for each, which loads the real ones at first use.
+"""
 
 import contextlib
 import os
@@ -9,12 +17,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from clio_coder.builtin_plugins.sandbox.backends import stored
-from clio_coder.builtin_plugins.sandbox.redaction import is_secret_variable
-
-# Gives each tool a cache that it can write, through which it still sees the user's downloads. A
-# tool that takes a list of folders gets ours and then the user's. Any other gets a mirror: our own
-# folders, with links to the user's files, which stay read-only.
+from clio_coder.builtin_plugins.sandbox.backends import store_bytes
+from clio_coder.builtin_plugins.sandbox.secrets.redaction import is_secret_variable
 
 MAX_MIRRORED = 50_000
 """Entries for one tool. It downloads again what lies beyond them."""
@@ -37,7 +41,7 @@ builtin printf '\0clio-coder\0'; /usr/bin/env -0
 builtin printf '\0clio-coder\0'
 for _n in $(compgen -v); do builtin printf '%s=' "$_n"; declare -p "$_n"; builtin printf '\0'; done
 """
-"""For users of another shell, it makes from their variables what bash's files would have."""
+"""Prints the functions and variables. It first sets up the tools of users of another shell."""
 WRAPPED_PROGRAMS = ("conda", "mamba", "micromamba", "module", "ml", "spack", "pyenv")
 BUILT_IN = ("cd", "pushd", "popd", "source", "export", "exec", "exit", "command_not_found_handle")
 OWN_VARIABLES = ("_", "SHLVL", "PWD", "OLDPWD", "PS1", "BASH_ENV", "PROMPT_COMMAND")
@@ -145,11 +149,6 @@ def _mirror(users: Path, ours: Path, depth: int) -> list[Path]:
     return [source for source, _, level in waiting if level <= 2][:8]
 
 
-# The user's shell functions, such as `conda activate` and `module load`, and the project's Python.
-# Their start-up files are read once, contained. A command gets a one-line stub for each function,
-# which loads the real ones at first use.
-
-
 def has_start_up_files() -> bool:
     return (Path.home() / ".bashrc").exists() or any(map(os.environ.get, TOOL_VARIABLES))
 
@@ -185,11 +184,11 @@ def stubs_from(output: bytes, store: Path, given: Iterable[str]) -> Path | None:
         if not is_secret_variable(name, line.partition("=")[2].strip('"\n'))
     ]
     lines = ["shopt -s extglob", parts[1], *exports, f"unset -f {' '.join(sorted(shadowing))}"]
-    real = shlex.quote(str(stored(store, os.fsencode("\n".join(lines)))))
+    real = shlex.quote(str(store_bytes(store, os.fsencode("\n".join(lines)))))
     stubs = [f'{name}() {{ unset -f {name}; . {real}; {name} "$@"; }}' for name in names]
     # Scripts that the command starts get what the user's own would, and not these.
     theirs = shlex.quote(os.environ.get("BASH_ENV", ""))
-    return stored(store, os.fsencode("\n".join([f"BASH_ENV={theirs}", *stubs])))
+    return store_bytes(store, os.fsencode("\n".join([f"BASH_ENV={theirs}", *stubs])))
 
 
 def project_python(folders: Iterable[Path]) -> dict[str, str]:

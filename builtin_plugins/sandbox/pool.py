@@ -9,40 +9,42 @@ import trio
 
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.sandbox.backends import stand_in_file
-from clio_coder.builtin_plugins.sandbox.disk_guard import DiskGuard
-from clio_coder.builtin_plugins.sandbox.git_files import GitFileMonitor
-from clio_coder.builtin_plugins.sandbox.layout import Layout, check_count
-from clio_coder.builtin_plugins.sandbox.planner import MountPlan, MountPlanner
-from clio_coder.builtin_plugins.sandbox.process import Running, SandboxProcess, Streams
-from clio_coder.builtin_plugins.sandbox.redaction import KnownSecrets, without_secrets
-from clio_coder.builtin_plugins.sandbox.report import containment
-from clio_coder.builtin_plugins.sandbox.roots import Roots, tool_cache
-from clio_coder.builtin_plugins.sandbox.secret_index import Inotify
+from clio_coder.builtin_plugins.sandbox.git.control_files import GitFileMonitor
+from clio_coder.builtin_plugins.sandbox.git.signing import Signer
+from clio_coder.builtin_plugins.sandbox.mounts.layout import Layout, check_count
+from clio_coder.builtin_plugins.sandbox.mounts.planner import MountPlan, MountPlanner
+from clio_coder.builtin_plugins.sandbox.mounts.roots import tool_cache
+from clio_coder.builtin_plugins.sandbox.process import SandboxProcess
+from clio_coder.builtin_plugins.sandbox.program import DiskGuard, RunningProgram, Streams
+from clio_coder.builtin_plugins.sandbox.proxy import Proxy
+from clio_coder.builtin_plugins.sandbox.secrets.index import Inotify
+from clio_coder.builtin_plugins.sandbox.secrets.redaction import KnownSecrets, without_secrets
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import RecordChanges, SnapshotLimits
-from clio_coder.schemas.sandbox import Containment, Spawn
+from clio_coder.schemas.sandbox import Spawn
 
 MAX_ATTEMPTS = 3
 MAX_NAMED_HOSTS = 10
 
 
 class SandboxPool:
+    """The sandboxes of one confinement. An idle one is reused while its layout still fits."""
+
     def __init__(self, planner: MountPlanner, secrets: KnownSecrets, bus: Bus) -> None:
         self.planner, self.monitor = planner, GitFileMonitor(planner)
         self.last_plan: MountPlan | None = None
         self.refused_hosts: set[str] = set()
-        self._secrets, self._bus, self._in_background = secrets, bus, bus.spawn
+        self._secrets, self._bus = secrets, bus
         self._notes: list[str] = []
-        self._openings: Inotify | None = None
+        self._inotify: Inotify | None = None
         self._stand_ins: dict[int, Path] = {}
         self._signing: tuple[dict[str, str], trio.lowlevel.FdStream, Path] | None = None
         self._sandboxes: set[SandboxProcess] = set()
         self._ready: dict[bool, SandboxProcess] = {}
         """At most one sandbox that contains and one that doesn't."""
         self._preparing = trio.Lock()
-        self._described: tuple[Roots, Containment] | None = None
-        self._filtered: tuple[MountPlan, list[str], dict[str, str]] | None = None
+        self._cached_variables: tuple[MountPlan, list[str], dict[str, str]] | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -54,13 +56,13 @@ class SandboxPool:
 
     def opened_secrets(self) -> list[Path]:
         """Return the hidden files that were opened since the last time."""
-        watches = {watch for watch, _, _ in self._openings.events()} if self._openings else set()
+        watches = {watch for watch, _, _ in self._inotify.events()} if self._inotify else set()
         return sorted(path for watch, path in self._stand_ins.items() if watch in watches)
 
     def _watch_stand_ins(self, layout: Layout) -> None:
         for mask in (mask for mask in layout.masks if mask.stand_in is not None):
-            self._openings = self._openings or Inotify()
-            if watch := self._openings.watch_opening(stand_in_file(self.planner.store, mask)):
+            self._inotify = self._inotify or Inotify()
+            if watch := self._inotify.watch_opening(stand_in_file(self.planner.store, mask)):
                 self._stand_ins[watch] = mask.path
 
     def take_notes(self) -> list[str]:
@@ -73,12 +75,6 @@ class SandboxPool:
         while sandbox.interceptor and sandbox.interceptor.notes:
             self._notes.append(f"The sandbox refused a change: {sandbox.interceptor.notes.pop(0)}.")
 
-    async def describe(self) -> Containment:
-        roots = await self.planner.roots()
-        if self._described is None or self._described[0] is not roots:
-            self._described = roots, containment(self.planner, roots)
-        return self._described[1]
-
     async def plan(self) -> MountPlan:
         try:
             self.last_plan = await self.planner.plan()
@@ -89,16 +85,18 @@ class SandboxPool:
     async def warm(self) -> None:
         async with self._preparing:
             plan = await self.plan()
-            self._release(await self._take(plan, contained=bool(self.planner.backend.name)), True)
+            self._release(
+                await self._acquire(plan, contained=bool(self.planner.backend.name)), True
+            )
 
-    async def spawn(self, request: Spawn) -> Running:
+    async def spawn(self, request: Spawn) -> RunningProgram:
         contained = self.planner.backend.name is not None and not request.unsandboxed
         for _ in range(MAX_ATTEMPTS):
             async with self._preparing:
                 plan = await self.plan()
                 if request.unsandboxed:
                     await self.monitor.compare_now(plan)
-                sandbox = await self._take(plan, contained=contained)
+                sandbox = await self._acquire(plan, contained=contained)
             if process := await self._start(sandbox, plan, request):
                 return process
         raise UserError("Nothing ran: mounts kept changing as the sandbox started. Try again.")
@@ -118,9 +116,9 @@ class SandboxPool:
 
     async def _start(
         self, sandbox: SandboxProcess, plan: MountPlan, request: Spawn
-    ) -> Running | None:
+    ) -> RunningProgram | None:
         # Foreign code runs for a whole session, and the user's own changes meanwhile must stand.
-        is_watched = (
+        is_monitored = (
             sandbox.layout is not None and plan.layout.readable is None and not request.is_service
         )
 
@@ -132,16 +130,16 @@ class SandboxPool:
                 recorder.close()
             self._collect_notes(sandbox)
             self._release(sandbox, is_reusable and plan.layout.readable is None)
-            if is_watched:
+            if is_monitored:
                 await self.monitor.end(plan)
             elif request.unsandboxed:
                 await self.planner.refresh_indexes()
                 self.monitor.accept(plan)
 
-        if is_watched:
+        if is_monitored:
             self.monitor.begin(plan)
         if interceptor:
-            interceptor.vetting.is_for_service = request.is_service
+            interceptor.change_filter.is_for_service = request.is_service
         streams, started = None, False
         try:
             keys = await self._secrets.keys(request.confinement.settings)
@@ -151,15 +149,12 @@ class SandboxPool:
                 recording = RecordChanges(session_id, interceptor.open_files)
                 interceptor.recorder = await self._bus.request(recording)
             if len(self._sandboxes) == 1:
-                self.opened_secrets()
+                self.opened_secrets()  # Forget what earlier programs opened.
             began = trio.current_time()
             started = await sandbox.start(request.argv, request.cwd, env, streams.theirs)
             disks = DiskGuard(plan.layout.writable, _reserve(request))
-            return (
-                Running(sandbox, streams, began, stopped, disks, self._note_full_disk)
-                if started
-                else None
-            )
+            program = RunningProgram(sandbox, streams, began, stopped, disks, self._note_full_disk)
+            return program if started else None
         finally:
             if streams:
                 streams.close_theirs()
@@ -175,18 +170,17 @@ class SandboxPool:
         given = {"PWD": str(request.cwd), **request.env}
         if request.unsandboxed:
             return os.environ | _git_variables(plan.git_settings) | given
-        if self._filtered is None or self._filtered[0] is not plan or self._filtered[1] != keys:
+        if (
+            self._cached_variables is None
+            or self._cached_variables[0] is not plan
+            or self._cached_variables[1] != keys
+        ):
             users = without_secrets(keys, self.planner.safety.sandbox_pass_env)
-            self._filtered = (
-                plan,
-                keys,
-                users | plan.env | _git_variables(plan.git_settings | self._signer(plan)),
-            )
-        return self._filtered[2] | given
+            git = _git_variables(plan.git_settings | self._signing_settings(plan))
+            self._cached_variables = plan, keys, users | plan.env | git
+        return self._cached_variables[2] | given
 
-    def _signer(self, plan: MountPlan) -> dict[str, str]:
-        from clio_coder.builtin_plugins.sandbox.signing import Signer
-
+    def _signing_settings(self, plan: MountPlan) -> dict[str, str]:
         settings, planner = plan.roots.git_settings, self.planner
         if not (planner.backend.name and Signer.is_wanted(settings)):
             return {}
@@ -194,10 +188,10 @@ class SandboxPool:
             folder = tool_cache(planner.confinement) / f"signing-{os.urandom(6).hex()}"
             signer = Signer(settings, folder, planner.workspace)
             self._signing = signer.git_settings(planner.store), signer.listen(), folder
-            self._in_background(partial(signer.serve, self._signing[1]))
+            self._bus.spawn(partial(signer.serve, self._signing[1]))
         return self._signing[0]
 
-    async def _take(self, plan: MountPlan, *, contained: bool) -> SandboxProcess:
+    async def _acquire(self, plan: MountPlan, *, contained: bool) -> SandboxProcess:
         layout = plan.layout if contained else None
         if ready := self._ready.pop(layout is not None, None):
             if ready.layout is layout or ready.layout == layout:
@@ -209,7 +203,7 @@ class SandboxPool:
             self.planner.backend,
             layout,
             self.planner.store,
-            self.planner.vetting(plan) if layout else None,
+            self.planner.change_filter(plan) if layout else None,
         )
         if layout and self.planner.backend.name == "bwrap" and layout.readable is None:
             self._watch_stand_ins(layout)
@@ -220,10 +214,8 @@ class SandboxPool:
             self._release(sandbox, False)
             raise
         if sandbox.listener:
-            from clio_coder.builtin_plugins.sandbox.proxy import Proxy
-
             proxy = Proxy(self.planner.allowlists, self._note_refusal)
-            self._in_background(partial(proxy.serve, sandbox.listener, sandbox.serving))
+            self._bus.spawn(partial(proxy.serve, sandbox.listener, sandbox.serving))
         return sandbox
 
     def _release(self, sandbox: SandboxProcess, is_reusable: bool) -> None:
@@ -231,7 +223,7 @@ class SandboxPool:
             return
         self._sandboxes.discard(sandbox)
         sandbox.close()
-        self._in_background(sandbox.wait_until_gone)
+        self._bus.spawn(sandbox.wait_until_gone)
 
     def _note_full_disk(self, folder: Path) -> None:
         self._notes.append(

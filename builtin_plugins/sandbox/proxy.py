@@ -14,7 +14,7 @@ MAX_HEAD_BYTES = 1 << 16
 MAX_CONNECTIONS = 128
 OPEN_SECONDS = 30
 HOP_HEADERS = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
-LOST = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
+CONNECTION_ERRORS = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class Refused(Exception):
@@ -34,15 +34,15 @@ class Proxy:
 
     async def serve(self, listening: socket.socket, scope: trio.CancelScope) -> None:
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
-        room = trio.Semaphore(MAX_CONNECTIONS)
+        slots = trio.Semaphore(MAX_CONNECTIONS)
         with scope, listener.socket:
             async with trio.open_nursery() as nursery:
                 while True:
-                    await room.acquire()
-                    nursery.start_soon(self._attend, await listener.accept(), room)
+                    await slots.acquire()
+                    nursery.start_soon(self._handle, await listener.accept(), slots)
 
-    async def _attend(self, client: trio.SocketStream, room: trio.Semaphore) -> None:
-        with contextlib.suppress(trio.TooSlowError, *LOST), client.socket:
+    async def _handle(self, client: trio.SocketStream, slots: trio.Semaphore) -> None:
+        with contextlib.suppress(trio.TooSlowError, *CONNECTION_ERRORS), client.socket:
             try:
                 with trio.fail_after(OPEN_SECONDS):
                     server, first = await self._open(client)
@@ -55,7 +55,7 @@ class Proxy:
                         nursery.start_soon(_relay, client, server, first)
                         await _relay(server, client, b"")
                         nursery.cancel_scope.cancel()
-        room.release()
+        slots.release()
 
     async def _open(self, client: trio.SocketStream) -> tuple[trio.SocketStream, bytes]:
         """Connect as the client asks, and return what the server should get first."""
@@ -114,7 +114,7 @@ def _forwarded(method: str, url: SplitResult, headers: list[bytes]) -> bytes:
 
 
 async def _relay(source: trio.SocketStream, sink: trio.SocketStream, first: bytes) -> None:
-    with contextlib.suppress(*LOST):
+    with contextlib.suppress(*CONNECTION_ERRORS):
         await sink.send_all(first)
         async for chunk in source:
             await sink.send_all(chunk)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from clio_coder.builtin_plugins.common.fs import is_under, shown
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.sandbox.layout import Layout
-from clio_coder.builtin_plugins.sandbox.planner import MountPlanner
-from clio_coder.builtin_plugins.sandbox.roots import Roots, is_too_wide
+from clio_coder.builtin_plugins.sandbox.mounts.layout import Layout
+from clio_coder.builtin_plugins.sandbox.mounts.planner import MountPlanner
+from clio_coder.builtin_plugins.sandbox.mounts.roots import Roots, is_too_wide
 from clio_coder.schemas.doctor import Finding
 from clio_coder.schemas.sandbox import Containment
 

@@ -19,14 +19,22 @@ from clio_coder.builtin_plugins.common.secrets import (
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.sandbox import backends, environment, report
 from clio_coder.builtin_plugins.sandbox.backends import Backend
-from clio_coder.builtin_plugins.sandbox.planner import MountPlanner
+from clio_coder.builtin_plugins.sandbox.git.repository import read_start
+from clio_coder.builtin_plugins.sandbox.mounts.planner import MountPlanner
+from clio_coder.builtin_plugins.sandbox.mounts.roots import is_too_wide
 from clio_coder.builtin_plugins.sandbox.pool import SandboxPool
-from clio_coder.builtin_plugins.sandbox.process import Running, collect
-from clio_coder.builtin_plugins.sandbox.redaction import SHORTEST_SECRET, KnownSecrets, scrub
-from clio_coder.builtin_plugins.sandbox.repository import read_start
-from clio_coder.builtin_plugins.sandbox.roots import is_too_wide
-from clio_coder.builtin_plugins.sandbox.secret_index import SecretIndex
-from clio_coder.builtin_plugins.sandbox.secret_scan import secrets_by_shape, without_shapes
+from clio_coder.builtin_plugins.sandbox.program import RunningProgram, collect
+from clio_coder.builtin_plugins.sandbox.secrets.index import SecretIndex
+from clio_coder.builtin_plugins.sandbox.secrets.redaction import (
+    SHORTEST_SECRET,
+    KnownSecrets,
+    scrub,
+)
+from clio_coder.builtin_plugins.sandbox.secrets.scan import (
+    files_with_secrets,
+    secrets_by_shape,
+    without_shapes,
+)
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Revise
 from clio_coder.schemas.doctor import Diagnose, Finding
@@ -49,12 +57,14 @@ from clio_coder.schemas.sandbox import (
 from clio_coder.schemas.sessions import GetSession, SessionClosed
 from clio_coder.schemas.tools import ReviewResult
 
-MAX_SPARE_STATIONS = 4
-"""Those that no session uses, kept for whoever asks next."""
+MAX_SPARE_POOLS = 4
+"""Pools that no session uses, kept for whoever asks next."""
 HOME_DEPTH = 2
 """How far down a workspace that holds the home folder is searched for secrets."""
 
-FILLER = r"(?i)your|change|example|sample|here|insert|replace|dummy|test|dev|local|secret|password"
+SAMPLE_WORDS = (
+    r"(?i)your|change|example|sample|here|insert|replace|dummy|test|dev|local|secret|password"
+)
 
 
 class Sandbox:
@@ -63,15 +73,16 @@ class Sandbox:
         self._backends: dict[tuple[str, ...], Backend] = {}
         self._probing = trio.Lock()
         self._pools: dict[object, SandboxPool] = {}
-        self._of_sessions: dict[str, object] = {}
+        self._keys_by_session: dict[str, object] = {}
         self._indexes: WeakValueDictionary[Path, SecretIndex] = WeakValueDictionary()
-        self._shell: dict[str, str] | None = None
+        self._shell_env: dict[str, str] | None = None
         self._reading_shell = trio.Lock()
         self._warming: set[trio.CancelScope] = set()
         bus.on_close(self._close)
 
     async def describe(self, request: DescribeSandbox) -> Containment:
-        return await (await self._pool(request.confinement)).describe()
+        planner = (await self._pool(request.confinement)).planner
+        return report.containment(planner, await planner.roots())
 
     async def diagnose(self, request: Diagnose) -> list[Finding]:
         try:
@@ -80,10 +91,10 @@ class Sandbox:
         except UserError as error:
             return [Finding("FAIL", report.ROW, str(error))]
 
-    async def spawn(self, request: Spawn) -> Running:
+    async def spawn(self, request: Spawn) -> RunningProgram:
         if any("\0" in text for text in (*request.argv, *request.env.values(), str(request.cwd))):
             raise UserError("Nothing ran: a command can't hold a NUL character.")
-        pool = await self._pool(await self._ruled(request.confinement))
+        pool = await self._pool(await self._with_path_rules(request.confinement))
         backend = pool.planner.backend
         if not request.unsandboxed and (refusal := report.refusal(pool.planner)):
             raise UserError(f"Nothing ran: {refusal}")
@@ -93,7 +104,7 @@ class Sandbox:
             request = replace(request, env={**await self._shell_variables(pool), **request.env})
         return await pool.spawn(request)
 
-    async def _ruled(self, confinement: Confinement) -> Confinement:
+    async def _with_path_rules(self, confinement: Confinement) -> Confinement:
         if confinement.session_id is None or not confinement.may_change_project:
             return confinement
         session = await self._bus.request(GetSession(confinement.session_id))
@@ -104,13 +115,13 @@ class Sandbox:
 
     async def _shell_variables(self, pool: SandboxPool) -> dict[str, str]:
         planner = pool.planner
-        if self._shell is None and planner.backend.name and not report.refusal(planner):
+        if self._shell_env is None and planner.backend.name and not report.refusal(planner):
             async with self._reading_shell:
-                if self._shell is None:
-                    self._shell = (
+                if self._shell_env is None:
+                    self._shell_env = (
                         await self._read_shell(pool) if environment.has_start_up_files() else {}
                     )
-        return self._shell or {}
+        return self._shell_env or {}
 
     async def _read_shell(self, pool: SandboxPool) -> dict[str, str]:
         confinement = replace(pool.planner.confinement, session_id=None)
@@ -126,16 +137,15 @@ class Sandbox:
         return {}
 
     async def find_unpushed(self, request: FindUnpushedSecrets) -> list[str]:
-        from clio_coder.builtin_plugins.sandbox.secret_scan import files_with_secrets
-
         pool = await self._pool(request.confinement)
         await pool.plan()
         await self._secrets.keys(request.confinement.settings)
-        # Words that are left for the user to replace stand in samples and guides too.
+        # A placeholder that the user never replaced also appears in samples and guides.
         known = [
             value
             for value in self._secrets.values
-            if not is_harmless_value(value) or (len(value) >= 12 and not re.search(FILLER, value))
+            if not is_harmless_value(value)
+            or (len(value) >= 12 and not re.search(SAMPLE_WORDS, value))
         ]
         git, folder = pool.planner.git, request.folder
         return await trio.to_thread.run_sync(
@@ -147,13 +157,13 @@ class Sandbox:
         return await collect(await self.spawn(spawn), request)
 
     async def review_aftermath(self, request: ReviewAftermath) -> str:
-        pool = await self._pool(await self._ruled(request.confinement))
+        pool = await self._pool(await self._with_path_rules(request.confinement))
         notes = pool.monitor.take_notes() + pool.take_notes()
         paths = pool.opened_secrets()
         if opened := [shown(path, pool.planner.workspace) for path in paths]:
             notes.append(
                 f"A program opened {one_line(', '.join(opened), 300)}, which the sandbox hides: "
-                f"it saw at most the plain settings there, and no secret{_left_out(paths)}. "
+                f"it saw at most the plain settings there, and no secret{_hidden_settings(paths)}. "
                 "Its result may differ outside."
             )
         if pool.refused_hosts:
@@ -184,14 +194,14 @@ class Sandbox:
         return Revise(replace(gate, result=replace(result, text=text, details=details)))
 
     async def warm(self, event: FirstRequestSent) -> None:
-        pool = self._pools.get(self._of_sessions.get(event.session_id))
+        pool = self._pools.get(self._keys_by_session.get(event.session_id))
         if pool is None or not pool.is_warm:
             self._bus.spawn(partial(self._warm, event.session_id))
 
     async def forget(self, event: SessionClosed) -> None:
-        key = self._of_sessions.pop(event.session_id, None)
+        key = self._keys_by_session.pop(event.session_id, None)
         pool = self._pools.get(key)
-        if pool and not pool.is_busy and key not in self._of_sessions.values():
+        if pool and not pool.is_busy and key not in self._keys_by_session.values():
             await self._pools.pop(key).close()
 
     async def _warm(self, session_id: str) -> None:
@@ -199,8 +209,8 @@ class Sandbox:
         with trio.CancelScope() as scope, contextlib.suppress(UserError, OSError):
             self._warming.add(scope)
             confinement = confinement_of(await self._bus.request(GetSession(session_id)))
-            confinement = await self._ruled(confinement)
-            self._of_sessions[session_id] = _key(confinement)
+            confinement = await self._with_path_rules(confinement)
+            self._keys_by_session[session_id] = _pool_key(confinement)
             pool = await self._pool(confinement)
             if not pool.is_warm and not report.refusal(pool.planner):
                 await pool.warm()
@@ -208,7 +218,7 @@ class Sandbox:
         self._warming.discard(scope)
 
     async def _pool(self, confinement: Confinement) -> SandboxPool:
-        key = _key(confinement)
+        key = _pool_key(confinement)
         if key not in self._pools:
             backend = await self._backend(confinement)
             if key not in self._pools:
@@ -221,7 +231,7 @@ class Sandbox:
         settings = confinement.settings
         if settings.of(SandboxSettings).sandbox == "off":
             return Backend(None, problem="safety.sandbox is off. Set it to auto.")
-        programs = backends.bubblewraps(settings.directories, resolved(confinement.workspace))
+        programs = backends.find_bubblewrap(settings.directories, resolved(confinement.workspace))
         async with self._probing:
             if programs not in self._backends:
                 self._backends[programs] = await trio.to_thread.run_sync(
@@ -237,9 +247,9 @@ class Sandbox:
         return index
 
     def _retire_spares(self) -> None:
-        in_use = set(self._of_sessions.values())
+        in_use = set(self._keys_by_session.values())
         spares = [key for key, one in self._pools.items() if key not in in_use and not one.is_busy]
-        for key in spares[:-MAX_SPARE_STATIONS]:
+        for key in spares[:-MAX_SPARE_POOLS]:
             self._bus.spawn(self._pools.pop(key).close)
 
     async def _close(self) -> None:
@@ -250,7 +260,7 @@ class Sandbox:
                 nursery.start_soon(pool.close)
 
 
-def _key(confinement: Confinement) -> object:
+def _pool_key(confinement: Confinement) -> object:
     settings = confinement.settings
     return (
         (settings.of(SandboxSettings), settings.directories, settings.project_root),
@@ -261,7 +271,7 @@ def _key(confinement: Confinement) -> object:
     )
 
 
-def _left_out(paths: list[Path]) -> str:
+def _hidden_settings(paths: list[Path]) -> str:
     """Name the settings that a program did not get, since it may have used its defaults."""
     names = []
     for path in paths:

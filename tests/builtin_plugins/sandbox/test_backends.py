@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from clio_coder.builtin_plugins.sandbox import backends, seccomp
-from clio_coder.builtin_plugins.sandbox.layout import Layout, Mask
+from clio_coder.builtin_plugins.sandbox.mounts.layout import Layout, Mask
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Spawn
@@ -136,8 +136,8 @@ def test_the_seatbelt_profile_narrows_rule_by_rule_and_quotes_paths():
     quoted = r'"/Users/a \"b\"\\'
     assert program == "/usr/bin/sandbox-exec"
     assert profile.startswith("(version 1)\n(deny default)\n")
-    assert profile.endswith(f"{backends.CERTIFICATES}\n{backends.LOOPBACK}")
-    assert profile.partition(backends.CERTIFICATES)[0].splitlines()[-7:] == [
+    assert profile.endswith(f"{backends.SEATBELT_CERTIFICATES}\n{backends.SEATBELT_LOOPBACK}")
+    assert profile.partition(backends.SEATBELT_CERTIFICATES)[0].splitlines()[-7:] == [
         '(allow file-read* (subpath "/"))',
         f'(allow file-write* (subpath {quoted}"))',
         f'(deny file-write* (subpath {quoted}/.git/hooks"))',

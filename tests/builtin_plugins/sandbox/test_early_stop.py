@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.sandbox import process as cells
+from clio_coder.builtin_plugins.sandbox import process as sandbox_process
 from clio_coder.builtin_plugins.sandbox.backends import Backend
 from clio_coder.builtin_plugins.sandbox.process import SandboxProcess
 from clio_coder.schemas.errors import UserError
@@ -64,20 +64,22 @@ def test_a_kill_in_the_instant_that_bubblewrap_starts_leaves_no_process(clio, mo
 
 async def test_a_sandbox_that_starts_too_late_is_given_up_and_ends(bwrap, monkeypatch):
     # It misses the death of the bubblewrap around it, so only our hanging up can end it.
-    monkeypatch.setattr(cells, "BOOT", f"import time; time.sleep(2); {cells.BOOT}")
-    monkeypatch.setattr(cells, "START_SECONDS", 0.5)
+    monkeypatch.setattr(
+        sandbox_process, "BOOT", f"import time; time.sleep(2); {sandbox_process.BOOT}"
+    )
+    monkeypatch.setattr(sandbox_process, "START_SECONDS", 0.5)
     with pytest.raises(UserError, match="did not start"):
         await bwrap("true")
 
 
-async def test_a_cell_closed_as_it_starts_fails_with_a_plain_message(tmp_path):
-    cell = SandboxProcess(Backend(None), None, tmp_path)
+async def test_a_sandbox_closed_as_it_starts_fails_with_a_plain_message(tmp_path):
+    sandbox = SandboxProcess(Backend(None), None, tmp_path)
 
     async def close():
-        cell.close()
-        await cell.wait_until_gone()
+        sandbox.close()
+        await sandbox.wait_until_gone()
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(close)
         with pytest.raises(UserError, match="did not start"):
-            await cell.wait_until_ready()
+            await sandbox.wait_until_ready()

@@ -3,7 +3,7 @@ import re
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.sandbox.secret_scan import without_shapes
+from clio_coder.builtin_plugins.sandbox.secrets.scan import without_shapes
 from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.sandbox import SandboxSettings
 from clio_coder.schemas.sessions import ChangeSession, GetSession

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from clio_coder.builtin_plugins.sandbox import layout, secret_index
-from clio_coder.builtin_plugins.sandbox.secret_index import SecretIndex
+from clio_coder.builtin_plugins.sandbox.mounts import layout
+from clio_coder.builtin_plugins.sandbox.secrets import index as secret_index
+from clio_coder.builtin_plugins.sandbox.secrets.index import SecretIndex
 from clio_coder.schemas.errors import UserError
 from harness import git, wait_until
 
@@ -122,7 +123,7 @@ async def test_too_many_secrets_to_hide_stop_the_command(bwrap, clio, monkeypatc
 def test_the_survey_agrees_with_a_fresh_walk_after_any_changes(tmp_path, monkeypatch, has_events):
     if not has_events:
         monkeypatch.setattr(secret_index, "LOCAL_FILE_SYSTEMS", set())
-    dice, survey, seen = random.Random(7), SecretIndex(tmp_path), 0
+    dice, index, seen = random.Random(7), SecretIndex(tmp_path), 0
     for _ in range(150):
         for _ in range(dice.randint(1, 4)):
             one, other = (
@@ -137,10 +138,10 @@ def test_the_survey_agrees_with_a_fresh_walk_after_any_changes(tmp_path, monkeyp
             else:
                 with contextlib.suppress(OSError):
                     one.rename(other)
-        if not survey.is_current():
-            survey.refresh()
-        assert survey.secrets == {*tmp_path.rglob(".env"), *tmp_path.rglob("x.key")}
-        seen += len(survey.secrets)
+        if not index.is_current():
+            index.refresh()
+        assert index.secrets == {*tmp_path.rglob(".env"), *tmp_path.rglob("x.key")}
+        seen += len(index.secrets)
     assert seen > 150
 
 
@@ -152,13 +153,13 @@ def test_a_missing_secret_is_noticed_however_it_appears(tmp_path, monkeypatch, m
     monkeypatch.setattr(secret_index, "COARSEST_CLOCK_NS", 50_000_000)
     wait_until(lambda: secret_index.is_settled(home.stat()))
     known = secret_index.Stamps(home / name for name in [*"01234", "deep/1", "link"])
-    assert known.hold()
+    assert known.are_current()
     (home / "unrelated").touch()
     wait_until(lambda: secret_index.is_settled(home.stat()))
-    assert known.hold()
+    assert known.are_current()
     (home / made).mkdir(parents=True)
-    assert not known.hold()
-    assert not known.hold()
+    assert not known.are_current()
+    assert not known.are_current()
 
 
 def test_secrets_are_followed_where_the_system_refuses_access_with_flags(tmp_path, monkeypatch):
@@ -166,6 +167,6 @@ def test_secrets_are_followed_where_the_system_refuses_access_with_flags(tmp_pat
     monkeypatch.setattr(os, "access", lambda *given, **flags: not flags and access(*given))
     (tmp_path / "old").touch()
     old, new = (secret_index.Stamps([tmp_path / name]) for name in ("old", "new"))
-    assert (old.hold(), new.hold()) == (True, True)
+    assert (old.are_current(), new.are_current()) == (True, True)
     (tmp_path / "old").rename(tmp_path / "new")
-    assert (old.hold(), new.hold()) == (False, False)
+    assert (old.are_current(), new.are_current()) == (False, False)

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from clio_coder.builtin_plugins.common.secrets import has_secret_name
-from clio_coder.builtin_plugins.sandbox.redaction import MARK, StreamScrubber, scrub
-from clio_coder.builtin_plugins.sandbox.secret_scan import values_in_file
+from clio_coder.builtin_plugins.sandbox.secrets.redaction import MARK, StreamScrubber, scrub
+from clio_coder.builtin_plugins.sandbox.secrets.scan import values_in_file
 from clio_coder.schemas.sandbox import Redact
 
 SECRET = "hush-0123456789"

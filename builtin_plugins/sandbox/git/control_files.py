@@ -1,4 +1,8 @@
-"""Watches the files that make git run programs, and undoes changes to them."""
+"""Undoes what a contained program did to the files that make git, or us, run something later.
+
+Mounts can't cover a file that doesn't exist yet, and Landlock covers none. Nothing is deleted: what
+the program wrote is renamed, since it may have been the user who wrote it just then.
+"""
 
 import os
 import stat
@@ -17,34 +21,30 @@ from clio_coder.builtin_plugins.common.fs import (
     write_atomically,
 )
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.sandbox.planner import MountPlan, MountPlanner
-from clio_coder.builtin_plugins.sandbox.repository import (
+from clio_coder.builtin_plugins.sandbox.git.repository import (
+    MAX_BYTES,
     Git,
     first_line,
     guarded_changes,
     open_repository,
     read_start,
 )
-
-# Undoes what a contained program did to the files that make git, or us, run something later. Mounts
-# can't cover a file that doesn't exist yet, and Landlock covers none. Nothing is deleted: what the
-# program wrote is renamed, since it may have been the user who wrote it just then.
+from clio_coder.builtin_plugins.sandbox.mounts.planner import MountPlan, MountPlanner
 
 SET_ASIDE = ".set-aside"
-MAX_BYTES = 1 << 20
-OUR_RECORDS = ("worktrees", "research", "arena", ".gitignore")
+OUR_RUNTIME_FILES = ("worktrees", "research", "arena", ".gitignore")
 
 
-class Saved(NamedTuple):
+class FileState(NamedTuple):
     inode: int
     mode: int
     content: bytes
 
 
-Picture = dict[str, Saved | None]
+FileStates = dict[str, FileState | None]
 
 
-def places_in(top: Path) -> list[str]:
+def control_paths(top: Path) -> list[str]:
     """Return the control files and hook folders of a repository, whether or not they exist."""
     places = [top / ".git"] if os.path.islink(top / ".git") or os.path.isfile(top / ".git") else []
     if repository := open_repository(top):
@@ -54,13 +54,13 @@ def places_in(top: Path) -> list[str]:
     return list(map(str, places))
 
 
-def take_picture(places: Iterable[str]) -> Picture:
-    picture: Picture = {}
+def read_states(places: Iterable[str]) -> FileStates:
+    states: FileStates = {}
     for place in places:
-        picture[place] = saved = _save(place)
-        if saved and not stat.S_ISREG(saved.mode):
-            picture.update((path, _save(path)) for path in _inside(place))
-    return picture
+        states[place] = state = _read_state(place)
+        if state and not stat.S_ISREG(state.mode):
+            states.update((path, _read_state(path)) for path in _inside(place))
+    return states
 
 
 def _inside(folder: str) -> Iterator[str]:
@@ -72,25 +72,29 @@ def _inside(folder: str) -> Iterator[str]:
     for name in names:
         if kind == "worktrees":
             yield from (f"{folder}/{name}/commondir", f"{folder}/{name}/config.worktree")
-        elif not name.endswith((".sample", SET_ASIDE)) and name not in OUR_RECORDS:
+        elif not name.endswith((".sample", SET_ASIDE)) and name not in OUR_RUNTIME_FILES:
             yield f"{folder}/{name}"
 
 
-def _save(path: str) -> Saved | None:
+def _read_state(path: str) -> FileState | None:
     if not os.access(path, os.F_OK, follow_symlinks=False):
         return None
     try:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
-            return Saved(status.st_ino, status.st_mode, os.fsencode(os.readlink(path)))
+            return FileState(status.st_ino, status.st_mode, os.fsencode(os.readlink(path)))
     except OSError:
         return None
     content = read_start(path, MAX_BYTES + 1) if stat.S_ISREG(status.st_mode) else b""
-    return Saved(status.st_ino, status.st_mode, content)
+    return FileState(status.st_ino, status.st_mode, content)
 
 
 def undo_changes(
-    before: Picture, after: Picture, can_write: Callable[[Path], bool], workspace: Path, git: Git
+    before: FileStates,
+    after: FileStates,
+    can_write: Callable[[Path], bool],
+    workspace: Path,
+    git: Git,
 ) -> list[Path]:
     """Put back what differs, and return the paths that this took."""
     moved = set(before.values())
@@ -98,7 +102,7 @@ def undo_changes(
     for name in sorted(before.keys() | after.keys()):
         old, path = before.get(name), Path(name)
         # Look again, because putting back a link changes what lies below it.
-        if old == after.get(name) or old == (new := _save(name)):
+        if old == after.get(name) or old == (new := _read_state(name)):
             continue
         if old is None and new in moved:
             continue
@@ -111,7 +115,7 @@ def undo_changes(
 
 
 def _is_harmless(
-    path: Path, old: Saved | None, new: Saved | None, workspace: Path, git: Git
+    path: Path, old: FileState | None, new: FileState | None, workspace: Path, git: Git
 ) -> bool:
     if new is None:
         return old is None or stat.S_ISDIR(old.mode) or path.parent.parent.name == "worktrees"
@@ -137,14 +141,14 @@ def _is_free_in_a_nested_repository(folder: Path, workspace: Path, key: str, val
         return False
     if key == "core.worktree":
         tree = resolved(folder / value)
-        return is_under(tree.parent, [workspace]) and not {".git", PROJECT_FOLDER} & set(
-            tree.relative_to(workspace).parts
-        )
+        if not is_under(tree.parent, [workspace]):
+            return False
+        return {".git", PROJECT_FOLDER}.isdisjoint(tree.relative_to(workspace).parts)
     is_address = key.startswith("remote.") and key.endswith(".url")
     return is_address and "::" not in value and not value.startswith("-")
 
 
-def _undo(path: Path, old: Saved | None, new: Saved | None, git: Git) -> None:
+def _undo(path: Path, old: FileState | None, new: FileState | None, git: Git) -> None:
     if not os.access(path.parent, os.W_OK):
         path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
     if new:
@@ -163,7 +167,7 @@ def _undo(path: Path, old: Saved | None, new: Saved | None, git: Git) -> None:
         write_atomically(path, old.content, stat.S_IMODE(old.mode))
 
 
-def _keep_harmless_keys(path: Path, new: Saved, git: Git) -> None:
+def _keep_harmless_keys(path: Path, new: FileState, git: Git) -> None:
     """A new repository needs its config, so only what could run a program is left out."""
     if keys := guarded_changes(None, new.content, git):
         write_atomically(path, new.content)
@@ -173,10 +177,12 @@ def _keep_harmless_keys(path: Path, new: Saved, git: Git) -> None:
 
 
 class GitFileMonitor:
+    """Compares the control files before and after each program."""
+
     def __init__(self, planner: MountPlanner) -> None:
         self._planner = planner
         self._running, self._has_tried_lfs = 0, False
-        self._before: Picture = {}
+        self._before: FileStates = {}
         self._places: tuple[object, list[str]] = (None, [])
         self._lock = trio.Lock()
         self._notes: list[str] = []
@@ -187,8 +193,8 @@ class GitFileMonitor:
         self._running += 1
 
     def accept(self, plan: MountPlan) -> None:
-        """Take the files as they are now for the user's own."""
-        self._before = take_picture(self._watched(plan))
+        """Treat the files as they are now as the user's own."""
+        self._before = read_states(self._monitored_paths(plan))
 
     async def end(self, plan: MountPlan) -> None:
         async with self._lock:
@@ -211,7 +217,7 @@ class GitFileMonitor:
     async def _compare(self, plan: MountPlan) -> None:
         planner, before = self._planner, self._before
         await planner.refresh_indexes()
-        after = take_picture(dict.fromkeys([*self._watched(plan), *before]))
+        after = read_states(dict.fromkeys([*self._monitored_paths(plan), *before]))
         if after == before:
             return
         can_write = partial(self._can_write, plan)
@@ -252,18 +258,18 @@ class GitFileMonitor:
             return is_under(path, plan.layout.writable)
         return plan.layout.can_write(path)
 
-    def _watched(self, plan: MountPlan) -> list[str]:
+    def _monitored_paths(self, plan: MountPlan) -> list[str]:
         planner = self._planner
         tops = [index.repositories for index in planner.indexes]
         main = plan.roots.repository.top if plan.roots.repository else None
         if self._places[0] is not plan:
             places = [str(planner.workspace / PROJECT_FOLDER), *map(str, plan.roots.controls)]
-            places += places_in(main) if main else []
+            places += control_paths(main) if main else []
             exposed = [p for p in dict.fromkeys(places) if self._is_exposed(plan, p)]
             self._places = plan, exposed
         # A program can move a nested repository's files, so they are looked up each time.
         others = {top for found in tops for top in found if top != main}
-        return [*self._places[1], *(place for top in sorted(others) for place in places_in(top))]
+        return self._places[1] + [place for top in sorted(others) for place in control_paths(top)]
 
     def _is_exposed(self, plan: MountPlan, place: str) -> bool:
         path = Path(place)

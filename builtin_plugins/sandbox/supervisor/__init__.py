@@ -1,4 +1,4 @@
-"""The process that starts programs for us and ends all that they leave behind.
+"""The supervisor, a process that starts programs for us and ends all that they leave behind.
 
 It runs on a bare interpreter, inside the sandbox where there is one. So this package imports only
 the standard library and itself, and no more of the former than it must: it starts often.

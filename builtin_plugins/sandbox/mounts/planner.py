@@ -16,15 +16,15 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.fs import git_root, is_on_list, is_under, resolved
 from clio_coder.builtin_plugins.common.own_code import import_variables
 from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
-from clio_coder.builtin_plugins.sandbox.backends import Backend, stand_in_file, stored
+from clio_coder.builtin_plugins.sandbox.backends import Backend, stand_in_file, store_bytes
 from clio_coder.builtin_plugins.sandbox.environment import (
     environment_places,
     prepare_caches,
     project_python,
 )
+from clio_coder.builtin_plugins.sandbox.git.repository import MAX_BYTES, Git, read_start
 from clio_coder.builtin_plugins.sandbox.interception import ChangeFilter
-from clio_coder.builtin_plugins.sandbox.layout import (
-    MAX_BYTES,
+from clio_coder.builtin_plugins.sandbox.mounts.layout import (
     SYSTEM,
     Layout,
     Mask,
@@ -33,13 +33,12 @@ from clio_coder.builtin_plugins.sandbox.layout import (
     existing,
     ignore_rules,
     interpreter,
-    neighbours,
+    neighbouring_secrets,
     outermost,
     outside_secrets,
-    targets,
+    real_secret_paths,
 )
-from clio_coder.builtin_plugins.sandbox.repository import Git, read_start
-from clio_coder.builtin_plugins.sandbox.roots import (
+from clio_coder.builtin_plugins.sandbox.mounts.roots import (
     Roots,
     find_roots,
     is_too_wide,
@@ -47,8 +46,8 @@ from clio_coder.builtin_plugins.sandbox.roots import (
     own_folders,
     tool_cache,
 )
-from clio_coder.builtin_plugins.sandbox.secret_index import SecretIndex, Stamps
-from clio_coder.builtin_plugins.sandbox.secret_scan import (
+from clio_coder.builtin_plugins.sandbox.secrets.index import SecretIndex, Stamps
+from clio_coder.builtin_plugins.sandbox.secrets.scan import (
     files_at_home,
     read_past_values,
     read_values,
@@ -63,6 +62,8 @@ MAX_RULE_MOUNTS = 256
 
 
 class MountPlan(Data):
+    """A layout, with the variables that programs need in it."""
+
     layout: Layout
     roots: Roots
     env: dict[str, str]
@@ -79,10 +80,11 @@ class MountPlanner:
         self.confinement, self.backend = replace(confinement, workspace=self.workspace), backend
         self.store = tool_cache(confinement).with_name("sandbox-masks")
         self.git = Git(self.workspace)
-        self.indexes = [index_of(root) for root in self._indexed()]
+        self.indexes = [index_of(root) for root in self._indexed_roots()]
         self._rule_indexes = {
             rule: [
-                SecretIndex(root, None, partial(_is_listed, rule.paths)) for root in self._indexed()
+                SecretIndex(root, None, partial(_is_listed, rule.paths))
+                for root in self._indexed_roots()
             ]
             for rule in confinement.path_rules
         }
@@ -103,7 +105,7 @@ class MountPlanner:
         wanted = self.safety.network if self.confinement.network else "off"
         if wanted == "open" and self.confinement.hosts is not None:
             wanted = "allowlist"
-        # Landlock filters by port at best, which would let a program pass the proxy by.
+        # Landlock filters by port at best, which would let a program bypass the proxy.
         return "off" if wanted == "allowlist" and self.backend.name == "landlock" else wanted
 
     @property
@@ -125,12 +127,12 @@ class MountPlanner:
         confinement = self.confinement
         snapshots = confinement.settings.sections.get(SnapshotSettings)
         saves = isinstance(snapshots, SnapshotSettings) and snapshots.snapshots == "auto"
-        vets = bool(confinement.path_rules) or self.backend.name == "landlock"
-        is_wanted = (saves and not confinement.is_worktree) or vets
+        must_filter = bool(confinement.path_rules) or self.backend.name == "landlock"
+        is_wanted = (saves and not confinement.is_worktree) or must_filter
         return self.backend.can_intercept and is_wanted and confinement.may_change_project
 
     async def roots(self) -> Roots:
-        if self._roots and self._roots[1].hold():
+        if self._roots and self._roots[1].are_current():
             return self._roots[0]
         return await trio.to_thread.run_sync(self._find_roots, abandon_on_cancel=True)
 
@@ -145,32 +147,39 @@ class MountPlanner:
         found = [index.secrets for index in self._all_indexes]
         if self._plan:
             plan, stamps, known = self._plan
-            if plan.roots is roots and known == found and stamps.hold() and self._mirrors_hold():
+            if (
+                plan.roots is roots
+                and known == found
+                and stamps.are_current()
+                and self._are_mirrors_current()
+            ):
                 return plan
         return await trio.to_thread.run_sync(self._make_plan, roots, found, abandon_on_cancel=True)
 
     async def preview(self) -> Layout:
         """Return the layout that a plan would have, but write nothing."""
         await self.refresh_indexes()
-        inside = targets(path for index in self.indexes for path in index.secrets)
+        inside = real_secret_paths(path for index in self.indexes for path in index.secrets)
         outside = outside_secrets(self.confinement.settings)
-        return await trio.to_thread.run_sync(self._lay_out, await self.roots(), inside, outside)
+        return await trio.to_thread.run_sync(self._make_layout, await self.roots(), inside, outside)
 
-    def vetting(self, plan: MountPlan) -> ChangeFilter | None:
+    def change_filter(self, plan: MountPlan) -> ChangeFilter | None:
         if not plan.layout.is_intercepted:
             return None
         repository, rules = plan.roots.repository, self.confinement.path_rules
         config = bytes(repository.common / "config") if repository else b""
-        has_mounts, kept = self.backend.name == "bwrap", self._ruled("no_delete")
-        kept = [path for path in kept if not is_under(path, [self.workspace])]
-        return ChangeFilter(plan.layout, rules, kept, self.git, config, has_mounts=has_mounts)
+        has_mounts, undeletable = self.backend.name == "bwrap", self._paths_under_rule("no_delete")
+        undeletable = [path for path in undeletable if not is_under(path, [self.workspace])]
+        return ChangeFilter(
+            plan.layout, rules, undeletable, self.git, config, has_mounts=has_mounts
+        )
 
     @property
-    def _homes(self) -> list[Path]:
+    def _project_folders(self) -> list[Path]:
         """Where the project's Python environment may be."""
         return [self.workspace, resolved(self.confinement.settings.project_root)]
 
-    def _ruled(self, kind: str) -> list[Path]:
+    def _paths_under_rule(self, kind: str) -> list[Path]:
         indexes = (
             s for rule, some in self._rule_indexes.items() if rule.kind == kind for s in some
         )
@@ -178,20 +187,20 @@ class MountPlanner:
         found = {resolved(path) for index in indexes for path in index.secrets}
         return sorted(p for p in found if p.exists() and not is_under(self.workspace, [p]))
 
-    def _nearby(self, roots: Roots) -> list[Path]:
+    def _nearby_secrets(self, roots: Roots) -> list[Path]:
         added = [resolved(folder) for folder in self.confinement.also_writable]
         if self._neighbours is None:
             is_wanted = self.confinement.only_readable is None and not is_too_wide(self.workspace)
-            self._neighbours = neighbours(self.workspace, added) if is_wanted else []
+            self._neighbours = neighbouring_secrets(self.workspace, added) if is_wanted else []
         # One in a temporary folder is some program's work in progress.
         return [
             p for p in self._neighbours if is_under(p, added) or not is_under(p, roots.writable)
         ]
 
-    def _mirrors_hold(self) -> bool:
+    def _are_mirrors_current(self) -> bool:
         return not self._caches or all(_changed_at(path) == at for path, at in self._caches[1])
 
-    def _indexed(self) -> list[Path]:
+    def _indexed_roots(self) -> list[Path]:
         tops = [self.workspace, git_root(self.workspace), self.confinement.settings.project_root]
         roots = outermost(resolved(top) for top in tops if top and not is_too_wide(resolved(top)))
         roots = roots or [self.workspace]
@@ -214,19 +223,21 @@ class MountPlanner:
         with self._lock:
             named = {path for secrets in found[: len(self.indexes)] for path in secrets}
             outside = outside_secrets(self.confinement.settings)
-            nearby = self._nearby(roots)
-            inside = targets(named)
+            nearby = self._nearby_secrets(roots)
+            inside = real_secret_paths(named)
             # Removing a link must not uncover the file that it led to.
             self._linked |= inside - named
             inside |= self._linked
             secrets = (*named, *inside, *outside, *nearby, *files_at_home())
-            secrets += tuple(place / "pyvenv.cfg" for place in environment_places(self._homes))
+            secrets += tuple(
+                place / "pyvenv.cfg" for place in environment_places(self._project_folders)
+            )
             # Stamped before they are read, so that a change meanwhile makes a new plan.
             stamps = Stamps((*secrets, *roots.writable, *roots.protected, roots.excludes))
             self.values = read_values([*inside, *nearby]) | self._past_values(frozenset(inside))
             if self.backend.name:
                 self._make_folders(roots)
-            layout = self._lay_out(roots, inside, outside + nearby)
+            layout = self._make_layout(roots, inside, outside + nearby)
             plan = MountPlan(
                 layout, roots, self._variables(roots, layout), self._git_settings(roots, layout)
             )
@@ -244,10 +255,10 @@ class MountPlanner:
         for folder in filter(None, [private, tool_cache(self.confinement), roots.scratch]):
             folder.mkdir(0o700, parents=True, exist_ok=True)
 
-    def _lay_out(self, roots: Roots, inside: set[Path], outside: list[Path]) -> Layout:
+    def _make_layout(self, roots: Roots, inside: set[Path], outside: list[Path]) -> Layout:
         # A root that has become a link would make the link's target writable.
         writable = existing(root for root in roots.writable if resolved(root) == root)
-        ruled = [path for path in self._ruled("read_only") if is_under(path, writable)]
+        ruled = [path for path in self._paths_under_rule("read_only") if is_under(path, writable)]
         protected = existing([*map(resolved, roots.protected), *ruled[:MAX_RULE_MOUNTS]])
         # TMPDIR, for one, may lie in the user's runtime folder.
         runtime = Path(f"/run/user/{os.getuid()}")
@@ -256,12 +267,13 @@ class MountPlanner:
         unhidden, own = [*map(resolved, self.confinement.unhidden)], own_folders(self.confinement)
         chosen = choose_masks(inside, outside, self.git)
         chosen = [m for m in chosen if not is_under(m.path, unhidden) or is_under(m.path, own)]
-        closed = outermost(self._ruled("closed"))
+        closed = outermost(self._paths_under_rule("closed"))
         chosen = [mask for mask in chosen if not is_under(mask.path, closed)]
         chosen += [Mask(path, None if path.is_dir() else b"", is_closed=True) for path in closed]
         readable = None
         if self.confinement.only_readable is not None:
-            ours = Path(sys.base_prefix), interpreter(), Path(__file__).resolve().parent
+            # The supervisor needs these: its Python, and this plugin's folder.
+            ours = Path(sys.base_prefix), interpreter(), Path(__file__).resolve().parents[1]
             readable = existing([*map(Path, SYSTEM), *ours, *self.confinement.only_readable])
             visible = [*map(resolved, readable), *writable]
             chosen = [mask for mask in chosen if is_under(mask.path, visible)]
@@ -282,15 +294,15 @@ class MountPlanner:
         if layout.readable is not None:
             return {}
         env: dict[str, str] = {}
-        project, top = self._homes[1], git_root(self.workspace)
+        project, top = self._project_folders[1], git_root(self.workspace)
         if self.confinement.is_worktree and top and top != git_root(project):
             env = import_variables(git_root(project) or project, top)
         if self.backend.name is None:
             return env
-        if not (self._caches and self._mirrors_hold()):
+        if not (self._caches and self._are_mirrors_current()):
             variables, sources = prepare_caches(tool_cache(self.confinement))
             self._caches = variables, [(path, _changed_at(path)) for path in sources]
-        env |= self._caches[0] | project_python(self._homes)
+        env |= self._caches[0] | project_python(self._project_folders)
         if roots.repository and self._has_own_lfs(roots):
             env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(roots.repository.common / "objects")
         if roots.scratch:
@@ -317,7 +329,7 @@ class MountPlanner:
         if not (rules := ignore_rules(layout.masks, top)) or layout.readable is not None:
             return {}
         users = read_start(roots.excludes, MAX_BYTES)
-        return {"core.excludesFile": str(stored(self.store, users + b"\n" + rules))}
+        return {"core.excludesFile": str(store_bytes(self.store, users + b"\n" + rules))}
 
 
 def _is_listed(paths: PathList, path: str, is_folder: bool) -> bool:

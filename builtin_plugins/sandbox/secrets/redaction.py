@@ -1,4 +1,7 @@
-"""Finds secret values in variables, and takes them out of text and streams."""
+"""Finds secret values in variables, and takes them out of text and streams.
+
+This runs before the first model request, so the usual variable compiles no regular expression.
+"""
 
 import os
 import re
@@ -10,9 +13,6 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.models import ListKeys
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.settings import Settings
-
-# Which variables hold secrets, in the environment or in a file, and what those secrets are. This
-# runs before the first model request, so the usual variable compiles no regular expression.
 
 SHORTEST_SECRET = 8
 _KEY_LINE = r"[A-Za-z0-9+/]{40,}={0,2}"
@@ -110,7 +110,7 @@ class KnownSecrets:
         await self.keys(request.settings)
         text: str = scrub(request.text, self.values)
         if request.by_shape:
-            from clio_coder.builtin_plugins.sandbox.secret_scan import without_shapes
+            from clio_coder.builtin_plugins.sandbox.secrets.scan import without_shapes
 
             return without_shapes(text)
         return text

@@ -13,7 +13,7 @@ from clio_coder.builtin_plugins.common.fs import (
     spelled,
 )
 from clio_coder.builtin_plugins.sandbox.backends import Backend
-from clio_coder.builtin_plugins.sandbox.repository import (
+from clio_coder.builtin_plugins.sandbox.git.repository import (
     Git,
     Repository,
     first_line,
@@ -46,6 +46,7 @@ class Roots(Data):
 
 
 def is_too_wide(folder: Path) -> bool:
+    """Whether it is or holds the home folder."""
     return is_under(resolved(Path.home()), [folder])
 
 
@@ -62,7 +63,7 @@ def own_folders(confinement: Confinement) -> list[Path]:
 
 
 def new_scratch(confinement: Confinement) -> Path:
-    """Name a folder that no other planner has, for each deletes its own as it closes."""
+    """Return a folder name of this pool's own, since each pool deletes its folder as it closes."""
     name = f"{os.getpid()}-{os.urandom(6).hex()}"
     return tool_cache(confinement).with_name("sandbox-scratch") / name
 
@@ -190,6 +191,6 @@ def _check_scratch_root(path: Path, workspace: Path) -> None:
 
 
 def _installation() -> list[Path]:
-    package = Path(__file__).parents[2]
+    package = Path(__file__).parents[3]
     # In a development checkout the package's folders are links to the source.
     return [Path(sys.prefix), Path(sys.base_prefix), package, *package.iterdir()]

@@ -25,7 +25,7 @@ MAX_POLLED_AT_ONCE = 200
 
 
 class Stamps:
-    """What some paths are now. For a folder, that leaves out what it holds."""
+    """Tells whether some paths have changed since it was made. A folder's contents don't count."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self._present: dict[bytes, object] = {}
@@ -35,16 +35,16 @@ class Stamps:
                 missing.setdefault(os.path.dirname(gap), set()).add(gap)
             else:
                 self._present[path] = _stamp(path)
-        self._missing = [Missing(folder, gaps) for folder, gaps in missing.items()]
+        self._missing = [MissingNames(folder, gaps) for folder, gaps in missing.items()]
 
-    def hold(self) -> bool:
+    def are_current(self) -> bool:
         for path, stamp in self._present.items():
             if _stamp(path) != stamp:
                 return False
-        return all(missing.still_is() for missing in self._missing)
+        return all(missing.are_still_missing() for missing in self._missing)
 
 
-class Missing:
+class MissingNames:
     """Entries that one folder lacks. None can appear while the folder's time stands still."""
 
     def __init__(self, folder: bytes, gaps: set[bytes]) -> None:
@@ -54,7 +54,7 @@ class Missing:
         self._checked_at: object = None
         self._exists = _is_there if _is_there(folder) else os.path.lexists
 
-    def still_is(self) -> bool:
+    def are_still_missing(self) -> bool:
         version = self._version() if self._goes_by_time else None
         if version is None or version != self._checked_at:
             if any(map(self._exists, self._gaps)):
@@ -110,18 +110,20 @@ def _stamp(path: bytes) -> object:
 
 
 class Inotify:
-    """Each event is queued before the call that caused it returns. Elsewhere it watches nothing."""
+    """Linux's file events, each queued before the call that caused it returns. Elsewhere, none."""
 
     def __init__(self) -> None:
         self._queue: Any = None
-        self._remote, self._room = set[int](), 0
+        self._remote, self._watches_left = set[int](), 0
         if sys.platform == "linux":
             from inotify_simple import INotify
 
             with contextlib.suppress(OSError):
                 self._queue, self._remote = INotify(nonblocking=True), remote_devices()
                 # The limit is the user's, and their editor needs its share.
-                self._room = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
+                self._watches_left = (
+                    int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
+                )
 
     def __del__(self) -> None:
         if self._queue:
@@ -129,10 +131,10 @@ class Inotify:
 
     def watch(self, folder: str, device: int) -> int | None:
         """Return the watch's number, or None if this folder's changes would not be reported."""
-        if self._room <= 0 or device in self._remote:
+        if self._watches_left <= 0 or device in self._remote:
             return None
         number = self.add(folder, MOVED_FROM | MOVED_TO | CREATED | DELETED | ONLY_FOLDERS)
-        self._room -= number is not None
+        self._watches_left -= number is not None
         return number
 
     def watch_opening(self, file: Path) -> int | None:
@@ -144,7 +146,7 @@ class Inotify:
         return None
 
     def unwatch(self, number: int) -> None:
-        self._room += 1
+        self._watches_left += 1
         with contextlib.suppress(OSError):
             self._queue.rm_watch(number)
 
@@ -161,16 +163,19 @@ class Folder(NamedTuple):
 
 
 class SecretIndex:
-    """A folder is listed again when inotify names it or, where that can't, when its time moves."""
+    """The secret files and the repositories below a root.
+
+    A folder is listed again when inotify names it or, where it has no watch, when its time changes.
+    """
 
     def __init__(
         self,
         root: Path,
         depth: int | None = None,
-        is_find: Callable[[str, bool], bool] | None = None,
+        is_match: Callable[[str, bool], bool] | None = None,
     ) -> None:
-        """`is_find` looks for other things than secrets, by path and whether it is a folder."""
-        self._is_find = is_find
+        """`is_match` replaces the test for secrets. It gets a path and whether that is a folder."""
+        self._is_match = is_match
         self._root = str(root)
         self._deepest = None if depth is None else len(root.parts) + depth
         self._lock = threading.Lock()
@@ -179,11 +184,11 @@ class SecretIndex:
         self._watched: dict[int, str] = {}
         self._polled: dict[str, int | None] = {}
         """The time of each folder that has no watch, or None if that can't be trusted yet."""
-        self._finds: dict[str, dict[str, int]] = {}
+        self._matches_by_folder: dict[str, dict[str, int]] = {}
         """By folder, the secrets and `.git` entries in it, with their inodes."""
         self._lost: dict[str, int] = {}
-        """Finds whose folder has gone since the last refresh."""
-        self._strays: set[str] = set()
+        """Matches whose folder has gone since the last refresh."""
+        self._moved: set[str] = set()
         self._stale = {self._root}
         self.secrets: frozenset[Path] = frozenset()
         self.repositories: frozenset[Path] = frozenset()
@@ -207,11 +212,15 @@ class SecretIndex:
             while pending:
                 pending += self._list(pending.pop())
             self._stale.clear()
-            found = {path: i for finds in self._finds.values() for path, i in finds.items()}
-            self._follow(found)
+            found = {
+                path: i
+                for matches in self._matches_by_folder.values()
+                for path, i in matches.items()
+            }
+            self._follow_moves(found)
             tops = {path for path in found if os.path.basename(path) == ".git"}
             self.repositories = frozenset(Path(path).parent for path in tops)
-            self.secrets = frozenset(map(Path, (found.keys() - tops) | self._strays))
+            self.secrets = frozenset(map(Path, (found.keys() - tops) | self._moved))
 
     def _notice_changes(self) -> None:
         for watch, kind, name in self._inotify.events():
@@ -234,7 +243,9 @@ class SecretIndex:
 
     def _matches(self, folder: str, name: str, is_folder: bool) -> bool:
         return (
-            self._is_find(f"{folder}/{name}", is_folder) if self._is_find else is_secret_name(name)
+            self._is_match(f"{folder}/{name}", is_folder)
+            if self._is_match
+            else is_secret_name(name)
         )
 
     def _list(self, path: str) -> list[str]:
@@ -252,38 +263,38 @@ class SecretIndex:
             self._polled[path] = status.st_ctime_ns if is_settled(status) else None
         else:
             self._watched[known.watch] = path
-        children, finds = self._entries(path, status)
+        children, matches = self._entries(path, status)
         for gone in set(known.children).difference(children):
             self._forget(gone)
         self._folders[path] = known._replace(children=children)
-        self._finds.pop(path, None)
-        if finds:
-            self._finds[path] = finds
+        self._matches_by_folder.pop(path, None)
+        if matches:
+            self._matches_by_folder[path] = matches
         return [child for child in children if child not in self._folders]
 
     def _entries(self, path: str, status: os.stat_result) -> tuple[tuple[str, ...], dict[str, int]]:
-        children, finds = [], {}
+        children, matches = [], {}
         try:
             with os.scandir(path) as entries:
                 for entry in entries:
                     name = entry.name
                     if not entry.is_dir(follow_symlinks=False):
                         if name == ".git" or self._matches(path, name, is_folder=False):
-                            finds[entry.path] = entry.inode()
+                            matches[entry.path] = entry.inode()
                     elif name == ".git" or (
-                        self._is_find(entry.path, True) if self._is_find else name in FOLDER_NAMES
+                        self._is_match(entry.path, True) if self._is_match else name in FOLDER_NAMES
                     ):
-                        finds[entry.path] = entry.inode()
+                        matches[entry.path] = entry.inode()
                     elif name not in SKIPPED:
                         children.append(entry.path)
         except PermissionError:
-            # A program could give itself leave to look inside, so the folder is hidden whole.
+            # A program could change the mode and look inside, so the folder is hidden whole.
             self._polled[path] = status.st_ctime_ns
-            finds = {path: status.st_ino} if status.st_uid == os.getuid() else {}
+            matches = {path: status.st_ino} if status.st_uid == os.getuid() else {}
         except OSError:
             pass
         is_last = self._deepest is not None and len(Path(path).parts) >= self._deepest
-        return () if is_last else tuple(children), finds
+        return () if is_last else tuple(children), matches
 
     def _forget(self, path: str) -> None:
         pending = [path]
@@ -292,13 +303,13 @@ class SecretIndex:
             if (folder := self._folders.pop(path, None)) is None:
                 continue
             self._polled.pop(path, None)
-            self._lost.update(self._finds.pop(path, {}))
+            self._lost.update(self._matches_by_folder.pop(path, {}))
             if folder.watch is not None and self._watched.get(folder.watch) == path:
                 del self._watched[folder.watch]
                 self._inotify.unwatch(folder.watch)
             pending += folder.children
 
-    def _follow(self, found: dict[str, int]) -> None:
+    def _follow_moves(self, found: dict[str, int]) -> None:
         """Keep hiding secrets whose folder was moved to where we don't look."""
         inodes = set(found.values())
         lost = {(os.path.basename(p), i) for p, i in self._lost.items() if i not in inodes}
@@ -311,7 +322,7 @@ class SecretIndex:
             for name in names.intersection(files + folders):
                 path = os.path.join(folder, name)
                 if os.path.lexists(path) and (name, os.lstat(path).st_ino) in lost:
-                    self._strays.add(path)
+                    self._moved.add(path)
 
 
 def _changed_at(path: str) -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import sys
 from collections.abc import Iterable
 from glob import glob
@@ -10,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from clio_coder.builtin_plugins.common.fs import git_root, is_under, resolved
+from clio_coder.builtin_plugins.common.fs import git_root, is_under, literal_pattern, resolved
 from clio_coder.builtin_plugins.common.secrets import (
     FOLDER_NAMES,
     LOOKED_AT_BYTES,
@@ -19,8 +18,8 @@ from clio_coder.builtin_plugins.common.secrets import (
     is_secret_name,
     without_secret_lines,
 )
-from clio_coder.builtin_plugins.sandbox.repository import Git, read_start
-from clio_coder.builtin_plugins.sandbox.secret_index import SKIPPED
+from clio_coder.builtin_plugins.sandbox.git.repository import Git, read_start
+from clio_coder.builtin_plugins.sandbox.secrets.index import SKIPPED
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import custom_snapshot_root
@@ -39,11 +38,12 @@ SYSTEM = (
 """What code that is not the user's may always read."""
 ACCELERATORS = ("nvidia*", "dri", "kfd", "dxg", "accel", "infiniband")
 MAX_MASKS = 512
-MAX_BYTES = 1 << 20
 MAX_NEIGHBOURS, MAX_NEIGHBOUR_FOLDERS = 128, 1000
 
 
 class Mask(Data):
+    """A secret file or folder that is hidden."""
+
     path: Path
     stand_in: bytes | None = b""
     """What the file seems to hold. None for a folder, which seems empty."""
@@ -52,7 +52,7 @@ class Mask(Data):
 
 
 class Layout(Data):
-    """Two equal layouts make the same sandbox. Of two nested roots, the deeper one counts."""
+    """All that defines a sandbox. Of two nested roots, the deeper one counts."""
 
     workspace: Path
     readable: tuple[Path, ...] | None
@@ -116,7 +116,7 @@ def outside_secrets(settings: Settings) -> list[Path]:
     ]
 
 
-def targets(secrets: Iterable[Path]) -> set[Path]:
+def real_secret_paths(secrets: Iterable[Path]) -> set[Path]:
     """Return where the secrets really are. A link to a folder, as to a virtualenv, is none."""
     found = set()
     for path in secrets:
@@ -127,7 +127,7 @@ def targets(secrets: Iterable[Path]) -> set[Path]:
     return found
 
 
-def neighbours(workspace: Path, added: Iterable[Path]) -> list[Path]:
+def neighbouring_secrets(workspace: Path, added: Iterable[Path]) -> list[Path]:
     """Return the secret files of added folders and other projects that a short look finds."""
     found: dict[Path, None] = {}
     starts = [[(folder, 6)] for folder in added]
@@ -172,11 +172,12 @@ def choose_masks(inside: set[Path], outside: Iterable[Path], git: Git) -> list[M
     hidden = [*(inside - public), *map(resolved, filter(_may_exist, outside))]
     paths = outermost(filter(None, map(_reachable, hidden)))
     return [
-        Mask(path, None if path.is_dir() else staged.get(path, _settings(path))) for path in paths
+        Mask(path, None if path.is_dir() else staged.get(path, _plain_settings(path)))
+        for path in paths
     ]
 
 
-def _settings(path: Path) -> bytes:
+def _plain_settings(path: Path) -> bytes:
     return without_secret_lines(path.name, read_start(path, LOOKED_AT_BYTES))
 
 
@@ -191,8 +192,8 @@ def check_count(masks: tuple[Mask, ...], workspace: Path) -> None:
 def ignore_rules(masks: Iterable[Mask], top: Path) -> bytes:
     """Return gitignore lines that keep `git add -A` from staging the stand-ins."""
     names = [str(mask.path.relative_to(top)) for mask in masks if is_under(mask.path, [top])]
-    escaped = (re.sub(r"([\\*?\[ ])", r"\\\1", name).replace("\n", "?") for name in names)
-    return b"".join(b"/%s\n" % os.fsencode(name) for name in escaped)
+    escaped = (literal_pattern(name).replace("\n", "?") for name in names)
+    return b"".join(b"%s\n" % os.fsencode(name) for name in escaped)
 
 
 def _may_exist(path: Path) -> bool:

@@ -95,12 +95,10 @@ class Signer:
             if self._is_ssh:
                 public.write(self._key.removeprefix("key::"))
                 public.flush()
-                is_literal = self._key.startswith(("key::", "ssh-"))
-                key = (
-                    ["-U", "-f", public.name]
-                    if is_literal
-                    else ["-f", os.path.expanduser(self._key)]
-                )
+                if self._key.startswith(("key::", "ssh-")):
+                    key = ["-U", "-f", public.name]
+                else:
+                    key = ["-f", os.path.expanduser(self._key)]
                 options = ["-Y", "sign", "-n", "git", *key]
             try:
                 done = subprocess.run(

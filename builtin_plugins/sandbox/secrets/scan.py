@@ -1,4 +1,8 @@
-"""Finds secrets by their shape, in secret files, and in commits about to be pushed."""
+"""Finds secrets by their shape, in secret files, and in commits about to be pushed.
+
+Shapes are needed since lists of files and names always lag. The vendors' token formats come from
+detect-secrets, which loads only once a text has a long word.
+"""
 
 import os
 import re
@@ -15,13 +19,10 @@ from clio_coder.builtin_plugins.common.secrets import (
     is_secret_name,
 )
 from clio_coder.builtin_plugins.common.text import decoded
-from clio_coder.builtin_plugins.sandbox.layout import MAX_MASKS, by_repository
-from clio_coder.builtin_plugins.sandbox.redaction import is_distinctive, secrets_in
-from clio_coder.builtin_plugins.sandbox.repository import Git, read_start
+from clio_coder.builtin_plugins.sandbox.git.repository import Git, read_start
+from clio_coder.builtin_plugins.sandbox.mounts.layout import MAX_MASKS, by_repository
+from clio_coder.builtin_plugins.sandbox.secrets.redaction import is_distinctive, secrets_in
 from clio_coder.schemas.errors import UserError
-
-# Knows a secret by its shape, since lists of files and names always lag. The vendors' token formats
-# come from detect-secrets, which loads only once a text has a long word.
 
 MARK = "[redacted:shape]"
 DETECTORS = {
@@ -68,7 +69,7 @@ FOUND_BY_GREP = (
 )
 MAX_LINE_CHARACTERS = 2000
 MAX_BYTES = 1 << 16
-IN_HOME = (
+SECRET_FILES_AT_HOME = (
     *(".aws/credentials", ".netrc", ".git-credentials", ".npmrc", ".pypirc"),
     *(".config/gh/hosts.yml", ".docker/config.json", ".kaggle/kaggle.json"),
     *(".cdsapirc", ".cache/huggingface/token"),
@@ -80,21 +81,15 @@ _DOTENV_LINE = r"(?m)^\W?(?:export )?(\w+) *= *(.*?)(?: +#.*)?$"
 _NETRC_PASSWORD = r"\bpassword[ \t]+([^\s=:]\S*)"
 _RANDOM = r"(?=.*[0-9])(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9_+=]{24,}"
 VALUED_OPTIONS = ("-o", "--push-option", "--repo", "--receive-pack", "--exec")
-EVERYTHING = {
+PUSH_TO_LOG_OPTIONS = {
     "--all": "--branches",
     "--mirror": "--all",
     "--tags": "--tags",
     "--branches": "--branches",
 }
 LOG = (
-    "-c",
-    "core.quotePath=false",
-    "log",
-    "--no-ext-diff",
-    "--no-textconv",
-    "--no-renames",
-    "--no-color",
-    "--no-show-signature",
+    *("-c", "core.quotePath=false", "log"),
+    *("--no-ext-diff", "--no-textconv", "--no-renames", "--no-color", "--no-show-signature"),
 )
 
 
@@ -128,9 +123,11 @@ def secrets_by_shape(text: str) -> set[str]:
 
 def without_shapes(text: str) -> str:
     for secret in sorted(secrets_by_shape(text), key=len, reverse=True):
-        # A short password may be a common word, which must stay readable elsewhere.
-        is_short = not is_distinctive(secret)
-        text = text.replace(*((f":{secret}@", f":{MARK}@") if is_short else (secret, MARK)))
+        if is_distinctive(secret):
+            text = text.replace(secret, MARK)
+        else:
+            # A short password may be a common word, which must stay readable elsewhere.
+            text = text.replace(f":{secret}@", f":{MARK}@")
     return text
 
 
@@ -146,7 +143,7 @@ def _token_patterns() -> list[re.Pattern[str]]:
 
 
 def files_at_home() -> list[Path]:
-    return [Path.home() / name for name in IN_HOME]
+    return [Path.home() / name for name in SECRET_FILES_AT_HOME]
 
 
 def read_values(paths: Sequence[Path]) -> set[str]:
@@ -219,9 +216,12 @@ def _revisions(git: Git, folder: Path, arguments: Sequence[str]) -> list[str]:
     pairs = zip(arguments, ("", *arguments), strict=False)
     operands = [word for word, before in pairs if word[:1] != "-" and before not in VALUED_OPTIONS]
     sources = [spec.lstrip("+").partition(":")[0] for spec in operands[1:]]
-    whole = [EVERYTHING[word] for word in arguments if word in EVERYTHING]
-    whole += ["--branches"] * any("*" in source or not source.isprintable() for source in sources)
-    named = (s for s in sources or ["HEAD"] * (not whole) if s and s[0] != "-")
+    whole = [PUSH_TO_LOG_OPTIONS[word] for word in arguments if word in PUSH_TO_LOG_OPTIONS]
+    if any("*" in source or not source.isprintable() for source in sources):
+        whole.append("--branches")
+    if not (sources or whole):
+        sources = ["HEAD"]
+    named = (source for source in sources if source and source[0] != "-")
     wanted = [*whole, *(s for s in named if git(folder, "rev-parse", "--verify", "-q", s))]
     # What one remote has already may still be new to another.
     published = f"--remotes={operands[0]}" if operands else "--remotes"

@@ -129,9 +129,9 @@ def guarded_changes(
         and not (key.startswith("branch.") and f"{key.rpartition('.')[2]}\n{value}" in had)
         and not is_free(key, value)
     }
-    return (
-        keys if old is not None else {k for k in keys if not FREE_IN_A_NEW_REPOSITORY.fullmatch(k)}
-    )
+    if old is None:
+        return {key for key in keys if not FREE_IN_A_NEW_REPOSITORY.fullmatch(key)}
+    return keys
 
 
 def _is_guarded(key: str, value: str) -> bool:

@@ -1,0 +1,1 @@
+"""Lets git work in the sandbox without becoming a way out of it."""

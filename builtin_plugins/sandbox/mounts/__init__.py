@@ -1,0 +1,1 @@
+"""Works out what a contained program may read and write."""

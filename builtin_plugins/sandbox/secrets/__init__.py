@@ -1,0 +1,1 @@
+"""Finds secret files and values, and redacts them."""
