@@ -28,7 +28,7 @@ PLUGIN = Plugin(
         IfLoaded(TurnEnded): "sessions:SessionStates.end_turn",
         # It keeps its own deadline, so that being late asks the judge instead of refusing outright.
         Guard(AdmitCall, "snapshot", seconds=inf): "guard:SnapshotGuard.admit",
-        CallFinished: "guard:SnapshotGuard.settle",
+        CallFinished: "guard:SnapshotGuard.finish_call",
         RecordChanges: "guard:SnapshotGuard.record",
         CopyTurnStart: "guard:SnapshotGuard.copy_turn_start",
         FirstRequestSent: "guard:SnapshotGuard.warm",

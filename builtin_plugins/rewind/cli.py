@@ -16,17 +16,25 @@ from clio_coder.builtin_plugins.common.console import (
     say_json,
     say_table,
 )
-from clio_coder.builtin_plugins.common.fs import is_under, resolved
+from clio_coder.builtin_plugins.common.fs import is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.text import counted, timestamp
-from clio_coder.builtin_plugins.rewind import checkout, sessions, wording
 from clio_coder.builtin_plugins.rewind import restore as restoring
+from clio_coder.builtin_plugins.rewind import wording
 from clio_coder.builtin_plugins.rewind.history import History
 from clio_coder.builtin_plugins.rewind.plan import RestoreOptions
-from clio_coder.builtin_plugins.rewind.records import MB, Snapshot, in_thread, shown
-from clio_coder.builtin_plugins.rewind.restore import PlanChanged, Preview, advice
-from clio_coder.builtin_plugins.rewind.retention import room_taken
-from clio_coder.builtin_plugins.rewind.store import LOGS, Pulse
-from clio_coder.builtin_plugins.rewind.undo_log import counted_copies
+from clio_coder.builtin_plugins.rewind.records import (
+    MB,
+    CancelCheck,
+    Snapshot,
+    in_thread,
+    pending_notes_file,
+    shown,
+)
+from clio_coder.builtin_plugins.rewind.restore import PlanChanged, Preview
+from clio_coder.builtin_plugins.rewind.snapshots import repository
+from clio_coder.builtin_plugins.rewind.snapshots.retention import room_taken
+from clio_coder.builtin_plugins.rewind.snapshots.store import LOGS
+from clio_coder.builtin_plugins.rewind.undo.copies import counted_copies
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UsageError, UserError
@@ -38,7 +46,7 @@ Number = Annotated[str, Argument(help="The snapshot's number, as `rewind list` s
 Paths = Annotated[list[Path] | None, Argument(help="Only these files and folders.")]
 Ignored = Annotated[bool, Option("--ignored", help="Also change the ignored files that exist.")]
 Everything = Annotated[bool, Option("--all", help="Also undo changes that are not the agent's.")]
-OPTIONS = ("--ignored", "--all")
+FLAG_HINTS = ("--ignored", "--all")
 SessionId = Annotated[
     str,
     Option(
@@ -46,7 +54,7 @@ SessionId = Annotated[
         help="A session's id, or its start. By default the last to take a snapshot here.",
     ),
 ]
-NAME = "snapshots"
+ROW = "snapshots"
 BY_SNAPSHOTS_ALONE = (
     "changes can't be intercepted here, so ignored and large files are saved only from file tools "
     "and from deletes that a command spells out"
@@ -84,10 +92,10 @@ async def preview(
 ) -> None:
     """Show what restoring a snapshot would change. Nothing in the workspace is written."""
     history = await _require(bus, session)
-    wish = _wish(history, number, paths, ignored, everything)
-    _describe(seen := await in_thread(restoring.preview, history, wish), wish)
-    if seen.diff:
-        say("\n" + seen.diff.removesuffix("\n"))
+    options = _restore_options(history, number, paths, ignored, everything)
+    _describe(previewed := await in_thread(restoring.preview, history, options), options)
+    if previewed.diff:
+        say("\n" + previewed.diff.removesuffix("\n"))
 
 
 async def restore(
@@ -101,28 +109,30 @@ async def restore(
 ) -> None:
     """Undo the agent's changes since a snapshot. One more is taken first, to undo this."""
     history = await _require(bus, session)
-    wish = _wish(history, number, paths, ignored, everything)
+    options = _restore_options(history, number, paths, ignored, everything)
     while True:
-        digest = None if yes else await _ask_first(history, wish)
+        digest = None if yes else await _ask_first(history, options)
         try:
-            restored = await in_thread(restoring.restore, history, wish, digest)
+            restored = await in_thread(restoring.restore, history, options, digest)
             break
         except PlanChanged as change:
             remark(f"{change} This is the new plan.")
     chosen = f" --session {history.session}" if session else ""
-    say(wording.outcome(restored, f"clio-coder rewind restore{chosen}", OPTIONS))
+    say(wording.outcome(restored, f"clio-coder rewind restore{chosen}", FLAG_HINTS))
     if restored.undo:
-        sessions.add(history.settings, history.session, wording.for_the_model(restored.plan))
+        notes = pending_notes_file(history.settings, history.session)
+        earlier = notes.read_bytes() if notes.exists() else b""
+        write_atomically(notes, earlier + f"{wording.for_the_model(restored.plan)}\n".encode())
 
 
 async def export(bus: Bus, number: Number, session: SessionId = "") -> None:
     """Copy a snapshot's ref and objects into the project's repository, for git to work on."""
     history, wanted = await _require(bus, session), wording.read_number(number)
 
-    def copy(pulse: Pulse) -> str:
-        with history.open(pulse) as store:
+    def copy(check_cancel: CancelCheck) -> str:
+        with history.open(check_cancel) as store:
             snapshot = store.snapshot(history.session, wanted)
-            checkout.export(store, history.workspace, snapshot)
+            repository.export(store, history.workspace, snapshot)
             if snapshot.gaps:
                 remark(wording.gaps(snapshot))
             return snapshot.ref
@@ -144,8 +154,8 @@ async def _find(bus: Bus, session: str) -> History | None:
     return None
 
 
-def _latest(history: History, start: str, pulse: Pulse) -> str | None:
-    with history.open(pulse) as store:
+def _latest(history: History, start: str, check_cancel: CancelCheck) -> str | None:
+    with history.open(check_cancel) as store:
         newest = [
             store.snapshot(session, numbers[-1])
             for session in store.sessions()
@@ -163,7 +173,7 @@ async def _require(bus: Bus, session: str) -> History:
     raise UserError(f"There are no snapshots of {Path.cwd()}. Run this where the session ran.")
 
 
-def _wish(
+def _restore_options(
     history: History, number: str, paths: list[Path] | None, ignored: bool, everything: bool
 ) -> RestoreOptions:
     only = []
@@ -180,24 +190,26 @@ def _wish(
     )
 
 
-async def _ask_first(history: History, wish: RestoreOptions) -> str:
+async def _ask_first(history: History, options: RestoreOptions) -> str:
     """Return the digest of the plan that the user agreed to."""
-    seen = await in_thread(restoring.preview, history, wish)
-    if seen.plan.steps:
-        _describe(seen, wish)
+    previewed = await in_thread(restoring.preview, history, options)
+    if previewed.plan.steps:
+        _describe(previewed, options)
         if not is_interactive():
             raise UsageError("Nothing was changed. To restore without a terminal, add --yes.")
         if not await confirm("Restore?"):
             raise UserError("Nothing was changed.")
-    return seen.plan.digest
+    return previewed.plan.digest
 
 
-def _describe(seen: Preview, wish: RestoreOptions) -> None:
-    say(wording.title(seen.plan.snapshot))
-    say_table(wording.rows(seen.plan, wording.BACKWARD))
-    lines = [] if seen.plan.steps else [wording.nothing_to_do(seen.plan)]
-    lines += wording.cautions(seen.plan, seen.unkept, OPTIONS)
-    say("\n".join(lines + [wording.UNTOUCHED] * (not wish.everything)))
+def _describe(previewed: Preview, options: RestoreOptions) -> None:
+    say(wording.title(previewed.plan.snapshot))
+    say_table(wording.rows(previewed.plan, wording.BACKWARD))
+    lines = [] if previewed.plan.steps else [wording.nothing_to_do(previewed.plan)]
+    lines += wording.cautions(previewed.plan, previewed.unkept, FLAG_HINTS)
+    if not options.everything:
+        lines.append(wording.UNTOUCHED)
+    say("\n".join(lines))
 
 
 def _as_json(snapshot: Snapshot, files: int) -> dict[str, object]:
@@ -224,31 +236,31 @@ async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     sandbox = await bus.request(DescribeSandbox(Confinement(request.settings, request.workspace)))
     if sandbox.intercepts:
         return [replace(finding, detail=f"each file is saved before it changes; {finding.detail}")]
-    return [Finding("INFO", NAME, f"{BY_SNAPSHOTS_ALONE}; {finding.detail}")]
+    return [Finding("INFO", ROW, f"{BY_SNAPSHOTS_ALONE}; {finding.detail}")]
 
 
-def _examine(request: Diagnose, pulse: Pulse) -> Finding:
+def _examine(request: Diagnose, check_cancel: CancelCheck) -> Finding:
     if request.settings.of(SnapshotSettings).snapshots == "off":
-        return Finding("WARN", NAME, "off (safety.snapshots), so nothing can be rewound")
+        return Finding("WARN", ROW, "off (safety.snapshots), so nothing can be rewound")
     history = History(request.settings, request.workspace, "")
     root, remedy = history.root, "or set safety.snapshotDir"
     nearest = next(folder for folder in (root, *root.parents) if os.path.exists(folder))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        return Finding("FAIL", NAME, f"{nearest} is not a writable folder. Make it one, {remedy}")
+        return Finding("FAIL", ROW, f"{nearest} is not a writable folder. Make it one, {remedy}")
     free = shutil.disk_usage(nearest).free // MB
     if free < history.limits.reserve_mb:
         detail = f"{free:,} MB free at {root} is below the reserve. Free some space, {remedy}"
-        return Finding("FAIL", NAME, detail)
+        return Finding("FAIL", ROW, detail)
     count = size = 0
     if history.folder.exists():
         try:
-            with history.open(pulse) as store:
+            with history.open(check_cancel) as store:
                 if store.restoring:
-                    return Finding("WARN", NAME, advice(store.restoring))
+                    return Finding("WARN", ROW, restoring.advice(store.restoring))
                 count = sum(len(store.numbers(session)) for session in store.sessions())
                 copies = counted_copies(store.folder / LOGS)
                 size = room_taken(store) + sum(path.stat().st_size for path in copies)
         except UserError as error:
-            return Finding("FAIL", NAME, str(error))
+            return Finding("FAIL", ROW, str(error))
     held = f"{counted(count, 'snapshot')} of this workspace ({size / MB:,.1f} MB)"
-    return Finding("OK", NAME, f"{held} in {root}; {free:,} MB free")
+    return Finding("OK", ROW, f"{held} in {root}; {free:,} MB free")

@@ -20,31 +20,33 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.rewind import checkout
 from clio_coder.builtin_plugins.rewind.history import History
 from clio_coder.builtin_plugins.rewind.records import (
-    Entry,
+    CancelCheck,
+    SkipReason,
     Snapshot,
     Stamp,
-    Why,
+    TreeEntry,
     accessible,
     digest_of,
-    look_at,
     look_up,
+    lstat_or_none,
     reachable,
     shown,
     stamp_at,
+    with_parents,
 )
-from clio_coder.builtin_plugins.rewind.store import Pulse, SnapshotStore, packed_ids
-from clio_coder.builtin_plugins.rewind.undo_log import (
-    CACHES,
+from clio_coder.builtin_plugins.rewind.snapshots import repository
+from clio_coder.builtin_plugins.rewind.snapshots.objects import packed_ids
+from clio_coder.builtin_plugins.rewind.snapshots.store import SnapshotStore
+from clio_coder.builtin_plugins.rewind.undo.coverage import CACHES, split_git_path
+from clio_coder.builtin_plugins.rewind.undo.log import (
     After,
     Before,
     Mark,
     ScanBegun,
     Settled,
     Superseded,
-    split_git_path,
 )
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -66,9 +68,11 @@ class RestoreOptions(NamedTuple):
     """Whether to undo other people's changes, too."""
 
     @property
-    def options(self) -> tuple[str, ...]:
+    def arguments(self) -> tuple[str, ...]:
+        """The same, as the command line spells it."""
+        flags = {"--ignored": self.ignored, "--all": self.everything}
         paths = ("--", *map(shown, self.only)) if self.only else ()
-        return ("--ignored",) * self.ignored + ("--all",) * self.everything + paths
+        return (*(flag for flag, is_set in flags.items() if is_set), *paths)
 
     def covers(self, path: bytes) -> bool:
         """Whether a path is one of those asked for, or lies in one."""
@@ -109,21 +113,21 @@ class Plan(NamedTuple):
         return hashlib.sha256(ascii(changes).encode()).hexdigest()[:12]
 
 
-class Planner:
-    """Plans for one moment, with the store held."""
+class RestorePlanner:
+    """Makes plans from the log and the files as they are now. The store must be held."""
 
-    def __init__(self, history: History, store: SnapshotStore, pulse: Pulse) -> None:
-        self._history, self._store, self._pulse = history, store, pulse
+    def __init__(self, history: History, store: SnapshotStore, check_cancel: CancelCheck) -> None:
+        self._history, self._store, self._check_cancel = history, store, check_cancel
         self._coverage, self._top = history.recorder.coverage, bytes(history.workspace)
         self._listing = lru_cache(256)(store.listing)
-        self._differs = lru_cache(None)(self._compare)
-        self._now = lru_cache(None)(self._look)
+        self._differs = lru_cache(None)(self._would_change)
+        self._now = lru_cache(None)(self._current_stamp)
         history.workspace.mkdir(parents=True, exist_ok=True)
         # Planning must work on a full disk.
         with contextlib.suppress(OSError, UserError):
-            history.end_scan(store, pulse)
+            history.end_scan(store, check_cancel)
         with contextlib.suppress(OSError):
-            history.recorder.settle()
+            history.recorder.record_results()
         self._lines = _in_order_of_time(history)
         self._marks = {x.number: n for n, x in enumerate(self._lines) if isinstance(x, Mark)}
         self._after = {x.path: x for x in self._lines if isinstance(x, After)}
@@ -142,46 +146,46 @@ class Planner:
                 if line.stamp and (line.copy or index in self._foreign):
                     self._copies[line.device, line.stamp.inode].append(index)
 
-    def plan(self, wish: RestoreOptions) -> Plan:
-        snapshot = self._store.snapshot(self._history.session, wish.number)
-        moved = checkout.moved_pins(self._history.workspace, snapshot.pins)
+    def plan(self, options: RestoreOptions) -> Plan:
+        snapshot = self._store.snapshot(self._history.session, options.number)
+        moved = repository.moved_pins(self._history.workspace, snapshot.pins)
         plan = Plan(snapshot, [], [], [], {}, moved)
-        is_logged = wish.number in self._marks
-        by_listing, lost = wish.everything or not is_logged, []
+        is_logged = options.number in self._marks
+        by_listing, lost = options.everything or not is_logged, []
         for step, is_contested in self._logged(snapshot) if is_logged else self._rescued(snapshot):
-            self._pulse()
-            held = self._held(snapshot, step.path)
-            leads_there = step.is_folder and any(o.startswith(step.path + b"/") for o in wish.only)
-            if not (wish.covers(step.path) or (leads_there and not step.now)):
+            self._check_cancel()
+            stored = self._stored(snapshot, step.path)
+            inside = step.path + b"/"
+            leads_there = step.is_folder and any(one.startswith(inside) for one in options.only)
+            if not (options.covers(step.path) or (leads_there and not step.now)):
                 continue
-            if by_listing and isinstance(held, Entry):
+            if by_listing and isinstance(stored, TreeEntry):
                 continue
             if step.wanted and stat.S_ISREG(step.wanted.mode) and not (step.source or step.blob):
                 plan.spared[step.path] = NO_COPY
                 lost.append(step)
-            elif is_contested and not wish.everything:
+            elif is_contested and not options.everything:
                 plan.conflicts.append(step)
-            elif step.now and not wish.ignored and self._is_ignored(step, held):
+            elif step.now and not options.ignored and self._is_ignored(step, stored):
                 plan.ignored.append(step)
             else:
                 plan.steps.append(step)
         if by_listing:
-            self._add_listed(plan, wish)
+            self._add_listed(plan, options)
         self._follow_moves(plan, lost)
-        for path in wish.only:
-            if not (os.path.lexists(path) or path in self._left or self._held(snapshot, path)):
+        for path in options.only:
+            if not (os.path.lexists(path) or path in self._left or self._stored(snapshot, path)):
                 raise UserError(
-                    f"{shown(path)} is neither in snapshot #{wish.number} nor in the workspace. "
+                    f"{shown(path)} is neither in snapshot #{options.number} nor in the workspace. "
                     "Nothing was changed."
                 )
         return plan._replace(steps=self._feasible(plan))
 
     def _follow_moves(self, plan: Plan, lost: list[Step]) -> None:
         """What goes back leaves its new place, even an ignored one. What can't go back stays."""
-        sources = {step.source for step in plan.steps if step.source}
-        emptied = {folder for source in sources for folder in _folders_above(source)}
+        emptied = {path for step in plan.steps for path in with_parents(step.source)}
         for step in list(plan.ignored):
-            if not step.wanted and (step.path in sources or step.path in emptied):
+            if not step.wanted and step.path in emptied:
                 plan.steps.append(step)
         taken = {step.path for step in plan.steps}
         plan.ignored[:] = [step for step in plan.ignored if step.path not in taken]
@@ -198,7 +202,7 @@ class Planner:
         later = self._lines[self._marks[snapshot.number] + 1 :]
         lines = takewhile(lambda line: not isinstance(line, Mark), later)
         saved = {x.path for x in lines if isinstance(x, Before) and x.copy and not x.is_routine}
-        return sum(not isinstance(self._held(snapshot, path), Entry) for path in saved)
+        return sum(not isinstance(self._stored(snapshot, path), TreeEntry) for path in saved)
 
     def _logged(self, snapshot: Snapshot) -> Iterator[tuple[Step, bool]]:
         """Yield the agent's changes since a snapshot, each with whether another's came on top."""
@@ -249,7 +253,7 @@ class Planner:
             holder = self._lines[later[at]]  # type: ignore[assignment]
         copy = bytes(self._history.recorder.log.folder / holder.copy) if holder else b""
         for source in filter(None, (copy, self._by_inode.get(line.stamp.inode))):
-            found = look_at(source)
+            found = lstat_or_none(source)
             # A link that was saved may have been moved back since, and is then the file itself.
             is_whole = source == copy or not holder or self._now(source) == holder.stamp
             if found and found.st_size >= line.stamp.size and is_whole:
@@ -257,8 +261,8 @@ class Planner:
         return self._from_listing(snapshot, step)
 
     def _from_listing(self, snapshot: Snapshot, step: Step) -> Step:
-        held = self._held(snapshot, step.path)
-        return replace(step, blob=held.id) if isinstance(held, Entry) else step
+        stored = self._stored(snapshot, step.path)
+        return replace(step, blob=stored.id) if isinstance(stored, TreeEntry) else step
 
     def _is_as_left(self, path: bytes) -> bool:
         """A file that someone else has only touched, or put back, is still the agent's work."""
@@ -275,7 +279,7 @@ class Planner:
         stamps = ((path, self._left.get(path, self._now(path))) for path in sorted(paths))
         return {left.inode: path for path, left in stamps if left and self._is_as_left(path)}
 
-    def _look(self, path: bytes) -> Stamp | None:
+    def _current_stamp(self, path: bytes) -> Stamp | None:
         with contextlib.suppress(PermissionError):
             return stamp_at(path) if self._is_real_folder(os.path.dirname(path)) else None
         return self._left.get(path)
@@ -284,7 +288,7 @@ class Planner:
         """What lies behind a link that replaced a folder is some other file."""
         return path == b"/" or bool((now := self._now(path)) and stat.S_ISDIR(now.mode))
 
-    def _compare(self, step: Step) -> bool:
+    def _would_change(self, step: Step) -> bool:
         now, wanted = step.now, step.wanted
         if not (now and wanted) or now[:2] != wanted[:2]:
             return now != wanted
@@ -313,7 +317,7 @@ class Planner:
                 is_lasting and (not head or head.is_routine)
             )
         if name.startswith(b"refs/"):
-            return self._lost_objects(folder) and not checkout.has_ref(folder, name)
+            return self._lost_objects(folder) and not repository.has_ref(folder, name)
         return name.startswith(b"objects/") and self._lost_objects(folder)
 
     def _has_lost_objects(self, folder: bytes) -> bool:
@@ -327,7 +331,7 @@ class Planner:
                 elif name.startswith(b"pack/") and name.endswith(b".idx"):
                     with contextlib.suppress(OSError, struct.error):
                         ids += packed_ids(log.folder / line.copy)
-        return not checkout.holds_objects(folder, ids)
+        return not repository.holds_objects(folder, ids)
 
     def _new_repository(self, step: Step) -> Iterator[tuple[Step, bool]]:
         """One that the agent cloned goes whole. The workspace's own stays, with its commits."""
@@ -345,20 +349,20 @@ class Planner:
 
     def _rescued(self, snapshot: Snapshot) -> Iterator[tuple[Step, bool]]:
         """A snapshot with no log keeps what a delete was about to destroy in a folder beside it."""
-        shelter = bytes(self._store.rescued(snapshot.session, snapshot.number))
-        for folder, folders, files in os.walk(shelter):
+        rescued = bytes(self._store.rescued(snapshot.session, snapshot.number))
+        for folder, folders, files in os.walk(rescued):
             for copy in (os.path.join(folder, name) for name in folders + files):
-                path = self._top + copy[len(shelter) :]
+                path = self._top + copy[len(rescued) :]
                 source = os.readlink(copy) if os.path.islink(copy) else copy
                 step = Step(path, self._now(path), stamp_at(copy), source)
                 if self._differs(step) and not (step.is_folder and step.now):
                     yield step, False
 
-    def _add_listed(self, plan: Plan, wish: RestoreOptions) -> None:
+    def _add_listed(self, plan: Plan, options: RestoreOptions) -> None:
         history, then = self._history, bytes.fromhex(plan.snapshot.listing)
-        only = [path[len(self._top) + 1 :] for path in wish.only]
-        history.scan(self._store, self._pulse)
-        comparison = history.compare(self._store, then, only, self._pulse)
+        only = [path[len(self._top) + 1 :] for path in options.only]
+        history.scan(self._store, self._check_cancel)
+        comparison = history.compare(self._store, then, only, self._check_cancel)
         wanted = {change.path: change.new for change in comparison.changes}
         for name, why, entry in comparison.obstacles:
             if why in ("too large", "size cap", "time cap") and not entry.is_folder:
@@ -371,11 +375,11 @@ class Planner:
                 plan.steps.append(self._listed_step(path, new))
         for name, why in history.gaps():
             path = os.path.join(self._top, name)
-            is_known = name in wanted or path in planned or self._held(plan.snapshot, path)
-            if wish.covers(path) and not is_known:
+            is_known = name in wanted or path in planned or self._stored(plan.snapshot, path)
+            if options.covers(path) and not is_known:
                 plan.spared[path] = why
 
-    def _listed_step(self, path: bytes, entry: Entry | None) -> Step:
+    def _listed_step(self, path: bytes, entry: TreeEntry | None) -> Step:
         step = Step(path, self._now(path), Stamp(entry.mode) if entry else None)
         if entry is None or entry.is_folder:
             return step
@@ -383,20 +387,20 @@ class Planner:
             return replace(step, source=self._store.read(entry.id))
         return replace(step, blob=entry.id)
 
-    def _held(self, snapshot: Snapshot, path: bytes) -> Entry | Why | None:
+    def _stored(self, snapshot: Snapshot, path: bytes) -> TreeEntry | SkipReason | None:
         """Return what a snapshot holds of a path, or why it left that out."""
         if not self._coverage.is_inside(path):
             return None
         return look_up(self._listing, bytes.fromhex(snapshot.listing), path[len(self._top) + 1 :])
 
-    def _is_ignored(self, step: Step, held: Entry | Why | None) -> bool:
+    def _is_ignored(self, step: Step, stored: TreeEntry | SkipReason | None) -> bool:
         """Whether it was ignored then or is now, unless the snapshot holds it."""
-        if isinstance(held, Entry) or b"/.git/" in step.path + b"/":
+        if isinstance(stored, TreeEntry) or b"/.git/" in step.path + b"/":
             return False
         # What took the place of a folder must go for the folder to come back.
         if step.now and step.wanted and stat.S_ISDIR(step.wanted.mode) and not step.is_folder:
             return False
-        return held == "ignored" or self._coverage.is_ignored(step.path)
+        return stored == "ignored" or self._coverage.is_ignored(step.path)
 
     def _is_cache(self, path: bytes) -> bool:
         """Build output is not among these: it may be the only copy of a paper."""
@@ -436,11 +440,6 @@ def _in_order_of_time(history: History) -> list[object]:
             groups += [begun := [], []]
         (begun if isinstance(line, Before) and line.is_found_late else groups[-1]).append(line)
     return [line for group in groups for line in group]
-
-
-def _folders_above(path: bytes) -> Iterator[bytes]:
-    while path := path.rpartition(b"/")[0]:
-        yield path
 
 
 def worth_listing(steps: list[Step]) -> list[Step]:

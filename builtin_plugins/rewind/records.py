@@ -1,4 +1,7 @@
-"""The records that the store holds, the state of a path, and where things are kept."""
+"""The records that the store holds, the state of a path, and where things are kept.
+
+A change to a record that older code would misread needs a new `store.VERSION`.
+"""
 
 import contextlib
 import errno
@@ -19,20 +22,21 @@ from clio_coder.schemas.bus import Data
 from clio_coder.schemas.rewind import custom_snapshot_root
 from clio_coder.schemas.settings import Settings
 
-# What the store holds. A change that older code would misread needs a new `store.VERSION`.
-
-Why = Literal[
+SkipReason = Literal[
     "ignored", "secret", "git", "ours", "special", "unreadable", "too large", "size cap", "time cap"
 ]
 """Why something is left out of a snapshot."""
-SHORTFALLS: tuple[Why, ...] = ("unreadable", "too large", "size cap", "time cap")
+GAP_REASONS: tuple[SkipReason, ...] = ("unreadable", "too large", "size cap", "time cap")
 """The reasons that a user wouldn't expect, and so is told of."""
 MAX_DIGESTED_BYTES = 1 << 20
 MB = 1 << 20
 DAY_SECONDS = 86_400
-DEEPEST = 200
+MAX_DEPTH = 200
 """How many folders deep a snapshot goes. Comparing and removing trees take a frame for each."""
-UNTOLD = "untold"
+PENDING_NOTES = "untold"
+"""The folder of what each session's model has yet to be told of restores."""
+CancelCheck = Callable[[], None]
+"""Called often during long work. It raises once nobody waits for that work."""
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
@@ -42,7 +46,14 @@ def shown(path: bytes) -> str:
     return encodable(os.fsdecode(path))
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+def with_parents(path: bytes) -> Iterator[bytes]:
+    """Yield a path and each folder above it, short of the root."""
+    while path:
+        yield path
+        path = path.rpartition(b"/")[0]
+
+
+class TreeEntry(Struct, frozen=True, array_like=True, gc=False):
     mode: int
     """All of `st_mode`."""
     id: bytes
@@ -60,8 +71,8 @@ class Listing(Data):
     """
 
     tree: bytes = b""
-    entries: dict[bytes, Entry] = {}
-    left_out: dict[bytes, Why] = {}
+    entries: dict[bytes, TreeEntry] = {}
+    left_out: dict[bytes, SkipReason] = {}
 
 
 class Pins(Data):
@@ -73,8 +84,10 @@ class Pins(Data):
 
 
 class Gap(Data):
+    """A path that a snapshot should hold, but doesn't."""
+
     path: str
-    why: Why
+    why: SkipReason
 
 
 class Occasion(Data):
@@ -101,7 +114,7 @@ class Snapshot(Data):
     files: int
     pins: Pins | None
     gaps: tuple[Gap, ...]
-    """The first few of the `gap_count` paths that fell short."""
+    """The first few of the `gap_count` gaps."""
     gap_count: int
     rescued: int = 0
     """How many files lie in the folder that a snapshot with no undo log has beside it."""
@@ -113,7 +126,7 @@ class Snapshot(Data):
 
 
 class Restoring(Data):
-    """On disk from a restore's first write to its last."""
+    """Marks a restore as under way, from its first write to its last."""
 
     session: str
     target: int
@@ -121,9 +134,11 @@ class Restoring(Data):
     options: tuple[str, ...]
 
 
-def look_up(read: Callable[[bytes], Listing], top: bytes, path: bytes) -> Entry | Why | None:
+def look_up(
+    read: Callable[[bytes], Listing], top: bytes, path: bytes
+) -> TreeEntry | SkipReason | None:
     """Return what the listing `top` holds of a relative path, or why it left that out."""
-    entry: Entry | None = Entry(stat.S_IFDIR, top)
+    entry: TreeEntry | None = TreeEntry(stat.S_IFDIR, top)
     for name in path.split(b"/"):
         if not (entry and entry.is_folder):
             return None
@@ -143,13 +158,13 @@ class Stamp(NamedTuple):
     inode: int = 0
 
     @classmethod
-    def of(cls, info: os.stat_result) -> "Stamp":
+    def from_stat(cls, info: os.stat_result) -> "Stamp":
         if stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
             return cls(info.st_mode, info.st_size, info.st_mtime_ns, info.st_ino)
         return cls(info.st_mode)
 
 
-def look_at(path: bytes) -> os.stat_result | None:
+def lstat_or_none(path: bytes) -> os.stat_result | None:
     try:
         try:
             return os.lstat(path)
@@ -163,8 +178,8 @@ def look_at(path: bytes) -> os.stat_result | None:
 
 
 def stamp_at(path: bytes) -> Stamp | None:
-    info = look_at(path)
-    return info and Stamp.of(info)
+    info = lstat_or_none(path)
+    return info and Stamp.from_stat(info)
 
 
 @contextlib.contextmanager
@@ -202,10 +217,14 @@ def snapshot_root(settings: Settings) -> Path:
     return custom_snapshot_root(settings) or default
 
 
+def pending_notes_file(settings: Settings, session_id: str) -> Path:
+    return snapshot_root(settings) / PENDING_NOTES / session_id
+
+
 async def in_thread(
-    work: Callable[[*Arguments, Callable[[], None]], Result], *arguments: *Arguments
+    work: Callable[[*Arguments, CancelCheck], Result], *arguments: *Arguments
 ) -> Result:
-    """Run `work(*arguments, pulse)`. Cancelling returns at once, and makes `pulse` raise."""
+    """Run `work` with a `CancelCheck` as its last argument. Cancelling returns at once."""
     return await trio.to_thread.run_sync(
         lambda: work(*arguments, trio.from_thread.check_cancelled), abandon_on_cancel=True
     )

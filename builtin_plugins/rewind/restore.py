@@ -16,28 +16,29 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.documents import for_diff
 from clio_coder.builtin_plugins.common.fs import open_to_read
 from clio_coder.builtin_plugins.common.git import IGNORE_FILE, READ_FLAGS
-from clio_coder.builtin_plugins.rewind import sessions
 from clio_coder.builtin_plugins.rewind.history import History
 from clio_coder.builtin_plugins.rewind.plan import (
     Plan,
-    Planner,
     RestoreOptions,
+    RestorePlanner,
     Step,
     worth_listing,
 )
-from clio_coder.builtin_plugins.rewind.recorder import Recorder
 from clio_coder.builtin_plugins.rewind.records import (
     MB,
+    CancelCheck,
     Listing,
     Occasion,
     Restoring,
     Snapshot,
     Stamp,
     accessible,
-    look_at,
+    lstat_or_none,
 )
-from clio_coder.builtin_plugins.rewind.store import Pulse, SnapshotStore
-from clio_coder.builtin_plugins.rewind.undo_log import LINKED, clone, is_secret
+from clio_coder.builtin_plugins.rewind.snapshots.store import SnapshotStore
+from clio_coder.builtin_plugins.rewind.undo.copies import LINKED, clone
+from clio_coder.builtin_plugins.rewind.undo.coverage import is_secret
+from clio_coder.builtin_plugins.rewind.undo.recorder import Recorder
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import FileChange, FileOperation, NotSaved
 
@@ -46,12 +47,15 @@ DIFF_CHARACTERS = 200_000
 LARGEST_DIFFED = 1 << 20
 
 
-class Writer:
+class PlanWriter:
     """Carries out a plan. Each step is saved first like any other change, so it can be undone."""
 
-    def __init__(self, store: SnapshotStore, recorder: Recorder, large: int, pulse: Pulse) -> None:
+    def __init__(
+        self, store: SnapshotStore, recorder: Recorder, large: int, check_cancel: CancelCheck
+    ) -> None:
         """A saved file of more than `large` bytes is moved back, since a copy might not fit."""
-        self._store, self._recorder, self._large, self._pulse = store, recorder, large, pulse
+        self._store, self._recorder, self._large = store, recorder, large
+        self._check_cancel = check_cancel
         self._set_aside: dict[bytes, bytes] = {}
         self._uses: Counter[bytes] = Counter()
         self.unsaved: dict[bytes, str] = {}
@@ -61,7 +65,7 @@ class Writer:
         folders = {s.path: s.wanted for s in steps if s.wanted and stat.S_ISDIR(s.wanted.mode)}
         for step in steps:
             if step.now and stat.S_ISDIR(step.now.mode):
-                self._tell("touch", step.path)
+                self._save_before("touch", step.path)
                 os.chmod(step.path, stat.S_IMODE(step.now.mode) | stat.S_IRWXU)
         files = [step for step in steps if step.wanted and stat.S_ISREG(step.wanted.mode)]
         self._uses.update(step.source for step in files if step.source != step.path)
@@ -80,8 +84,8 @@ class Writer:
         for path in sorted(folders.keys() - self.unsaved.keys(), reverse=True):
             os.chmod(path, stat.S_IMODE(folders[path].mode))
 
-    def _tell(self, operation: FileOperation, path: bytes, target: bytes = b"") -> None:
-        self._pulse()
+    def _save_before(self, operation: FileOperation, path: bytes, target: bytes = b"") -> None:
+        self._check_cancel()
         self._recorder.before(FileChange(operation, path, target))
 
     def _move_sources_aside(self, steps: Sequence[Step]) -> None:
@@ -91,20 +95,17 @@ class Writer:
             folder = os.path.dirname(source)
             while folder in changing:
                 folder = os.path.dirname(folder)
-            aside = self._set_aside[source] = b"%b/%b-%b" % (
-                folder,
-                DRAFT,
-                os.urandom(6).hex().encode(),
-            )
-            self._tell("move", source, aside)
+            suffix = os.urandom(6).hex().encode()
+            aside = self._set_aside[source] = b"%b/%b-%b" % (folder, DRAFT, suffix)
+            self._save_before("move", source, aside)
             with _writable(folder), _writable(os.path.dirname(source)):
                 os.rename(source, aside)
 
     def _remove(self, path: bytes) -> None:
-        if not (info := look_at(path)):
+        if not (info := lstat_or_none(path)):
             return
         with self._saving(path), _writable(os.path.dirname(path)):
-            self._tell("remove", path)
+            self._save_before("remove", path)
             if not stat.S_ISDIR(info.st_mode):
                 os.unlink(path)
             elif not any(kept.startswith(path + b"/") for kept in self.unsaved):
@@ -112,7 +113,7 @@ class Writer:
                 shutil.rmtree(path)
 
     def _put(self, step: Step, wanted: Stamp) -> None:
-        path, folder, now = step.path, os.path.dirname(step.path), look_at(step.path)
+        path, folder, now = step.path, os.path.dirname(step.path), lstat_or_none(step.path)
         if os.path.realpath(folder) != folder:
             raise OSError(0, "a link has taken the place of its folder", path)
         self._make_folder(folder)
@@ -120,16 +121,16 @@ class Writer:
             if stat.S_ISDIR(wanted.mode):
                 self._make_folder(path)
             elif now and step.source == path and now.st_size == wanted.size:
-                self._tell("touch", path)
+                self._save_before("touch", path)
                 os.chmod(path, stat.S_IMODE(wanted.mode))
             elif now and step.is_shared and now.st_ino == wanted.inode:
                 # Its other names were changed with it.
-                self._tell("write", path)
+                self._save_before("write", path)
                 with accessible(path, os.W_OK), open(path, "wb") as file:
                     self._fill(file, step, wanted)
                 os.chmod(path, stat.S_IMODE(wanted.mode))
             else:
-                self._tell("remove" if now else "create", path)
+                self._save_before("remove" if now else "create", path)
                 self._replace(step, wanted, os.path.join(folder, DRAFT))
 
     def _replace(self, step: Step, wanted: Stamp, draft: bytes) -> None:
@@ -161,7 +162,7 @@ class Writer:
             raise
 
     def _may_move(self, step: Step, wanted: Stamp, source: bytes) -> bool:
-        info = look_at(source) if source and stat.S_ISREG(wanted.mode) else None
+        info = lstat_or_none(source) if source and stat.S_ISREG(wanted.mode) else None
         if not info or info.st_size != wanted.size or info.st_nlink > 1 or self._uses[step.source]:
             return False
         is_link = os.path.basename(source).startswith(LINKED.encode())
@@ -175,14 +176,14 @@ class Writer:
         with accessible(source), open(source, "rb") as original:
             if not clone(original, file):
                 while file.tell() < wanted.size and (chunk := original.read(MB)):
-                    self._pulse()
+                    self._check_cancel()
                     file.write(chunk)
         file.truncate(wanted.size)
 
     def _make_folder(self, path: bytes) -> None:
         if not os.path.isdir(path):
             self._make_folder(os.path.dirname(path))
-            self._tell("create", path)
+            self._save_before("create", path)
             with _writable(os.path.dirname(path)):
                 os.mkdir(path)
 
@@ -226,10 +227,10 @@ class Overview(NamedTuple):
     cut_short: Restoring | None
 
 
-def overview(history: History, pulse: Pulse) -> Overview:
-    with history.open(pulse) as store:
+def overview(history: History, check_cancel: CancelCheck) -> Overview:
+    with history.open(check_cancel) as store:
         snapshots = store.snapshots(history.session)[::-1]
-        planner = Planner(history, store, pulse)
+        planner = RestorePlanner(history, store, check_cancel)
         counts = [
             len(worth_listing(planner.plan(RestoreOptions(s.number)).steps)) for s in snapshots
         ]
@@ -237,42 +238,42 @@ def overview(history: History, pulse: Pulse) -> Overview:
         return Overview(list(zip(snapshots, counts, strict=True)), store.restoring)
 
 
-def preview(history: History, wish: RestoreOptions, pulse: Pulse) -> Preview:
-    with history.open(pulse) as store:
-        plan = Planner(history, store, pulse).plan(wish)
-        return Preview(plan, _diff(history, store, plan.steps), _unkept(history, plan))
+def preview(history: History, options: RestoreOptions, check_cancel: CancelCheck) -> Preview:
+    with history.open(check_cancel) as store:
+        plan = RestorePlanner(history, store, check_cancel).plan(options)
+        return Preview(plan, _diff(history, store, plan.steps), _too_large_to_keep(history, plan))
 
 
-def since_first(history: History, pulse: Pulse) -> Preview | None:
+def since_first(history: History, check_cancel: CancelCheck) -> Preview | None:
     """Return the session's changes, with the diff running forward, if it has a snapshot."""
-    with history.open(pulse) as store:
+    with history.open(check_cancel) as store:
         if not (numbers := store.numbers(history.session)):
             return None
-        plan = Planner(history, store, pulse).plan(RestoreOptions(numbers[0]))
+        plan = RestorePlanner(history, store, check_cancel).plan(RestoreOptions(numbers[0]))
         plan = plan._replace(steps=plan.steps + [step for step in plan.ignored if step.wanted])
         return Preview(plan, _diff(history, store, plan.steps, is_forward=True), [])
 
 
 def restore(
-    history: History, wish: RestoreOptions, previewed: str | None, pulse: Pulse
+    history: History, options: RestoreOptions, previewed: str | None, check_cancel: CancelCheck
 ) -> Restored:
     """`previewed` is the digest of the plan that the user agreed to, if they saw one."""
-    with history.open(pulse) as store:
-        sessions.require_none(store.folder)
-        plan = Planner(history, store, pulse).plan(wish)
+    with history.open(check_cancel) as store:
+        store.require_no_turn()
+        plan = RestorePlanner(history, store, check_cancel).plan(options)
         if previewed not in (None, plan.digest):
             raise PlanChanged("Files changed after that preview, so nothing was restored.")
         if not plan.steps:
-            _settle(store, history.session, wish)
+            _forget_cut_short(store, history.session, options.number)
             return Restored(plan, None, [])
-        for step in (unkept := _unkept(history, plan)):
+        for step in (unkept := _too_large_to_keep(history, plan)):
             os.unlink(step.path)
-        history.scan(store, pulse, is_quick=True, is_urgent=True)
-        undo = history.commit(store, Occasion(f"before rewinding to #{wish.number}"))
+        history.scan(store, check_cancel, is_quick=True, is_urgent=True)
+        undo = history.commit(store, Occasion(f"before rewinding to #{options.number}"))
         record = store.restoring = Restoring(
-            history.session, wish.number, undo.number, wish.options
+            history.session, options.number, undo.number, options.arguments
         )
-        writer = Writer(store, history.recorder, history.limits.file_mb * MB, pulse)
+        writer = PlanWriter(store, history.recorder, history.limits.file_mb * MB, check_cancel)
         try:
             with history.recorder.copies.without_caps():
                 writer.apply(plan.steps)
@@ -281,7 +282,7 @@ def restore(
             raise UserError(f"{cause} {advice(record)}") from error
         finally:
             with contextlib.suppress(OSError):
-                history.recorder.settle()
+                history.recorder.record_results()
         store.restoring = None
         done = [step for step in plan.steps if step.path not in writer.unsaved]
         return Restored(
@@ -289,7 +290,9 @@ def restore(
         )
 
 
-def copy_of_turn_start(history: History, number: int, folder: Path, pulse: Pulse) -> bool:
+def copy_of_turn_start(
+    history: History, number: int, folder: Path, check_cancel: CancelCheck
+) -> bool:
     """Fill a folder with a snapshot's files, and with links to what git ignores."""
 
     def fill(listing: Listing, below: Path) -> None:
@@ -298,7 +301,7 @@ def copy_of_turn_start(history: History, number: int, folder: Path, pulse: Pulse
                 place = below / os.fsdecode(name)
                 (folder / place).symlink_to(history.workspace / place)
         for name, entry in listing.entries.items():
-            pulse()
+            check_cancel()
             path = folder / below / os.fsdecode(name)
             if entry.is_folder:
                 path.mkdir()
@@ -309,7 +312,7 @@ def copy_of_turn_start(history: History, number: int, folder: Path, pulse: Pulse
                 path.write_bytes(store.read(entry.id))
                 path.chmod(stat.S_IMODE(entry.mode))
 
-    with history.open(pulse) as store:
+    with history.open(check_cancel) as store:
         snapshot = store.snapshot(history.session, number)
         if any(gap.why.endswith("cap") for gap in snapshot.gaps):
             return False
@@ -328,7 +331,7 @@ def advice(record: Restoring) -> str:
     )
 
 
-def _unkept(history: History, plan: Plan) -> list[Step]:
+def _too_large_to_keep(history: History, plan: Plan) -> list[Step]:
     """Keeping a large file for the undo would defeat a restore that is meant to free its room."""
     if shutil.disk_usage(history.workspace).free >= history.limits.reserve_mb * MB:
         return []
@@ -338,10 +341,10 @@ def _unkept(history: History, plan: Plan) -> list[Step]:
     return [s for s in new if s.now and s.now.size > MB and left.get(s.path) == s.now]
 
 
-def _settle(store: SnapshotStore, session: str, wish: RestoreOptions) -> None:
+def _forget_cut_short(store: SnapshotStore, session: str, number: int) -> None:
     """Forget a restore that was cut short, if the workspace is at one of its two ends."""
     record = store.restoring
-    if record and record.session == session and wish.number in (record.target, record.undo):
+    if record and record.session == session and number in (record.target, record.undo):
         store.restoring = None
 
 
@@ -373,8 +376,8 @@ def _patch(store: SnapshotStore, step: Step, name: str, is_forward: bool) -> str
         new = store.read(step.blob) if step.blob else _read(step.source, wanted.size)
     if old == new:
         return ""
-    cells = [side and for_diff(name, side) for side in (old, new)]
-    old, new = cells if cells[0] != cells[1] else (old, new)
+    readable = [side and for_diff(name, side) for side in (old, new)]
+    old, new = readable if readable[0] != readable[1] else (old, new)
     sides = (new, old) if is_forward else (old, new)
     patch = pygit2.Patch.create_from(*sides, old_as_path=name, new_as_path=name)
     return patch.data.decode(errors="backslashreplace")

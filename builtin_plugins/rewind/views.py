@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.rewind import restore, wording
 from clio_coder.builtin_plugins.rewind.history import History
-from clio_coder.builtin_plugins.rewind.plan import Plan, RestoreOptions, worth_listing
+from clio_coder.builtin_plugins.rewind.plan import Plan, RestoreOptions, Step, worth_listing
 from clio_coder.builtin_plugins.rewind.records import Snapshot, in_thread
 from clio_coder.builtin_plugins.rewind.restore import PlanChanged
 from clio_coder.builtin_plugins.rewind.sessions import SessionState, SessionStates
@@ -43,15 +43,17 @@ from clio_coder.schemas.views import (
 )
 
 MAX_MESSAGE_CHARACTERS = 100
-OPTIONS = ("“With ignored files” in /rewind", "“Everything” in /rewind")
+BUTTON_HINTS = ("“With ignored files”", "“Everything”")
+REWIND_HINTS = ("“With ignored files” in /rewind", "“Everything” in /rewind")
+"""For where those buttons are not on the screen."""
 UNDO_OPTIONS = (Option("conversation", "Files and conversation"), Option("files", "Files only"))
 
 
-class Panels:
-    """A preview's id holds its wish and its plan's digest, so no state is kept between actions."""
+class RewindViews:
+    """A preview's id holds its options and its plan's digest, so actions share no state."""
 
-    def __init__(self, bus: Bus, session: Session, watch: SessionState, history: History) -> None:
-        self._bus, self._session, self._watch, self._history = bus, session, watch, history
+    def __init__(self, bus: Bus, session: Session, state: SessionState, history: History) -> None:
+        self._bus, self._session, self._state, self._history = bus, session, state, history
 
     async def command(self, command: RunSlashCommand) -> Response:
         if command.name == "diff":
@@ -67,11 +69,11 @@ class Panels:
             return await self._preview(RestoreOptions(read_number(act.key or "")))
         if act.action == "back" or act.view_id.count("-") != 3:
             return await self._list()
-        _, number, reach, digest = act.view_id.split("-")
-        wish = RestoreOptions(read_number(number), ignored="i" in reach, everything="e" in reach)
+        _, number, flags, digest = act.view_id.split("-")
+        options = RestoreOptions(read_number(number), ignored="i" in flags, everything="e" in flags)
         if act.action in ("ignored", "everything"):
-            return await self._preview(wish._replace(**{act.action: True}))  # type: ignore[arg-type]
-        return await self._apply(wish, digest, goes_back=act.action == "conversation")
+            return await self._preview(options._replace(**{act.action: True}))  # type: ignore[arg-type]
+        return await self._apply(options, digest, goes_back=act.action == "conversation")
 
     async def _undo(self) -> Response:
         snapshots, _ = await in_thread(restore.overview, self._history)
@@ -79,12 +81,9 @@ class Panels:
         starts = (list(steps)[-1] for length, steps in turns if length is not None)
         if not (start := next((first for first, files in starts if files), None)):
             return Response("There is nothing to undo. /rewind lists every snapshot.")
-        wish = RestoreOptions(start.number)
-        plan, _, unkept = await in_thread(restore.preview, self._history, wish)
-        cautions = (Label(line, tone="warning") for line in wording.cautions(plan, unkept, OPTIONS))
-        body = Box(
-            (_files(plan, wording.BACKWARD) or Label(wording.nothing_to_do(plan)), *cautions)
-        )
+        options = RestoreOptions(start.number)
+        plan, _, unkept = await in_thread(restore.preview, self._history, options)
+        body = Box((_changes(plan), *_warnings(plan, unkept, REWIND_HINTS)))
         message = re.sub("</?system-note>", "", start.occasion.message.partition("\n\n")[0])
         title = f"Undo “{one_line(message, MAX_MESSAGE_CHARACTERS)}”?"
         question = Question(
@@ -95,23 +94,21 @@ class Panels:
         answer = await self._bus.request(asked)
         if answer.by != "user" or not (chosen := answer.values.get("undo")):
             return Response("Nothing was changed.")
-        return await self._apply(wish, plan.digest, goes_back=chosen == ("conversation",))
+        return await self._apply(options, plan.digest, goes_back=chosen == ("conversation",))
 
-    async def _apply(self, wish: RestoreOptions, digest: str, *, goes_back: bool) -> Response:
+    async def _apply(self, options: RestoreOptions, digest: str, *, goes_back: bool) -> Response:
         await self._bus.caught_up()
-        if self._watch.running_turn:
+        if self._state.running_turn:
             # It would write over the files as they come back.
             raise UserError("A turn is running, so nothing was changed. Stop it first.")
         try:
-            return await self._restore(wish, digest, goes_back=goes_back)
+            return await self._restore(options, digest, goes_back=goes_back)
         except PlanChanged as change:
-            return await self._preview(wish, f"{change} This is the new plan.")
+            return await self._preview(options, f"{change} This is the new plan.")
 
     async def detail(self, key: str) -> Node:
-        plan = (
-            await in_thread(restore.preview, self._history, RestoreOptions(read_number(key)))
-        ).plan
-        return _files(plan, wording.BACKWARD) or Label(wording.nothing_to_do(plan))
+        preview = await in_thread(restore.preview, self._history, RestoreOptions(read_number(key)))
+        return _changes(preview.plan)
 
     def _none_yet(self) -> Response:
         is_off = self._session.settings.of(SnapshotSettings).snapshots == "off"
@@ -127,12 +124,9 @@ class Panels:
             first, files = steps[-1]
             if message := one_line(first.occasion.message, MAX_MESSAGE_CHARACTERS):
                 items.append(Item(f"#{first.number}", f"“{message}”", wording.difference(files)))
+            indent = "  " if message else ""
             items += [
-                Item(
-                    str(step.number),
-                    "  " * bool(message) + wording.title(step),
-                    wording.difference(n),
-                )
+                Item(str(step.number), indent + wording.title(step), wording.difference(n))
                 for step, n in steps
             ]
         body: Node = Items(tuple(items), action="preview", has_detail=True)
@@ -141,25 +135,26 @@ class Panels:
         meta = counted(len(snapshots), "snapshot")
         return Response(view=View(self._bus.name, "list", body, "Rewind", meta, "panel"))
 
-    async def _preview(self, wish: RestoreOptions, warning: str = "") -> Response:
-        plan, diff, unkept = await in_thread(restore.preview, self._history, wish)
+    async def _preview(self, options: RestoreOptions, warning: str = "") -> Response:
+        plan, diff, unkept = await in_thread(restore.preview, self._history, options)
         nodes = (
             Label(warning, tone="warning") if warning else None,
-            _files(plan, wording.BACKWARD) or Label(wording.nothing_to_do(plan)),
-            *(Label(line, tone="warning") for line in wording.cautions(plan, unkept, OPTIONS)),
-            None if wish.everything else Label(wording.UNTOUCHED, dim=True),
-            Buttons(_buttons(plan, wish)),
+            _changes(plan),
+            *_warnings(plan, unkept, BUTTON_HINTS),
+            None if options.everything else Label(wording.UNTOUCHED, dim=True),
+            Buttons(_buttons(plan, options)),
             Diff(diff) if diff else None,
         )
         body = Box(tuple(filter(None, nodes)), gap=1)
-        id_ = f"preview-{wish.number}-{'i' * wish.ignored}{'e' * wish.everything}-{plan.digest}"
-        title, meta = f"Rewind to #{wish.number}", wording.occasion(plan.snapshot)
+        flags = ("i" if options.ignored else "") + ("e" if options.everything else "")
+        id_ = f"preview-{options.number}-{flags}-{plan.digest}"
+        title, meta = f"Rewind to #{options.number}", wording.occasion(plan.snapshot)
         return Response(view=View(self._bus.name, id_, body, title, meta, "panel"))
 
-    async def _restore(self, wish: RestoreOptions, digest: str, *, goes_back: bool) -> Response:
+    async def _restore(self, options: RestoreOptions, digest: str, *, goes_back: bool) -> Response:
         session, message = self._session.id, None
-        restored = await in_thread(restore.restore, self._history, wish, digest)
-        text = wording.outcome(restored, "/rewind", OPTIONS)
+        restored = await in_thread(restore.restore, self._history, options, digest)
+        text = wording.outcome(restored, "/rewind", REWIND_HINTS)
         occasion = restored.plan.snapshot.occasion
         if goes_back and occasion.journal_length is not None:
             entries = await self._bus.request(ReadJournal(session, occasion.journal_length))
@@ -203,21 +198,29 @@ def _files(plan: Plan, verbs: tuple[str, str, str]) -> Table | None:
     return Table(("change", "path"), tuple(wording.rows(plan, verbs))) if plan.steps else None
 
 
-def _buttons(plan: Plan, wish: RestoreOptions) -> tuple[Button, ...]:
+def _changes(plan: Plan) -> Node:
+    return _files(plan, wording.BACKWARD) or Label(wording.nothing_to_do(plan))
+
+
+def _warnings(plan: Plan, unkept: list[Step], hints: tuple[str, str]) -> list[Label]:
+    return [Label(line, tone="warning") for line in wording.cautions(plan, unkept, hints)]
+
+
+def _buttons(plan: Plan, options: RestoreOptions) -> tuple[Button, ...]:
     has_turn = plan.snapshot.occasion.journal_length is not None
     offers = (
         (plan.steps, Button("restore", "Restore files", "r", primary=True)),
         (has_turn, Button("conversation", "Restore files and conversation", "c")),
         (plan.ignored, Button("ignored", "With ignored files", "i")),
-        (not wish.everything, Button("everything", "Everything", "e")),
+        (not options.everything, Button("everything", "Everything", "e")),
         (True, Button("back", "Back", "b")),
     )
     return tuple(button for applies, button in offers if applies)
 
 
 async def answer(bus: Bus, request: RunSlashCommand | Act | FetchDetail) -> Response | Node:
-    watch = await bus.instance(SessionStates).of(request.session)
-    panels = Panels(bus, request.session, watch, await watch.history())
+    state = await bus.instance(SessionStates).state_for(request.session)
+    views = RewindViews(bus, request.session, state, await state.history())
     if isinstance(request, FetchDetail):
-        return await panels.detail(request.key)
-    return await (panels.act(request) if isinstance(request, Act) else panels.command(request))
+        return await views.detail(request.key)
+    return await (views.act(request) if isinstance(request, Act) else views.command(request))

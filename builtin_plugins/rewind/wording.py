@@ -9,7 +9,7 @@ from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.rewind.plan import Plan, Step, worth_listing
 from clio_coder.builtin_plugins.rewind.records import Snapshot, shown
 from clio_coder.builtin_plugins.rewind.restore import Restored
-from clio_coder.builtin_plugins.rewind.undo_log import split_git_path
+from clio_coder.builtin_plugins.rewind.undo.coverage import split_git_path
 from clio_coder.schemas.errors import UsageError
 
 NO_DIFFERENCE = "The workspace already matches this snapshot. Nothing would change."
@@ -49,9 +49,9 @@ def difference(files: int) -> str:
     return differ if files else "no difference"
 
 
-def named(items: Sequence[str], total: int | None = None, most: int = MAX_NAMED) -> str:
-    more = (total or len(items)) - len(items[:most])
-    return ", ".join(items[:most]) + (f" and {more:,} more" if more else "")
+def named(items: Sequence[str], total: int | None = None, limit: int = MAX_NAMED) -> str:
+    more = (total or len(items)) - len(items[:limit])
+    return ", ".join(items[:limit]) + (f" and {more:,} more" if more else "")
 
 
 def gaps(snapshot: Snapshot) -> str:
@@ -63,8 +63,8 @@ def _name(plan: Plan, path: bytes) -> str:
     return shown(path).removeprefix(f"{plan.snapshot.workspace}/")
 
 
-def _names(plan: Plan, steps: list[Step], most: int = MAX_NAMED) -> str:
-    return named([_name(plan, step.path) for step in worth_listing(steps)], most=most)
+def _names(plan: Plan, steps: list[Step], limit: int = MAX_NAMED) -> str:
+    return named([_name(plan, step.path) for step in worth_listing(steps)], limit=limit)
 
 
 def rows(plan: Plan, verbs: tuple[str, str, str]) -> list[tuple[str, str]]:
@@ -74,7 +74,8 @@ def rows(plan: Plan, verbs: tuple[str, str, str]) -> list[tuple[str, str]]:
     table = [("repair", f"{_name(plan, git)}/ ({counted(n, 'file')})") for git, n in in_git.items()]
     listed = [step for step in listed if not split_git_path(step.path)]
     for step in listed[:MAX_LISTED]:
-        now, wanted, name = step.now, step.wanted, _name(plan, step.path) + "/" * step.is_folder
+        now, wanted = step.now, step.wanted
+        name = _name(plan, step.path) + ("/" if step.is_folder else "")
         if now and wanted and now.mode != wanted.mode:
             modes = [stat.filemode(now.mode), stat.filemode(wanted.mode)]
             name += f" ({' to '.join(reversed(modes) if verbs == FORWARD else modes)})"
@@ -84,21 +85,21 @@ def rows(plan: Plan, verbs: tuple[str, str, str]) -> list[tuple[str, str]]:
     return table
 
 
-def cautions(plan: Plan, unkept: list[Step], options: tuple[str, str]) -> list[str]:
-    """Say what a restore does not put back, with `options` for how to ask for the first two."""
+def cautions(plan: Plan, unkept: list[Step], hints: tuple[str, str]) -> list[str]:
+    """Say what a restore does not put back, with `hints` for how to ask for more."""
     overwritten = [step for step in plan.ignored if step.wanted]
     new = [step for step in plan.ignored if not step.wanted]
     spared = named([f"{_name(plan, path)} ({why})" for path, why in sorted(plan.spared.items())])
     lines = (
         (
             overwritten,
-            f"Ignored and overwritten: {_names(plan, overwritten)}. {options[0]} puts them back.",
+            f"Ignored and overwritten: {_names(plan, overwritten)}. {hints[0]} puts them back.",
         ),
-        (new, f"Ignored and new: {_names(plan, new)}. {options[0]} deletes them."),
+        (new, f"Ignored and new: {_names(plan, new)}. {hints[0]} deletes them."),
         (
             plan.conflicts,
             f"Conflict, since someone else changed them too: {_names(plan, plan.conflicts)}. "
-            f"They stay. {options[1]} puts them back.",
+            f"They stay. {hints[1]} puts them back.",
         ),
         (spared, f"Left as is: {spared}."),
         (unkept, f"Deleted for good, since the disk is nearly full: {_names(plan, unkept)}."),
@@ -108,7 +109,7 @@ def cautions(plan: Plan, unkept: list[Step], options: tuple[str, str]) -> list[s
     return [line for applies, line in lines if applies] + ([] if is_repaired else plan.moved)
 
 
-def outcome(restored: Restored, undo_with: str, options: tuple[str, str]) -> str:
+def outcome(restored: Restored, undo_with: str, hints: tuple[str, str]) -> str:
     plan, undo, unkept = restored
     done = nothing_to_do(plan)
     if undo:
@@ -116,7 +117,7 @@ def outcome(restored: Restored, undo_with: str, options: tuple[str, str]) -> str
         done = (
             f"Rewound {files} to #{plan.snapshot.number}. To undo that: {undo_with} {undo.number}"
         )
-    return "\n".join([done, *cautions(plan, unkept, options)])
+    return "\n".join([done, *cautions(plan, unkept, hints)])
 
 
 def nothing_to_do(plan: Plan) -> str:
@@ -130,7 +131,7 @@ def for_the_model(plan: Plan) -> str:
         "Put back": [step for step in files if step.wanted],
         "Removed": [step for step in files if not step.wanted],
     }
-    lists = [f"{verb}: {_names(plan, steps, most=50)}." for verb, steps in groups.items() if steps]
+    lists = [f"{verb}: {_names(plan, steps, limit=50)}." for verb, steps in groups.items() if steps]
     return (
         f"The user rewound the workspace to snapshot #{plan.snapshot.number}, taken "
         f"{occasion(plan.snapshot)}. {' '.join(lists)} Git's index, HEAD and branches did not "

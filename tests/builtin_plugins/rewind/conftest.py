@@ -25,17 +25,21 @@ class Snapshots:
     def __init__(self, settings, workspace, session):
         self.history = History(settings, workspace, session)
 
-    def take(self, *doomed, lone=False, pulse=go_on):
-        paths = [self.history.workspace / name for name in doomed]
-        snapshot = self.history.take(Occasion("for a test"), False, pulse)
-        return Taken(snapshot, list(map(str, self.history.begin_scan(paths, lone, True, pulse))))
+    def take(self, *at_risk, lone=False, check_cancel=go_on):
+        paths = [self.history.workspace / name for name in at_risk]
+        snapshot = self.history.take(Occasion("for a test"), False, check_cancel)
+        return Taken(
+            snapshot, list(map(str, self.history.begin_scan(paths, lone, True, check_cancel)))
+        )
 
     def preview(self, number):
         return restore.preview(self.history, RestoreOptions(number), go_on).plan
 
-    def restore(self, number, *only, pulse=go_on, **reach):
+    def restore(self, number, *only, check_cancel=go_on, **reach):
         paths = tuple(os.path.join(bytes(self.history.workspace), path) for path in only)
-        return restore.restore(self.history, RestoreOptions(number, paths, **reach), None, pulse)
+        return restore.restore(
+            self.history, RestoreOptions(number, paths, **reach), None, check_cancel
+        )
 
     def named(self, paths):
         return {self.history.name_of(path): why for path, why in paths.items()}
@@ -44,8 +48,8 @@ class Snapshots:
         with self.open() as store:
             return store.numbers(self.history.session)
 
-    def keep_house(self):
-        self.history.keep_house(go_on)
+    def do_housekeeping(self):
+        self.history.do_housekeeping(go_on)
 
     def warm(self):
         self.history.warm(False, go_on)

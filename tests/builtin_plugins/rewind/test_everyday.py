@@ -8,7 +8,7 @@ import time
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.rewind import retention
+from clio_coder.builtin_plugins.rewind.snapshots import retention
 from clio_coder.schemas.rewind import SnapshotLimits
 from harness import call, git, say, wait_until
 from harness.trees import account

@@ -74,17 +74,25 @@ async def test_a_preview_writes_nothing_and_confirming_tells_the_model(
     assert "Put back: readings.csv. Removed: notes." in model.requests[-1].text
 
 
+async def test_a_hint_names_rewind_only_where_its_button_is_not_shown(live, model, clio):
+    await turn(live, model, call("write", path="ours", content="text"), bash("echo a > shared"))
+    clio.write("shared", "The user's own words.")
+    preview = (await live.command("/rewind 1")).view
+    assert "They stay. “Everything” puts them back." in nodes(preview, Label)[0].text
+    assert "“Everything” in /rewind puts them back." in (await live.act(preview, "restore")).text
+
+
 @pytest.mark.parametrize("number", [1, 2])
 async def test_the_conversation_can_go_back_to_before_the_turn(number, live, model, workspace):
-    await turn(live, model, bash("touch one"), words="First wish.")
-    await turn(live, model, bash("touch two"), words="Second wish.")
+    await turn(live, model, bash("touch one"), words="First request.")
+    await turn(live, model, bash("touch two"), words="Second request.")
     preview = (await live.command(f"/rewind {number}")).view
     assert "conversation" in [button.id for button in nodes(preview, Buttons)[0].items]
     message = (await live.act(preview, "conversation")).fill
-    assert message == ("First wish.", "Second wish.")[number - 1]
-    await turn(live, model, words="Third wish.")
+    assert message == ("First request.", "Second request.")[number - 1]
+    await turn(live, model, words="Third request.")
     heard = model.requests[-1].text
-    assert ("First wish." in heard, "Second wish." in heard) == (number == 2, False)
+    assert ("First request." in heard, "Second request." in heard) == (number == 2, False)
     assert os.listdir(workspace) == ["one"] * (number - 1)
 
 

@@ -10,8 +10,8 @@ from random import Random
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.rewind import retention
 from clio_coder.builtin_plugins.rewind.records import DAY_SECONDS, MB
+from clio_coder.builtin_plugins.rewind.snapshots import retention
 from clio_coder.schemas.rewind import SnapshotLimits
 from clio_coder.schemas.sessions import Notice
 from clio_coder.schemas.views import AnswerQuestion, Label, QuestionAsked, Table

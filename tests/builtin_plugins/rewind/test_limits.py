@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from clio_coder.builtin_plugins.rewind import retention, scan
-from clio_coder.builtin_plugins.rewind.records import DAY_SECONDS, DEEPEST, MB, Gap
+from clio_coder.builtin_plugins.rewind.records import DAY_SECONDS, MAX_DEPTH, MB, Gap
+from clio_coder.builtin_plugins.rewind.snapshots import retention, scan
 from clio_coder.schemas.errors import UserError
 from harness import git
 from harness.trees import account
@@ -50,7 +50,7 @@ async def test_folders_nested_without_end_are_named_and_stop_no_rewind(clio, wor
     snapshots.take()
     file.write_text("new")
     clio.write("a/" * 700 + "deep", "text")
-    assert snapshots.take().snapshot.gaps == (Gap("a/" * DEEPEST + "a", "unreadable"),)
+    assert snapshots.take().snapshot.gaps == (Gap("a/" * MAX_DEPTH + "a", "unreadable"),)
     snapshots.restore(1)
     assert file.read_text() == "old"
 
@@ -118,7 +118,7 @@ async def test_bringing_back_a_rescued_file_keeps_the_one_that_it_replaces(clio,
 
 
 async def test_past_the_rescue_cap_only_a_lone_delete_is_kept_by_a_link(clio, start, monkeypatch):
-    monkeypatch.setattr("clio_coder.builtin_plugins.rewind.undo_log.FICLONE", 0)
+    monkeypatch.setattr("clio_coder.builtin_plugins.rewind.undo.copies.FICLONE", 0)
     snapshots = await start(rescueMb=1, fileMb=1)
     data = sparse(clio, "data.h5", 2 * MB)
     sparse(clio, "build/app", 2 * MB)
@@ -150,7 +150,7 @@ async def test_over_its_cap_the_store_drops_the_oldest_and_other_sessions_go_on(
     for size in range(4):
         clio.write("data", os.urandom(MB * 3 // 4 + size + 1))
         states[one.take().snapshot.number] = account(workspace)
-    one.keep_house()
+    one.do_housekeeping()
     assert (one.numbers(), two.numbers()) == ([1, 4], [])
     with one.open() as store:
         assert retention.room_taken(store) < 2 * MB

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from clio_coder.builtin_plugins.rewind import scan
+from clio_coder.builtin_plugins.rewind.snapshots import scan
 from clio_coder.schemas.errors import UserError
 from harness import git, trees
 from harness.trees import account
@@ -198,7 +198,7 @@ async def test_a_name_goes_before_one_comes_that_differs_only_in_case(clio, work
     snapshots.take()
     file.rename(workspace / "readme")
     states = []
-    snapshots.restore(1, pulse=lambda: states.append(os.listdir(workspace)))
+    snapshots.restore(1, check_cancel=lambda: states.append(os.listdir(workspace)))
     assert ([] in states, os.listdir(workspace)) == (True, ["README"])
 
 
@@ -278,12 +278,12 @@ async def test_a_restore_stopped_at_any_step_can_be_finished_or_undone(
     for steps in range(8):
         allowed = iter(range(steps))
 
-        def pulse(allowed=allowed):
+        def check_cancel(allowed=allowed):
             if marker.exists() and next(allowed, None) is None:
                 raise InterruptedError
 
         with pytest.raises(UserError, match="To finish it: clio-coder rewind restore"):
-            snapshots.restore(1, pulse=pulse)
+            snapshots.restore(1, check_cancel=check_cancel)
         with snapshots.open() as store:
             undo = store.restoring.undo
         if way_out == "finish":

@@ -1,4 +1,8 @@
-"""Walks a workspace, and stores the files and folders that changed."""
+"""Walks a workspace, and stores the files and folders that changed.
+
+An unchanged file costs an `lstat`, and an unchanged folder is neither listed nor matched against
+ignore rules. Paths here are absolute, and bytes.
+"""
 
 import contextlib
 import os
@@ -10,7 +14,6 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
-import msgspec
 from msgspec import DecodeError, Raw, Struct, msgpack
 from pygit2.enums import ObjectType
 
@@ -18,14 +21,16 @@ from clio_coder.builtin_plugins.common import git
 from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.git import READ_FLAGS
 from clio_coder.builtin_plugins.common.secrets import is_secret_file, is_secret_name
-from clio_coder.builtin_plugins.rewind.records import DEEPEST, MB, Entry, Listing, Why
-from clio_coder.builtin_plugins.rewind.store import (
-    ObjectWriter,
-    Pulse,
-    SnapshotStore,
-    encode_tree,
-    object_id,
+from clio_coder.builtin_plugins.rewind.records import (
+    MAX_DEPTH,
+    MB,
+    CancelCheck,
+    Listing,
+    SkipReason,
+    TreeEntry,
 )
+from clio_coder.builtin_plugins.rewind.snapshots.objects import ObjectWriter, encode_tree, object_id
+from clio_coder.builtin_plugins.rewind.snapshots.store import SnapshotStore
 from clio_coder.schemas.rewind import SnapshotLimits
 
 SETTLE_NS = 2_000_000_000
@@ -34,11 +39,11 @@ UNSETTLED = 0
 _signature = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 EMPTY_TREE = object_id(ObjectType.TREE, b"")
-_entries_decoder = msgspec.msgpack.Decoder(dict[bytes, Entry])
+_entries_decoder = msgpack.Decoder(dict[bytes, TreeEntry])
 
 
-class Contents(Struct, array_like=True, gc=False):
-    """The names in a folder. They stand for as long as its stamp and its rules do."""
+class FolderNames(Struct, array_like=True, gc=False):
+    """The names in a folder. They are valid while its stamp and its rules stay the same."""
 
     stamp: int
     rules: bytes
@@ -47,25 +52,25 @@ class Contents(Struct, array_like=True, gc=False):
     files: bytes
     """Joined by slashes, which takes a third of the memory of a list."""
     folders: list[bytes]
-    left_out: dict[bytes, Why]
+    left_out: dict[bytes, SkipReason]
 
 
-class Seen(Struct, array_like=True, gc=False):
-    """What the last walk made of a folder."""
+class SeenFolder(Struct, array_like=True, gc=False):
+    """What a walk found in a folder."""
 
-    contents: Contents
+    contents: FolderNames
     files: bytes
     stamps: bytes
     """One for each of `files`, which unlike `contents.files` has those saved though ignored."""
-    folders: dict[bytes, Entry]
-    left_out: dict[bytes, Why]
+    folders: dict[bytes, TreeEntry]
+    left_out: dict[bytes, SkipReason]
     count: int = 0
     size: int = 0
     listing: bytes = b""
     tree: bytes = b""
 
 
-class Cache(Struct):
+class ScanCache(Struct):
     """A walk's result on disk, which spares the next process from reading every file."""
 
     listing: bytes
@@ -73,33 +78,35 @@ class Cache(Struct):
     folders: Raw
 
 
-def save_cache(path: Path, listing: bytes, folders: dict[bytes, Seen]) -> None:
-    write_atomically(path, msgpack.encode(Cache(listing, Raw(msgpack.encode(folders)))))
+def save_cache(path: Path, listing: bytes, folders: dict[bytes, SeenFolder]) -> None:
+    write_atomically(path, msgpack.encode(ScanCache(listing, Raw(msgpack.encode(folders)))))
 
 
-def read_cache(path: Path) -> Cache | None:
+def read_cache(path: Path) -> ScanCache | None:
     with contextlib.suppress(FileNotFoundError, DecodeError):
-        return msgpack.decode(path.read_bytes(), type=Cache)
+        return msgpack.decode(path.read_bytes(), type=ScanCache)
     return None
 
 
-def cached_folders(path: Path) -> dict[bytes, Seen]:
+def cached_folders(path: Path) -> dict[bytes, SeenFolder]:
     if cache := read_cache(path):
         with contextlib.suppress(DecodeError):
-            return msgpack.decode(cache.folders, type=dict[bytes, Seen])
+            return msgpack.decode(cache.folders, type=dict[bytes, SeenFolder])
     return {}
 
 
-# Stores the files of a folder as raw bytes, within the caps. An unchanged one costs an `lstat`.
-
-
 class FileReader:
-    """Reads for one walk, and keeps count of the room and the time that it has left."""
+    """Stores files as raw bytes for one walk, and keeps count of the room and time left."""
 
     def __init__(
-        self, store: SnapshotStore, writer: ObjectWriter, limits: SnapshotLimits, pulse: Pulse
+        self,
+        store: SnapshotStore,
+        writer: ObjectWriter,
+        limits: SnapshotLimits,
+        check_cancel: CancelCheck,
     ) -> None:
-        self._store, self._writer, self._limits, self._pulse = store, writer, limits, pulse
+        self._store, self._writer, self._limits = store, writer, limits
+        self._check_cancel = check_cancel
         self._settled_before = time.time_ns() - SETTLE_NS
         self._deadline = time.monotonic() + limits.seconds
         self._room = limits.total_mb * MB
@@ -110,8 +117,8 @@ class FileReader:
         return time.monotonic() > self._deadline
 
     def read(
-        self, handle: int, names: list[bytes], seen: Seen, last: Seen | None
-    ) -> dict[bytes, Entry] | None:
+        self, handle: int, names: list[bytes], seen: SeenFolder, last: SeenFolder | None
+    ) -> dict[bytes, TreeEntry] | None:
         """Fill in `seen` and return the files' entries, or None if all are as last seen."""
         if last and self._is_unchanged(handle, names, seen, last):
             seen.stamps, seen.count, seen.size = last.stamps, last.count, last.size
@@ -122,7 +129,9 @@ class FileReader:
     def stamp(self, info: os.stat_result) -> int:
         return hash(_signature(info)) if info.st_ctime_ns < self._settled_before else UNSETTLED
 
-    def _is_unchanged(self, handle: int, names: list[bytes], seen: Seen, last: Seen) -> bool:
+    def _is_unchanged(
+        self, handle: int, names: list[bytes], seen: SeenFolder, last: SeenFolder
+    ) -> bool:
         if seen.files != last.files or last.size > self._room:
             return False
         lstat = os.lstat
@@ -133,9 +142,9 @@ class FileReader:
         return array("q", stamps).tobytes() == last.stamps
 
     def _read_files(
-        self, handle: int, names: list[bytes], seen: Seen, last: Seen | None
-    ) -> dict[bytes, Entry]:
-        stored: dict[bytes, Entry] = {}
+        self, handle: int, names: list[bytes], seen: SeenFolder, last: SeenFolder | None
+    ) -> dict[bytes, TreeEntry]:
+        stored: dict[bytes, TreeEntry] = {}
         old_stamps: dict[bytes, int] = {}
         if last and last.files:
             stored = self._store.listing(last.listing).entries
@@ -143,12 +152,12 @@ class FileReader:
         entries, stamps = {}, array("q")
         for name in names:
             stamp = UNSETTLED
-            if info := look(handle, name, seen):
+            if info := _lstat_in(handle, name, seen):
                 now = self.stamp(info)
                 is_same = now != UNSETTLED and now == old_stamps.get(name)
                 known = stored.get(name) if is_same else None
                 outcome = self._over_cap(info) or known or self._save(handle, name, info)
-                if isinstance(outcome, Entry):
+                if isinstance(outcome, TreeEntry):
                     entries[name], stamp = outcome, now
                     seen.size += info.st_size
                     self._room -= info.st_size
@@ -158,13 +167,13 @@ class FileReader:
         seen.stamps, seen.count = stamps.tobytes(), len(entries)
         return entries
 
-    def _over_cap(self, info: os.stat_result) -> Why | None:
+    def _over_cap(self, info: os.stat_result) -> SkipReason | None:
         if info.st_size > self._limits.file_mb * MB:
             return "too large"
         return "size cap" if info.st_size > self._room else None
 
-    def _save(self, handle: int, name: bytes, info: os.stat_result) -> Entry | Why:
-        self._pulse()
+    def _save(self, handle: int, name: bytes, info: os.stat_result) -> TreeEntry | SkipReason:
+        self._check_cancel()
         if self.is_late:
             return "time cap"
         try:
@@ -177,7 +186,7 @@ class FileReader:
         except OSError:
             return "unreadable"
         self.files_read += 1
-        return Entry(info.st_mode, self._writer.add(ObjectType.BLOB, data))
+        return TreeEntry(info.st_mode, self._writer.add(ObjectType.BLOB, data))
 
 
 def _read(handle: int, name: bytes, size: int) -> bytes:
@@ -191,7 +200,7 @@ def _read(handle: int, name: bytes, size: int) -> bytes:
     return data
 
 
-def look(handle: int, name: bytes, seen: Seen) -> os.stat_result | None:
+def _lstat_in(handle: int, name: bytes, seen: SeenFolder) -> os.stat_result | None:
     try:
         return os.lstat(name, dir_fd=handle)
     except FileNotFoundError:
@@ -199,10 +208,6 @@ def look(handle: int, name: bytes, seen: Seen) -> os.stat_result | None:
     except OSError:
         seen.left_out[name] = "unreadable"
         return None
-
-
-# Walks a workspace, and stores a tree and a listing of each folder that changed. An unchanged
-# folder is neither listed nor matched against ignore rules. Paths here are absolute, and bytes.
 
 
 @dataclass(slots=True)
@@ -215,8 +220,8 @@ class Visit:
     """None inside an ignored folder."""
     tracked: git.Tracked | None
     depth: int = 0
-    seen: Seen | None = None
-    why: Why = "unreadable"
+    seen: SeenFolder | None = None
+    why: SkipReason = "unreadable"
     """Why it has no `seen`."""
     entries: bytes | None = None
     """Its files, unless they are all as last seen. Encoded, they take a quarter of the memory."""
@@ -230,19 +235,20 @@ class Scan:
         self,
         store: SnapshotStore,
         limits: SnapshotLimits,
-        pulse: Pulse,
-        known: dict[bytes, Seen],
+        check_cancel: CancelCheck,
+        known: dict[bytes, SeenFolder],
         checkouts: dict[Path, git.Tracked],
-        barred: dict[bytes, Why],
+        excluded: dict[bytes, SkipReason],
         forced: Set[bytes],
     ) -> None:
-        self._store, self._pulse = store, pulse
-        self._known, self._checkouts, self._barred, self._forced = known, checkouts, barred, forced
-        self._barred_in = {os.path.dirname(path) for path in barred}
+        self._store, self._check_cancel = store, check_cancel
+        self._known, self._checkouts = known, checkouts
+        self._excluded, self._forced = excluded, forced
+        self._parents_of_excluded = {os.path.dirname(path) for path in excluded}
         self.writer = ObjectWriter(store.objects, limits.reserve_mb * MB)
-        self.reader = FileReader(store, self.writer, limits, pulse)
+        self.reader = FileReader(store, self.writer, limits, check_cancel)
 
-    def run(self, workspace: Path) -> dict[bytes, Seen]:
+    def run(self, workspace: Path) -> dict[bytes, SeenFolder]:
         top, rules = git.rules_above(workspace)
         tracked = self._tracked(top) if top else None
         visits = [Visit(bytes(workspace), workspace.lstat(), rules, tracked)]
@@ -252,10 +258,10 @@ class Scan:
             for below in visit.below:
                 self._try_visit(below)
             visits += visit.below
-        found: dict[bytes, Seen] = {}
+        found: dict[bytes, SeenFolder] = {}
         for visit in reversed(visits):
             if visit.seen:
-                found[visit.path] = self._seal(visit, visit.seen)
+                found[visit.path] = self._store_folder(visit, visit.seen)
         self.writer.flush()
         for tracked in self._checkouts.values():
             tracked.release()
@@ -267,11 +273,11 @@ class Scan:
         return tracked
 
     def _try_visit(self, visit: Visit) -> None:
-        self._pulse()
+        self._check_cancel()
         if self.reader.is_late:
             visit.why = "time cap"
             return
-        if visit.depth > DEEPEST:
+        if visit.depth > MAX_DEPTH:
             return
         try:
             self._visit(visit)
@@ -291,9 +297,9 @@ class Scan:
         finally:
             os.close(handle)
 
-    def _read_folder(self, visit: Visit, handle: int, last: Seen | None) -> None:
+    def _read_folder(self, visit: Visit, handle: int, last: SeenFolder | None) -> None:
         contents = self._contents(visit, handle, last.contents if last else None)
-        seen = visit.seen = Seen(contents, contents.files, b"", {}, dict(contents.left_out))
+        seen = visit.seen = SeenFolder(contents, contents.files, b"", {}, dict(contents.left_out))
         folders = [(name, visit.rules) for name in contents.folders]
         for name, is_folder in self._exceptions(visit, handle, seen):
             if is_folder:
@@ -301,21 +307,21 @@ class Scan:
             else:
                 seen.files = b"/".join(filter(None, (seen.files, name)))
         names = seen.files.split(b"/") if seen.files else []
-        if visit.path in self._barred_in:
-            barred = {n: why for n in names if (why := self._barred.get(_join(visit.path, n)))}
-            seen.left_out |= barred
-            names = [name for name in names if name not in barred]
+        if visit.path in self._parents_of_excluded:
+            excluded = {n: why for n in names if (why := self._excluded.get(_join(visit.path, n)))}
+            seen.left_out |= excluded
+            names = [name for name in names if name not in excluded]
             seen.files = b"/".join(names)
         if (entries := self.reader.read(handle, names, seen, last)) is not None:
-            visit.entries = msgspec.msgpack.encode(entries)
+            visit.entries = msgpack.encode(entries)
         for name, rules in folders:
             path = _join(visit.path, name)
-            if why := self._barred.get(path):
+            if why := self._excluded.get(path):
                 seen.left_out[name] = why
-            elif info := look(handle, name, seen):
+            elif info := _lstat_in(handle, name, seen):
                 visit.below.append(Visit(path, info, rules, visit.tracked, visit.depth + 1))
 
-    def _contents(self, visit: Visit, handle: int, last: Contents | None) -> Contents:
+    def _contents(self, visit: Visit, handle: int, last: FolderNames | None) -> FolderNames:
         """Return the folder's names, and bring the visit's rules up to date."""
         stamp = self.reader.stamp(visit.info)
         if last and stamp == last.stamp != UNSETTLED:
@@ -332,19 +338,21 @@ class Scan:
         key = visit.rules.key if visit.rules else b""
         if last and last.rules == key:
             return last
-        return Contents(stamp, key, is_checkout, has_rules, *_sort_names(visit, handle))
+        return FolderNames(stamp, key, is_checkout, has_rules, *_sort_names(visit, handle))
 
-    def _exceptions(self, visit: Visit, handle: int, seen: Seen) -> Iterator[tuple[bytes, bool]]:
+    def _exceptions(
+        self, visit: Visit, handle: int, seen: SeenFolder
+    ) -> Iterator[tuple[bytes, bool]]:
         """Yield the ignored names that are saved all the same, and whether each is a folder."""
         for name, why in seen.contents.left_out.items():
             if why == "ignored":
                 path = _join(visit.path, name)
                 if path in self._forced or (visit.tracked and visit.tracked.holds(path)):
                     del seen.left_out[name]
-                    if info := look(handle, name, seen):
+                    if info := _lstat_in(handle, name, seen):
                         yield name, stat.S_ISDIR(info.st_mode)
 
-    def _seal(self, visit: Visit, seen: Seen) -> Seen:
+    def _store_folder(self, visit: Visit, seen: SeenFolder) -> SeenFolder:
         """Store a folder's tree and listing, once those of the folders in it are stored."""
         trees = []
         for below in visit.below:
@@ -352,7 +360,7 @@ class Scan:
             if below.seen is None:
                 seen.left_out[name] = below.why
                 continue
-            seen.folders[name] = Entry(below.info.st_mode, below.seen.listing)
+            seen.folders[name] = TreeEntry(below.info.st_mode, below.seen.listing)
             if below.seen.tree != EMPTY_TREE:
                 trees.append((name, stat.S_IFDIR, below.seen.tree))
         if visit.entries is not None:
@@ -368,7 +376,7 @@ class Scan:
         seen.tree = self.writer.add(ObjectType.TREE, encode_tree(blobs + trees))
         entries = dict(sorted((files | seen.folders).items()))
         listing = Listing(seen.tree, entries, dict(sorted(seen.left_out.items())))
-        seen.listing = self.writer.add(ObjectType.BLOB, msgspec.msgpack.encode(listing))
+        seen.listing = self.writer.add(ObjectType.BLOB, msgpack.encode(listing))
         visit.entries = None
         return seen
 
@@ -381,10 +389,10 @@ def _join(folder: bytes, name: bytes) -> bytes:
     return folder.rstrip(b"/") + b"/" + name
 
 
-def _sort_names(visit: Visit, handle: int) -> tuple[bytes, list[bytes], dict[bytes, Why]]:
+def _sort_names(visit: Visit, handle: int) -> tuple[bytes, list[bytes], dict[bytes, SkipReason]]:
     files: list[bytes] = []
     folders: list[bytes] = []
-    left_out: dict[bytes, Why] = {}
+    left_out: dict[bytes, SkipReason] = {}
     try:
         with os.scandir(handle) as listed:
             found = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in listed)

@@ -1,12 +1,11 @@
-"""Compares stored states of a workspace, and the refs of the user's repository."""
+"""The user's own repository. Its refs are recorded and compared; only `export` writes to it."""
 
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import pygit2
 from pygit2.enums import ReferenceFilter, RepositoryOpenFlag
@@ -14,11 +13,9 @@ from pygit2.enums import ReferenceFilter, RepositoryOpenFlag
 from clio_coder.builtin_plugins.common.fs import git_root
 from clio_coder.builtin_plugins.common.git import common_folder
 from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.rewind.records import Entry, Listing, Pins, Snapshot, Why
-from clio_coder.builtin_plugins.rewind.store import SnapshotStore
+from clio_coder.builtin_plugins.rewind.records import Pins, Snapshot
+from clio_coder.builtin_plugins.rewind.snapshots.store import SnapshotStore
 from clio_coder.schemas.errors import UserError
-
-# The user's own repository. Its refs are pinned and compared, and only `export` writes to it.
 
 MAX_BRANCHES = 64
 STASH = "refs/stash"
@@ -106,84 +103,3 @@ def has_ref(git_folder: bytes, name: bytes) -> bool:
         repository = pygit2.Repository(os.fsdecode(git_folder), RepositoryOpenFlag.NO_SEARCH)
         return os.fsdecode(name) in repository.references
     return True
-
-
-class Change(NamedTuple):
-    """One side may be missing. If both are there, both or neither are folders."""
-
-    path: bytes
-    old: Entry | None
-    new: Entry | None
-
-
-class Obstacle(NamedTuple):
-    """A path that can't be put back, since what is there now has no copy."""
-
-    path: bytes
-    why: Why
-    wanted: Entry
-
-
-class Comparison:
-    """`changes` are in an order in which they can be made. Paths are below the workspace.
-
-    What either side left out is never changed: nobody knows what it held, or nobody has a copy.
-    """
-
-    def __init__(
-        self, store: SnapshotStore, old: bytes, new: bytes, only: Sequence[bytes] = ()
-    ) -> None:
-        self._store, self._only = store, only
-        self.changes: list[Change] = []
-        self.obstacles: list[Obstacle] = []
-        if old != new:
-            self._folder(b"", store.listing(old), store.listing(new))
-
-    def _folder(self, prefix: bytes, old: Listing, new: Listing) -> Why | None:
-        """Compare two folders. Return why something of the old one has to stay, if it does."""
-        stays = next(iter(old.left_out.values()), None)
-        for name in sorted(old.entries.keys() | new.entries.keys()):
-            before, after, path = old.entries.get(name), new.entries.get(name), prefix + name
-            if before == after or name in new.left_out:
-                continue
-            if not self._is_wanted(path):
-                stays = stays or "ignored"
-            elif after and name in old.left_out:
-                self.obstacles.append(Obstacle(path, old.left_out[name], after))
-            else:
-                stays = self._entry(path, before, after) or stays
-        return stays
-
-    def _is_wanted(self, path: bytes) -> bool:
-        """Whether a path is one of those asked for, lies in one, or leads to one."""
-        here = path + b"/"
-        return not self._only or any(
-            here.startswith(only + b"/") or only.startswith(here) for only in self._only
-        )
-
-    def _entry(self, path: bytes, old: Entry | None, new: Entry | None) -> Why | None:
-        if old and new and old.is_folder == new.is_folder:
-            if old.is_folder and old.id != new.id:
-                self._folder(path + b"/", self._store.listing(old.id), self._store.listing(new.id))
-            if not old.is_folder or old.mode != new.mode:
-                self.changes.append(Change(path, old, new))
-            return None
-        if old:
-            listing = self._store.listing(old.id) if old.is_folder else Listing()
-            if stays := self._folder(path + b"/", listing, Listing()):
-                self.obstacles += [Obstacle(path, stays, new)] if new else []
-                return stays
-            self.changes.append(Change(path, old, None))
-        if new:
-            self.changes.append(Change(path, None, new))
-            if new.is_folder:
-                self._folder(path + b"/", Listing(), self._store.listing(new.id))
-        return None
-
-
-def paths_of(store: SnapshotStore, path: bytes, entry: Entry) -> Iterator[bytes]:
-    """Yield a stored path, and all those below it."""
-    yield path
-    if entry.is_folder:
-        for name, below in store.listing(entry.id).entries.items():
-            yield from paths_of(store, path + b"/" + name, below)

@@ -12,19 +12,24 @@ import pygit2
 from pygit2.enums import ObjectType
 
 from clio_coder.builtin_plugins.common.fs import git_root
-from clio_coder.builtin_plugins.rewind.records import DAY_SECONDS, MB, UNTOLD, Snapshot, shown
-from clio_coder.builtin_plugins.rewind.store import (
+from clio_coder.builtin_plugins.rewind.records import (
+    DAY_SECONDS,
+    MB,
+    PENDING_NOTES,
+    CancelCheck,
+    Snapshot,
+    shown,
+)
+from clio_coder.builtin_plugins.rewind.snapshots.objects import ObjectWriter, packed_ids
+from clio_coder.builtin_plugins.rewind.snapshots.store import (
     CACHE,
     LOGS,
     REFS,
-    ObjectWriter,
-    Pulse,
     SnapshotStore,
     locked,
     opened,
-    packed_ids,
 )
-from clio_coder.builtin_plugins.rewind.undo_log import LOG, Before, UndoLog
+from clio_coder.builtin_plugins.rewind.undo.log import LOG, Before, UndoLog
 from clio_coder.schemas.rewind import SnapshotLimits
 
 GRACE_DAYS = 7
@@ -63,7 +68,7 @@ def warn_of_expiry(root: Path, limits: SnapshotLimits) -> list[str]:
             if _age(log) < limits.days or (log.parent / WARNED).exists():
                 continue
             if paths := _only_copies(log.parent):
-                more = f" and {len(paths) - 3:,} more" * (len(paths) > 3)
+                more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
                 notices.append(
                     f"In {GRACE_DAYS} days the only copies of {', '.join(paths[:3])}{more} expire. "
                     f"In that project, see: clio-coder rewind list --session {log.parent.name}"
@@ -104,8 +109,11 @@ def _age(path: Path) -> float:
     return (time.time() - path.stat().st_mtime) / DAY_SECONDS
 
 
-def tidy(
-    store: SnapshotStore, limits: SnapshotLimits, also_live: Iterable[bytes], pulse: Pulse
+def prune(
+    store: SnapshotStore,
+    limits: SnapshotLimits,
+    also_live: Iterable[bytes],
+    check_cancel: CancelCheck,
 ) -> None:
     """Drop the snapshots of idle sessions, then the oldest while the store is over its cap."""
     snapshots = _all_snapshots(store)
@@ -115,13 +123,13 @@ def tidy(
         s for s, at in last_used.items() if at < expiry and _may_expire(store.folder / LOGS / s)
     }
     _drop(store, [(s.session, s.number) for s in snapshots if s.session in idle])
-    _sweep(store, also_live, pulse)
+    _collect_garbage(store, also_live, check_cancel)
     older = [(s.session, s.number) for s in _all_snapshots(store)[:-1] if not _is_needed(store, s)]
     while older and room_taken(store) > limits.store_mb * MB:
         share = len(older) // 4 + 1
         _drop(store, older[:share])
         del older[:share]
-        _sweep(store, also_live, pulse)
+        _collect_garbage(store, also_live, check_cancel)
 
 
 def _is_needed(store: SnapshotStore, snapshot: Snapshot) -> bool:
@@ -131,13 +139,15 @@ def _is_needed(store: SnapshotStore, snapshot: Snapshot) -> bool:
     return has_log or snapshot.rescued > 0
 
 
-def _live_objects(store: SnapshotStore, also_live: Iterable[bytes], pulse: Pulse) -> set[bytes]:
+def _live_objects(
+    store: SnapshotStore, also_live: Iterable[bytes], check_cancel: CancelCheck
+) -> set[bytes]:
     snapshots = _all_snapshots(store)
     live = {store.git.references[s.ref].peel(pygit2.Commit).id.raw for s in snapshots}
     waiting = [*also_live, *(bytes.fromhex(snapshot.listing) for snapshot in snapshots)]
     listings = set()
     while waiting:
-        pulse()
+        check_cancel()
         if (id_ := waiting.pop()) not in listings:
             listings.add(id_)
             listing = store.listing(id_)
@@ -146,9 +156,11 @@ def _live_objects(store: SnapshotStore, also_live: Iterable[bytes], pulse: Pulse
     return live | listings
 
 
-def _sweep(store: SnapshotStore, also_live: Iterable[bytes], pulse: Pulse) -> None:
+def _collect_garbage(
+    store: SnapshotStore, also_live: Iterable[bytes], check_cancel: CancelCheck
+) -> None:
     """Remove the objects that no snapshot needs, nor any of the listings in `also_live`."""
-    live = _live_objects(store, also_live, pulse)
+    live = _live_objects(store, also_live, check_cancel)
     store.begin_generation()
     for path in store.objects.glob("[0-9a-f][0-9a-f]/*"):
         if bytes.fromhex(path.parent.name + path.name) not in live:
@@ -158,7 +170,7 @@ def _sweep(store: SnapshotStore, also_live: Iterable[bytes], pulse: Pulse) -> No
         if not live.issuperset(ids):
             writer = ObjectWriter(store.objects, reserve=0)
             for id_ in live.intersection(ids):
-                pulse()
+                check_cancel()
                 kind, data = store.git.odb.read(pygit2.Oid(id_))
                 writer.add(ObjectType(kind), data, again=True)
             # Only a pack is sure to be written when the store already has the objects.
@@ -166,22 +178,22 @@ def _sweep(store: SnapshotStore, also_live: Iterable[bytes], pulse: Pulse) -> No
             index.unlink()
             index.with_suffix(".pack").unlink()
     # Rescues of steps that were killed before their snapshot was committed.
-    for shelter in list(store.folder.glob("rescued/*/*")):
-        if int(shelter.name) not in store.numbers(shelter.parent.name):
-            shutil.rmtree(shelter, ignore_errors=True)
+    for rescued in list(store.folder.glob("rescued/*/*")):
+        if int(rescued.name) not in store.numbers(rescued.parent.name):
+            shutil.rmtree(rescued, ignore_errors=True)
 
 
-def erase_session(root: Path, session: str, pulse: Pulse) -> None:
+def erase_session(root: Path, session: str, check_cancel: CancelCheck) -> None:
     """Remove a session's snapshots, and every file that only they hold."""
     for folder in root.glob("stores/*"):
         if (folder / REFS / session).exists():
-            with opened(folder, pulse) as store:
+            with opened(folder, check_cancel) as store:
                 if store.restoring and store.restoring.session == session:
                     store.restoring = None
                 _drop(store, [(session, number) for number in store.numbers(session)])
                 # The cache keeps the files of the last walk, which may be this session's.
                 (folder / CACHE).unlink(missing_ok=True)
-                _sweep(store, (), pulse)
+                _collect_garbage(store, (), check_cancel)
 
 
 def remove_idle(root: Path, limits: SnapshotLimits) -> None:
@@ -193,7 +205,7 @@ def remove_idle(root: Path, limits: SnapshotLimits) -> None:
     def is_idle(path: Path) -> bool:
         return path.stat().st_mtime < time.time() - limits.days * DAY_SECONDS
 
-    for note in root.glob(f"{UNTOLD}/*"):
+    for note in root.glob(f"{PENDING_NOTES}/*"):
         with contextlib.suppress(OSError):
             if is_idle(note):
                 note.unlink()

@@ -1,175 +1,44 @@
-"""A workspace's private git store, and adding objects to it."""
+"""A workspace's private git store, its locks, and comparing two of the listings in it."""
 
 import contextlib
 import errno
 import hashlib
 import os
 import shutil
-import stat
-import struct
 import time
-import zlib
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import pygit2
 from msgspec.structs import replace
-from pygit2 import OdbBackendLoose, OdbBackendPack, Oid
-from pygit2.enums import FileMode, ObjectType, RepositoryOpenFlag
+from pygit2.enums import ObjectType, RepositoryOpenFlag
 
 from clio_coder.builtin_plugins.common.fs import write_atomically
-from clio_coder.builtin_plugins.common.locks import try_lock
-from clio_coder.builtin_plugins.rewind.records import MB, Listing, Restoring, Snapshot
+from clio_coder.builtin_plugins.common.locks import try_lock, wait_for_lock
+from clio_coder.builtin_plugins.rewind.records import (
+    CancelCheck,
+    Listing,
+    Restoring,
+    SkipReason,
+    Snapshot,
+    TreeEntry,
+)
+from clio_coder.builtin_plugins.rewind.snapshots.objects import write_loose, write_unsynced
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
 
-# Adds objects to a git store. libgit2 only reads here. It holds the interpreter's lock while it
-# compresses, which would stall the screen, and on a full disk it reports a commit as made that it
-# could not write. A file for each object would use up an inode quota, so anything sizeable goes
-# into a pack: see gitformat-pack(5).
-
-PACK_BYTES = 8 * MB
-PACK_OBJECTS = 20_000
-LOOSE_BYTES = MB // 4
-LOOSE_OBJECTS = 50
-INDEX_HEADER = b"\xfftOc\0\0\0\2"
-FANOUT = struct.Struct(">256I")
-ID_BYTES = 20
-_WORDS = {kind: kind.name.lower().encode() for kind in ObjectType}
 VERSION = 1
 REFS = "git/refs/clio-coder/snapshots"
-CACHE, LOGS = "cache", "undo"
+CACHE, LOGS, TURN_LOCK = "cache", "undo", "turns"
 REMEDIES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), " Free some space, or set safety.snapshotDir."),
     **dict.fromkeys((errno.ENOLCK, errno.ENOSYS), " Set safety.snapshotDir to a disk with locks."),
 }
-Pulse = Callable[[], None]
-"""Called often during long work. It raises once nobody waits for that work."""
 
 
-def object_id(kind: ObjectType, data: bytes) -> bytes:
-    digest = hashlib.sha1(_loose_header(kind, data), usedforsecurity=False)
-    digest.update(data)
-    return digest.digest()
-
-
-def _loose_header(kind: ObjectType, data: bytes) -> bytes:
-    return b"%s %d\0" % (_WORDS[kind], len(data))
-
-
-def write_loose(objects: Path, kind: ObjectType, data: bytes) -> bytes:
-    id_ = object_id(kind, data)
-    path = objects / id_[:1].hex() / id_[1:].hex()
-    write_unsynced(objects, path, zlib.compress(_loose_header(kind, data) + data, 1))
-    return id_
-
-
-def write_unsynced(objects: Path, path: Path, data: bytes) -> None:
-    """Write a file of the store whole or not at all. The next to open the store clears drafts."""
-    draft = objects / "tmp_draft"
-    draft.write_bytes(data)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft.replace(path)
-
-
-def encode_tree(entries: Iterable[tuple[bytes, int, bytes]]) -> bytes:
-    """Spell a git tree of (name, `st_mode`, id)."""
-    ordered = sorted(entries, key=lambda e: e[0] + b"/" if stat.S_ISDIR(e[1]) else e[0])
-    return b"".join(b"%o %s\0%s" % (_git_mode(mode), name, id_) for name, mode, id_ in ordered)
-
-
-def _git_mode(mode: int) -> int:
-    if not stat.S_ISREG(mode):
-        return stat.S_IFMT(mode)
-    return FileMode.BLOB_EXECUTABLE if mode & stat.S_IXUSR else FileMode.BLOB
-
-
-class ObjectWriter:
-    """Collects objects. None is sure to be on disk before `flush`."""
-
-    def __init__(self, objects: Path, reserve: int) -> None:
-        self._folder, self._reserve = objects, reserve
-        # Asked directly, since a repository lists all packs anew whenever an object is missing.
-        self._packed = OdbBackendPack(self._folder)
-        self._loose = OdbBackendLoose(self._folder, -1, False)
-        self._waiting: dict[bytes, tuple[ObjectType, bytes]] = {}
-        self._waiting_bytes = 0
-        self.written = 0
-
-    def add(self, kind: ObjectType, data: bytes, *, again: bool = False) -> bytes:
-        """Return the object's id. It is written if the store lacks it, or `again`."""
-        id_ = object_id(kind, data)
-        oid = Oid(id_)
-        if again or not (self._packed.exists(oid) or self._loose.exists(oid)):
-            self._waiting[id_] = kind, data
-            self._waiting_bytes += len(data)
-            if self._waiting_bytes > PACK_BYTES or len(self._waiting) >= PACK_OBJECTS:
-                self.flush()
-        return id_
-
-    def flush(self, *, packed: bool = False) -> None:
-        if not self._waiting:
-            return
-        if shutil.disk_usage(self._folder).free - self._waiting_bytes < self._reserve:
-            raise UserError(
-                f"The disk of {self._folder.parents[2]} would have less than "
-                f"{self._reserve // MB:,} MB free. Free some space, or set safety.snapshotDir "
-                "or safety.snapshotLimits.reserveMb."
-            )
-        if packed or len(self._waiting) > LOOSE_OBJECTS or self._waiting_bytes > LOOSE_BYTES:
-            _write_pack(self._folder / "pack", self._waiting)
-            self._packed.refresh()
-        else:
-            for kind, data in self._waiting.values():
-                write_loose(self._folder, kind, data)
-        self.written += self._waiting_bytes
-        self._waiting, self._waiting_bytes = {}, 0
-
-
-def _write_pack(folder: Path, objects: dict[bytes, tuple[ObjectType, bytes]]) -> None:
-    ids = sorted(objects)
-    pack = bytearray(b"PACK" + struct.pack(">II", 2, len(ids)))
-    checks, offsets = [], []
-    for id_ in ids:
-        kind, data = objects.pop(id_)
-        record = _packed_header(kind, len(data)) + zlib.compress(data, 1)
-        checks.append(zlib.crc32(record))
-        offsets.append(len(pack))
-        pack += record
-    checksum = hashlib.sha1(pack, usedforsecurity=False).digest()
-    pack += checksum
-    fanout = FANOUT.pack(*(bisect_right(ids, byte, key=lambda i: i[0]) for byte in range(256)))
-    numbers = struct.pack(f">{2 * len(ids)}I", *checks, *offsets)
-    index = b"".join([INDEX_HEADER, fanout, *ids, numbers, checksum])
-    index += hashlib.sha1(index, usedforsecurity=False).digest()
-    # A pack counts from the moment that its index exists.
-    write_atomically(folder / f"pack-{checksum.hex()}.pack", bytes(pack))
-    write_atomically(folder / f"pack-{checksum.hex()}.idx", index)
-
-
-def _packed_header(kind: ObjectType, size: int) -> bytes:
-    header = bytearray([kind << 4 | size & 0x0F])
-    size >>= 4
-    while size:
-        header[-1] |= 0x80
-        header.append(size & 0x7F)
-        size >>= 7
-    return bytes(header)
-
-
-def packed_ids(index: Path) -> list[bytes]:
-    data = index.read_bytes()
-    start = len(INDEX_HEADER) + FANOUT.size
-    end = start + ID_BYTES * FANOUT.unpack_from(data, len(INDEX_HEADER))[-1]
-    return [data[at : at + ID_BYTES] for at in range(start, end, ID_BYTES)]
-
-
-# One workspace's private git store. Sessions and processes take turns at it.
-
-
-class Header(Data):
+class StoreHeader(Data):
     version: int
     generation: str = ""
     """Changes before objects are removed, which ends what any process remembers of them."""
@@ -181,10 +50,10 @@ def store_folder(root: Path, workspace: Path) -> Path:
 
 
 @contextlib.contextmanager
-def opened(folder: Path, pulse: Pulse) -> Iterator["SnapshotStore"]:
+def opened(folder: Path, check_cancel: CancelCheck) -> Iterator["SnapshotStore"]:
     """Hold a store, making it if need be. Whatever goes wrong meanwhile becomes a UserError."""
     try:
-        with locked(folder, pulse):
+        with locked(folder, check_cancel):
             store = SnapshotStore(folder)
             try:
                 yield store
@@ -199,7 +68,7 @@ def opened(folder: Path, pulse: Pulse) -> Iterator["SnapshotStore"]:
 
 
 @contextlib.contextmanager
-def locked(folder: Path, pulse: Pulse) -> Iterator[None]:
+def locked(folder: Path, check_cancel: CancelCheck) -> Iterator[None]:
     while True:
         for level in (folder.parents[2], folder.parents[1], folder.parent, folder):
             level.mkdir(0o700, parents=True, exist_ok=True)
@@ -209,7 +78,7 @@ def locked(folder: Path, pulse: Pulse) -> Iterator[None]:
                 os.utime(lock.fileno())
                 yield
                 return
-        pulse()
+        check_cancel()
         time.sleep(0.02)
 
 
@@ -220,13 +89,15 @@ def _damaged(folder: Path, cause: str) -> UserError:
 
 
 class SnapshotStore:
+    """Use it only within `opened`, so that sessions and processes take turns."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.objects = folder / "git/objects"
         self._refs = folder / REFS
         if not (folder / "store.json").exists():
             self._create()
-        self.header = msgspec.json.decode((folder / "store.json").read_bytes(), type=Header)
+        self.header = msgspec.json.decode((folder / "store.json").read_bytes(), type=StoreHeader)
         if self.header.version > VERSION:
             raise NewerFormat(f"the snapshots in {folder}")
         self._clear_drafts()
@@ -236,7 +107,7 @@ class SnapshotStore:
         if not self._refs.exists():
             shutil.rmtree(self.folder / "git", ignore_errors=True)
             pygit2.init_repository(self.folder / "git", bare=True).free()
-        self.header = Header(VERSION)
+        self.header = StoreHeader(VERSION)
         self.begin_generation()
 
     def _clear_drafts(self) -> None:
@@ -301,13 +172,25 @@ class SnapshotStore:
             with contextlib.suppress(OSError):
                 folder.rmdir()
         if not self.numbers(session):
-            self.forget_log(session)
-
-    def forget_log(self, session: str) -> None:
-        shutil.rmtree(self.folder / LOGS / session, ignore_errors=True)
+            shutil.rmtree(self.folder / LOGS / session, ignore_errors=True)
 
     def rescued(self, session: str, number: int) -> Path:
         return self.folder / "rescued" / session / str(number)
+
+    def lock_turn(self) -> BinaryIO:
+        """Hold off restores, in any process, until the result is closed or this process dies."""
+        lock = (self.folder / TURN_LOCK).open("a+b")
+        wait_for_lock(lock, shared=True)
+        return lock
+
+    def require_no_turn(self) -> None:
+        """While the store is held, no further turn can make its first change either."""
+        with (self.folder / TURN_LOCK).open("ab") as lock:
+            if not try_lock(lock):
+                raise UserError(
+                    "A turn is running in this workspace, so nothing was changed. "
+                    "Stop it, or wait for its end."
+                )
 
     @property
     def restoring(self) -> Restoring | None:
@@ -326,3 +209,90 @@ class SnapshotStore:
 
 def _names(folder: Path) -> list[str]:
     return os.listdir(folder) if folder.is_dir() else []
+
+
+class Change(NamedTuple):
+    """A path that differs. One side may be missing; otherwise both or neither are folders."""
+
+    path: bytes
+    old: TreeEntry | None
+    new: TreeEntry | None
+
+
+class Obstacle(NamedTuple):
+    """A path that can't be put back, since what is there now has no copy."""
+
+    path: bytes
+    why: SkipReason
+    wanted: TreeEntry
+
+
+class Comparison:
+    """The changes that lead from one listing to another, in an order in which they can be made.
+
+    Paths are below the workspace. What either side left out is never changed: nobody knows what it
+    held, or nobody has a copy.
+    """
+
+    def __init__(
+        self, store: SnapshotStore, old: bytes, new: bytes, only: Sequence[bytes] = ()
+    ) -> None:
+        self._store, self._only = store, only
+        self.changes: list[Change] = []
+        self.obstacles: list[Obstacle] = []
+        if old != new:
+            self._compare_folders(b"", store.listing(old), store.listing(new))
+
+    def _compare_folders(self, prefix: bytes, old: Listing, new: Listing) -> SkipReason | None:
+        """Compare two folders. Return why something of the old one has to stay, if it does."""
+        stays = next(iter(old.left_out.values()), None)
+        for name in sorted(old.entries.keys() | new.entries.keys()):
+            before, after, path = old.entries.get(name), new.entries.get(name), prefix + name
+            if before == after or name in new.left_out:
+                continue
+            if not self._is_wanted(path):
+                stays = stays or "ignored"
+            elif after and name in old.left_out:
+                self.obstacles.append(Obstacle(path, old.left_out[name], after))
+            else:
+                stays = self._compare_entries(path, before, after) or stays
+        return stays
+
+    def _is_wanted(self, path: bytes) -> bool:
+        """Whether a path is one of those asked for, lies in one, or leads to one."""
+        here = path + b"/"
+        return not self._only or any(
+            here.startswith(only + b"/") or only.startswith(here) for only in self._only
+        )
+
+    def _compare_entries(
+        self, path: bytes, old: TreeEntry | None, new: TreeEntry | None
+    ) -> SkipReason | None:
+        if old and new and old.is_folder == new.is_folder:
+            if old.is_folder and old.id != new.id:
+                self._compare_folders(
+                    path + b"/", self._store.listing(old.id), self._store.listing(new.id)
+                )
+            if not old.is_folder or old.mode != new.mode:
+                self.changes.append(Change(path, old, new))
+            return None
+        if old:
+            listing = self._store.listing(old.id) if old.is_folder else Listing()
+            if stays := self._compare_folders(path + b"/", listing, Listing()):
+                if new:
+                    self.obstacles.append(Obstacle(path, stays, new))
+                return stays
+            self.changes.append(Change(path, old, None))
+        if new:
+            self.changes.append(Change(path, None, new))
+            if new.is_folder:
+                self._compare_folders(path + b"/", Listing(), self._store.listing(new.id))
+        return None
+
+
+def paths_of(store: SnapshotStore, path: bytes, entry: TreeEntry) -> Iterator[bytes]:
+    """Yield a stored path, and all those below it."""
+    yield path
+    if entry.is_folder:
+        for name, below in store.listing(entry.id).entries.items():
+            yield from paths_of(store, path + b"/" + name, below)

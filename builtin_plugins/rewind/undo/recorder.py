@@ -24,29 +24,28 @@ from clio_coder.builtin_plugins.rewind.records import (
     Stamp,
     accessible,
     digest_of,
-    look_at,
+    lstat_or_none,
     reachable,
     shown,
     stamp_at,
+    with_parents,
 )
-from clio_coder.builtin_plugins.rewind.undo_log import (
+from clio_coder.builtin_plugins.rewind.undo.copies import Copies
+from clio_coder.builtin_plugins.rewind.undo.coverage import Coverage, is_secret, split_git_path
+from clio_coder.builtin_plugins.rewind.undo.log import (
     After,
     Before,
-    Copies,
-    Coverage,
     Mark,
     ScanBegun,
     ScanEnded,
     Settled,
     Superseded,
     UndoLog,
-    is_secret,
-    split_git_path,
 )
 from clio_coder.schemas.rewind import FileChange, FileOperation, NotSaved, SnapshotLimits
 
 FEW_PATHS, MAX_DIGESTED = 10, 200
-SETTLE_EVERY_SECONDS = 0.25
+RECORD_EVERY_SECONDS = 0.25
 IN_FLIGHT_SECONDS = 1
 """A change that a running program announced this recently may not have been made yet."""
 GIT_ADDS_TO = (b"objects/", b"logs/", b"lfs/")
@@ -66,12 +65,12 @@ class Recorder:
         """Paths whose state at the last snapshot is in the log."""
         self._pending: dict[bytes, float] = {}
         """Paths that have changed since their last `After`, and when."""
-        self._owed: dict[Inode, set[bytes]] = defaultdict(set)
+        self._uncopied: dict[Inode, set[bytes]] = defaultdict(set)
         """Files whose bytes the log relies on without having a copy, with their names."""
         self._own_temporary: set[bytes] = set()
         self._git_originals: dict[bytes, Before] = {}
         """How the agent found each of git's files that it changed without git."""
-        self._has_used_git = self._is_settling = False
+        self._has_used_git = self._has_timer = False
         for line in self.log.read():
             if isinstance(line, Before):
                 self._note_git_original(line)
@@ -81,13 +80,13 @@ class Recorder:
                 self.left[line.path] = line.stamp
             elif isinstance(line, Before) and line.stamp and stat.S_ISREG(line.stamp.mode):
                 if not (is_secret(line.path) and self.left.get(line.path) == line.stamp):
-                    self._note_debt(line, (line.device, line.stamp.inode))
+                    self._track_uncopied(line, (line.device, line.stamp.inode))
             elif isinstance(line, ScanBegun | ScanEnded):
                 self.scan_begun = line.listing if isinstance(line, ScanBegun) else None
 
     @property
-    def is_quickly_settled(self) -> bool:
-        """Whether that would take less than the hop to a thread."""
+    def has_few_pending(self) -> bool:
+        """Whether `record_results` would take less time than the hop to a thread."""
         return len(self._pending) < FEW_PATHS and not (self.running or self.copies.has_links)
 
     def before(self, change: FileChange) -> None:
@@ -105,9 +104,9 @@ class Recorder:
                 name = relative(Path(shown(path)), self.coverage.workspace)
                 cause = error.strerror if isinstance(error, OSError) else error
                 raise NotSaved(f"{name} could not be saved first: {cause}") from error
-            if self.running and self._pending and not self._is_settling:
-                self._is_settling = True
-                threading.Thread(target=self._keep_settling, daemon=True).start()
+            if self.running and self._pending and not self._has_timer:
+                self._has_timer = True
+                threading.Thread(target=self._record_periodically, daemon=True).start()
 
     def before_tree(self, path: bytes, operation: FileOperation) -> Iterator[NotSaved]:
         """Save a path and all below it. Yield why for each that can't be."""
@@ -119,7 +118,7 @@ class Recorder:
 
     def mark(self, number: int) -> None:
         with self._lock:
-            self.settle()
+            self.record_results()
             self.log.append(Mark(number))
             self._saved.clear()
             self.coverage.forget_rules()
@@ -129,16 +128,16 @@ class Recorder:
                     if is_small or change.operation == "append":
                         self.before(change)
 
-    def settle(self) -> None:
+    def record_results(self) -> None:
         """Note how the agent has left what it changed."""
         with self._lock:
             now = time.monotonic()
             self._pending |= {c.path: now for c in self._open_files() if c.path in self.left}
-            self._stamp(list(self._pending))
+            self._log_stamps(list(self._pending))
             recent = now - IN_FLIGHT_SECONDS if self.running else now
             self._pending = {path: at for path, at in self._pending.items() if at > recent}
             if not self.running:
-                self.copies.settle()
+                self.copies.detach_links()
 
     def found_late(self, lines: list[Before], moved: dict[Inode, bytes]) -> None:
         with self._lock:
@@ -146,13 +145,13 @@ class Recorder:
             self.scan_begun = None
             self._pending |= dict.fromkeys((line.path for line in lines), 0)
             for inode, path in moved.items():
-                self._owed[inode].add(path)
-            self.settle()
+                self._uncopied[inode].add(path)
+            self.record_results()
 
     def has_saved(self, path: bytes) -> bool:
         return path in self._saved
 
-    def _stamp(self, paths: list[bytes]) -> None:
+    def _log_stamps(self, paths: list[bytes]) -> None:
         is_real, lines = cache(lambda folder: os.path.realpath(folder) == folder), []
         for path in paths:
             with contextlib.suppress(OSError):
@@ -163,19 +162,19 @@ class Recorder:
             self.log.append(*lines, Settled(time.time_ns()))
         self._has_used_git = False
 
-    def _keep_settling(self) -> None:
+    def _record_periodically(self) -> None:
         """While a program runs on, what the user then does to a file is not that program's work."""
         while True:
-            time.sleep(SETTLE_EVERY_SECONDS)
+            time.sleep(RECORD_EVERY_SECONDS)
             with self._lock, contextlib.suppress(OSError):
-                self._is_settling = bool(self.running and self._pending)
-                if not self._is_settling:
+                self._has_timer = bool(self.running and self._pending)
+                if not self._has_timer:
                     return
                 now = time.monotonic()
                 quiet = [p for p, at in self._pending.items() if at < now - IN_FLIGHT_SECONDS]
                 still_open = {change.path for change in self._open_files()} if quiet else set()
                 self._pending |= dict.fromkeys(still_open.intersection(quiet), now)
-                self._stamp(done := [path for path in quiet if path not in still_open])
+                self._log_stamps(done := [path for path in quiet if path not in still_open])
                 for path in done:
                     del self._pending[path]
 
@@ -183,7 +182,7 @@ class Recorder:
         return [change for list_open in list(self.running) for change in list_open()]
 
     def _change(self, path: bytes, operation: FileOperation, process: int) -> None:
-        info = look_at(path)
+        info = lstat_or_none(path)
         if info and operation == "create":
             return
         if not info and operation in ("remove", "touch"):
@@ -195,8 +194,8 @@ class Recorder:
             self._refuse_secret(path, info)
         if info and info.st_nlink > 1 and stat.S_ISREG(info.st_mode) and operation != "remove":
             self.copies.detach(info)
-            self._leave_other_names(path, info)
-        names = self._owed.get((info.st_dev, info.st_ino)) if info else None
+            self._log_other_names(path, info)
+        names = self._uncopied.get(_inode(info)) if info else None
         if names:
             self._pending |= dict.fromkeys(names - {path}, time.monotonic())
         if not (names and needs_copy):
@@ -204,8 +203,8 @@ class Recorder:
                 return
             if (git := split_git_path(path)) and _is_routine(git[1], operation, process):
                 self._has_used_git = True
-                is_litter = git[1].endswith(b".lock") or b"tmp_" in git[1]
-                if operation == "remove" and not is_litter:
+                is_draft = git[1].endswith(b".lock") or b"tmp_" in git[1]
+                if operation == "remove" and not is_draft:
                     with contextlib.suppress(NotSaved):
                         self._log(path, info, operation, is_routine=True)
                 return
@@ -215,39 +214,39 @@ class Recorder:
         git = split_git_path(source) and split_git_path(target)
         if git and (source.endswith(b".lock") or _is_routine(git[1], "create", process)):
             self._has_used_git = True
-            self._leave_to_git(target, info := look_at(target))
-            if target in self._git_originals or (info and (info.st_dev, info.st_ino) in self._owed):
+            self._leave_to_git(target, info := lstat_or_none(target))
+            if target in self._git_originals or (info and _inode(info) in self._uncopied):
                 self._change(target, "remove", 0)
                 self._pending[target] = time.monotonic()
             return
-        if process and (info := look_at(source)) and not is_secret(target):
+        if process and (info := lstat_or_none(source)) and not is_secret(target):
             self._refuse_secret(source, info)
-        pairs = [(source, target), (target, source)][: 1 + is_swap]
-        if not is_swap and look_at(source):
+        pairs = [(source, target), (target, source)] if is_swap else [(source, target)]
+        if not is_swap and lstat_or_none(source):
             if len(list(islice(self._tree(target, _never), 2))) > 1:
                 return  # Nothing can be moved over a folder that is not empty.
             self._change(target, "remove", process)
-        arrivals, occupied = [], {target} if look_at(target) else set()
+        arrivals, occupied = [], {target} if lstat_or_none(target) else set()
         for start, end in pairs:
             # Caches and build output go with the folder that they are in, and come back with it.
-            is_whole = not self._is_exempt(start, look_at(start))
+            is_whole = not self._is_exempt(start, lstat_or_none(start))
             for path in self._tree(start, _never if is_whole else self._holds_nothing_to_save):
-                if info := look_at(path):
-                    self._leave(path, info, is_whole and not stat.S_ISSOCK(info.st_mode))
+                if info := lstat_or_none(path):
+                    self._log_departure(path, info, is_whole and not stat.S_ISSOCK(info.st_mode))
                     occupied.add(path)
-                    arrivals.append((end + path[len(start) :], (info.st_dev, info.st_ino)))
+                    arrivals.append((end + path[len(start) :], _inode(info)))
         for path, inode in arrivals:
-            self._arrive(path, inode, path in occupied)
+            self._log_arrival(path, inode, path in occupied)
 
     def _link(self, source: bytes, target: bytes) -> None:
         if split_git_path(target):
             return
-        info = None if split_git_path(source) else look_at(source)
+        info = None if split_git_path(source) else lstat_or_none(source)
         if info and (self.coverage.is_inside(source) or self.coverage.is_temporary(source)):
-            self._leave(source, info)
-        self._arrive(target, (info.st_dev, info.st_ino) if info else (0, 0), is_occupied=False)
+            self._log_departure(source, info)
+        self._log_arrival(target, _inode(info) if info else (0, 0), is_occupied=False)
 
-    def _leave(self, path: bytes, info: os.stat_result, is_covered: bool = False) -> None:
+    def _log_departure(self, path: bytes, info: os.stat_result, is_covered: bool = False) -> None:
         if not self._is_saved(path, info) and (is_covered or not self._is_exempt(path, info)):
             self._log(path, info, "move")
 
@@ -263,15 +262,15 @@ class Recorder:
 
     def _is_own(self, path: bytes, info: os.stat_result) -> bool:
         """Whether the agent wrote these bytes."""
-        is_as_left = self.left.get(path) == Stamp.of(info)
-        is_in_hand = path in self._saved and path in self._pending
-        return (is_as_left or is_in_hand) and (info.st_dev, info.st_ino) not in self._owed
+        is_as_left = self.left.get(path) == Stamp.from_stat(info)
+        is_mid_change = path in self._saved and path in self._pending
+        return (is_as_left or is_mid_change) and _inode(info) not in self._uncopied
 
     def _leave_to_git(self, path: bytes, info: os.stat_result | None) -> None:
         """Git is about to change a file of its own. Unless that was damaged, this is its work."""
         if not (original := self._git_originals.get(path)):
             return
-        stamp = info and Stamp.of(info)
+        stamp = info and Stamp.from_stat(info)
         is_agents = path in self._pending or self.left.get(path) == stamp
         is_intact = False
         if original.copy and stamp:
@@ -284,32 +283,32 @@ class Recorder:
             del self._git_originals[path]
             self._saved.discard(path)
             self._pending.pop(path, None)
-            if info and self._owed.get(inode := (info.st_dev, info.st_ino)) == {path}:
-                del self._owed[inode]
+            if info and self._uncopied.get(inode := _inode(info)) == {path}:
+                del self._uncopied[inode]
 
     def _note_git_original(self, line: Before) -> None:
         if not line.is_routine and split_git_path(line.path):
             self._git_originals.setdefault(line.path, line)
 
-    def _leave_other_names(self, path: bytes, info: os.stat_result) -> None:
+    def _log_other_names(self, path: bytes, info: os.stat_result) -> None:
         known = [name for name, left in self.left.items() if left and left.inode == info.st_ino]
         for name in known:
-            if name != path and (other := look_at(name)) and os.path.samestat(other, info):
-                self._leave(name, other)
+            if name != path and (other := lstat_or_none(name)) and os.path.samestat(other, info):
+                self._log_departure(name, other)
 
-    def _arrive(self, path: bytes, inode: Inode, is_occupied: bool) -> None:
+    def _log_arrival(self, path: bytes, inode: Inode, is_occupied: bool) -> None:
         """A file that the log relies on is followed wherever it goes."""
-        if is_owed := inode in self._owed:
-            self._owed[inode].add(path)
+        if is_uncopied := inode in self._uncopied:
+            self._uncopied[inode].add(path)
         if not (is_occupied or self._is_saved(path, None)) and (
-            is_owed or not self._is_exempt(path, None)
+            is_uncopied or not self._is_exempt(path, None)
         ):
             self._log(path, None, "create")
 
     def _is_saved(self, path: bytes, info: os.stat_result | None) -> bool:
         if path not in self._saved:
             return False
-        if path not in self._pending and self.left.get(path) != (info and Stamp.of(info)):
+        if path not in self._pending and self.left.get(path) != (info and Stamp.from_stat(info)):
             return False
         self._pending[path] = time.monotonic()
         return True
@@ -324,26 +323,24 @@ class Recorder:
         return bool(info and stat.S_ISSOCK(info.st_mode)) or self.coverage.is_disposable(path)
 
     def _is_own_temporary(self, path: bytes) -> bool:
-        while path and path not in self._own_temporary:
-            path = path.rpartition(b"/")[0]
-        return bool(path)
+        return not self._own_temporary.isdisjoint(with_parents(path))
 
     def _holds_nothing_to_save(self, folder: bytes) -> bool:
         is_exempt = self._is_own_temporary(folder) or self.coverage.is_disposable(folder)
         inside = folder + b"/"
         return is_exempt and not any(
-            name.startswith(inside) for names in self._owed.values() for name in names
+            name.startswith(inside) for names in self._uncopied.values() for name in names
         )
 
     def _log(
         self, path: bytes, info: os.stat_result | None, operation: str, *, is_routine: bool = False
     ) -> None:
-        stamp, copy, target = info and Stamp.of(info), "", b""
+        stamp, copy, target = info and Stamp.from_stat(info), "", b""
         if info and stat.S_ISLNK(info.st_mode):
             with reachable(path):
                 target = os.readlink(path)
         elif info and stat.S_ISREG(info.st_mode) and operation in ("write", "remove"):
-            is_own = self.left.get(path) == stamp and (info.st_dev, info.st_ino) not in self._owed
+            is_own = self.left.get(path) == stamp and _inode(info) not in self._uncopied
             may_copy = not is_secret(path)
             if not (may_copy or is_own):
                 raise NotSaved("it is a secret, of which no copy is kept")
@@ -355,28 +352,28 @@ class Recorder:
         line = Before(path, stamp, info.st_dev if info else 0, copy, target, is_shared, is_routine)
         self.log.append(replace(line, is_mid_step=path in self._pending))
         self._note_git_original(line)
-        # A secret of the agent's own making has no copy, and none is owed.
+        # A secret of the agent's own making has no copy, and needs none.
         if (
             info
             and stat.S_ISREG(info.st_mode)
             and not (is_secret(path) and self._is_own(path, info))
         ):
-            self._note_debt(line, (info.st_dev, info.st_ino))
+            self._track_uncopied(line, _inode(info))
         if not is_routine:
             self._saved.add(path)
         self._pending[path] = time.monotonic()
 
-    def _note_debt(self, line: Before, inode: Inode) -> None:
+    def _track_uncopied(self, line: Before, inode: Inode) -> None:
         if line.copy:
-            self._owed.pop(inode, None)
+            self._uncopied.pop(inode, None)
         else:
-            self._owed[inode].add(line.path)
+            self._uncopied[inode].add(line.path)
 
     def _tree(self, top: bytes, is_passed_over: Callable[[bytes], bool]) -> Iterator[bytes]:
         waiting = [top]
         while waiting:
             yield (path := waiting.pop())
-            info = look_at(path)
+            info = lstat_or_none(path)
             if info and stat.S_ISDIR(info.st_mode) and not is_passed_over(path):
                 with accessible(path, os.R_OK | os.X_OK):
                     waiting += [path + b"/" + name for name in os.listdir(path)]
@@ -389,6 +386,10 @@ def _is_routine(name: bytes, operation: FileOperation, process: int) -> bool:
     ):
         return True
     return _is_git(process)
+
+
+def _inode(info: os.stat_result) -> Inode:
+    return info.st_dev, info.st_ino
 
 
 def _never(_: bytes) -> bool:

@@ -1,0 +1,1 @@
+"""Whole states of a workspace, kept in a private git store."""

@@ -1,0 +1,1 @@
+"""The undo log, which saves each file just before the agent changes it."""
