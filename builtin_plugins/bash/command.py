@@ -51,6 +51,8 @@ def readable(data: bytes) -> str:
 
 
 class Capture:
+    """Keeps the start and end of the output, and saves it to a file once it is too long."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._size = self._newlines = 0
@@ -135,7 +137,8 @@ class LiveOutput:
             self._bus.spawn(self._send_soon)
 
     def send(self) -> None:
-        whole = _whole_characters(self._unsent)
+        # A character that is cut in two waits for its other bytes.
+        whole = codecs.utf_8_decode(self._unsent, "replace", False)[1]
         data, self._unsent = self._unsent[:whole], self._unsent[whole:]
         if data:
             text = readable(data)[-LIVE_OUTPUT_CHARACTERS:]
@@ -145,10 +148,6 @@ class LiveOutput:
         await trio.sleep(LIVE_SECONDS)
         self._is_due = False
         self.send()
-
-
-def _whole_characters(data: bytes) -> int:
-    return codecs.utf_8_decode(data, "replace", False)[1]
 
 
 def segments_of(request: Bash) -> tuple[Segment, ...]:
@@ -185,7 +184,7 @@ async def start(bus: Bus, request: Bash, segment: Segment) -> Process:
 
 
 async def follow(
-    process: Process, take: Callable[[bytes], None], limit: trio.CancelScope
+    process: Process, on_output: Callable[[bytes], None], limit: trio.CancelScope
 ) -> tuple[int | None, int]:
     """Pass on all output. Return the exit code, None past the limit, and how many were stopped."""
 
@@ -193,7 +192,7 @@ async def follow(
         # What a program prints while it is being stopped belongs to its result.
         with trio.CancelScope(shield=True):
             while chunk := await process.receive():
-                take(chunk)
+                on_output(chunk)
 
     exit_code = None
     async with trio.open_nursery() as nursery:
@@ -217,12 +216,12 @@ async def run_in_foreground(
 ) -> ToolResult:
     capture, live = Capture(request.output_folder), LiveOutput(bus, request)
 
-    def take(chunk: bytes) -> None:
+    def on_output(chunk: bytes) -> None:
         capture.add(chunk)
         (log or live.add)(chunk)
 
     seconds = request.timeout_ms / 1000 or float("inf")
-    deadline, reviewed = trio.current_time() + seconds, None
+    deadline, to_review = trio.current_time() + seconds, None
     exit_code: int | None = 0
     stopped = 0
     try:
@@ -232,16 +231,15 @@ async def run_in_foreground(
             try:
                 process = await start(bus, request, segment)
             except UserError as error:
-                if reviewed is None:
+                if to_review is None:
                     raise
                 exit_code = 1
-                take(f"{error}\n".encode())
+                on_output(f"{error}\n".encode())
                 break
-            exit_code, left = await follow(process, take, trio.move_on_at(deadline))
-            stopped, reviewed = (
-                stopped + left,
-                process if process.contained else reviewed or process,
-            )
+            exit_code, left = await follow(process, on_output, trio.move_on_at(deadline))
+            stopped += left
+            if process.contained or to_review is None:
+                to_review = process
     finally:
         live.send()
         request.call.keep_partial(text := capture.text())
@@ -253,10 +251,10 @@ async def run_in_foreground(
     if exit_code is not None and stopped:
         count = "1 process" if stopped == 1 else f"{stopped} processes"
         notes.append(f"Stopped {count} left running. To keep one, use background: true.")
-    if reviewed:
-        notes.append(await review(bus, request, reviewed, exit_code, text))
+    if to_review:
+        notes.append(await review(bus, request, to_review, exit_code, text))
     shown = "\n".join(filter(None, [text.rstrip("\n"), *(f"[{note}]" for note in notes if note)]))
     details = {"exit_code": exit_code, "lines": capture.lines}
-    if exit_code != 0 and reviewed and reviewed.contained and not request.call.unsandboxed:
+    if exit_code != 0 and to_review and to_review.contained and not request.call.unsandboxed:
         details["contained"] = True
     return ToolResult(shown or "(no output)", is_error=exit_code != 0, details=details)

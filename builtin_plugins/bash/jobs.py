@@ -18,7 +18,6 @@ from clio_coder.builtin_plugins.bash.command import (
     start,
 )
 from clio_coder.builtin_plugins.bash.contract import Bash, Jobs
-from clio_coder.builtin_plugins.bash.kept_jobs import run_and_log
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import views
@@ -30,14 +29,15 @@ from clio_coder.schemas.sessions import Notice, Session, SessionClosed, WarnOfCl
 from clio_coder.schemas.views import Button, Response, View
 
 MAX_RUNNING = 16
-FIRST_LOOK_SECONDS = 0.3
+FIRST_WAIT_SECONDS = 0.3
 """Long enough to see a command that fails at once."""
 TAIL_BYTES, FOLLOWED_LINES, FOLLOW_SECONDS = 8000, 7, 0.5
 
 
 class Job:
     def __init__(self, number: int, command: str, session: Session, folder: Path | None) -> None:
-        self.number, self.command, self.session = number, command, session
+        self.number, self.session = number, session
+        self.title = one_line(command, 100)
         self.folder = folder
         """Of a job that outlives the session."""
         self.state = "running"
@@ -50,9 +50,10 @@ class Job:
     @property
     def row(self) -> tuple[str, str, str]:
         is_kept = self.folder and not self.ended.is_set()
-        return str(self.number), self.state + ", kept" * bool(is_kept), one_line(self.command, 100)
+        state = f"{self.state}, kept" if is_kept else self.state
+        return str(self.number), state, self.title
 
-    def take(self, chunk: bytes) -> None:
+    def add_output(self, chunk: bytes) -> None:
         self.unread.add(chunk)
         self.tail = (self.tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
 
@@ -83,6 +84,8 @@ class Job:
 
 
 class JobTable:
+    """The jobs of every open session."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._jobs: dict[str, dict[int, Job]] = {}
@@ -90,15 +93,14 @@ class JobTable:
         bus.on_close(self._close)
 
     async def adopt(self, session: Session) -> None:
-        """Find again the jobs that outlived this conversation's last sitting."""
+        """Find again the jobs that were kept running when this session last closed."""
         jobs = self._jobs.setdefault(session.id, {})
         for folder in kept_jobs.folders_of(session):
             number = int(folder.name)
             job = jobs[number] = Job(number, kept_jobs.read_job(folder).command, session, folder)
-            self._bus.spawn(
-                partial(self._attend_kept, job, folder, wakes=kept_jobs.is_running(folder))
-            )
-        self._show(session.id)
+            is_running = kept_jobs.is_running(folder)
+            self._bus.spawn(partial(self._monitor_kept, job, folder, wakes=is_running))
+        self._publish_status(session.id)
 
     async def start(self, request: Bash) -> ToolResult:
         session = request.call.session
@@ -108,18 +110,19 @@ class JobTable:
         number = max(jobs, default=0) + 1
         if request.keep:
             job = Job(number, request.command, session, folder := kept_jobs.launch(request, number))
-            self._bus.spawn(partial(self._attend_kept, job, folder, wakes=True))
+            self._bus.spawn(partial(self._monitor_kept, job, folder, wakes=True))
         else:
             process = await start(self._bus, request, segments_of(request)[0])
             job = Job(number, request.command, session, None)
-            self._bus.spawn(partial(self._attend, job, request, process))
+            self._bus.spawn(partial(self._monitor, job, request, process))
         jobs[number] = job
-        self._show(session.id)
+        self._publish_status(session.id)
         request.call.keep_partial(f"It goes on as job {job.number}.")
-        await job.wait(FIRST_LOOK_SECONDS)
+        await job.wait(FIRST_WAIT_SECONDS)
         if not job.ended.is_set():
-            woken = " You are told when it ends, so you need not wait." * session.attended
-            job.note = f"Read or stop it with the `jobs` tool.{woken}"
+            job.note = "Read or stop it with the `jobs` tool."
+            if session.attended:
+                job.note += " You are told when it ends, so you need not wait."
         return job.read()
 
     async def manage(self, request: Jobs) -> ToolResult:
@@ -137,7 +140,7 @@ class JobTable:
     async def command(self, request: views.RunSlashCommand) -> Response:
         session_id, words = request.session.id, request.arguments.lower().split()
         if words:
-            return await self._use(session_id, words[0] if words[1:] else "open", words[-1])
+            return await self._run_action(session_id, words[0] if words[1:] else "open", words[-1])
         if not (jobs := self._jobs.get(session_id)):
             return Response("There are no jobs in this conversation.")
         rows = (job.row for job in reversed(jobs.values()))
@@ -147,22 +150,25 @@ class JobTable:
         return Response(view=view)
 
     async def act(self, act: views.Act) -> Response:
-        return await self._use(act.session.id, act.action, act.key or act.view_id.partition("-")[2])
+        number = act.key or act.view_id.partition("-")[2]
+        return await self._run_action(act.session.id, act.action, number)
 
     async def warn(self, request: WarnOfClosing) -> str:
-        ending = [job.row[2] for job in self._running(request.session.id) if not job.folder]
-        return f"{counted(len(ending), 'job')} would be stopped: {'; '.join(ending)}" * bool(ending)
+        ending = [job.title for job in self._running(request.session.id) if not job.folder]
+        if not ending:
+            return ""
+        return f"{counted(len(ending), 'job')} would be stopped: {'; '.join(ending)}"
 
     async def forget(self, event: SessionClosed) -> None:
-        await _let_go(list(self._jobs.pop(event.session_id, {}).values()))
+        await _release(list(self._jobs.pop(event.session_id, {}).values()))
 
     async def _close(self) -> None:
-        await _let_go([job for jobs in self._jobs.values() for job in jobs.values()])
+        await _release([job for jobs in self._jobs.values() for job in jobs.values()])
 
     def _running(self, session_id: str) -> list[Job]:
         return [job for job in self._jobs.get(session_id, {}).values() if not job.ended.is_set()]
 
-    async def _use(self, session_id: str, action: str, number: str) -> Response:
+    async def _run_action(self, session_id: str, action: str, number: str) -> Response:
         jobs = {str(key): job for key, job in self._jobs.get(session_id, {}).items()}
         if not (job := jobs.get(number)) or action not in ("open", "follow", "stop"):
             raise UsageError("Use /jobs, or with a job's number: /jobs [follow | stop] N")
@@ -172,18 +178,14 @@ class JobTable:
             return Response(f"Job {number} {job.state}.")
         if action == "follow" and not job.ended.is_set():
             job.is_followed = not job.is_followed
-            if job.is_followed:
-                self._bus.spawn(partial(self._follow, job))
-            so_far = job.last_lines(FOLLOWED_LINES)
-            return Response(
-                f"Following job {number}.\n{so_far}".strip()
-                if job.is_followed
-                else f"Left job {number}."
-            )
+            if not job.is_followed:
+                return Response(f"Left job {number}.")
+            self._bus.spawn(partial(self._follow, job))
+            return Response(f"Following job {number}.\n{job.last_lines(FOLLOWED_LINES)}".strip())
         buttons = (Button("follow", "Follow", "f"), Button("stop", "Stop", "s"))
-        nodes = [views.Code(job.last_lines(200) or "(no output yet)"), views.Buttons(buttons)]
-        body = views.Box(tuple(nodes[: 1 if job.ended.is_set() else 2]))  # type: ignore[arg-type]
-        title = f"Job {number}: {job.row[2]}"
+        output = views.Code(job.last_lines(200) or "(no output yet)")
+        body = views.Box((output,) if job.ended.is_set() else (output, views.Buttons(buttons)))
+        title = f"Job {number}: {job.title}"
         return Response(
             view=View(self._bus.name, f"job-{number}", body, title, job.row[1], "panel")
         )
@@ -192,55 +194,56 @@ class JobTable:
         name, shown = f"output-{job.number}", None
         while job.is_followed and not job.ended.is_set():
             if (text := job.last_lines(FOLLOWED_LINES)) != shown:
-                shown, title = text, f"Job {job.number}: {job.row[2]}"
+                shown, title = text, f"Job {job.number}: {job.title}"
                 self._publish(
                     job.session.id, View(self._bus.name, name, views.Code(text), title, slot="dock")
                 )
             await trio.sleep(FOLLOW_SECONDS)
         self._bus.publish(views.ViewCleared(job.session.id, self._bus.name, name))
 
-    async def _attend(self, job: Job, request: Bash, process: Process) -> None:
+    async def _monitor(self, job: Job, request: Bash, process: Process) -> None:
         try:
-            job.exit_code, _ = await follow(process, job.take, job.running)
+            job.exit_code, _ = await follow(process, job.add_output, job.running)
             job.note = await review(self._bus, request, process, job.exit_code, job.unread.text())
         finally:
-            is_news = self._end(job)
-        if is_news:
+            must_tell = self._end(job)
+        if must_tell:
             await self._wake(job, is_urgent=True)
 
-    async def _attend_kept(self, job: Job, folder: Path, *, wakes: bool) -> None:
+    async def _monitor_kept(self, job: Job, folder: Path, *, wakes: bool) -> None:
         try:
             with job.running:
-                job.exit_code = await kept_jobs.watch(folder, job.take)
+                job.exit_code = await kept_jobs.follow_output(folder, job.add_output)
                 job.is_lost = job.exit_code is None and not (folder / "stop").exists()
         finally:
-            is_news = self._end(job)
-        if is_news and not (folder / "told").exists():
+            must_tell = self._end(job)
+        if must_tell and not (folder / "told").exists():
             (folder / "told").touch()
             await self._wake(job, is_urgent=wakes)
 
     def _end(self, job: Job) -> bool:
-        """Return whether the model has yet to hear of it."""
+        """Mark a job as ended, and return whether the model must be told."""
         job.state = "stopped" if job.exit_code is None else f"ended with exit code {job.exit_code}"
         if job.is_lost:
             job.state = "was killed before its end, as by a restart"
         job.ended.set()
         if job.session.id not in self._jobs:
             return False
-        self._show(job.session.id)
+        self._publish_status(job.session.id)
         return job.state != "stopped" and not job.is_awaited
 
     async def _wake(self, job: Job, *, is_urgent: bool) -> None:
         if job.state != "stopped":
-            level = "info" if job.exit_code == 0 else "warning"
-            text = f"Job {job.number} {job.state}: {job.row[2]}"
-            self._bus.publish(Notice(job.session.id, text, level))  # type: ignore[arg-type]
+            text = f"Job {job.number} {job.state}: {job.title}"
+            self._bus.publish(
+                Notice(job.session.id, text, "info" if job.exit_code == 0 else "warning")
+            )
         if self._bus.serves(Wake):
             with contextlib.suppress(UserError):
-                news = f"Job {job.number} {job.state}. Read its output with `jobs`."
-                await self._bus.request(Wake(job.session.id, news, is_urgent))
+                message = f"Job {job.number} {job.state}. Read its output with `jobs`."
+                await self._bus.request(Wake(job.session.id, message, is_urgent))
 
-    def _show(self, session_id: str) -> None:
+    def _publish_status(self, session_id: str) -> None:
         rows = tuple(job.row for job in self._jobs[session_id].values())[-2 * MAX_RUNNING :]
         table = views.Table(("Job", "State", "Command"), rows, tuple(r[0] for r in rows), "open")
         self._publish(session_id, View(self._bus.name, "jobs", table, "Jobs", slot="dashboard"))
@@ -255,8 +258,8 @@ class JobTable:
         self._bus.publish(views.ViewShown(session_id, replace(view, revision=self._revision)))
 
 
-async def _let_go(jobs: list[Job]) -> None:
-    """Stop them, but for those that are kept, which we only stop watching."""
+async def _release(jobs: list[Job]) -> None:
+    """Stop the jobs. Those that are kept run on, and we only stop reading their output."""
     for job in jobs:
         job.running.cancel()
     for job in jobs:
@@ -265,7 +268,7 @@ async def _let_go(jobs: list[Job]) -> None:
 
 async def run_bash(bus: Bus, request: Bash) -> ToolResult:
     if request.call.session.origin == bus.name:
-        return await run_and_log(bus, request)
+        return await kept_jobs.run_and_log(bus, request)
     if request.is_job:
         return await bus.instance(JobTable).start(request)
     return await run_in_foreground(bus, request)

@@ -22,13 +22,7 @@ from clio_coder.builtin_plugins.common.storage import read_stored
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import ToolCall, ToolResult
-from clio_coder.schemas.sessions import (
-    Authority,
-    ChangeSession,
-    CloseSession,
-    OpenSession,
-    Session,
-)
+from clio_coder.schemas.sessions import Authority, ChangeSession, CloseSession, OpenSession, Session
 from clio_coder.schemas.tools import CallTool
 
 VERSION = 1
@@ -60,33 +54,23 @@ def launch(request: Bash, number: int) -> Path:
     session = request.call.session
     folder = session.folder / "jobs" / str(number)
     job = KeptJob(
-        *(VERSION, request.command, str(session.workspace), request.cwd, request.call.unsandboxed),
-        *(
-            session.authority.read_only,
-            session.authority.network,
-            tuple(map(str, session.added_folders)),
-        ),
+        command=request.command,
+        workspace=str(session.workspace),
+        cwd=request.cwd,
+        unsandboxed=request.call.unsandboxed,
+        read_only=session.authority.read_only,
+        network=session.authority.network,
+        added_folders=tuple(map(str, session.added_folders)),
     )
     folder.mkdir(parents=True)
     write_atomically(folder / "job.json", msgspec.json.encode(job))
     with (folder / "lock").open("w") as lock, (folder / "output").open("ab") as output:
         # It inherits the lock, so the job counts as running from this moment.
         wait_for_lock(lock)
+        runner = [sys.executable, "-P", "-c", START, "job", str(folder)]
         # The shell ends at once, which leaves the runner no child of ours.
-        command = [
-            "/bin/sh",
-            "-c",
-            '"$@" &',
-            "sh",
-            sys.executable,
-            "-P",
-            "-c",
-            START,
-            "job",
-            str(folder),
-        ]
         subprocess.run(
-            command,
+            ["/bin/sh", "-c", '"$@" &', "sh", *runner],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -102,13 +86,13 @@ def is_running(folder: Path) -> bool:
     return is_held(folder / "lock")
 
 
-async def watch(folder: Path, take: Callable[[bytes], None]) -> int | None:
+async def follow_output(folder: Path, on_output: Callable[[bytes], None]) -> int | None:
     """Pass on its output, and return its exit code, or None if it was stopped or killed."""
     with open(folder / "output", "rb") as output:  # noqa: ASYNC230
         while True:
             was_running = is_running(folder)
             while chunk := output.read(1 << 20):
-                take(chunk)
+                on_output(chunk)
                 await trio.lowlevel.checkpoint()
             if not was_running:
                 break
@@ -135,11 +119,8 @@ async def run_and_log(bus: Bus, request: Bash) -> ToolResult:
         return await run_in_foreground(bus, request, log)
     finally:
         if tail:
-            os.write(
-                1,
-                b"\n[Output past %d MiB is left out, but for its end.]\n%b"
-                % (SAVED_BYTES >> 20, tail),
-            )
+            note = b"\n[Output past %d MiB is left out, but for its end.]\n" % (SAVED_BYTES >> 20)
+            os.write(1, note + tail)
 
 
 async def run(bus: Bus, folder: Path) -> None:
