@@ -91,8 +91,8 @@ MACHINES = {
 
 def build(*, unix_sockets: bool, other_sockets: bool = True, machine: str = "") -> bytes:
     numbers = MACHINES[machine or os.uname().machine]
-    program = [_step(LOAD, ARCH), _step(IF_EQUAL, numbers.audit_arch, 1, 0), _step(RETURN, KILL)]
-    program += [_step(LOAD, NUMBER), _step(IF_AT_LEAST, X32_CALLS, 0, 1), _step(RETURN, REFUSE)]
+    program = _prologue(numbers)
+    program += [_step(IF_AT_LEAST, X32_CALLS, 0, 1), _step(RETURN, REFUSE)]
     for number in (*numbers.keyring, IO_URING_SETUP):
         program += _when(number, _step(RETURN, REFUSE))
     program += _when(
@@ -113,33 +113,29 @@ def build(*, unix_sockets: bool, other_sockets: bool = True, machine: str = "") 
     return b"".join([*program, _step(RETURN, ALLOW)])
 
 
-def build_interception(machine: str = "") -> bytes:
+def build_interception() -> bytes:
     """Return the filter that stops each change to a file. Opening one to read costs nothing."""
-    machine = machine or os.uname().machine
-    arch = MACHINES[machine].audit_arch
-    program = [
-        _step(LOAD, ARCH),
-        _step(IF_EQUAL, arch, 1, 0),
-        _step(RETURN, KILL),
-        _step(LOAD, NUMBER),
-    ]
+    machine = os.uname().machine
+    program = _prologue(MACHINES[machine])
     allow, notify = _step(RETURN, ALLOW), _step(RETURN, NOTIFY)
     for number, call in by_number(machine).items():
         steps = [notify]
         if call.operation == "open" and call.flags:
             writing = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-            steps = [
-                _step(LOAD, FIRST_ARGUMENT + 8 * call.flags),
-                _step(IF_ANY, writing, 0, 1),
-                notify,
-                allow,
-            ]
+            load_flags = _step(LOAD, FIRST_ARGUMENT + 8 * call.flags)
+            steps = [load_flags, _step(IF_ANY, writing, 0, 1), notify, allow]
         elif call.operation == "fcntl":
             keeps = _step(IF_ANY, os.O_APPEND | os.O_NONBLOCK, 0, 1)
             clears_append = _when(fcntl.F_SETFL, _step(LOAD, THIRD_ARGUMENT), keeps, allow, notify)
             steps = [_step(LOAD, SECOND_ARGUMENT), *clears_append, allow]
         program += _when(number, *steps)
     return b"".join([*program, allow])
+
+
+def _prologue(numbers: Numbers) -> list[bytes]:
+    """Kill a call of another architecture, whose numbers differ. Then load the call's number."""
+    check = [_step(LOAD, ARCH), _step(IF_EQUAL, numbers.audit_arch, 1, 0), _step(RETURN, KILL)]
+    return [*check, _step(LOAD, NUMBER)]
 
 
 def _when(value: int, *steps: bytes) -> list[bytes]:

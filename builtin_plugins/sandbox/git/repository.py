@@ -1,12 +1,13 @@
 """A folder's git directories, and which of git's settings can run a program."""
 
+import contextlib
 import os
 import re
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.fs import resolved, spelled
+from clio_coder.builtin_plugins.common.fs import open_to_read, resolved, spelled
 from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.schemas.bus import Data
 
@@ -49,16 +50,9 @@ def first_line(path: Path) -> str:
 
 def read_start(path: Path | str, limit: int) -> bytes:
     """Return nothing for what can't be read, and never wait, as for a pipe put in its place."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError:
-        return b""
-    try:
-        return os.read(descriptor, min(limit, os.fstat(descriptor).st_size))
-    except OSError:
-        return b""
-    finally:
-        os.close(descriptor)
+    with contextlib.suppress(OSError), open_to_read(path, os.O_NONBLOCK) as file:
+        return file.read(min(limit, os.fstat(file.fileno()).st_size))
+    return b""
 
 
 class Git:
