@@ -52,6 +52,8 @@ _RECURSIVE = re.compile(r"(?<!\S)(--r|-(?!-)\S*[rR])")
 
 
 class Change(NamedTuple):
+    """What a step does to the path that one of its words names."""
+
     kind: Kind
     """A `sweep` deletes some of what lies below the word. A `clean` deletes the untracked files
     there, and a `discard` overwrites those with changes. A `reset` does that everywhere."""
@@ -71,7 +73,7 @@ def changes_of(step: Step) -> Iterator[Change]:
         kind, valued = _EVERY_OPERAND[program]
         for word in operands(words, valued.split()):
             if kind == "delete" and word == UNKNOWN:
-                yield from _found(step)
+                yield from _deletes_of_listed(step)
             else:
                 yield Change(kind, word)
     elif program in _COPIERS:
@@ -143,13 +145,13 @@ def _git_changes(step: Step) -> Iterator[Change]:
         yield from (Change("write", word) for word in operands(words, _CLONE_OPTIONS)[1:2])
 
 
-def _found(step: Step) -> Iterator[Change]:
-    """Delete what a `find` or an `ls` names, by -exec, a pipe or a substitution."""
+def _deletes_of_listed(step: Step) -> Iterator[Change]:
+    """For a delete that gets its paths from `find` or `ls`, by -exec, a pipe or a substitution."""
     if step.wrapper and step.wrapper.program == "find":
         yield from _sweeps(step.wrapper)
-    elif finds := [giver for giver in step.upstream if giver.program == "find"]:
+    elif finds := [producer for producer in step.upstream if producer.program == "find"]:
         yield from _sweeps(finds[-1], is_filtered=finds[-1] is not step.upstream[-1])
-    elif lists := [giver for giver in step.upstream if giver.program == "ls"]:
+    elif lists := [producer for producer in step.upstream if producer.program == "ls"]:
         yield from (Change("sweep", word) for word in operands(lists[-1].arguments) or ["."])
     else:
         yield Change("delete", UNKNOWN)
@@ -191,7 +193,8 @@ def uncommitted_below(path: str, *, untracked: bool) -> list[str]:
     return [file for name in names if within(file := os.path.join(top, name), prefix(path))]
 
 
-def weigh_changes(step: Step, context: CallContext, who: str, found: Findings) -> None:
+def check_changes(step: Step, context: CallContext, found: Findings) -> None:
+    """Record what a step changes and removes, and block or flag what it may not."""
     for change in changes_of(step):
         folder = step.cwd if change.is_redirection else step.folder
         known = change.word.partition(UNKNOWN)[0]
@@ -201,17 +204,18 @@ def weigh_changes(step: Step, context: CallContext, who: str, found: Findings) -
             change = Change("write", f"{known}_" if known.rpartition("/")[0] else "")
         if change.kind != "write" and not os.path.isdir(folder or ""):
             found.destructive = True
-            found.deletes += _in_workspace_instead(change, context)
+            found.deletes += _possible_workspace_deletes(change, context)
         path = join(folder, change.word)
         if path is None:
             found.destructive |= change.kind != "write"
         elif path.startswith(("/dev/tcp/", "/dev/udp/")):
-            found.concerns.append(Concern("network-write", f"{who} sends data to a server.", step))
+            reason = f"{step.label} sends data to a server."
+            found.concerns.append(Concern("network-write", reason, step))
         else:
-            _weigh(change, path, step, context, who, found)
+            _check_change(change, path, step, context, found)
 
 
-def _in_workspace_instead(change: Change, context: CallContext) -> list[str]:
+def _possible_workspace_deletes(change: Change, context: CallContext) -> list[str]:
     """After a `cd` that fails or that we can't follow, a delete may well hit the workspace."""
     if change.kind != "delete" or not (path := join(context.workspace, change.word)):
         return []
@@ -220,10 +224,10 @@ def _in_workspace_instead(change: Change, context: CallContext) -> list[str]:
     return [path] if is_part and os.path.lexists(path) else []
 
 
-def _weigh(
-    change: Change, path: str, step: Step, context: CallContext, who: str, found: Findings
+def _check_change(
+    change: Change, path: str, step: Step, context: CallContext, found: Findings
 ) -> None:
-    removes = change.kind in ("delete", "move")
+    who, removes = step.label, change.kind in ("delete", "move")
     is_tree = removes and (step.program != "rm" or _RECURSIVE.search(step.line) is not None)
     targets = [path]
     if isinstance(change.word, Glob):
@@ -234,7 +238,7 @@ def _weigh(
     for target in targets:
         if step.program == "mkdir" and os.path.isdir(target):
             continue
-        real = _reached(target, context, removes=removes)
+        real = _changed_path(target, context, removes=removes)
         found.changes.append(real)
         if removes:
             is_folder = is_tree and not os.path.isfile(real)
@@ -242,24 +246,26 @@ def _weigh(
         if concern := paths.check_write(real, context, who, step):
             found.concerns.append(concern)
         if context.in_workspace(real):
-            _note_loss(change, real, context, who, found)
+            _record_loss(change, real, context, who, found)
 
 
-def _reached(path: str, context: CallContext, *, removes: bool) -> str:
+def _changed_path(path: str, context: CallContext, *, removes: bool) -> str:
     if paths.is_stream(path):
         return path
     return context.entry(path) if removes else context.real(path)
 
 
-def _note_loss(change: Change, path: str, context: CallContext, who: str, found: Findings) -> None:
+def _record_loss(
+    change: Change, path: str, context: CallContext, who: str, found: Findings
+) -> None:
     if change.kind == "sweep":
-        doomed = paths.named_below(path, change.names) if change.names else [path]
-        for each in doomed:
+        matched = paths.named_below(path, change.names) if change.names else [path]
+        for each in matched:
             if each == path:
                 paths.check_project_delete(each, context, who)
             else:
                 paths.check_delete(each, context, who, is_tree=True)
-        found.deletes += doomed
+        found.deletes += matched
     elif change.kind == "clean":
         for each in uncommitted_below(path, untracked=True):
             paths.check_project_delete(each, context, who)

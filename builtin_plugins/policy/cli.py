@@ -7,10 +7,9 @@ import typer
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.conversation import is_split
-from clio_coder.builtin_plugins.common.fs import shown
-from clio_coder.builtin_plugins.policy.context import CallContext
+from clio_coder.builtin_plugins.policy.context import CallContext, Findings
 from clio_coder.builtin_plugins.policy.project import load_rules
-from clio_coder.builtin_plugins.policy.routing import Route, route
+from clio_coder.builtin_plugins.policy.routing import route
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
@@ -34,24 +33,27 @@ async def explain(
     rules = await load_rules(bus, settings.project_root, here)
     if rules.warning:
         remark(rules.warning)
-    box = await bus.request(DescribeSandbox(confinement_of(session)))
-    found = route(
-        "bash",
-        Footprint("execute", command=command, can_split=True),
-        CallContext(session, box, rules),
-    )
+    containment = await bus.request(DescribeSandbox(confinement_of(session)))
+    context = CallContext(session, containment, rules)
+    found = route("bash", Footprint("execute", command=command, can_split=True), context)
     causes = [found.refusal] if found.refusal else list(found.asks)
-    sandbox = None if found.unsandboxed or found.refusal else box.backend
+    sandbox = None if found.unsandboxed or found.refusal else containment.backend
     rule = causes[0].rule if causes else _why_it_runs(found, sandbox, autonomy)
-    deletes = [shown(path, here) for path in found.deletes]
+    deletes = [context.shown(path) for path in found.deletes]
     if as_json:
         reasons = [{"rule": cause.rule, "reason": cause.reason} for cause in causes]
         facts = {"sandbox": sandbox, "snapshot": found.destructive, "deletes": deletes}
-        say_json({"version": 1, "route": _name(found), "rule": rule, "reasons": reasons} | facts)
+        say_json(
+            {"version": 1, "route": _route_name(found), "rule": rule, "reasons": reasons} | facts
+        )
         return
-    rows = [("route", _name(found)), ("rule", rule), *(("why", cause.reason) for cause in causes)]
+    rows = [
+        ("route", _route_name(found)),
+        ("rule", rule),
+        *(("why", cause.reason) for cause in causes),
+    ]
     if is_split(found.segments):
-        places = {True: "outside", False: f"in {box.backend}"}
+        places = {True: "outside", False: f"in {containment.backend}"}
         rows += [("runs", f"{places[one.unsandboxed]}: {one.command}") for one in found.segments]
     elif not found.refusal:
         rows.append(("runs", f"in the sandbox ({sandbox})" if sandbox else "outside any sandbox"))
@@ -64,7 +66,7 @@ async def explain(
         say(note)
 
 
-def _name(found: Route) -> str:
+def _route_name(found: Findings) -> str:
     if found.refusal:
         return "block"
     if any(ask.of == "user" for ask in found.asks):
@@ -72,7 +74,7 @@ def _name(found: Route) -> str:
     return "judge" if found.asks else "run"
 
 
-def _why_it_runs(found: Route, sandbox: str | None, autonomy: Autonomy) -> str:
+def _why_it_runs(found: Findings, sandbox: str | None, autonomy: Autonomy) -> str:
     if found.destructive:
         return "snapshot-recoverable"
     if sandbox:

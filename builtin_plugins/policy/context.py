@@ -10,6 +10,7 @@ from clio_coder.builtin_plugins.common.fs import shown
 from clio_coder.builtin_plugins.common.secrets import fixed_secrets, own_secrets
 from clio_coder.builtin_plugins.policy.project import ProjectRules
 from clio_coder.builtin_plugins.policy.shell.steps import Step
+from clio_coder.schemas.bus import Ask, Refuse
 from clio_coder.schemas.rewind import custom_snapshot_root
 from clio_coder.schemas.sandbox import Containment, SandboxSettings
 from clio_coder.schemas.sessions import Session
@@ -23,7 +24,7 @@ _VARIABLES = (
 EDIT_CONFIRM = "edit-confirm"
 
 
-class Places(NamedTuple):
+class UserFolders(NamedTuple):
     """The user's folders that rules are about, each as it is spelled and as its links lead."""
 
     secrets: tuple[str, ...]
@@ -34,18 +35,18 @@ class Places(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def places_of(home: str, directories: Directories, snapshots: Path | None) -> Places:
+def user_folders_of(home: str, directories: Directories, snapshots: Path | None) -> UserFolders:
     own = directories.config, directories.data, directories.state, directories.cache
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    return Places(
-        _both_forms(*fixed_secrets(directories)),
-        _both_forms(*own_secrets(directories), snapshots),
-        _both_forms(*own, snapshots),
+    return UserFolders(
+        _spellings(*fixed_secrets(directories)),
+        _spellings(*own_secrets(directories), snapshots),
+        _spellings(*own, snapshots),
         variables | {"HOME": home},
     )
 
 
-def _both_forms(*folders: Path | None) -> tuple[str, ...]:
+def _spellings(*folders: Path | None) -> tuple[str, ...]:
     known = [folder for folder in folders if folder]
     return tuple({*map(prefix, known), *(prefix(os.path.realpath(folder)) for folder in known)})
 
@@ -77,13 +78,16 @@ class Concern(NamedTuple):
     rule: str
     reason: str
     step: Step | None = None
-    leaves: bool = False
+    leaves_sandbox: bool = False
     """Whether it can only be done outside the sandbox."""
-    of: Literal["judge", "user"] = "judge"
+    decider: Literal["judge", "user"] = "judge"
 
 
 @dataclass
 class Findings:
+    """What the rules make of a call: whether it is refused, what it needs, and how it runs."""
+
+    refusal: Refuse | None = None
     concerns: list[Concern] = field(default_factory=list)
     unsandboxed: bool = False
     destructive: bool = False
@@ -95,11 +99,21 @@ class Findings:
     segments: tuple[Segment, ...] = ()
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def asks(self) -> tuple[Ask, ...]:
+        """One for each rule and step, though a wildcard may raise a concern for every file."""
+        first: dict[object, Ask] = {}
+        for rule, reason, step, _, decider in self.concerns:
+            first.setdefault((rule, step, decider), Ask(rule, reason, decider))
+        return tuple(dict.fromkeys(first.values()))
+
 
 @dataclass
 class CallContext:
+    """All that the rules may know beyond the call itself. It lasts for one call."""
+
     session: Session
-    box: Containment
+    sandbox: Containment
     rules: ProjectRules = field(default_factory=ProjectRules)
     may_run_tests: bool = False
     """Whether the user has let this session run the project's tests with no sandbox."""
@@ -118,9 +132,9 @@ class CallContext:
         return self._real_folder(str(self.session.workspace))
 
     @cached_property
-    def places(self) -> Places:
+    def user_folders(self) -> UserFolders:
         settings = self.session.settings
-        return places_of(self.home, settings.directories, custom_snapshot_root(settings))
+        return user_folders_of(self.home, settings.directories, custom_snapshot_root(settings))
 
     @cached_property
     def safety(self) -> SandboxSettings:
@@ -128,14 +142,14 @@ class CallContext:
 
     @cached_property
     def writable(self) -> tuple[str, ...]:
-        return tuple(map(prefix, self.box.writable))
+        return tuple(map(prefix, self.sandbox.writable))
 
     @cached_property
     def protected(self) -> tuple[str, ...]:
-        return tuple(map(prefix, self.box.protected))
+        return tuple(map(prefix, self.sandbox.protected))
 
     @property
-    def ceiling(self) -> tuple[str, str] | None:
+    def sandbox_restriction(self) -> tuple[str, str] | None:
         """The rule that keeps every command of this session in the sandbox, and why."""
         if self.session.authority.read_only:
             return "read-only-run", "this run is read-only"
@@ -147,8 +161,8 @@ class CallContext:
 
     @property
     def is_unconfined(self) -> bool:
-        """Whether commands run as the user. A child or a run with a ceiling stays contained."""
-        is_free = self.session.parent_id is None and self.ceiling is None
+        """Whether commands run as the user. A child or a restricted run stays contained."""
+        is_free = self.session.parent_id is None and self.sandbox_restriction is None
         return self.session.autonomy == "unconfined" and is_free and not self.is_sandbox_required
 
     @property
@@ -177,7 +191,7 @@ class CallContext:
         entry = self.entry(path)
         return os.path.realpath(entry) if os.path.islink(entry) else entry
 
-    def forms(self, path: str) -> set[str]:
+    def spellings(self, path: str) -> set[str]:
         """Return an absolute path as it is spelled and as its links lead."""
         return {os.path.normpath(path), self.real(path)}
 

@@ -1,11 +1,14 @@
-"""What may be done to a path, and which secret or closed paths a step names."""
+"""What may be done to a path, and which secret or closed paths a step names.
+
+`who` is how a message names the tool or step.
+"""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase, translate
 from glob import has_magic, iglob
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_on_list, with_all_below
@@ -31,7 +34,7 @@ _DISK = re.compile(
     r"/dev/((sd|hd|vd|xvd)[a-z]|nvme\d|mmcblk\d|loop\d|md\d|dm-\d|r?disk|mapper/|k?mem$)"
 )
 _GIT_CONTROL = re.compile(r"/\.git(/(modules|worktrees)/.+)?(/(hooks(/.*)?|config(\.worktree)?))?$")
-RULE = "secret_path_bash"
+SECRET_IN_COMMAND = "secret_path_bash"
 _LONGEST_PATH = 4096
 _ONLY_TEXT = frozenset({"echo", "printf", "expr", "tr", "export", "pydoc"})
 _SEARCH = (
@@ -75,14 +78,14 @@ def is_secret(path: str, context: CallContext) -> bool:
     """Whether a tidy absolute path is a secret or lies in one."""
     parts = path.split("/")
     is_named = is_secret_file(path) or not FOLDER_NAMES.isdisjoint(parts)
-    return is_named or within(path, context.places.secrets)
+    return is_named or within(path, context.user_folders.secrets)
 
 
 def check_access(
     path: str, context: CallContext, rule: str, who: str, *, by_name: bool = True
 ) -> None:
     """Block any use of a secret, or of a path that the project has closed."""
-    if within(path, context.places.own_secrets):
+    if within(path, context.user_folders.own_secrets):
         reason = f"{who} names {path}, which is private to clio-coder."
         raise Blocked("yolo-floor-clio-credentials", reason)
     if by_name and is_secret(path, context):
@@ -100,7 +103,7 @@ def check_write(
     if _is_disk(path):
         raise Blocked("yolo-floor-block-device", f"{who} writes to the device {path}.")
     # Our worktrees and the tool cache are writable roots within our own folders.
-    own = context.places.own
+    own = context.user_folders.own
     if within(path, own) and depth(path, own) >= depth(path, context.writable):
         reason = f"{who} changes {path}. Only the user changes clio-coder's settings and state."
         raise Blocked("clio-owned-state", reason)
@@ -113,13 +116,15 @@ def check_write(
         reason = (
             f"{who} changes {context.shown(path)}, which configures clio-coder for this project."
         )
-        return Concern("project-settings-confirm", reason, step, leaves=True, of="user")
+        return Concern(
+            "project-settings-confirm", reason, step, leaves_sandbox=True, decider="user"
+        )
     if is_inside and _GIT_CONTROL.search(path):
         reason = f"{who} changes {context.shown(path)}, which decides what git runs."
-        return Concern("git-control-file", reason, step, leaves=True)
+        return Concern("git-control-file", reason, step, leaves_sandbox=True)
     if not context.is_writable(path):
         reason = f"{who} changes {path}, which is outside the writable roots."
-        return Concern("outside-write", reason, step, leaves=True)
+        return Concern("outside-write", reason, step, leaves_sandbox=True)
     return None
 
 
@@ -128,13 +133,13 @@ def check_delete(path: str, context: CallContext, who: str, *, is_tree: bool) ->
     below = prefix(path)
     users_own = (*context.writable, prefix(context.home), "/var/tmp/", "/dev/shm/")
     is_system = within(path, SYSTEM_TREES) and not within(path, users_own)
-    is_home = any(within(home, below) for home in context.forms(context.home))
+    is_home = any(within(home, below) for home in context.spellings(context.home))
     if is_home or below in SYSTEM_TREES or (is_system and is_tree):
         raise Blocked("rm-home-or-root", f"{who} removes {path}, a home or system folder.")
-    if any(own.startswith(below) for own in context.places.own):
+    if any(own.startswith(below) for own in context.user_folders.own):
         reason = f"{who} removes {path}, which holds clio-coder's settings or state."
         raise Blocked("clio-owned-state", reason)
-    if _takes_history(path, context):
+    if _removes_git_history(path, context):
         reason = f"{who} removes git's own data, which no snapshot holds."
         raise Blocked("delete-git-directory", reason)
     check_project_delete(path, context, who)
@@ -145,7 +150,7 @@ def check_project_delete(path: str, context: CallContext, who: str) -> None:
     _check_lists(with_all_below(path), context, who, context.rules.paths)
 
 
-def _takes_history(path: str, context: CallContext) -> bool:
+def _removes_git_history(path: str, context: CallContext) -> bool:
     parts = path.split("/")
     roots = {context.workspace, context.real(str(context.session.project_root))}
     if ".git" in parts and (
@@ -194,63 +199,60 @@ def _check_lists(
                 raise Blocked(f"path-policy:{name}", reason)
 
 
-def check_mentions(
-    step: Step, context: CallContext, who: str, *, is_masked: bool
-) -> Iterator[Concern]:
-    """Block a step that names such a path. `is_masked` says that the sandbox hides secrets too."""
+def check_mentions(step: Step, context: CallContext, *, is_masked: bool) -> Iterator[Concern]:
+    """Block a step that names a secret or closed path. `is_masked`: the sandbox hides them too."""
     for word in _possible_paths(step):
         path = join(step.folder or "/", word.replace(UNKNOWN, "_")) or "/"
         if isinstance(word, Glob):
-            yield from _check_pattern(step, path, context, who, is_masked=is_masked)
+            yield from _check_pattern(step, path, context, is_masked=is_masked)
         elif len(path) < _LONGEST_PATH:
-            _check_name(step, word, path, context, who, is_masked=is_masked)
+            _check_name(step, word, path, context, is_masked=is_masked)
     if not is_masked and step.program in _INTERPRETERS:
-        _check_quoted_names(step, context, who)
+        _check_quoted_names(step, context)
 
 
-def _check_name(
-    step: Step, word: str, path: str, context: CallContext, who: str, *, is_masked: bool
-) -> None:
+def _check_name(step: Step, word: str, path: str, context: CallContext, *, is_masked: bool) -> None:
     exists = os.path.lexists(path)
     is_name = exists or _FILE_NAME.fullmatch(word.replace(UNKNOWN, "_")) is not None
-    for form in context.forms(path) if exists else [os.path.normpath(path)]:
-        check_access(form, context, RULE, who, by_name=is_name)
+    for spelling in context.spellings(path) if exists else [os.path.normpath(path)]:
+        check_access(spelling, context, SECRET_IN_COMMAND, step.label, by_name=is_name)
         if not is_masked and step.program not in ("ls", "cd"):
-            _check_holder(form, context, who)
+            _check_store_folder(spelling, context, step.label)
 
 
-def _check_quoted_names(step: Step, context: CallContext, who: str) -> None:
+def _check_quoted_names(step: Step, context: CallContext) -> None:
     """Inline code names a file in quotes."""
     for name in set(_QUOTED.findall(" ".join(step.texts))):
         path = join(step.cwd, os.path.expanduser(name))
         if path and os.path.lexists(path):
-            for form in context.forms(path):
-                check_access(form, context, RULE, who)
+            for spelling in context.spellings(path):
+                check_access(spelling, context, SECRET_IN_COMMAND, step.label)
 
 
-def _check_holder(path: str, context: CallContext, who: str) -> None:
+def _check_store_folder(path: str, context: CallContext, who: str) -> None:
     """Reading the folder of our credential store reads the store."""
-    for secret in context.places.own_secrets:
+    for secret in context.user_folders.own_secrets:
         if prefix(os.path.dirname(secret[:-1])) == prefix(path):
-            check_access(secret[:-1], context, RULE, who)
+            check_access(secret[:-1], context, SECRET_IN_COMMAND, who)
 
 
 def _check_pattern(
-    step: Step, pattern: str, context: CallContext, who: str, *, is_masked: bool
+    step: Step, pattern: str, context: CallContext, *, is_masked: bool
 ) -> Iterator[Concern]:
     folder, name = os.path.split(os.path.normpath(pattern))
     # A pattern that is aimed at secrets names them. One that may happen upon them does not.
     is_aimed = re.match(r"\.\w", name) and fnmatchcase(".env", name)
     bare = ".env" if is_aimed else re.sub(r"[*?]", "", name) or "_"
-    check_access(os.path.join(folder, bare), context, RULE, who)
+    check_access(os.path.join(folder, bare), context, SECRET_IN_COMMAND, step.label)
     for match in matches(pattern) if is_secret_name(bare) else ():
-        check_access(match, context, RULE, who)
+        check_access(match, context, SECRET_IN_COMMAND, step.label)
     if is_masked and not context.rules.paths:
         return
-    for form in (form for match in matches(pattern) for form in context.forms(match)):
-        check_access(form, context, RULE, who, by_name=False)
-        if not is_masked and is_secret(form, context):
-            reason = f"A wildcard in {who} takes in {form}, a secret that nothing hides here."
+    for spelling in chain.from_iterable(map(context.spellings, matches(pattern))):
+        check_access(spelling, context, SECRET_IN_COMMAND, step.label, by_name=False)
+        if not is_masked and is_secret(spelling, context):
+            secret = f"{spelling}, a secret that nothing hides here"
+            reason = f"A wildcard in {step.label} takes in {secret}."
             yield Concern("secret-in-reach", reason, step)
             return
 

@@ -68,7 +68,7 @@ class ProjectRules(Data):
         return PathList(tuple(spellings), self.paths[name])
 
 
-class Rulebook:
+class SessionRules:
     """Keeps for each session the rules that were approved when it opened."""
 
     def __init__(self, bus: Bus) -> None:

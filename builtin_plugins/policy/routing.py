@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.fs import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import paths
-from clio_coder.builtin_plugins.policy.containment import CONSENT, route_command
+from clio_coder.builtin_plugins.policy.containment import TEST_CONSENT, route_command
 from clio_coder.builtin_plugins.policy.context import (
     EDIT_CONFIRM,
     Blocked,
@@ -20,70 +20,44 @@ from clio_coder.builtin_plugins.policy.context import (
     Findings,
 )
 from clio_coder.builtin_plugins.policy.contract import ReviewSettings
-from clio_coder.builtin_plugins.policy.project import Rulebook
+from clio_coder.builtin_plugins.policy.project import SessionRules
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.bus import Ask, Data, Refuse, Revise, Verdict
+from clio_coder.schemas.bus import Refuse, Revise, Verdict
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import PROJECT_CONFIRM
 from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
 from clio_coder.schemas.sessions import SessionClosed
-from clio_coder.schemas.tools import AdmitCall, CallAdmitted, Footprint, Segment
+from clio_coder.schemas.tools import AdmitCall, CallAdmitted, Footprint
 
 # Routing a short command takes less than the hop to a thread, unless it reads folders or scripts.
 _SHORT = 1000
 _MAY_READ_MUCH = re.compile(r"[*?\[]|\./|sh\b|\b(find|source|install|npx|sql|git|rm)\b")
 
 
-class Route(Data):
-    refusal: Refuse | None = None
-    asks: tuple[Ask, ...] = ()
-    unsandboxed: bool = False
-    destructive: bool = False
-    deletes: tuple[Path, ...] = ()
-    changes: tuple[Path, ...] = ()
-    is_lone_delete: bool = False
-    notes: tuple[str, ...] = ()
-    segments: tuple[Segment, ...] = ()
-
-
-def route(tool: str, footprint: Footprint, context: CallContext) -> Route:
+def route(tool: str, footprint: Footprint, context: CallContext) -> Findings:
+    """Apply the rules to a footprint. The tool's name only goes into messages."""
     try:
-        found = _examine(tool, footprint, context)
+        found = _examine(f"`{tool}`", footprint, context)
     except Blocked as block:
-        is_planning = block.rule == "read-only-run" and context.session.mode == "plan"
-        advice = " Plan mode is on: answer with a plan, for the user to approve." * is_planning
-        return Route(Refuse(block.rule, block.reason + advice))
-    concerns = found.concerns
+        reason = block.reason
+        if block.rule == "read-only-run" and context.session.mode == "plan":
+            reason += " Plan mode is on: answer with a plan, for the user to approve."
+        return Findings(Refuse(block.rule, reason))
     if context.session.autonomy == "unconfined":
-        concerns = [concern for concern in concerns if _holds_when_unconfined(concern, context)]
-    return Route(
-        asks=_asks_of(concerns),
-        unsandboxed=found.unsandboxed,
-        destructive=found.destructive,
-        deletes=tuple(map(Path, dict.fromkeys(found.deletes))),
-        changes=tuple(map(Path, dict.fromkeys(found.changes))),
-        is_lone_delete=found.is_lone_delete,
-        notes=tuple(found.notes),
-        segments=found.segments,
-    )
-
-
-def _asks_of(concerns: list[Concern]) -> tuple[Ask, ...]:
-    """Ask once for each rule and step, though a wildcard may raise a concern for every file."""
-    first: dict[object, Ask] = {}
-    for rule, reason, step, _, of in concerns:
-        first.setdefault((rule, step, of), Ask(rule, reason, of))
-    return tuple(dict.fromkeys(first.values()))
+        found.concerns = [one for one in found.concerns if _holds_when_unconfined(one, context)]
+    found.deletes = list(dict.fromkeys(found.deletes))
+    found.changes = list(dict.fromkeys(found.changes))
+    return found
 
 
 def _holds_when_unconfined(concern: Concern, context: CallContext) -> bool:
-    # A worker is unasked only within its scope, which takes a sandbox to hold it.
-    is_beyond = concern.leaves or concern.rule == "bash-unrecognized"
+    # A worker goes unasked only in the sandbox, since nothing else holds it to its scope.
+    is_beyond = concern.leaves_sandbox or concern.rule == "bash-unrecognized"
     return concern.rule == PROJECT_CONFIRM or (is_beyond and context.session.parent_id is not None)
 
 
-def _examine(tool: str, footprint: Footprint, context: CallContext) -> Findings:
-    who, action = f"`{tool}`", footprint.action
+def _examine(who: str, footprint: Footprint, context: CallContext) -> Findings:
+    action = footprint.action
     is_read = action == "read" and not footprint.writes and footprint.command is None
     if context.rules.problem and not is_read:
         raise Blocked("project-policy-invalid", context.rules.problem)
@@ -92,27 +66,23 @@ def _examine(tool: str, footprint: Footprint, context: CallContext) -> Findings:
         # A clone brings its own checks, and an edit can change what one runs. With nothing to
         # contain it, a check is a command like any other.
         is_approved = footprint.approved and (
-            context.box.backend is not None or not footprint.runs_project_code
+            context.sandbox.backend is not None or not footprint.runs_project_code
         )
         found = route_command(replace(footprint, approved=is_approved), context)
     elif not is_read:
-        _weigh_class(footprint, context, who, found)
+        _check_action(footprint, context, who, found)
     for path in footprint.reads + footprint.writes:
         _check_readable(str(path), context, who)
     for path in footprint.writes:
-        _weigh_write(str(path), tool, context, found, footprint.is_edit)
+        _check_write(str(path), who, context, found, footprint.is_edit)
     for url in footprint.urls:
         _check_url(url, context, who)
     if footprint.needs_user:
-        found.concerns.append(Concern(*footprint.needs_user, of="user"))
-    if (
-        context.session.mode == "ask"
-        and footprint.command is None
-        and (footprint.writes or action in ("write", "destructive"))
-    ):
-        found.concerns.append(
-            Concern(EDIT_CONFIRM, "You chose to be asked before each edit.", of="user")
-        )
+        found.concerns.append(Concern(*footprint.needs_user, decider="user"))
+    is_change = footprint.writes or action in ("write", "destructive")
+    if context.session.mode == "ask" and footprint.command is None and is_change:
+        reason = "You chose to be asked before each edit."
+        found.concerns.append(Concern(EDIT_CONFIRM, reason, decider="user"))
     is_exempt = found.concerns or found.is_named_by_user or (is_read and not footprint.urls)
     if not is_exempt and context.session.settings.of(ReviewSettings).review == "all":
         reason = f"The settings have the judge review every call, and so this one of {who}."
@@ -120,9 +90,11 @@ def _examine(tool: str, footprint: Footprint, context: CallContext) -> Findings:
     return found
 
 
-def _weigh_class(footprint: Footprint, context: CallContext, who: str, found: Findings) -> None:
+def _check_action(footprint: Footprint, context: CallContext, who: str, found: Findings) -> None:
     action = footprint.action
-    is_contained = action == "execute" and footprint.approved and context.box.backend is not None
+    is_contained = (
+        action == "execute" and footprint.approved and context.sandbox.backend is not None
+    )
     if context.session.authority.read_only and action != "dispatch" and not is_contained:
         raise Blocked("read-only-run", f"{who} may change things, but this run is read-only.")
     found.destructive = action == "destructive"
@@ -132,21 +104,21 @@ def _weigh_class(footprint: Footprint, context: CallContext, who: str, found: Fi
 
 
 def _check_readable(path: str, context: CallContext, who: str) -> None:
-    for form in context.forms(path):
-        paths.check_access(form, context, "secret_path", who)
-        if form.endswith("/.git/config"):
-            reason = f"{who} names {form}, whose remotes may hold tokens. Use `git config`."
+    for spelling in context.spellings(path):
+        paths.check_access(spelling, context, "secret_path", who)
+        if spelling.endswith("/.git/config"):
+            reason = f"{who} names {spelling}, whose remotes may hold tokens. Use `git config`."
             raise Blocked("secret_path", reason)
 
 
-def _weigh_write(
-    spelled: str, tool: str, context: CallContext, found: Findings, is_edit: bool
+def _check_write(
+    spelled: str, who: str, context: CallContext, found: Findings, is_edit: bool
 ) -> None:
-    who, path, session = f"`{tool}`", context.real(spelled), context.session
+    path, session = context.real(spelled), context.session
     concern = _ask_for_own_settings(path, context, who) or paths.check_write(path, context, who)
     is_inside, scope = context.in_workspace(path), session.authority.scope
-    is_held = bool(session.parent_id or session.is_worktree)
-    if (is_held and concern) or ((is_held or scope) and not is_inside):
+    is_restricted = bool(session.parent_id or session.is_worktree)
+    if (is_restricted and concern) or ((is_restricted or scope) and not is_inside):
         raise Blocked("write-root", f"{who} changes {path}, which is beyond this run's workspace.")
     if scope and not is_in_scope(os.path.relpath(path, context.workspace), scope):
         allowed = " and ".join(", ".join(globs) or "nothing" for globs in scope)
@@ -165,7 +137,7 @@ def _ask_for_own_settings(path: str, context: CallContext, who: str) -> Concern 
     if not (may_ask and path.endswith(own.name) and path == context.real(str(own))):
         return None
     reason = f"{who} changes {path}, your settings of clio-coder, safety's among them."
-    return Concern("own-settings-confirm", reason, leaves=True, of="user")
+    return Concern("own-settings-confirm", reason, leaves_sandbox=True, decider="user")
 
 
 def _check_url(url: str, context: CallContext, who: str) -> None:
@@ -189,17 +161,21 @@ def _is_listed(address: str, context: CallContext) -> bool:
 
 
 class PolicyGuard:
+    """Routes each call, and remembers which sessions may run tests with no sandbox."""
+
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._rulebook = bus, bus.instance(Rulebook)
+        self._bus, self._rules = bus, bus.instance(SessionRules)
         self._asking: dict[str, str] = {}
         """By session, the call that asks for approval to run tests with no sandbox."""
         self._may_run_tests: set[str] = set()
 
     async def admit(self, gate: AdmitCall) -> Verdict:
         session = gate.session
-        rules = await self._rulebook.rules_of(session)
-        box = await self._bus.request(DescribeSandbox(confinement_of(session)))
-        context = CallContext(session, box, rules, session.id in self._may_run_tests, gate.by_user)
+        rules = await self._rules.rules_of(session)
+        sandbox = await self._bus.request(DescribeSandbox(confinement_of(session)))
+        context = CallContext(
+            session, sandbox, rules, session.id in self._may_run_tests, gate.by_user
+        )
         work = partial(route, gate.call.name, gate.footprint, context)
         text = gate.footprint.command or ""
         if rules.paths or len(text) > _SHORT or _MAY_READ_MUCH.search(text):
@@ -208,7 +184,7 @@ class PolicyGuard:
             found = work()
         if found.refusal:
             return found.refusal
-        if any(ask.rule == CONSENT for ask in found.asks):
+        if any(ask.rule == TEST_CONSENT for ask in found.asks):
             self._asking[session.id] = gate.call.id
         elif self._asking.get(session.id) == gate.call.id:
             # A hook rewrote the call, or the model reused its id, and so nobody will be asked.
@@ -219,8 +195,8 @@ class PolicyGuard:
                 asks=(*gate.asks, *found.asks),
                 unsandboxed=found.unsandboxed,
                 destructive=found.destructive,
-                deletes=found.deletes,
-                changes=found.changes,
+                deletes=tuple(map(Path, found.deletes)),
+                changes=tuple(map(Path, found.changes)),
                 is_lone_delete=found.is_lone_delete,
                 segments=found.segments,
                 notes=(*gate.notes, *found.notes),

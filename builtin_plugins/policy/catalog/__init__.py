@@ -1,1 +1,1 @@
-"""The built-in rules about commands, a module for each kind of answer."""
+"""The built-in rules about commands: the harmless, the dangerous and the unsandboxed."""

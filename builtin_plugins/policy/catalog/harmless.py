@@ -1,5 +1,7 @@
-"""Commands that may run unasked where no sandbox holds them. Options are listed, not excluded,
-wherever a program has one that writes or runs something."""
+"""Commands that may run unasked where there is no sandbox.
+
+Where a program has an option that writes or runs something, its safe options are listed.
+"""
 
 from clio_coder.builtin_plugins.policy.catalog.rule import Rule, Rules, flag, lacks
 

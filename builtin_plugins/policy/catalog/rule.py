@@ -22,7 +22,7 @@ _MANIFESTS = (
     *("uv.lock", "poetry.lock", "package-lock.json", "pnpm-lock.yaml", "yarn.lock"),
 )
 # A repository that keeps its refs in a reftable has this in place of its branch.
-_UNTOLD = ".invalid"
+_REFTABLE_BRANCH = ".invalid"
 _PACKAGE_OF = {"tsc": "typescript", "playwright": "@playwright/test", "ng": "@angular/cli"}
 _PACKAGE = re.compile(r"@?[\w./-]+")
 _STATEMENT = re.compile(r"[^;]+")
@@ -34,11 +34,13 @@ _DESTRUCTIVE_SQL = re.compile(
 
 
 class Rule(NamedTuple):
+    """A pattern of commands, with examples that a test holds it to."""
+
     id: str
-    does: str
+    effect: str
     """Completes a sentence whose subject is the command."""
     programs: str
-    """Their names, apart by spaces."""
+    """Their names, separated by spaces."""
     pattern: str
     """Matched at the start of `Step.line`, where a space follows each argument."""
     matches: tuple[str, ...]
@@ -52,6 +54,8 @@ class Rule(NamedTuple):
 
 
 class Rules:
+    """A group of rules, of which the first that fits a step counts."""
+
     def __init__(self, *rules: Rule) -> None:
         self.all = rules
         self._by_program: dict[str, list[Rule]] = {}
@@ -86,7 +90,10 @@ def is_on_main(step: Step, context: CallContext) -> bool:
     git = f"{root}/.git"
     if link := _read(git).removeprefix("gitdir:").strip():
         git = os.path.join(root, link)
-    return _read(f"{git}/HEAD").strip().removeprefix("ref: refs/heads/") in (*MAIN, _UNTOLD)
+    return _read(f"{git}/HEAD").strip().removeprefix("ref: refs/heads/") in (
+        *MAIN,
+        _REFTABLE_BRANCH,
+    )
 
 
 def branch_after(step: Step, context: CallContext) -> str | None:
@@ -107,7 +114,7 @@ def is_in_project(step: Step, context: CallContext) -> bool:
 
 def is_uncontained(_: Step, context: CallContext) -> bool:
     """Whether a command can see the user's other processes."""
-    return context.box.backend != "bwrap"
+    return context.sandbox.backend != "bwrap"
 
 
 def installs_undeclared(step: Step, context: CallContext) -> bool:
@@ -155,7 +162,7 @@ def _is_node_tool(name: str, step: Step, context: CallContext) -> bool:
 
 
 def runs_a_download(step: Step, _: CallContext) -> bool:
-    if not any(giver.program in DOWNLOADERS for giver in step.upstream):
+    if not any(producer.program in DOWNLOADERS for producer in step.upstream):
         return False
     first = next(iter(operands(step.arguments)), "-")
     return first == "-" or UNKNOWN in first or "-s" in step.arguments

@@ -41,6 +41,8 @@ _PLAIN = _LEAVES | {"program", "list", "command_name", "string", "concatenation"
 
 @dataclass
 class ShellState:
+    """The folder and variables of the shell, as far as the text tells them."""
+
     cwd: str | None
     """None after a `cd` that we can't follow."""
     variables: dict[str, str]
@@ -114,6 +116,8 @@ def _check_count(words: Sized) -> None:
 
 
 class _Reader:
+    """Walks a syntax tree in the order in which bash would run it."""
+
     def __init__(self, shell: ShellState) -> None:
         self.parsed = Parsed()
         self._steps = self.parsed.steps

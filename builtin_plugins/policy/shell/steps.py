@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from clio_coder.builtin_plugins.policy.shell.words import UNKNOWN
+from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.policy.shell.words import UNKNOWN, Glob
 
 PIP_OPTIONS = (
     "--python --log --keyring-provider --proxy --retries --timeout --exists-action --trusted-host "
@@ -159,6 +160,12 @@ class Step:
         return "".join(f"{SPACE.join(word.split())} " for word in self.arguments)
 
     @cached_property
+    def label(self) -> str:
+        """How messages name it."""
+        text = f"`{one_line(self.source, 160)}`"
+        return f"{text} in {one_line(self.script)}" if self.script else text
+
+    @cached_property
     def folder(self) -> str | None:
         """Where its relative paths start."""
         folder = self.cwd
@@ -166,6 +173,10 @@ class Step:
             for name in values_of(self.words[: len(self.words) - len(self.arguments)], ("-C",)):
                 folder = join(folder, name)
         return folder
+
+    @property
+    def has_wildcard(self) -> bool:
+        return any(isinstance(word, Glob) for word in self.words)
 
     @property
     def words_before_wrapped(self) -> list[str]:
@@ -176,12 +187,14 @@ class Step:
     @property
     def texts(self) -> list[str]:
         """All the text that it is given, as far as the command line spells it out."""
-        givers = (self, *self.upstream)
-        return [text for step in givers for text in (*step.words[1:], step.input) if text]
+        producers = (self, *self.upstream)
+        return [text for step in producers for text in (*step.words[1:], step.input) if text]
 
 
 @dataclass
 class Parsed:
+    """The steps of a command line, and how well it could be read."""
+
     steps: list[Step] = field(default_factory=list)
     is_understood: bool = True
     """False if the grammar failed on some part, so that steps may be missing."""
@@ -190,6 +203,11 @@ class Parsed:
     is_single: bool = False
     """Whether it is one command, with no operator or redirection."""
     fork_bomb: str = ""
+
+    @property
+    def own_steps(self) -> list[Step]:
+        """Those of the line itself, without those of the scripts that it runs."""
+        return [step for step in self.steps if not step.script]
 
 
 def join(folder: str | None, name: str) -> str | None:
@@ -202,6 +220,8 @@ def join(folder: str | None, name: str) -> str | None:
 
 
 class Wrapper(NamedTuple):
+    """A program that runs the command in its arguments, such as `sudo`."""
+
     valued: str = ""
     """Its options that take a value."""
     skips: int = 0
@@ -356,7 +376,7 @@ def _has_flag(words: list[str], rest: list[str], letter: str) -> bool:
 def _given_input(step: Step) -> str | None:
     if step.input or not step.upstream:
         return step.input or None
-    giver = step.upstream[-1]
-    if giver.program in ("echo", "printf"):
-        return " ".join(after_options(giver.arguments)).replace("\\n", "\n")
-    return giver.input or None
+    producer = step.upstream[-1]
+    if producer.program in ("echo", "printf"):
+        return " ".join(after_options(producer.arguments)).replace("\\n", "\n")
+    return producer.input or None

@@ -1,4 +1,8 @@
-"""Turns words of the syntax tree into the arguments that bash would make of them."""
+"""Turns words of the syntax tree into the arguments that bash would make of them.
+
+While a word is built, the special characters of its quoted parts are swapped for private ones, so
+that braces, splitting and wildcards act only on what was left bare.
+"""
 
 import glob
 import os
@@ -7,10 +11,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from tree_sitter import Node
-
-# Turns a word of the syntax tree into the arguments that bash would make of it. While a word is
-# built, the special characters of its quoted parts are swapped for private ones, so that braces,
-# splitting and wildcards act only on what was left bare.
 
 UNKNOWN = "\ue0ff"
 """Stands in a word for whatever only running the command would tell."""

@@ -1,13 +1,13 @@
 import pytest
 
-from clio_coder.builtin_plugins.policy.catalog import harmless, lasting, outward
+from clio_coder.builtin_plugins.policy.catalog import dangerous, harmless, unsandboxed
 from clio_coder.builtin_plugins.policy.catalog.rule import Rules, branch_after
 from clio_coder.builtin_plugins.policy.shell.parser import parse
 from harness.policy import scene_in
 
 RULES = [
     rule
-    for module in (outward, harmless, lasting, outward)
+    for module in (harmless, dangerous, unsandboxed)
     for kind in vars(module).values()
     if isinstance(kind, Rules)
     for rule in kind.all
@@ -15,11 +15,11 @@ RULES = [
 
 
 def fits(rule, command, home):
-    scene = scene_in(home, backend=None)
-    for step in parse(command, scene.workspace, scene.places.variables).steps:
-        if Rules(rule).first(step, scene):
+    context = scene_in(home, backend=None)
+    for step in parse(command, context.workspace, context.user_folders.variables).steps:
+        if Rules(rule).first(step, context):
             return True
-        scene.branch = branch_after(step, scene)
+        context.branch = branch_after(step, context)
     return False
 
 

@@ -126,8 +126,8 @@ def test_with_no_sandbox_only_known_commands_run_unasked(home, command, expected
 def test_the_floor_holds_at_every_level_whatever_is_allowed(home, command, rule):
     for autonomy in ("default", "yolo", "unconfined"):
         for backend in ("bwrap", None):
-            scene = scene_in(home, backend, autonomy=autonomy, allow=(command.split()[0],))
-            assert outcome(route_of(scene, command)) == f"block {rule}"
+            context = scene_in(home, backend, autonomy=autonomy, allow=(command.split()[0],))
+            assert outcome(route_of(context, command)) == f"block {rule}"
 
 
 REQUIRED = {"safety": {"sandbox": "required"}}
@@ -210,7 +210,7 @@ WEB = Footprint("read", urls=("https://docs.example.org/a",))
         ({"is_worktree": True}, ESCAPE, "block write-root"),
     ],
 )
-def test_settings_levels_and_ceilings(home, options, call, expected):
+def test_settings_levels_and_restrictions(home, options, call, expected):
     assert outcome(route_of(scene_in(home, **options), call)) == expected
 
 
@@ -263,7 +263,7 @@ def test_file_tools(home, options, name, expected):
 def test_a_delete_says_what_it_is_about_to_remove(home, command, names, is_lone):
     found = route_of(scene_in(home), command)
     assert found.destructive
-    assert found.deletes == tuple(home / "project" / name for name in names)
+    assert found.deletes == [f"{home}/project/{name}" for name in names]
     assert found.is_lone_delete == is_lone
 
 
@@ -343,10 +343,10 @@ def test_project_rules_read_the_same_as_windows_saves_them():
     ids=lambda text: text[-20:],
 )
 def test_approved_rules_that_are_invalid_stop_all_but_reads(home, text, cause):
-    scene = scene_in(home, rules=read_rules(Path("safety.yaml"), text.encode()))
-    assert cause in scene.rules.problem
-    assert outcome(route_of(scene, "ls")) == "block project-policy-invalid"
-    assert outcome(route_of(scene, Footprint("read"))) == "run"
+    context = scene_in(home, rules=read_rules(Path("safety.yaml"), text.encode()))
+    assert cause in context.rules.problem
+    assert outcome(route_of(context, "ls")) == "block project-policy-invalid"
+    assert outcome(route_of(context, Footprint("read"))) == "run"
 
 
 def test_any_text_gets_a_route_and_never_lets_a_stranger_run_bare(home):
@@ -369,7 +369,7 @@ def test_any_text_gets_a_route_and_never_lets_a_stranger_run_bare(home):
         assert found.refusal or found.asks, noise
 
 
-def test_commands_that_people_wrote_leave_the_sandbox_only_with_leave(home):
+def test_commands_that_people_wrote_leave_the_sandbox_only_with_approval(home):
     for line in shared_file("data/commands.txt").read_text().splitlines():
         found = route_of(scene_in(home), line)
         assert found.asks or not found.unsandboxed, line
@@ -384,4 +384,4 @@ def test_the_switch_for_default_path_rules_is_reported_as_ignored(value):
 def test_a_command_says_which_paths_it_changes(home):
     found = route_of(scene_in(home), "echo 2 >> raw/day1.csv && cp src/a.py raw/ && mv build old")
     names = ("raw/day1.csv", "raw/a.py", "build", "old")
-    assert found.changes == tuple(home / "project" / name for name in names)
+    assert found.changes == [f"{home}/project/{name}" for name in names]

@@ -1,9 +1,9 @@
-"""Commands that must leave the sandbox, and those that never run."""
+"""Commands that only work outside the sandbox, such as `git push`."""
 
 from clio_coder.builtin_plugins.policy.catalog import rule
 from clio_coder.builtin_plugins.policy.catalog.rule import Rule, Rules, flag, has, lacks
 
-_ACTS = r"(?!(--version|-V|version|help) $)" + lacks("--help")
+_NOT_HELP = r"(?!(--version|-V|version|help) $)" + lacks("--help")
 _CONFIG_READS = "--get\\S*|-l|--list|get|list"
 _CONFIG_WRITES = rf"(?:(?:-\S+ )*[^-\s]\S* \S|{has('--unset(-all)?|-e|--edit|--remove-section')})"
 _TRUSTED_TO_LEAVE = {
@@ -47,7 +47,7 @@ QUERIES = {
 }
 """Read-only uses that need no judge, by program: the whole of `Step.line` must match."""
 
-OUTWARD = Rules(
+LEAVES_SANDBOX = Rules(
     Rule(
         "git-push-force", "overwrites or deletes history on a remote",
         "git",
@@ -77,24 +77,24 @@ OUTWARD = Rules(
     ),
     Rule(
         "forge-cli", "acts on a code host as the user",
-        "gh hub glab", _ACTS,
+        "gh hub glab", _NOT_HELP,
         ("gh pr create --fill",), ("gh --version", "which gh", "gh pr --help"),
     ),
     Rule(
         "cloud-cli", "acts on a cloud account or a cluster as the user",
         "aws gcloud gsutil bq az kubectl oc eksctl pulumi vercel netlify fly flyctl heroku doctl "
         "firebase wrangler serverless rclone s3cmd ansible ansible-playbook vault globus azd",
-        _ACTS,
+        _NOT_HELP,
         ("aws s3 ls", "npx vercel deploy", "uv run --only-group ops aws s3 ls"), ("aws --version",),
     ),
     Rule(
         "cloud-cli", "acts on a cloud account or a cluster as the user",
-        "terraform tofu helm", _ACTS + "(?!(fmt|validate|lint|template) )",
+        "terraform tofu helm", _NOT_HELP + "(?!(fmt|validate|lint|template) )",
         ("terraform apply", "helm upgrade a b"), ("terraform fmt", "helm lint ."),
     ),
     Rule(
         "remote-shell", "reaches another machine as the user",
-        "ssh scp sftp mosh sshpass autossh ssh-copy-id sshfs", _ACTS,
+        "ssh scp sftp mosh sshpass autossh ssh-copy-id sshfs", _NOT_HELP,
         ("ssh box ls", "scp a box:"), ("ssh -V",),
     ),
     Rule(
@@ -106,7 +106,7 @@ OUTWARD = Rules(
         "scheduler", "talks to a batch scheduler",
         "sbatch srun salloc scancel squeue sinfo sacct scontrol sstat qsub qdel qstat qalter "
         "bsub bkill bjobs flux condor_submit condor_rm",
-        _ACTS,
+        _NOT_HELP,
         ("sbatch job.sh",), ("sbatch --version",),
     ),
     Rule(
@@ -138,12 +138,12 @@ OUTWARD = Rules(
     ),
     Rule(
         "container-engine", "uses a container engine, which can do all that the user can",
-        "docker docker-compose podman nerdctl", _ACTS,
+        "docker docker-compose podman nerdctl", _NOT_HELP,
         ("docker push x", "docker compose up"), ("docker --version",),
     ),
     Rule(
         "system-modify-confirm", "acts as another user",
-        "sudo doas su pkexec", _ACTS,
+        "sudo doas su pkexec", _NOT_HELP,
         ("sudo rm a",), ("echo sudo",),
     ),
     Rule(
@@ -161,77 +161,13 @@ OUTWARD = Rules(
     Rule(
         "system-modify-confirm", "changes services or scheduled tasks",
         "systemctl service launchctl crontab at",
-        _ACTS + lacks(r"status|show|cat|is-\S+|list\S*|-l|--status-all"),
+        _NOT_HELP + lacks(r"status|show|cat|is-\S+|list\S*|-l|--status-all"),
         ("systemctl restart x", "echo x | crontab -"), ("crontab -l", "systemctl status x"),
     ),
     Rule(
         "system-modify-confirm", "changes the machine",
-        "shutdown reboot halt poweroff useradd userdel usermod passwd chsh iptables umount", _ACTS,
+        "shutdown reboot halt poweroff useradd userdel usermod passwd chsh iptables umount",
+        _NOT_HELP,
         ("reboot",), ("last reboot",),
-    ),
-)  # fmt: skip
-
-
-_FOR_REAL = lacks("-h|--help|--version")
-
-FLOOR = Rules(
-    Rule(
-        "yolo-floor-mkfs", "formats a file system",
-        "mkfs mke2fs mkswap mkdosfs mkntfs newfs", _FOR_REAL,
-        ("mkfs.ext4 /dev/sdb1", "sudo mkfs -t xfs disk"), ("man mkfs", "mkfs --help"),
-    ),
-    Rule(
-        "yolo-floor-wipefs", "erases a disk",
-        "wipefs blkdiscard sgdisk sfdisk fdisk parted", has("/dev/\\S+") + lacks("-l|--list|print"),
-        ("wipefs -a /dev/sda", "parted /dev/sda mklabel gpt"), ("fdisk -l /dev/sda",),
-    ),
-    Rule(
-        "yolo-floor-wipefs", "erases a disk",
-        "diskutil", "(erase|zero|partition|reformat|secureErase)",
-        ("diskutil eraseDisk APFS x disk2",), ("diskutil list",),
-    ),
-    Rule(
-        "trust-authority", "approves or installs something for clio-coder. Only the user may",
-        "clio-coder",
-        _FOR_REAL + "((config|mcp) trust|(tools|library|plugins|skills) (install|remove)"
-        "|ext(ensions)? (install|update|config|enable|disable|remove)) ",
-        ("clio-coder config trust hooks --hash 00", "python -m clio_coder extensions install x"),
-        ("clio-coder extensions validate x", "clio-coder config trust --help"),
-    ),
-    Rule(
-        "clio-owned-state", "changes clio-coder's own settings. Only the user may",
-        "clio-coder",
-        _FOR_REAL + "(configure|config (set|unset|edit)|auth (?!status |list )\\S+"
-        "|targets (add|use|remove|rename)|mcp (add|remove)) ",
-        ("clio-coder configure --id x", "uv run clio-coder targets use x"),
-        ("clio-coder config inspect", "clio-coder targets", "clio-coder auth status"),
-    ),
-)  # fmt: skip
-
-MOVES_SHARED_REFS = Rules(
-    Rule(
-        "worktree-refs", "changes refs or worktrees that belong to the user",
-        "git",
-        "(update-ref|push|filter-branch|filter-repo|gc|prune|pack-refs|reflog (expire|delete)"
-        "|worktree (?!list )\\S+|stash(?! list | show )|symbolic-ref \\S+ refs/\\S+) "
-        f"|branch {has(flag('dDmMfC') + '|--delete|--move|--force')}"
-        f"|tag {has(flag('df') + '|--delete|--force')}"
-        f"|(checkout|switch) {has('-B|-C|--ignore-other-worktrees')}"
-        f"|(checkout|switch) (main|master) $|(fetch|pull) {has('[^ /@]+:[^ /]+')}",
-        ("git branch -f main", "git update-ref refs/heads/x HEAD", "git fetch . HEAD:main"),
-        ("git commit -m x", "git branch --list", "git stash list", "git checkout main -- a.py"),
-    ),
-)  # fmt: skip
-
-USES_NETWORK = Rules(
-    Rule(
-        "no-network", "goes online",
-        "curl wget http https nc ncat telnet ftp", "",
-        ("curl example.org",), ("cat curl",),
-    ),
-    Rule(
-        "no-network", "goes online",
-        "git", "(fetch|pull|clone|ls-remote) ",
-        ("git fetch",), ("git log",),
     ),
 )  # fmt: skip

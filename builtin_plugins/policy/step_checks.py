@@ -1,4 +1,4 @@
-"""Examines a shell command step by step, and recognises the harmless steps."""
+"""Checks each step of a shell command against the catalog, and recognises the harmless steps."""
 
 import os
 import re
@@ -10,15 +10,14 @@ from pathlib import Path
 from clio_coder.builtin_plugins.common.fs import git_root, resolved
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.policy import paths
-from clio_coder.builtin_plugins.policy.catalog import harmless, lasting, outward
-from clio_coder.builtin_plugins.policy.catalog.outward import LISTED_OPTIONS, OUTWARD, QUERIES
+from clio_coder.builtin_plugins.policy.catalog import dangerous, harmless, unsandboxed
 from clio_coder.builtin_plugins.policy.catalog.rule import (
     DOWNLOADERS,
     Rules,
     branch_after,
     is_in_project,
 )
-from clio_coder.builtin_plugins.policy.changes import weigh_changes
+from clio_coder.builtin_plugins.policy.changes import check_changes
 from clio_coder.builtin_plugins.policy.context import (
     Blocked,
     CallContext,
@@ -27,7 +26,6 @@ from clio_coder.builtin_plugins.policy.context import (
     within,
 )
 from clio_coder.builtin_plugins.policy.contract import AllowSettings
-from clio_coder.builtin_plugins.policy.paths import check_mentions
 from clio_coder.builtin_plugins.policy.shell.steps import Parsed, Step, join, script_file
 from clio_coder.builtin_plugins.policy.shell.words import UNKNOWN, Glob
 from clio_coder.schemas.policy import PROJECT_CONFIRM
@@ -41,7 +39,11 @@ def is_harmless(step: Step, context: CallContext, *kinds: Rules) -> bool:
     has_leading_options = step.words[1:] != step.arguments
     if not step.words or step.assigned or "/" in step.words[0] or has_leading_options:
         return False
-    if step.cwd is None or not _is_near(step.cwd, context) or _is_foreign_git(step, context):
+    if (
+        step.cwd is None
+        or not _is_project_path(step.cwd, context)
+        or _is_foreign_git(step, context)
+    ):
         return False
     words = [redirect.target for redirect in step.redirects]
     if step.wrapped:
@@ -49,20 +51,15 @@ def is_harmless(step: Step, context: CallContext, *kinds: Rules) -> bool:
     elif step.program not in _NO_FILES:
         words += step.arguments
     is_known = any(kind.first(step, context) for kind in kinds)
-    return is_known and all(_stays_near(word, step.cwd, context) for word in words)
+    return is_known and all(_names_project_path(word, step.cwd, context) for word in words)
 
 
 def is_named_by_user(step: Step, context: CallContext) -> bool:
     """Whether `safety.allow` or `--allow` has the leading words of a step, or of its wrapper."""
     session = context.session
     entries = (*session.settings.of(AllowSettings).allow, *session.authority.allowed_commands)
-    if (
-        not entries
-        or step.assigned
-        or any(UNKNOWN in redirect.target for redirect in step.redirects)
-    ):
-        return False
-    if _is_foreign_git(step, context):
+    has_unknown_target = any(UNKNOWN in redirect.target for redirect in step.redirects)
+    if not entries or step.assigned or has_unknown_target or _is_foreign_git(step, context):
         return False
     for entry in entries:
         with suppress(ValueError):
@@ -77,27 +74,28 @@ def needs_no_judge(step: Step, parsed: Parsed, context: CallContext) -> bool:
 
 def _is_query(step: Step, context: CallContext) -> bool:
     """Whether a step only asks a scheduler, a code host or a container engine how things stand."""
-    is_literal = step.words and not any(isinstance(word, Glob) for word in step.words)
+    is_literal = step.words and not step.has_wildcard
     if not is_literal or step.assigned or step.wrapper or context.safety.network != "open":
         return False
-    form = QUERIES.get(step.words[0])
-    is_query = form and step.words[1:] == step.arguments and re.fullmatch(form, step.line)
+    pattern = unsandboxed.QUERIES.get(step.words[0])
+    is_query = pattern and step.words[1:] == step.arguments and re.fullmatch(pattern, step.line)
     return bool(is_query) and not _may_be_planted(step.words[0], context)
 
 
 def _may_be_planted(name: str, context: CallContext) -> bool:
     """Contained code could have put a program of that name on the PATH."""
     program = shutil.which(name)
-    return bool(program and any(map(context.is_writable, context.forms(os.path.abspath(program)))))
+    spellings = context.spellings(os.path.abspath(program)) if program else ()
+    return any(map(context.is_writable, spellings))
 
 
-def stands_alone(parsed: Parsed, context: CallContext) -> bool:
+def may_leave_required_sandbox(parsed: Parsed, context: CallContext) -> bool:
     """Whether a command is so plain that it may leave a sandbox that is required."""
     if not (parsed.is_single and parsed.is_plain and len(parsed.steps) == 1):
         return False
     step = parsed.steps[0]
-    listed = LISTED_OPTIONS.get(step.words[0])
-    if listed is None or step.assigned or any(isinstance(word, Glob) for word in step.words):
+    listed = unsandboxed.LISTED_OPTIONS.get(step.words[0])
+    if listed is None or step.assigned or step.has_wildcard:
         return False
     if _is_foreign_git(step, context) or _may_be_planted(step.words[0], context):
         return False
@@ -114,7 +112,7 @@ def _is_foreign_git(step: Step, context: CallContext) -> bool:
     return git_root(resolved(Path(step.folder))) != git_root(Path(context.workspace))
 
 
-def _stays_near(word: str, cwd: str, context: CallContext) -> bool:
+def _names_project_path(word: str, cwd: str, context: CallContext) -> bool:
     if word == "/dev/null" or not word:
         return True
     if word.startswith("-") and ("/" in word or ".." in word):
@@ -123,22 +121,17 @@ def _stays_near(word: str, cwd: str, context: CallContext) -> bool:
     if path is None:
         return False
     if not isinstance(word, Glob):
-        return _is_near(path, context)
-    if not _is_near(paths.fixed_part(path), context):
+        return _is_project_path(path, context)
+    if not _is_project_path(paths.fixed_part(path), context):
         return False
     # A file named like an option becomes one.
     found = paths.matches(path)
-    return all(_is_near(each, context) and "/-" not in each[len(cwd) :] for each in found)
+    return all(_is_project_path(each, context) and "/-" not in each[len(cwd) :] for each in found)
 
 
-def _is_near(path: str, context: CallContext) -> bool:
+def _is_project_path(path: str, context: CallContext) -> bool:
     real = context.real(path)
     return context.in_workspace(real) or within(real, context.writable)
-
-
-def named(step: Step) -> str:
-    text = f"`{one_line(step.source, 160)}`"
-    return f"{text} in {one_line(step.script)}" if step.script else text
 
 
 def examine(parsed: Parsed, context: CallContext) -> Findings:
@@ -148,69 +141,68 @@ def examine(parsed: Parsed, context: CallContext) -> Findings:
     found = Findings(destructive=not parsed.is_understood)
     downloads: set[str] = set()
     for step in parsed.steps:
-        who = named(step)
-        _check_blocks(step, context, who)
-        start = len(found.concerns)
-        if rule := OUTWARD.first(step, context):
-            found.concerns.append(Concern(rule.id, f"{who} {rule.does}.", step, leaves=True))
-        if rule := lasting.LASTING.first(step, context):
-            found.concerns.append(Concern(rule.id, f"{who} {rule.does}.", step))
+        _check_blocks(step, context)
+        who, start = step.label, len(found.concerns)
+        if rule := unsandboxed.LEAVES_SANDBOX.first(step, context):
+            reason = f"{who} {rule.effect}."
+            found.concerns.append(Concern(rule.id, reason, step, leaves_sandbox=True))
+        if rule := dangerous.IRREVERSIBLE.first(step, context):
+            found.concerns.append(Concern(rule.id, f"{who} {rule.effect}.", step))
         if downloads and os.path.basename(script_file(step) or "/") in downloads:
             found.concerns.append(Concern("unvetted-code", f"{who} runs a download.", step))
         if step.program in DOWNLOADERS:
             words = (*step.arguments, *(redirect.target for redirect in step.redirects))
             downloads |= {os.path.basename(word) for word in words} - {""}
-        found.destructive |= lasting.DISCARDS.first(step, context) is not None
-        weigh_changes(step, context, who, found)
+        found.destructive |= dangerous.DISCARDS.first(step, context) is not None
+        check_changes(step, context, found)
         if step.script:
             # A script never takes a call out of the sandbox.
             counted = filter(_counts_in_a_script, found.concerns[start:])
-            found.concerns[start:] = [concern._replace(leaves=False) for concern in counted]
+            found.concerns[start:] = [concern._replace(leaves_sandbox=False) for concern in counted]
         context.branch = branch_after(step, context)
     return found
 
 
 def _counts_in_a_script(concern: Concern) -> bool:
-    if concern.leaves:
+    if concern.leaves_sandbox:
         # These can succeed contained, with a token in the remote's address or with none.
         return concern.rule in ("git-push", "git-push-force", "publish")
-    # Setting itself up is its own business.
+    # A project's scripts install what they need as a matter of course.
     return concern.rule not in ("dependency-change", "unvetted-code")
 
 
-def _check_blocks(step: Step, context: CallContext, who: str) -> None:
-    if rule := outward.FLOOR.first(step, context):
-        raise Blocked(rule.id, f"{who} {rule.does}.")
-    ceilings = []
+def _check_blocks(step: Step, context: CallContext) -> None:
+    if rule := dangerous.ALWAYS_BLOCKED.first(step, context):
+        raise Blocked(rule.id, f"{step.label} {rule.effect}.")
+    forbidden = []
     if context.session.is_worktree and not step.script and is_in_project(step, context):
-        ceilings.append(outward.MOVES_SHARED_REFS)
-    if not context.session.authority.network and context.box.backend is None:
-        ceilings.append(outward.USES_NETWORK)
-    for ceiling in ceilings:
-        if rule := ceiling.first(step, context):
-            raise Blocked(rule.id, f"{who} {rule.does}, which this run may not do.")
+        forbidden.append(dangerous.MOVES_SHARED_REFS)
+    if not context.session.authority.network and context.sandbox.backend is None:
+        forbidden.append(dangerous.USES_NETWORK)
+    for rules in forbidden:
+        if rule := rules.first(step, context):
+            raise Blocked(rule.id, f"{step.label} {rule.effect}, which this run may not do.")
 
 
 def check_secrets(parsed: Parsed, context: CallContext, *, is_masked: bool) -> list[Concern]:
     concerns: list[Concern] = []
     for step in parsed.steps:
         try:
-            concerns += check_mentions(step, context, named(step), is_masked=is_masked)
+            concerns += paths.check_mentions(step, context, is_masked=is_masked)
         except Blocked as block:
-            # Scripts load their own .env as a matter of course. Only the floor reaches into them.
+            # Scripts load their own .env as a matter of course. Only the yolo-floor rules apply.
             if not step.script or block.rule.startswith("yolo-floor"):
                 raise
     return [concern for concern in concerns if not (concern.step and concern.step.script)]
 
 
-def unasked_steps(parsed: Parsed, context: CallContext, *, may_edit: bool) -> list[Step]:
+def unrecognized_steps(parsed: Parsed, context: CallContext, *, may_edit: bool) -> list[Step]:
     """Return the steps that are neither harmless nor named by the user."""
     kinds = (harmless.INSPECTS, harmless.EDITS) if may_edit else (harmless.INSPECTS,)
-    own = [step for step in parsed.steps if not step.script]
-    is_readable = parsed.is_plain and len(own) <= MAX_STEPS
+    is_readable = parsed.is_plain and len(parsed.own_steps) <= MAX_STEPS
     return [
         step
-        for step in own
+        for step in parsed.own_steps
         if not (parsed.is_plain and needs_no_judge(step, parsed, context))
         and not (is_readable and is_harmless(step, context, *kinds))
     ]
@@ -233,7 +225,7 @@ def confirmations(parsed: Parsed, text: str, context: CallContext) -> list[Conce
     """Return what the project wants confirmed, even where it is only a part of the line."""
     lines = [" ".join(words) + " " for words in (text.split(), *(s.words for s in parsed.steps))]
     return [
-        Concern(PROJECT_CONFIRM, f"The project wants `{entry.command}` confirmed.", of="user")
+        Concern(PROJECT_CONFIRM, f"The project wants `{entry.command}` confirmed.", decider="user")
         for entry in context.rules.commands
         if entry.require_confirmation
         and any(line.startswith(" ".join(entry.command.split()) + " ") for line in lines)
