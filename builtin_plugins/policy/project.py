@@ -4,12 +4,11 @@ import os
 import sys
 from collections.abc import Mapping
 from importlib import import_module
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import msgspec
 import trio
+from msgspec import UNSET, Meta, UnsetType
 
 from clio_coder.builtin_plugins.common.fs import is_well_formed
 from clio_coder.kernel.bus import Bus
@@ -35,19 +34,57 @@ RULE_KINDS: dict[str, Literal["closed", "read_only", "no_delete"]] = {
     "noDeletePaths": "no_delete",
 }
 VERSION = 1
-PATH_LISTS = ("zeroAccessPaths", "readOnlyPaths", "noWritePaths", "noDeletePaths")
 _IGNORED_KEYS = ("disableDefaultPathPolicy", "informationFlow")
 _IGNORED_COMMAND_KEYS = ("timeoutMs", "maxOutputBytes", "env", "shellOperators")
+_IGNORED = Meta(description="Has no effect.")
+
+Text = Annotated[str, Meta(min_length=1)]
+RelativePath = Annotated[str, Meta(pattern=r"^(?![/~!])(?!(.*/)?\.\.(/|$))[^\\\n]+$")]
+Paths = Annotated[tuple[RelativePath, ...], Meta(max_length=1000)]
+# As in JSON Schema, 1.0 counts as a whole number.
+Version = Annotated[float, Meta(ge=VERSION, le=VERSION, extra_json_schema={"const": VERSION})]
+Count = Annotated[float, Meta(ge=1, multiple_of=1, extra_json_schema={"type": "integer"})]
 
 
-class ProjectCommand(Data, rename="camel"):
-    id: str
-    command: str
-    cwd: str | None = None
+class CommandEnv(Data, forbid_unknown_fields=True):
+    mode: Literal["none", "allowlist"] = "none"
+    allow: tuple[Text, ...] = ()
+
+
+class ProjectCommand(Data, rename="camel", forbid_unknown_fields=True):
+    id: Text
+    command: Text
+    action_class: Literal[
+        "read", "write", "execute", "dispatch", "system_modify", "git_destructive", "unknown"
+    ]
+    cwd: RelativePath | UnsetType = UNSET
     require_confirmation: bool = False
+    shell_operators: Annotated[Literal["deny", "allow"], _IGNORED] = "deny"
+    timeout_ms: Annotated[Count, _IGNORED] | UnsetType = UNSET
+    max_output_bytes: Annotated[Count, _IGNORED] | UnsetType = UNSET
+    env: Annotated[CommandEnv, _IGNORED] | UnsetType = UNSET
+    rationale: str = ""
+    owner: str = ""
+    comment: str = ""
+
+
+class SafetyFile(Data, rename="camel", forbid_unknown_fields=True):
+    """The format of `.clio-coder/safety.yaml`. Paths lie within the project."""
+
+    version: Version
+    zero_access_paths: Annotated[Paths, Meta(description="No call may name these.")] = ()
+    read_only_paths: Annotated[Paths, Meta(description="No writes and no deletes.")] = ()
+    no_write_paths: Annotated[Paths, Meta(description="No writes and no deletes.")] = ()
+    no_delete_paths: Annotated[Paths, Meta(description="No deletes and no moves.")] = ()
+    commands: Annotated[tuple[ProjectCommand, ...], Meta(max_length=1000)] = ()
+    tasks: Annotated[tuple[ProjectCommand, ...], Meta(max_length=1000)] = ()
+    disable_default_path_policy: Annotated[bool, _IGNORED] = False
+    information_flow: Annotated[Any, _IGNORED] = None
 
 
 class ProjectRules(Data):
+    """The rules in force. With no approved file there are none."""
+
     file: Path | None = None
     paths: Mapping[str, tuple[str, ...]] = {}
     """Patterns by the name of their list."""
@@ -60,11 +97,10 @@ class ProjectRules(Data):
         if self.file is None or name not in self.paths:
             return PathList()
         # A worktree is a second copy of the project, and the same rules cover it.
-        tops = [
-            self.file.parent.parent,
-            *([session.workspace] * session.is_worktree if session else ()),
-        ]
-        spellings = {form for top in tops for form in (str(top), os.path.realpath(top))}
+        tops = [self.file.parent.parent]
+        if session and session.is_worktree:
+            tops.append(session.workspace)
+        spellings = {*map(str, tops), *map(os.path.realpath, tops)}
         return PathList(tuple(spellings), self.paths[name])
 
 
@@ -106,9 +142,9 @@ class SessionRules:
 
     async def path_rules(self, request: ListPathRules) -> list[PathRule]:
         rules, session = await self.rules_of(request.session), request.session
-        lists = (name for name in rules.paths if name in RULE_KINDS and rules.paths[name])
         return [
-            PathRule(RULE_KINDS[n], rules.listed(n, session), f"the project's {n}") for n in lists
+            PathRule(RULE_KINDS[name], rules.listed(name, session), f"the project's {name}")
+            for name in rules.paths
         ]
 
     async def diagnose(self, request: Diagnose) -> list[Finding]:
@@ -126,7 +162,6 @@ async def load_rules(bus: Bus, project_root: Path, workspace: Path) -> ProjectRu
         state = "changed since you approved it" if trust.verdict == "changed" else "is not approved"
         remedy = "To review it, run: clio-coder config trust safety"
         return ProjectRules(warning=f"{trust.paths[0]} {state}, so its rules are off. {remedy}")
-
     return read_rules(*next(iter(trust.approved.items())))
 
 
@@ -138,41 +173,36 @@ async def warm_up(bus: Bus, event: FirstRequestSent) -> None:
 
 def read_rules(file: Path, data: bytes) -> ProjectRules:
     try:
-        given = _checked(read_bytes(data, str(file)))
+        document = read_bytes(data, str(file))
+        declared = _converted(document)
     except UserError as error:
         problem = (
             f"{error}\nOnly reads run until it is mended, approved with "
             "`clio-coder config trust safety`, and a new session is started."
         )
         return ProjectRules(file, problem=problem, warning=problem)
+    given = document.value
     entries = [*given.get("commands", ()), *given.get("tasks", ())]
     ignored = [key for key in _IGNORED_KEYS if key in given]
     ignored += [key for key in _IGNORED_COMMAND_KEYS if any(key in entry for entry in entries)]
     return ProjectRules(
         file,
-        {name: tuple(given[name]) for name in PATH_LISTS if given.get(name)},
-        msgspec.convert(entries, tuple[ProjectCommand, ...]),
+        {name: tuple(given[name]) for name in RULE_KINDS if given.get(name)},
+        declared.commands + declared.tasks,
         warning=f"{file}: these keys have no effect: {', '.join(ignored)}." if ignored else "",
     )
 
 
-def _checked(document: Document) -> Any:
+def _converted(document: Document) -> SafetyFile:
     version = document.at("version")
     if isinstance(version.value, int) and version.value > VERSION:
         raise version.error(f"this is for a newer clio-coder. Upgrade, or use version {VERSION}")
-    # The schema would explain a wrong path with its regular expression.
-    for name in PATH_LISTS:
-        _check_patterns(document.at(name))
-    schema = (files("clio_coder.schemas") / "json/safety.schema.json").read_bytes()
-    document.validate(msgspec.json.decode(schema))
-    return document.value
-
-
-def _check_patterns(listed: Document) -> None:
-    if isinstance(listed.value, list):
-        for index, pattern in enumerate(listed.value):
+    # Patterns come first, as `convert` would explain a wrong one with a regular expression.
+    for listed in map(document.at, RULE_KINDS):
+        for index, pattern in enumerate(listed.value if isinstance(listed.value, list) else ()):
             if isinstance(pattern, str) and (problem := _problem_of(pattern)):
                 raise listed.at(index).error(f"{pattern!r} {problem}")
+    return document.convert(SafetyFile, closed=True)
 
 
 def _problem_of(pattern: str) -> str | None:

@@ -1,19 +1,15 @@
-"""A project's checks: those in `verifiers.yaml`, and those that its files suggest."""
+"""The format of `verifiers.yaml`, and reading the checks that it declares."""
 
-import json
-import math
 import os
-import re
-import shutil
-from collections.abc import Iterator
-from importlib.resources import files
-from itertools import islice
 from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, UnsetType
 
 from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, resolved
-from clio_coder.builtin_plugins.common.text import decoded, one_line
-from clio_coder.schemas.checks import Against, Bounds, Check, PinnedInput, Tolerance
-from clio_coder.schemas.reader import Document, FileError, load_bytes, read_bytes
+from clio_coder.schemas.bus import Data
+from clio_coder.schemas.checks import Against, Bounds, Check, CheckKind, PinnedInput, Tolerance
+from clio_coder.schemas.reader import Document, load_bytes, read_bytes
 
 CATALOG = f"{PROJECT_FOLDER}/verifiers.yaml"
 VERSION = 2
@@ -33,32 +29,90 @@ NEEDED_BY_KIND = {
     "numeric-compare": ("reference", "tolerance"),
     "reproduce": ("inputs", "compare", "tolerance"),
 }
-TIMEOUT_MS = 600_000
-MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-LOCK_FILES = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
-PYTEST_SECTIONS = {
-    "pyproject.toml": "[tool.pytest",
-    "setup.cfg": "[tool:pytest]",
-    "tox.ini": "[pytest]",
-}
-OTHER_CHECKS = {
-    "Cargo.toml": ("cargo-test", "The Rust tests", ("cargo", "test")),
-    "go.mod": ("go-test", "The Go tests", ("go", "test", "./...")),
-    "pom.xml": ("maven-test", "The Java tests", ("mvn", "--quiet", "test")),
-    "test/runtests.jl": (
-        "julia-test",
-        "The Julia tests",
-        ("julia", "--project", "test/runtests.jl"),
-    ),
-    "tests/testthat.R": ("r-test", "The R tests", ("Rscript", "-e", "testthat::test_local()")),
-}
-"""By the file that gives each away."""
-# A discovered check runs unasked, so a script that may ship, rewrite or never end is not one.
-_CHECKS = re.compile(r"(tests?|lint|check|typecheck|build|bench|ci)([:._-][a-z0-9._:-]{1,40})?")
-_ACTS = re.compile("deploy|publish|release|push|upload|install|fix|write|update|watch|serve")
-_TARGETS = re.compile(r"(?m)^([\w. -]+)::?(?![:=])")
-Found = Iterator[tuple[str, str, tuple[str, ...]]]
-"""Each check's id, description and command."""
+
+RelativePath = Annotated[str, Meta(min_length=1, max_length=512)]
+Argv = Annotated[list[Annotated[str, Meta(max_length=4096)]], Meta(min_length=1, max_length=64)]
+Tag = Annotated[str, Meta(pattern="^[a-z0-9][a-z0-9._-]*$", max_length=32)]
+Count = Annotated[int, Meta(ge=0)]
+Margin = Annotated[float, Meta(ge=0, le=1e300)]
+# As in JSON Schema, 2.0 counts as 2.
+Version = Annotated[float, Meta(ge=1, le=2, multiple_of=1, extra_json_schema={"enum": [1, 2]})]
+
+
+class Entry(Data, rename="camel", forbid_unknown_fields=True):
+    """A part of the file. Unlike the `Check` that comes of it, it has limits and takes no null."""
+
+
+class BoundsEntry(Entry):
+    relative: Margin | UnsetType = UNSET
+    absolute: Margin | UnsetType = UNSET
+    ulp: Count | UnsetType = UNSET
+    combine: Literal["all", "any"] | UnsetType = UNSET
+    non_finite: Literal["fail", "match"] | UnsetType = UNSET
+
+
+class ToleranceEntry(BoundsEntry):
+    keys: dict[str, BoundsEntry] = {}
+
+
+class BudgetToleranceEntry(Entry):
+    relative: Margin
+
+
+class BudgetEntry(Entry):
+    wall_time_ms: Annotated[float, Meta(gt=0, le=1e300)]
+    tolerance: BudgetToleranceEntry | UnsetType = UNSET
+
+
+class SeedEntry(Entry):
+    env: Annotated[str, Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*$")]
+    value: int | str
+
+
+class InputEntry(Entry):
+    path: RelativePath
+    sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
+
+
+class CompareEntry(Entry):
+    reference: RelativePath
+
+
+Input = Annotated[str, Meta(min_length=1)] | InputEntry
+Sweep = Annotated[RelativePath, Meta(description="A folder whose every entry is one run.")]
+Reference = Annotated[RelativePath, Meta(description="A JSON file of the expected numbers.")]
+Baseline = Annotated[RelativePath, Meta(description="A JSON file with wallTimeMs.")]
+Probes = Annotated[list[Argv], Meta(description="Commands whose output is only recorded.")]
+
+
+class CheckEntry(Entry):
+    id: Annotated[str, Meta(pattern="^[a-z0-9][a-z0-9._:-]*$", max_length=64)]
+    description: Annotated[str, Meta(min_length=1, max_length=512)]
+    command: Argv
+    cwd: RelativePath
+    timeout_ms: Annotated[int, Meta(ge=1, le=900_000)]
+    kind: CheckKind = "command"
+    tags: Annotated[list[Tag], Meta(max_length=16)] = []
+    runs: Sweep | UnsetType = UNSET
+    reference: Reference | UnsetType = UNSET
+    tolerance: ToleranceEntry | UnsetType = UNSET
+    inputs: Annotated[list[Input], Meta(max_length=64)] = []
+    seed: SeedEntry | UnsetType = UNSET
+    budget: BudgetEntry | UnsetType = UNSET
+    baseline: Baseline | UnsetType = UNSET
+    compare: Literal["twice"] | CompareEntry | UnsetType = UNSET
+    environment: Literal["worktree", "copy"] = "worktree"
+    units: dict[str, str] = {}
+    shapes: dict[str, list[Count]] = {}
+    repeat: Annotated[int, Meta(ge=1, le=5)] = 1
+    provenance: Annotated[Probes, Meta(max_length=8)] = []
+
+
+class CatalogFile(Entry):
+    """The format of `.clio-coder/verifiers.yaml`."""
+
+    version: Version
+    checks: Annotated[list[CheckEntry], Meta(max_length=128)]
 
 
 def find_folder(workspace: Path, top: Path) -> Path:
@@ -85,10 +139,9 @@ def parse(data: bytes | str, folder: Path, top: Path) -> list[Check]:
     version = document.at("version")
     if isinstance(version.value, int) and version.value > VERSION:
         raise version.error(f"this clio-coder reads up to version {VERSION}. Upgrade it")
-    schema = files("clio_coder.schemas") / "json/verifiers.schema.json"
-    document.validate(json.loads(schema.read_bytes()))
+    declared = document.convert(CatalogFile, closed=True)
     checks: dict[str, Check] = {}
-    for number in range(len(document.at("checks").value)):
+    for number in range(len(declared.checks)):
         part = document.at("checks", number)
         check = part.convert(Check)
         if check.id in checks or check.id == "frontend":
@@ -152,8 +205,6 @@ def _check_tolerance(part: Document, check: Check) -> None:
     for place, bounds in places:
         if (bounds.relative, bounds.absolute, bounds.ulp) == (None, None, None):
             raise place.error("needs at least one of relative, absolute and ulp")
-        if math.isnan(bounds.relative or 0) or math.isnan(bounds.absolute or 0):
-            raise place.error("can't be NaN")
 
 
 def _check_paths(part: Document, check: Check, folder: Path, top: Path) -> None:
@@ -171,74 +222,3 @@ def _check_paths(part: Document, check: Check, folder: Path, top: Path) -> None:
             raise part.at(key).error(f"must lie inside {top}")
         if key in ("cwd", "runs") and not os.path.isdir(place):
             raise part.at(key).error(f"there is no folder {path}")
-
-
-# Checks that a project's own files suggest. Nothing is run to find them.
-
-
-def discover(folder: Path) -> list[Check]:
-    found = (*_package_scripts(folder), *_python(folder), *_make(folder), *_others(folder))
-    return [Check(id_, description, argv, ".", TIMEOUT_MS) for id_, description, argv in found]
-
-
-def _text(path: Path) -> str:
-    try:
-        return decoded(load_bytes(path))
-    except (FileNotFoundError, FileError):
-        return ""
-
-
-def _is_check(name: str) -> bool:
-    return bool(_CHECKS.fullmatch(name)) and not _ACTS.search(name)
-
-
-def _package_scripts(folder: Path) -> Found:
-    try:
-        scripts = dict(json.loads(_text(folder / "package.json"))["scripts"])
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return
-    manager = next((tool for lock, tool in LOCK_FILES.items() if (folder / lock).exists()), "npm")
-    for name, script in scripts.items():
-        if _is_check(str(name)):
-            yield name, f"package.json: {one_line(str(script), 100)}", (manager, "run", name)
-
-
-def _python(folder: Path) -> Found:
-    patterns = ("test_*.py", "*_test.py", "test*/test_*.py", "test*/*_test.py", "*/*/test_*.py")
-    found = (path for pattern in patterns for path in folder.glob(pattern))
-    tests = list(islice((p for p in found if p.relative_to(folder).parts[0][0] != "."), 20))
-    is_set_up = any(section in _text(folder / name) for name, section in PYTEST_SECTIONS.items())
-    is_set_up |= any((folder / name).exists() for name in ("pytest.ini", "conftest.py"))
-    if not (is_set_up or tests):
-        return
-    own = [f"{name}/bin/python" for name in (".venv", "venv")]
-    usual = "python" if shutil.which("python") else "python3"
-    python = next((path for path in own if os.path.exists(folder / path)), usual)
-    program = folder / python if python in own else Path(shutil.which(python) or python)
-    texts = [_text(path) for path in tests]
-    is_unittest = any("unittest" in t for t in texts) and not any("pytest" in t for t in texts)
-    if is_set_up or not is_unittest or program.with_name("pytest").exists():
-        yield "python-pytest", "The Python tests", (python, "-m", "pytest")
-        return
-    home = tests[0].parent
-    is_found_from_top = home == folder or (home / "__init__.py").exists()
-    start = () if is_found_from_top else ("-s", str(home.relative_to(folder)))
-    pattern = () if tests[0].name.startswith("test") else ("-p", "*_test.py")
-    command = (python, "-m", "unittest", "discover", *start, *pattern)
-    yield "python-unittest", "The Python tests", command
-
-
-def _make(folder: Path) -> Found:
-    text = next(filter(None, (_text(folder / name) for name in MAKEFILES)), "")
-    for target in dict.fromkeys(" ".join(_TARGETS.findall(text)).split()):
-        if _is_check(target):
-            yield f"make-{target}", f"The Makefile's {target} target", ("make", target)
-
-
-def _others(folder: Path) -> Found:
-    for marker, (id_, description, command) in OTHER_CHECKS.items():
-        if (folder / marker).is_file():
-            yield id_, description, command
-    node_tests = ("*.test.*js", "test/*.test.*js", "tests/*.test.*js")
-    if not (folder / "package.json").exists() and any(any(folder.glob(p)) for p in node_tests):
-        yield "node-test", "The JavaScript tests", ("node", "--test")

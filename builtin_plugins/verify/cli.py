@@ -14,8 +14,7 @@ from clio_coder.builtin_plugins.common.console import remark, say, say_json, say
 from clio_coder.builtin_plugins.common.fs import is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.text import counted, timestamp
 from clio_coder.builtin_plugins.common.yaml_editing import rewrite, with_comments_in_place
-from clio_coder.builtin_plugins.verify import catalog
-from clio_coder.builtin_plugins.verify.catalog import discover as discover_in
+from clio_coder.builtin_plugins.verify import catalog, discovery
 from clio_coder.builtin_plugins.verify.metrics import PayloadError, from_output, json_in
 from clio_coder.builtin_plugins.verify.project import Project
 from clio_coder.builtin_plugins.verify.running import run_frozen, verdict
@@ -57,7 +56,7 @@ async def inspect(bus: Bus, as_json: Json = False) -> None:
 
 async def discover(bus: Bus, as_json: Json = False) -> None:
     """List the checks that package.json, pytest, make, Cargo and Go files suggest."""
-    _show({"discovered": discover_in((await open_project(bus)).home)}, as_json)
+    _show({"discovered": discovery.discover((await open_project(bus)).home)}, as_json)
 
 
 def _show(checks: dict[str, list[Check]], as_json: bool) -> None:

@@ -17,7 +17,7 @@ from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, git_root, is_un
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
 from clio_coder.builtin_plugins.verify import catalog, metrics
-from clio_coder.builtin_plugins.verify.catalog import MAKEFILES, discover
+from clio_coder.builtin_plugins.verify.discovery import MAKEFILES, discover
 from clio_coder.schemas.checks import Check, FrozenCheck
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError, load_bytes

@@ -1,14 +1,17 @@
 """Nothing here runs: each call is only routed."""
 
+import json
 import random
 from pathlib import Path
 
+import msgspec
 import pytest
 
-from clio_coder.builtin_plugins.policy.project import read_rules
+from clio_coder.builtin_plugins.policy.project import SafetyFile, read_rules
 from clio_coder.schemas.sessions import Authority
 from clio_coder.schemas.tools import Footprint
 from harness import shared_file
+from harness.command import REPOSITORY
 from harness.policy import outcome, route_of, scene_in
 
 CONTAINED = {
@@ -327,6 +330,20 @@ def test_project_rules_read_the_same_as_windows_saves_them():
     assert read_rules(Path("a"), saved) == read_rules(Path("a"), PROJECT)
 
 
+ENTRY = "version: 1\ncommands: [{id: a, command: a, actionClass: read, %s}]"
+
+
+def test_a_whole_number_may_have_a_point():
+    text = (ENTRY % "timeoutMs: 1e3").replace("version: 1", "version: 1.0")
+    assert not read_rules(Path("a"), text.encode()).problem
+
+
+def test_the_published_schema_is_that_of_the_format():
+    published = json.loads((REPOSITORY / "schemas/json/safety.schema.json").read_text())
+    del published["$schema"]
+    assert published == json.loads(msgspec.json.encode(msgspec.json.schema(SafetyFile)))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -337,6 +354,11 @@ def test_project_rules_read_the_same_as_windows_saves_them():
         ("version: 1\nreadOnlyPaths: ['[z-a]']", "square brackets"),
         ("version: 1\nreadOnlyPaths: ['a[']", "square brackets"),
         (f"version: 1\nreadOnlyPaths: [{'a,' * 1001}]", "1000"),
+        ("version: 0", "version: expected 1, found 0"),
+        ("version: 1\ncommands: [{id: a, command: a}]", "actionClass: this key is required"),
+        (ENTRY % "cwd: null", "commands[0].cwd: expected text"),
+        (ENTRY % "timeoutMs: 1.5", "expected a whole number (at least 1), found 1.5"),
+        (ENTRY % "env: {alow: []}", "commands[0].env.alow: unknown key. Did you mean allow?"),
         ("[", "not valid YAML"),
         ("", "found nothing"),
     ],

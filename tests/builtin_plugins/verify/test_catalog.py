@@ -1,10 +1,12 @@
 import json
 import re
 
+import msgspec
 import pytest
 
-from clio_coder.builtin_plugins.verify.catalog import CATALOG, parse
+from clio_coder.builtin_plugins.verify.catalog import CATALOG, CatalogFile, parse
 from clio_coder.schemas.reader import FileError
+from harness.command import REPOSITORY
 
 TEXT = """\
 # Ours.
@@ -42,6 +44,10 @@ NUMERIC = "    kind: numeric-compare\n    reference: ref.json\n"
         (TEXT + NUMERIC + "    tolerance: {absolute: .inf}", "tolerance"),
         (TEXT + NUMERIC.replace("ref.", "../ref.") + "    tolerance: {ulp: 1}", "must lie inside"),
         (TEXT + "    kind: perf-budget", "either `budget` or `baseline`"),
+        (TEXT + "    kind: perf-budget\n    budget: {wallTimeMs: .nan}", "budget.wallTimeMs"),
+        (TEXT + "    runs:", ":10: checks[0].runs: expected text"),
+        (TEXT + "    compare: thrice", "expected twice or a mapping of keys"),
+        (TEXT.replace("n: 2", "n: 0"), ":2: version: expected one of 1, 2, found 0"),
         (TEXT + TEXT.partition("checks:\n")[2] * 128, "at most 128"),
         (TEXT + "#" * (256 << 10), "larger than the limit"),
     ],
@@ -50,6 +56,12 @@ NUMERIC = "    kind: numeric-compare\n    reference: ref.json\n"
 def test_a_fault_in_the_catalog_is_named_with_its_place(tmp_path, text, message):
     with pytest.raises(FileError, match=re.escape(message)):
         parse(text, tmp_path, tmp_path)
+
+
+def test_the_published_schema_is_that_of_the_format():
+    published = json.loads((REPOSITORY / "schemas/json/verifiers.schema.json").read_text())
+    del published["$schema"]
+    assert published == json.loads(msgspec.json.encode(msgspec.json.schema(CatalogFile)))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

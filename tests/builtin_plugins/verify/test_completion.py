@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clio_coder.builtin_plugins.verify.catalog import discover
+from clio_coder.builtin_plugins.verify.discovery import discover
 from clio_coder.builtin_plugins.verify.tasks import (
     asks_for_passing_checks,
     check_in,
