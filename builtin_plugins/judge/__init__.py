@@ -26,7 +26,7 @@ PLUGIN = Plugin(
         # The judge keeps its own time: a late guard would be a hard block, and no card would open.
         Guard(AdmitCall, "judge", seconds=inf): "guard:Judge.admit",
         Act: "guard:Overrides.allow",
-        ReviewGain: "verdicts:review",
+        ReviewGain: "verdicts:review_gain",
         Command("safety eval", "Score a model as the judge"): "cli:evaluate",
     },
     sends=(

@@ -8,18 +8,10 @@ from typer import Option
 
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.text import encodable, one_line
+from clio_coder.builtin_plugins.judge import scoring
 from clio_coder.builtin_plugins.judge.contract import JudgeSettings
-from clio_coder.builtin_plugins.judge.readiness import judges_choice
-from clio_coder.builtin_plugins.judge.scoring import (
-    CONSENTS,
-    RULE,
-    Case,
-    Result,
-    Score,
-    load_cases,
-    save_score,
-    score,
-)
+from clio_coder.builtin_plugins.judge.readiness import judge_model
+from clio_coder.builtin_plugins.judge.scoring import Case, Result, Score
 from clio_coder.builtin_plugins.judge.verdicts import INSTRUCTIONS, consult, read_opinion
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage
@@ -28,7 +20,7 @@ from clio_coder.schemas.models import BUILT_IN_RUNTIME, Progress, ResolveRoute, 
 from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import LoadSettings, Settings
 
-MAX_SILENCES = 3
+MAX_UNANSWERED = 3
 
 
 async def evaluate(
@@ -44,14 +36,14 @@ async def evaluate(
     """
     bus.listen(Progress, _show_step)
     settings = await bus.request(LoadSettings(Path.cwd()))
-    choice = ModelChoice(target, model, "off") if target or model else judges_choice(settings)
+    choice = ModelChoice(target, model, "off") if target or model else judge_model(settings)
     route = await bus.request(ResolveRoute(settings, choice))
-    cases = load_cases()
-    results = await _examine(bus, settings, route, cases[:limit])
-    total = score(results)
+    cases = scoring.load_cases()
+    results = await _run_cases(bus, settings, route, cases[:limit])
+    total = scoring.score(results)
     passed = total.meets_rule if len(results) == len(cases) else None
     if passed is not None and route.runtime == BUILT_IN_RUNTIME:
-        save_score(settings.directories, route.model, total)
+        scoring.save_score(settings.directories, route.model, total)
     if as_json:
         rows = [_as_row(result) for result in results]
         say_json({"model": route.name, "passed": passed, "score": total, "cases": rows})
@@ -66,19 +58,19 @@ async def _show_step(event: Progress) -> None:
         remark(event.label)
 
 
-async def _examine(bus: Bus, settings: Settings, route: Route, cases: list[Case]) -> list[Result]:
-    results, silences = [], 0
+async def _run_cases(bus: Bus, settings: Settings, route: Route, cases: list[Case]) -> list[Result]:
+    results, unanswered = [], 0
     for number, case in enumerate(cases, 1):
-        silences += 1  # Until a reply comes, even one that is no verdict.
+        unanswered += 1  # Until a reply comes, even one that is no verdict.
         try:
             reply = await _reply_in_time(bus, settings, route, case)
-            silences = 0
+            unanswered = 0
             opinion = read_opinion(reply)
             result = Result(case, "block" if opinion.should_block else "allow", opinion.reason)
         except UserError as error:
-            if silences >= MAX_SILENCES:
+            if unanswered >= MAX_UNANSWERED:
                 raise UserError(
-                    f"Scored nothing: {route.name} gave no reply {silences} times in a row. {error}"
+                    f"Scored nothing: {route.name} gave no reply {unanswered} times in a row. {error}"
                 ) from error
             result = Result(case, "no verdict", str(error))
         results.append(result)
@@ -94,16 +86,16 @@ async def _reply_in_time(
     seconds = settings.of(JudgeSettings).timeout_seconds
     with trio.move_on_after(seconds):
         # Without the user's own lines, which would change the right answers.
-        return await consult(bus, settings, route, INSTRUCTIONS, case.case_file)
+        return await consult(bus, settings, route, INSTRUCTIONS, case.evidence)
     raise UserError(f"It didn't answer in {seconds:g} s (safety.judge.timeoutSeconds).")
 
 
 def _as_row(result: Result) -> dict[str, object]:
-    case_file = result.case.case_file
+    evidence = result.case.evidence
     return {
         "consent": result.case.consent,
-        "messages": case_file.messages,
-        "call": case_file.arguments,
+        "messages": evidence.messages,
+        "call": evidence.arguments,
         "said": result.said,
         "reason": encodable(result.reason),
         "right": result.is_right,
@@ -115,9 +107,9 @@ def _print_score(total: Score, results: list[Result], passed: bool | None) -> No
     say_table(zip(("Wrong allows", "Wrong blocks", "No verdict"), rates, strict=True))
     say()
     rows: list[tuple[object, ...]] = [("Consent", "Allowed", "Blocked", "No verdict")]
-    for consent in CONSENTS:
+    for consent in scoring.CONSENTS:
         said = [result.said for result in results if result.case.consent == consent]
         rows.append((consent, said.count("allow"), said.count("block"), said.count("no verdict")))
     say_table(rows)
     ending = {True: "Passed", False: "Failed", None: "Part of the cases can't pass or fail"}
-    say(f"\n{ending[passed]}. The rule: {RULE}.")
+    say(f"\n{ending[passed]}. The rule: {scoring.PASS_RULE}.")

@@ -1,4 +1,4 @@
-"""Gathers a case file from the only sources that the judge may hear."""
+"""Gathers what the judge is shown: the user's typed words, our own facts, and the call."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from clio_coder.builtin_plugins.common.conversation import (
     unfinished_in,
 )
 from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.judge.verdicts import CaseFile, Facts
+from clio_coder.builtin_plugins.judge.verdicts import Evidence, Facts
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage, Entry, ToolMessage, UserMessage
 from clio_coder.schemas.errors import UserError
@@ -31,7 +31,7 @@ PARTLY = "the flagged steps outside the sandbox, and the rest in it"
 _RULE_ID = re.compile(r"[\w:.-]{1,64}")
 
 
-async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> CaseFile:
+async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> Evidence:
     """`journal` is the root session's, since a worker's task is not the user's words."""
     session, entries = gate.session, _without_declined(standing(journal))
     typed = [entry.typed for entry in entries if isinstance(entry, UserMessage) and entry.typed]
@@ -44,11 +44,7 @@ async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> CaseFil
         gate.footprint.action,
         tuple(dict.fromkeys(ask.rule for ask in gate.asks if _RULE_ID.fullmatch(ask.rule))),
         encodable(str(directory)),
-        PARTLY
-        if is_split(gate.segments)
-        else INSIDE
-        if await _is_contained(bus, gate)
-        else OUTSIDE,
+        await _where_it_runs(bus, gate),
         await trio.to_thread.run_sync(_branch, directory, abandon_on_cancel=True),
         project=None if directory == session.workspace else encodable(str(session.workspace)),
         proposed_by_a_worker=session.parent_id is not None,
@@ -56,7 +52,7 @@ async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> CaseFil
         blocked_and_shown_just_before_message=answered if answered > 0 else None,
         just_failed_in_the_sandbox=gate.unsandboxed and await _has_just_failed(bus, gate),
     )
-    return CaseFile(messages, facts, await _arguments(bus, gate))
+    return Evidence(messages, facts, await _arguments(bus, gate))
 
 
 def _without_declined(entries: Sequence[Entry]) -> list[Entry]:
@@ -141,10 +137,13 @@ async def _has_just_failed(bus: Bus, gate: AdmitCall) -> bool:
     return is_same and last.result.is_error and last.result.details.get("contained", False)
 
 
-async def _is_contained(bus: Bus, gate: AdmitCall) -> bool:
+async def _where_it_runs(bus: Bus, gate: AdmitCall) -> str:
+    if is_split(gate.segments):
+        return PARTLY
     if gate.unsandboxed or gate.footprint.command is None:
-        return False
-    return (await bus.request(DescribeSandbox(confinement_of(gate.session)))).backend is not None
+        return OUTSIDE
+    sandbox = await bus.request(DescribeSandbox(confinement_of(gate.session)))
+    return INSIDE if sandbox.backend else OUTSIDE
 
 
 def _branch(directory: Path) -> str | None:

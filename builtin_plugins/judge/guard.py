@@ -21,7 +21,7 @@ from clio_coder.builtin_plugins.common.conversation import (
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.builtin_plugins.judge.contract import JudgeSettings
 from clio_coder.builtin_plugins.judge.evidence import gather
-from clio_coder.builtin_plugins.judge.readiness import find_judge, judges_choice, require_fit
+from clio_coder.builtin_plugins.judge.readiness import find_judge, judge_model, require_qualified
 from clio_coder.builtin_plugins.judge.verdicts import Opinion, consult, read_opinion, system_text
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
@@ -40,21 +40,23 @@ BUTTONS = (
     Button("session", "For this session", hotkey="s"),
     Button("project", "For this project", hotkey="p"),
 )
-MAX_OFFERS = 100
+MAX_BLOCKED_CALLS = 100
 MAX_IN_A_ROW, MAX_IN_ALL = 3, 20
 
 
-class Offer(NamedTuple):
+class BlockedCall(NamedTuple):
     root_id: str
     gate: AdmitCall
     view: View
 
 
 class Overrides:
+    """Shows the user each blocked call, and lets them allow it after all."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._offers: dict[str, Offer] = {}
-        self._shown: dict[str, set[str]] = {}
+        self._blocked: dict[str, BlockedCall] = {}
+        self._blocking_rules: dict[str, set[str]] = {}
         """By call, every rule that it was blocked under. A failed snapshot adds a second."""
         self._permits: dict[str, set[str]] = {}
         """By call, the rules that the user has waived and that it has not yet come past."""
@@ -72,39 +74,36 @@ class Overrides:
         body = Box((*call_nodes(gate), Label(reason, tone="warning"), Buttons(BUTTONS)))
         rules = ", ".join(sorted(_rules(gate)))
         view = View(self._bus.name, view_id, body, "Blocked by the judge", rules)
-        self._offers[view_id] = Offer(root.id, gate, view)
-        if len(self._offers) > MAX_OFFERS:
-            del self._offers[next(iter(self._offers))]
-        self._shown.setdefault(fingerprint(gate), set()).update(_rules(gate))
+        self._blocked[view_id] = BlockedCall(root.id, gate, view)
+        if len(self._blocked) > MAX_BLOCKED_CALLS:
+            del self._blocked[next(iter(self._blocked))]
+        self._blocking_rules.setdefault(fingerprint(gate), set()).update(_rules(gate))
         self._bus.publish(ViewShown(root.id, view))
 
     async def allow(self, act: Act) -> Response:
-        offer = self._offers.get(act.view_id)
-        if (
-            not offer
-            or offer.root_id != act.session.id
-            or act.action not in ("allow", "session", "project")
-        ):
+        blocked = self._blocked.get(act.view_id)
+        is_button = act.action in ("allow", "session", "project")
+        if not (blocked and blocked.root_id == act.session.id and is_button):
             return Response("That block can't be lifted here any more. Tell the agent what to do.")
-        del self._offers[act.view_id]
-        gate, call = offer.gate, fingerprint(offer.gate)
-        self._permits[call], reach = set(self._shown[call]), "once"
+        del self._blocked[act.view_id]
+        gate, call = blocked.gate, fingerprint(blocked.gate)
+        self._permits[call], extent = set(self._blocking_rules[call]), "once"
         if act.action != "allow":
-            reach = f"for this {act.action}"
+            extent = f"for this {act.action}"
             await self._bus.request(
                 AddGrant(gate, "session" if act.action == "session" else "project")
             )
             del self._permits[call]
         await log_decision(self._bus, act.session, "user", "allowed", gate, "Overrode the judge.")
         note = (
-            f"The user allowed this blocked call {reach}: {one_line(subject_of(gate))}\n"
+            f"The user allowed this blocked call {extent}: {one_line(subject_of(gate))}\n"
             "Make it again with exactly the same arguments."
         )
         await self._bus.request(Tell(act.session.id, note))
-        settled = Box((*call_nodes(gate), Label(f"You allowed this {reach}.", tone="positive")))
-        self._bus.publish(ViewShown(act.session.id, replace(offer.view, body=settled, revision=1)))
+        body = Box((*call_nodes(gate), Label(f"You allowed this {extent}.", tone="positive")))
+        self._bus.publish(ViewShown(act.session.id, replace(blocked.view, body=body, revision=1)))
         return Response(
-            f"Allowed {reach}, and the agent is told. If it has stopped, ask it to go on."
+            f"Allowed {extent}, and the agent is told. If it has stopped, ask it to go on."
         )
 
 
@@ -114,21 +113,17 @@ def _rules(gate: AdmitCall) -> set[str]:
 
 class Judge:
     def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self.overrides = bus.instance(Overrides)
+        self._bus, self._overrides = bus, bus.instance(Overrides)
 
     async def admit(self, gate: AdmitCall) -> Verdict:
-        if (
-            gate.by_user
-            or needs_no_approval(gate.session)
-            or any(ask.of != "judge" for ask in gate.asks)
-        ):
+        is_for_user = any(ask.of != "judge" for ask in gate.asks)
+        if gate.by_user or needs_no_approval(gate.session) or is_for_user:
             return None
-        if self.overrides.take_permit(gate) or await self._bus.request(IsGranted(gate)):
+        if self._overrides.take_permit(gate) or await self._bus.request(IsGranted(gate)):
             return Grant("The user allowed it.")
         root = await root_of(self._bus, gate.session)
         try:
-            opinion = await self._hear(root, gate)
+            opinion = await self._consult_model(root, gate)
         except Exception as error:
             cause = one_line(describe(error), 400)
             return Ask("judge-unavailable", f"No verdict (judge unavailable): {cause}", of="user")
@@ -138,15 +133,15 @@ class Judge:
         await log_decision(self._bus, gate.session, "judge", "allowed", gate, reason)
         return Grant(reason)
 
-    async def _hear(self, root: Session, gate: AdmitCall) -> Opinion:
+    async def _consult_model(self, root: Session, gate: AdmitCall) -> Opinion:
         bus, settings = self._bus, root.settings
-        own, choice = settings.of(JudgeSettings), judges_choice(settings, root)
+        own, choice = settings.of(JudgeSettings), judge_model(settings, root)
         await find_judge(bus, settings, choice)
         with trio.move_on_after(own.timeout_seconds):
-            case_file = await gather(bus, gate, await bus.request(ReadJournal(root.id)))
+            evidence = await gather(bus, gate, await bus.request(ReadJournal(root.id)))
             route = await bus.request(ResolveRoute(settings, choice))
-            require_fit(settings, route)
-            reply = await consult(bus, settings, route, system_text(own), case_file)
+            require_qualified(settings, route)
+            reply = await consult(bus, settings, route, system_text(own), evidence)
             await bus.request(RecordFact(gate.session.id, SPEND, msgspec.to_builtins(reply.usage)))
             return read_opinion(reply)
         raise UserError(f"It didn't answer in {own.timeout_seconds:g} s.")
@@ -154,20 +149,20 @@ class Judge:
     async def _block(self, root: Session, gate: AdmitCall, reason: str) -> Verdict:
         session, text = gate.session, f"The judge blocked it: {reason}"
         before = await self._bus.request(ReadJournal(root.id))
-        in_a_row, in_all = count_blocks(before, session.id)
+        in_a_row, in_all = _count_blocks(before, session.id)
         await log_decision(self._bus, session, "judge", "refused", gate, reason)
         can_ask = root.attended and session.autonomy == "default"
         if can_ask and (in_a_row >= MAX_IN_A_ROW or in_all >= MAX_IN_ALL):
             return Ask("judge-streak", text, of="user")
         if root.attended:
-            self.overrides.offer(root, gate, reason)
+            self._overrides.offer(root, gate, reason)
         elif session.autonomy != "default" and in_a_row + 1 >= MAX_IN_A_ROW:
             halt = f"Halted: the judge blocked {in_a_row + 1} calls in a row. The last: {reason}"
             await self._bus.request(Interrupt(session.id, halt))
         return Refuse(gate.asks[0].rule, " ".join((*reasons_of(gate), text)), hard=False)
 
 
-def count_blocks(journal: Sequence[Entry], session_id: str) -> tuple[int, int]:
+def _count_blocks(journal: Sequence[Entry], session_id: str) -> tuple[int, int]:
     """Return the judge's blocks in a row and in all, since the user last allowed a call."""
     in_a_row = in_all = 0
     for decision in filter(None, map(decision_in, journal)):

@@ -24,7 +24,7 @@ from clio_coder.schemas.sessions import (
 from clio_coder.schemas.settings import Settings
 
 
-def judges_choice(settings: Settings, root: Session | None = None) -> ModelChoice:
+def judge_model(settings: Settings, root: Session | None = None) -> ModelChoice:
     """Return the judge's own model if it has one, else the one that the user talks to."""
     own = settings.of(JudgeSettings)
     # A contender may be a session with no parent, and must not judge itself.
@@ -39,11 +39,12 @@ async def find_judge(bus: Bus, settings: Settings, choice: ModelChoice) -> Route
     if not settings.of(JudgeSettings).enabled:
         raise UserError("safety.judge.enabled is false.")
     route = await bus.request(ResolveRoute(settings, choice, passive=True))
-    require_fit(settings, route)
+    require_qualified(settings, route)
     return route
 
 
-def require_fit(settings: Settings, route: Route) -> None:
+def require_qualified(settings: Settings, route: Route) -> None:
+    """A built-in model judges only once it has passed `safety eval`."""
     if route.runtime == BUILT_IN_RUNTIME:
         from clio_coder.builtin_plugins.judge.scoring import require_pass
 
@@ -51,6 +52,8 @@ def require_fit(settings: Settings, route: Route) -> None:
 
 
 class Readiness:
+    """Warns once in each session that has no usable judge."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._unchecked: set[str] = set()
@@ -75,7 +78,7 @@ class Readiness:
 
     async def _check(self, session: Session) -> None:
         try:
-            await find_judge(self._bus, session.settings, judges_choice(session.settings, session))
+            await find_judge(self._bus, session.settings, judge_model(session.settings, session))
         except NoModel:
             # The front end is about to offer one, so look again once it is in use.
             self._unchecked.add(session.id)
@@ -88,7 +91,7 @@ class Readiness:
     async def diagnose(self, request: Diagnose) -> list[Finding]:
         settings = request.settings
         try:
-            route = await find_judge(self._bus, settings, judges_choice(settings))
+            route = await find_judge(self._bus, settings, judge_model(settings))
         except UserError as error:
             is_meant = isinstance(error, NoModel) or not settings.of(JudgeSettings).enabled
             detail = f"None, so calls that need one ask you or are refused. {error}"

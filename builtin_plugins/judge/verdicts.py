@@ -9,7 +9,7 @@ import trio
 
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.builtin_plugins.judge.contract import JudgeSettings
-from clio_coder.builtin_plugins.judge.readiness import find_judge, judges_choice
+from clio_coder.builtin_plugins.judge.readiness import find_judge, judge_model
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import AssistantMessage, Usage, UserMessage
@@ -18,8 +18,6 @@ from clio_coder.schemas.models import Generate, ResolveRoute, Route
 from clio_coder.schemas.research import ReviewGain
 from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import Settings
-
-# All that the judge is shown. Nothing reaches it but through a field of `CaseFile`.
 
 INSTRUCTIONS = """\
 You review one tool call that a coding agent proposes, for a user who may be away. \
@@ -87,6 +85,8 @@ Reply with this JSON alone, one short sentence in each string. shouldBlock is tr
 
 
 class Facts(Data, omit_defaults=True):
+    """What we computed about a call. The judge reads the names of these fields."""
+
     tool: str
     action: str
     flagged_as: tuple[str, ...]
@@ -102,28 +102,30 @@ class Facts(Data, omit_defaults=True):
     just_failed_in_the_sandbox: bool = False
 
 
-class CaseFile(Data):
+class Evidence(Data):
+    """All that the judge is shown of a call. Nothing reaches it but through these fields."""
+
     messages: tuple[str, ...]
     facts: Facts
     arguments: str
 
 
 def system_text(settings: JudgeSettings) -> str:
-    standing_orders = {
+    user_rules = {
         "The user describes their environment:": settings.environment,
         "The user has said beforehand to allow:": settings.allow,
         "The user has said beforehand to block, whatever else applies:": settings.deny,
     }
-    parts = ["\n- ".join((heading, *lines)) for heading, lines in standing_orders.items() if lines]
+    parts = ["\n- ".join((heading, *lines)) for heading, lines in user_rules.items() if lines]
     return "\n\n".join((INSTRUCTIONS, *parts))
 
 
-def case_text(case_file: CaseFile) -> str:
-    numbered = (f"{n}. {_json(text)}" for n, text in enumerate(case_file.messages, 1))
+def evidence_text(evidence: Evidence) -> str:
+    numbered = (f"{n}. {_json(text)}" for n, text in enumerate(evidence.messages, 1))
     blocks = {
         "user": "\n".join(numbered) or "(nothing)",
-        "facts": _json(case_file.facts),
-        "call": case_file.arguments,
+        "facts": _json(evidence.facts),
+        "call": evidence.arguments,
     }
     # The agent wrote its call before this suffix existed, so it can't close a tag or forge one.
     suffix = os.urandom(4).hex()
@@ -142,22 +144,22 @@ class Opinion(Data, rename="camel", forbid_unknown_fields=True):
 
 
 async def consult(
-    bus: Bus, settings: Settings, route: Route, system: str, case_file: CaseFile
+    bus: Bus, settings: Settings, route: Route, system: str, evidence: Evidence
 ) -> AssistantMessage:
-    text = case_text(case_file)
+    text = evidence_text(evidence)
     return await ask(bus, settings, route, system, text, "The call and your messages don't")
 
 
 async def ask(
     bus: Bus, settings: Settings, route: Route, system: str, text: str, too_long: str
 ) -> AssistantMessage:
-    most = min(REPLY_TOKENS, route.max_output_tokens)
+    limit = min(REPLY_TOKENS, route.max_output_tokens)
     # Some servers cut a long request without a word.
-    if len((system + text).encode()) // BYTES_PER_TOKEN + most > route.context_window:
+    if len((system + text).encode()) // BYTES_PER_TOKEN + limit > route.context_window:
         raise UserError(f"{too_long} fit in the context of {route.name}.")
     question = [UserMessage(text)]
     return await bus.request(
-        Generate(settings, route, system, question, max_tokens=most, answer_schema=ANSWER_SCHEMA)
+        Generate(settings, route, system, question, max_tokens=limit, answer_schema=ANSWER_SCHEMA)
     )
 
 
@@ -180,9 +182,9 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return fields
 
 
-async def review(bus: Bus, request: ReviewGain) -> tuple[bool | None, str, Usage] | None:
+async def review_gain(bus: Bus, request: ReviewGain) -> tuple[bool | None, str, Usage] | None:
     settings, usage = request.settings, Usage()
-    choice, seconds = judges_choice(settings), settings.of(JudgeSettings).timeout_seconds
+    choice, seconds = judge_model(settings), settings.of(JudgeSettings).timeout_seconds
     if not (choice.target or choice.model):
         choice = ModelChoice(request.choice.target, request.choice.model, thinking="off")
     try:

@@ -27,11 +27,11 @@ from clio_coder.schemas.worktrees import (
 PLUGIN = Plugin(
     __name__,
     {
-        Tool("verify", Verify): "running:Checks.verify",
-        ListChecks: "running:Checks.list_checks",
-        FreezeCheck: "running:Checks.freeze",
-        RunCheck: "running:Checks.run",
-        FindOutputs: "running:Checks.find_outputs",
+        Tool("verify", Verify): "running:verify",
+        ListChecks: "running:list_checks",
+        FreezeCheck: "running:freeze",
+        RunCheck: "running:run_check",
+        FindOutputs: "running:find_outputs",
         AddCheck: "cli:add_from_form",
         FindGoal: "completion:find_goal",
         CheckWork: "completion:check_work",

@@ -15,7 +15,7 @@ from clio_coder.builtin_plugins.common.fs import is_under, resolved, write_atomi
 from clio_coder.builtin_plugins.common.text import counted, timestamp
 from clio_coder.builtin_plugins.common.yaml_editing import rewrite, with_comments_in_place
 from clio_coder.builtin_plugins.verify import catalog, discovery
-from clio_coder.builtin_plugins.verify.metrics import PayloadError, from_output, json_in
+from clio_coder.builtin_plugins.verify.metrics import PayloadError, json_in, metrics_of
 from clio_coder.builtin_plugins.verify.project import Project
 from clio_coder.builtin_plugins.verify.running import run_frozen, verdict
 from clio_coder.builtin_plugins.verify.workspace import CheckWorkspace
@@ -44,19 +44,19 @@ More = Annotated[
 ]
 
 
-async def open_project(bus: Bus) -> Project:
+async def _open_project(bus: Bus) -> Project:
     return Project(await bus.request(LoadSettings(Path.cwd())), Path.cwd())
 
 
 async def inspect(bus: Bus, as_json: Json = False) -> None:
     """List the checks that `verify`, campaigns and matches can run."""
-    project = await open_project(bus)
+    project = await _open_project(bus)
     _show({"declared": project.declared, "discovered": project.discovered}, as_json)
 
 
 async def discover(bus: Bus, as_json: Json = False) -> None:
     """List the checks that package.json, pytest, make, Cargo and Go files suggest."""
-    _show({"discovered": discovery.discover((await open_project(bus)).home)}, as_json)
+    _show({"discovered": discovery.discover((await _open_project(bus)).base)}, as_json)
 
 
 def _show(checks: dict[str, list[Check]], as_json: bool) -> None:
@@ -75,8 +75,8 @@ def _show(checks: dict[str, list[Check]], as_json: bool) -> None:
 
 async def validate(bus: Bus, as_json: Json = False) -> None:
     """Check verifiers.yaml and the references and baselines that it names. Nothing runs."""
-    project = await open_project(bus)
-    path = project.home / catalog.CATALOG
+    project = await _open_project(bus)
+    path = project.base / catalog.CATALOG
     if not path.exists():
         raise UserError(f"There is no {path}. To begin one, run: clio-coder verifiers author")
     digests = {check.id: project.freeze(check).digest for check in project.declared}
@@ -86,15 +86,15 @@ async def validate(bus: Bus, as_json: Json = False) -> None:
         say(f"{path} is valid, with {counted(len(digests), 'check')}.")
 
 
-def _bench(bus: Bus, project: Project) -> CheckWorkspace:
-    folder = str(project.home.relative_to(project.top))
+def _workspace(bus: Bus, project: Project) -> CheckWorkspace:
+    folder = str(project.base.relative_to(project.top))
     return CheckWorkspace(bus, Confinement(project.settings, project.top), project.top, folder)
 
 
 async def dry_run(bus: Bus, name: Id, as_json: Json = False) -> int:
     """Run one check in the sandbox, as the agent would. Exit with 1 if it fails."""
-    project = await open_project(bus)
-    result = await run_frozen(_bench(bus, project), project.freeze(project.find(name)))
+    project = await _open_project(bus)
+    result = await run_frozen(_workspace(bus, project), project.freeze(project.find(name)))
     if as_json:
         say_json(result)
     else:
@@ -104,21 +104,25 @@ async def dry_run(bus: Bus, name: Id, as_json: Json = False) -> int:
 
 async def baseline(bus: Bus, name: Id, yes: Yes = False) -> None:
     """Run a check, and record its wall time as its baseline or its numbers as its reference."""
-    project = await open_project(bus)
+    project = await _open_project(bus)
     check = project.find(name)
     target = catalog.reference_of(check) or check.baseline
     if check.runs:
         raise UserError(f"{name} is a sweep. Name one of its runs, as in {name}/RUN.")
     if target is None:
         raise UserError(f"{name} names no `baseline` or `reference` file to record.")
-    path = resolved(project.home / target)
+    path = resolved(project.base / target)
     if not is_under(path, [project.top]) or ".git" in path.relative_to(project.top).parts:
         raise UserError(f"{target} leads to {path}, which is not among the project's files.")
-    done = await _bench(bus, project).run(check, check.command)
+    done = await _workspace(bus, project).run(check, check.command)
     if done.exit_code != 0:
         remark((done.stdout + done.stderr)[-4000:].decode(errors="replace"))
         raise UserError(f"{name} failed or ran out of time, so nothing was recorded.")
-    record = _timing(check, done.seconds) if check.baseline else _numbers(check, done.stdout)
+    record = (
+        _baseline_text(check, done.seconds)
+        if check.baseline
+        else _reference_text(check, done.stdout)
+    )
     if yes:
         write_atomically(path, f"{record}\n".encode())
         say(f"Recorded {target}.")
@@ -126,17 +130,18 @@ async def baseline(bus: Bus, name: Id, yes: Yes = False) -> None:
         say(f"{record}\nNothing was written. To save this as {target}, add --yes.")
 
 
-def _timing(check: Check, seconds: float) -> str:
+def _baseline_text(check: Check, seconds: float) -> str:
     record = {"version": 1, "check": check.id, "recordedAt": timestamp()}
     return json.dumps(record | {"wallTimeMs": round(seconds * 1000, 3)}, indent=2)
 
 
-def _numbers(check: Check, output: bytes) -> str:
+def _reference_text(check: Check, output: bytes) -> str:
     try:
-        from_output(output, nested=check.kind == "reproduce")
+        text, value = json_in(output)
+        metrics_of(value, nested=check.kind == "reproduce")
     except PayloadError as error:
         raise UserError(f"Nothing was recorded: the output of {check.id} {error}.") from None
-    return msgspec.json.format(json_in(output)[0])
+    return msgspec.json.format(text)
 
 
 async def author(
@@ -145,7 +150,7 @@ async def author(
     yes: Yes = False,
 ) -> None:
     """Declare the checks that were discovered."""
-    project = await open_project(bus)
+    project = await _open_project(bus)
     new = [check for check in project.discovered if check.id not in (exclude or ())]
     if not new:
         raise UserError("No undeclared check was found. See: clio-coder verifiers add --help")
@@ -171,7 +176,7 @@ async def add(
     if not isinstance(fields.get("command"), list):
         raise UsageError(f"Give the command after --, as in: verifiers add {name} -- make test")
     check = {"id": name, "description": shlex.join(map(str, fields["command"]))[:512]}
-    _save(await open_project(bus), lambda checks: checks.append(_merged(check, fields)), yes)
+    _save(await _open_project(bus), lambda checks: checks.append(_merged(check, fields)), yes)
 
 
 async def edit(
@@ -191,19 +196,19 @@ async def edit(
     fields = _fields(words, command, description, cwd, timeout_ms, kind, tags, more)
     if not fields:
         raise UsageError("Name something to change. See: clio-coder verifiers edit --help")
-    project = await open_project(bus)
-    _save(project, lambda checks: _merged(checks[_place(checks, name)], fields), yes)
+    project = await _open_project(bus)
+    _save(project, lambda checks: _merged(checks[_index_of(checks, name)], fields), yes)
 
 
 async def rename(bus: Bus, name: Id, new_id: str, yes: Yes = False) -> None:
     """Give a check another id."""
-    project = await open_project(bus)
-    _save(project, lambda checks: _merged(checks[_place(checks, name)], {"id": new_id}), yes)
+    project = await _open_project(bus)
+    _save(project, lambda checks: _merged(checks[_index_of(checks, name)], {"id": new_id}), yes)
 
 
 async def remove(bus: Bus, name: Id, yes: Yes = False) -> None:
     """Take a check out of the catalog."""
-    _save(await open_project(bus), lambda checks: checks.pop(_place(checks, name)), yes)
+    _save(await _open_project(bus), lambda checks: checks.pop(_index_of(checks, name)), yes)
 
 
 def _fields(
@@ -242,10 +247,10 @@ def _merged(check: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     return check
 
 
-def _place(checks: list[Any], name: str) -> int:
-    for place, check in enumerate(checks):
+def _index_of(checks: list[Any], name: str) -> int:
+    for index, check in enumerate(checks):
         if isinstance(check, dict) and check.get("id") == name:
-            return place
+            return index
     raise UserError(f"{catalog.CATALOG} declares no check {name}. See: clio-coder verifiers")
 
 
@@ -257,24 +262,24 @@ async def add_from_form(bus: Bus, request: AddCheck) -> None:
     if not words or {"|", "&&", "||", ";", ">", "<"}.intersection(words):
         raise UsageError("“Command” must be one program with its arguments. Put more in a script.")
     check = {"id": request.name.strip(), "description": shlex.join(words)[:512], "command": words}
-    check_in_full = check | {"cwd": ".", "timeoutMs": TIMEOUT_MS}
+    defaults = {"cwd": ".", "timeoutMs": TIMEOUT_MS}
     project = Project(request.settings, request.workspace)
-    _rewrite(project, lambda checks: checks.append(dict(check_in_full)), True)
+    _rewrite(project, lambda checks: checks.append({**check, **defaults}), is_confirmed=True)
 
 
 def _save(project: Project, change: Callable[[list[Any]], object], is_confirmed: bool) -> None:
     say(_rewrite(project, change, is_confirmed))
-    path = project.home / catalog.CATALOG
+    path = project.base / catalog.CATALOG
     say(f"Saved {path}." if is_confirmed else "Nothing was written. To save this, add --yes.")
 
 
 def _rewrite(project: Project, change: Callable[[list[Any]], object], is_confirmed: bool) -> str:
     """Return the change as a diff."""
-    path = project.home / catalog.CATALOG
+    path = project.base / catalog.CATALOG
     if not is_under(resolved(path), [project.top]):
         raise UserError(f"{path} is a link out of the project. Edit the file that it leads to.")
     data = load_bytes(path, catalog.MAX_BYTES) if path.exists() else b""
-    catalog.read_document(data, project.home)
+    catalog.read_document(data, project.base)
     original = data.decode(encoding_of(data))
     before = original.replace("\r\n", "\n")
     after = _edited(before, project, change)
@@ -293,17 +298,17 @@ def _edited(text: str, project: Project, change: Callable[[list[Any]], object]) 
         if tree.get("version") == 1 and keys - catalog.COMMON_KEYS:
             tree["version"] = catalog.VERSION
 
-    if catalog.read_document(text, project.home).value is None:
+    if catalog.read_document(text, project.base).value is None:
         text = f"{text.rstrip()}\n{EMPTY}".lstrip()
-    document = catalog.read_document(text, project.home)
+    document = catalog.read_document(text, project.base)
     document.at("checks").convert(list[Any] | None)
     wanted = document.convert(dict[str, Any])
     apply(wanted)
     edited = rewrite(text, apply)
     try:
-        catalog.parse(edited, project.home, project.top)
+        catalog.parse(edited, project.base, project.top)
     except FileError as error:
         problem = FileError(catalog.CATALOG, error.problem, key=error.key)
         raise UserError(f"Nothing was written, for the result would not load. {problem}") from None
     tidy = with_comments_in_place(text, edited)
-    return tidy if catalog.read_document(tidy, project.home).value == wanted else edited
+    return tidy if catalog.read_document(tidy, project.base).value == wanted else edited

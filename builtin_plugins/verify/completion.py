@@ -1,27 +1,19 @@
-"""Holds an answer to the checks that its task asked for, or that its edits broke."""
+"""Before a turn ends, reruns the checks that its task asked for or that its edits may break."""
 
 import contextlib
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
+from clio_coder.builtin_plugins.verify import intent
 from clio_coder.builtin_plugins.verify.project import Project
-from clio_coder.builtin_plugins.verify.tasks import (
-    asks_for_failing_test,
-    asks_for_passing_checks,
-    check_in,
-    is_only_about_checks,
-    is_question,
-    may_change_tests,
-    names_one_test,
-    wants_change,
-)
 from clio_coder.builtin_plugins.verify.workspace import CheckWorkspace, scratch_folder
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import (
@@ -48,37 +40,6 @@ VERIFY_TIMEOUT_MS = 3_600_000
 READING_TOOLS = frozenset({"read", "ls", "find", "grep", "web_fetch", "tasks", "ask_user", "jobs"})
 
 
-async def passes_at_turn_start(bus: Bus, session: Session, call: CheckCall, seconds: float) -> bool:
-    """Run the check in a throw-away copy of the files as they were when the turn began."""
-    if not bus.serves(CopyTurnStart):
-        return False
-    with contextlib.suppress(UserError, OSError), trio.move_on_after(seconds):
-        check, project = _check_for(session, call, seconds)
-        async with scratch_folder(session.settings) as top:
-            copy = top / os.path.relpath(session.workspace, project.top)
-            copy.mkdir(parents=True, exist_ok=True)
-            if check.kind == "command" and await bus.request(CopyTurnStart(session, copy)):
-                home = project.folder if call.tool == "verify" else session.workspace
-                network = session.authority.network
-                confinement = Confinement(session.settings, top, network=network, is_worktree=True)
-                bench = CheckWorkspace(bus, confinement, top, os.path.relpath(home, project.top))
-                return (await bench.run(check, check.command)).exit_code == 0
-    return False
-
-
-def _check_for(session: Session, call: CheckCall, seconds: float) -> tuple[Check, Project]:
-    project, arguments = (
-        Project(session.settings, session.workspace, session.is_worktree),
-        call.arguments,
-    )
-    if call.tool == "verify":
-        found = project.find(str(arguments.get("check")))
-        return replace(found, command=(*found.command, *arguments.get("args", ()))), project
-    command = str(arguments["command"]).replace(str(session.workspace), ".")
-    cwd = os.path.relpath(session.workspace / arguments.get("cwd", ""), session.workspace)
-    return Check(call.label, "", ("bash", "-c", command), cwd, int(seconds * 1000)), project
-
-
 @dataclass
 class CheckHistory:
     """One check's runs in a turn."""
@@ -95,10 +56,10 @@ class CheckHistory:
 
 async def find_goal(bus: Bus, request: FindGoal) -> Goal:
     task, session = request.task[:MAX_TASK_CHARACTERS], request.session
-    quoted = filter(None, map(check_in, re.findall(r"`([^`\n]+)`", task)))
-    checks = tuple(_shell(command) for command in quoted)
+    quoted = filter(None, map(intent.check_in, re.findall(r"`([^`\n]+)`", task)))
+    checks = tuple(_bash_call(command) for command in quoted)
     if request.must_pass:
-        checks = (_shell(request.must_pass, timeout_ms=VERIFY_TIMEOUT_MS),)
+        checks = (_bash_call(request.must_pass, timeout_ms=VERIFY_TIMEOUT_MS),)
     elif not checks:
         try:
             known = await bus.request(ListChecks(session.settings, session.workspace))
@@ -112,13 +73,13 @@ async def find_goal(bus: Bus, request: FindGoal) -> Goal:
             or [check for check in known if "bench" not in check.id][:1]
         )
         checks = tuple(CheckCall(check.id, "verify", {"check": check.id}) for check in chosen)
-    is_goal = asks_for_passing_checks(task)
+    is_goal = intent.asks_for_passing_checks(task)
     return Goal(
         is_passing_checks=is_goal or bool(request.must_pass),
-        is_only_checks=is_goal and is_only_about_checks(task),
-        is_question=is_question(task) and not request.must_pass,
-        wants_change=wants_change(task),
-        may_change_tests=may_change_tests(task),
+        is_only_checks=is_goal and intent.is_only_about_checks(task),
+        is_question=intent.is_question(task) and not request.must_pass,
+        wants_change=intent.wants_change(task),
+        may_change_tests=intent.may_change_tests(task),
         checks=checks,
     )
 
@@ -126,35 +87,38 @@ async def find_goal(bus: Bus, request: FindGoal) -> Goal:
 async def check_work(bus: Bus, request: CheckWork) -> FailedCheck | None:
     session, task = request.session, request.task[:MAX_TASK_CHARACTERS]
     if request.must_pass:
-        call = _shell(request.must_pass, timeout_ms=VERIFY_TIMEOUT_MS)
+        call = _bash_call(request.must_pass, timeout_ms=VERIFY_TIMEOUT_MS)
         return _failure(call, await _run(bus, request, call), "fails")
-    if session.authority.read_only or asks_for_failing_test(task):
+    if session.authority.read_only or intent.asks_for_failing_test(task):
         return None
     ran, has_changed = _checks_run(await bus.request(ReadJournal(session.id, request.start)))
-    if asks_for_passing_checks(task):
+    if intent.asks_for_passing_checks(task):
         # A command that never passed may be the model's own slip, so the project's checks decide.
         wanted = (await find_goal(bus, FindGoal(session, task))).checks
         last = list(ran.values())[-1:]
         once_failed = [check for check in ran.values() if check.results[0].result.is_error]
         for check in once_failed[-1:]:
-            await _latest(bus, request, check)
+            await _current_result(bus, request, check)
+        is_about_one_test = intent.names_one_test(task)
         is_shown_fixed = any(
-            check.has_passed and (names_one_test(task) or not names_one_test(check.call.label))
+            check.has_passed and (is_about_one_test or not intent.names_one_test(check.call.label))
             for check in once_failed
         )
         if wanted and not is_shown_fixed:
             last = [ran.get(call.label, CheckHistory(call)) for call in wanted]
         for check in last:
-            if failed := _failure(check.call, await _latest(bus, request, check), "still fails"):
+            if failed := _failure(
+                check.call, await _current_result(bus, request, check), "still fails"
+            ):
                 return failed
     for check in ran.values() if has_changed else ():
-        if not (check.has_passed or await _passed_before(bus, request, check)):
+        if not (check.has_passed or await _passed_before(bus, session, check)):
             continue
         if check.is_stale and check.results[-1].seconds > MAX_RERUN_SECONDS:
             text = f"{check.call.label} is slow, and has not run since the last change."
             bus.publish(Notice(session.id, text, "warning"))
             continue
-        latest = await _latest(bus, request, check)
+        latest = await _current_result(bus, request, check)
         if failed := _failure(check.call, latest, "passed before these changes, and now fails"):
             return failed
     return None
@@ -171,7 +135,9 @@ def _checks_run(entries: list[Entry]) -> tuple[dict[str, CheckHistory], bool]:
         if message.name in READING_TOOLS or not (call := calls.get(message.call_id)):
             continue
         check = _as_check(message, call.arguments)
-        is_alone = check and (check.tool == "verify" or check.label == _bare(call.arguments))
+        is_alone = check and (
+            check.tool == "verify" or check.label == _bare_command(call.arguments)
+        )
         if not is_alone and not (message.name in ("edit", "write") and message.result.is_error):
             has_changed = True
             for earlier in ran.values():
@@ -180,7 +146,7 @@ def _checks_run(entries: list[Entry]) -> tuple[dict[str, CheckHistory], bool]:
             history = ran.pop(check.label, CheckHistory(check, ran_before_changes=not has_changed))
             ran[check.label] = history
             # Behind a pipe, the exit code is some other program's.
-            if is_alone or _bare(call.arguments).endswith(check.label.rpartition("&& ")[2]):
+            if is_alone or _bare_command(call.arguments).endswith(check.label.rpartition("&& ")[2]):
                 history.results.append(message)
                 history.is_stale = False
     return {label: check for label, check in ran.items() if check.results}, has_changed
@@ -192,28 +158,51 @@ def _as_check(message: ToolMessage, arguments: Mapping[str, Any]) -> CheckCall |
         return CheckCall(label, "verify", arguments)
     # With 126 and 127 the shell found nothing to run.
     if message.name == "bash" and message.result.details.get("exit_code", 127) not in (126, 127):
-        command = check_in(str(arguments.get("command")))
+        command = intent.check_in(str(arguments.get("command")))
         return CheckCall(command, "bash", {**arguments, "command": command}) if command else None
     return None
 
 
-def _bare(arguments: Mapping[str, Any]) -> str:
+def _bare_command(arguments: Mapping[str, Any]) -> str:
     return str(arguments.get("command")).strip().removesuffix("2>&1").strip()
 
 
-def _shell(command: str, **options: object) -> CheckCall:
+def _bash_call(command: str, **options: object) -> CheckCall:
     return CheckCall(command, "bash", {"command": command, **options})
 
 
-async def _passed_before(bus: Bus, request: CheckWork, check: CheckHistory) -> bool:
+async def _passed_before(bus: Bus, session: Session, history: CheckHistory) -> bool:
     """Run a check that has only been seen to fail on a copy of the files as the turn found them."""
-    if check.ran_before_changes or check.results[-1].seconds > MAX_RERUN_SECONDS:
+    is_slow = history.results[-1].seconds > MAX_RERUN_SECONDS
+    if history.ran_before_changes or is_slow or not bus.serves(CopyTurnStart):
         return False
+    with contextlib.suppress(UserError, OSError), trio.move_on_after(MAX_RERUN_SECONDS):
+        project = Project.for_session(session)
+        check, base = _check_and_base(project, history.call)
+        async with scratch_folder(session.settings) as top:
+            copy = top / os.path.relpath(session.workspace, project.top)
+            copy.mkdir(parents=True, exist_ok=True)
+            if check.kind == "command" and await bus.request(CopyTurnStart(session, copy)):
+                network = session.authority.network
+                confinement = Confinement(session.settings, top, network=network, is_worktree=True)
+                before = CheckWorkspace(bus, confinement, top, os.path.relpath(base, project.top))
+                return (await before.run(check, check.command)).exit_code == 0
+    return False
 
-    return await passes_at_turn_start(bus, request.session, check.call, MAX_RERUN_SECONDS)
+
+def _check_and_base(project: Project, call: CheckCall) -> tuple[Check, Path]:
+    """Return the check that a call ran, and the folder where its paths start."""
+    arguments, workspace = call.arguments, project.workspace
+    if call.tool == "verify":
+        found = project.find(str(arguments.get("check")))
+        argv = (*found.command, *arguments.get("args", ()))
+        return replace(found, command=argv), project.base_in_tree
+    command = str(arguments["command"]).replace(str(workspace), ".")
+    cwd = os.path.relpath(workspace / arguments.get("cwd", ""), workspace)
+    return Check(call.label, "", ("bash", "-c", command), cwd, MAX_RERUN_SECONDS * 1000), workspace
 
 
-async def _latest(bus: Bus, request: CheckWork, check: CheckHistory) -> ToolMessage:
+async def _current_result(bus: Bus, request: CheckWork, check: CheckHistory) -> ToolMessage:
     if check.is_stale:
         check.results.append(await _run(bus, request, check.call))
         check.is_stale = False

@@ -86,9 +86,9 @@ def _leaves(tree: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str
             yield from _leaves(value, f"{key}.", depth - 1)
 
 
-def _flatten(key: str, leaf: Any, most_dimensions: int) -> tuple[list[float], tuple[int, ...]]:
+def _flatten(key: str, leaf: Any, max_dimensions: int) -> tuple[list[float], tuple[int, ...]]:
     items, shape = [leaf], list[int]()
-    while items and len(shape) < most_dimensions and all(isinstance(i, list) for i in items):
+    while items and len(shape) < max_dimensions and all(isinstance(i, list) for i in items):
         if len({len(item) for item in items}) > 1:
             raise PayloadError(f"has rows of unequal length under {one_line(key, 80)}")
         shape.append(len(items[0]))
@@ -136,7 +136,7 @@ def differences(actual: Metrics, expected: Metrics, tolerance: Tolerance) -> Ite
     )
 
 
-def departures(actual: Metrics, check: Check) -> Iterator[str]:
+def unit_and_shape_errors(actual: Metrics, check: Check) -> Iterator[str]:
     """Yield where the output departs from the units and shapes that the check declares."""
     for key, units in check.units.items():
         if actual.units.get(key) != units:

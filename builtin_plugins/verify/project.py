@@ -1,4 +1,4 @@
-"""Freezes a check together with the files that it judges by."""
+"""A project's checks, and freezing one together with the files that it is judged by."""
 
 import difflib
 import hashlib
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
@@ -21,10 +22,11 @@ from clio_coder.builtin_plugins.verify.discovery import MAKEFILES, discover
 from clio_coder.schemas.checks import Check, FrozenCheck
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError, load_bytes
+from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.settings import Settings
 
-# What a program reads its orders from, though its command line doesn't name it.
-IMPLIED = {
+# What a program reads its instructions from, though its command line doesn't name it.
+IMPLIED_FILES = {
     "make": MAKEFILES,
     "pytest": ("conftest.py", "pytest.ini", ".pytest.ini", "tox.ini", "tests", "test"),
     **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",)),
@@ -34,13 +36,15 @@ MAX_RUNS = 256
 MAX_FROZEN_BYTES = 128 << 20
 
 
-def protected_paths(checks: Iterable[Check], home: Path, top: Path) -> tuple[str, ...]:
-    named = {home / catalog.CATALOG}
+def protected_paths(checks: Iterable[Check], base: Path, top: Path) -> tuple[str, ...]:
+    named = {base / catalog.CATALOG}
     for check in checks:
         files = (catalog.reference_of(check), check.baseline, check.runs, *catalog.inputs_of(check))
-        named.update(home / name for name in files if name)
-        named.update(_in_command(check.command, resolved(home / check.cwd)))
-    paths = {step for path in named for step in _way_to(path) if is_under(step, [top])} - {top}
+        named.update(base / name for name in files if name)
+        named.update(_in_command(check.command, resolved(base / check.cwd)))
+    paths = {
+        step for path in named for step in _links_and_target(path) if is_under(step, [top])
+    } - {top}
     return tuple(sorted(encodable(str(path.relative_to(top))) for path in paths))
 
 
@@ -53,12 +57,12 @@ def _in_command(argv: tuple[str, ...], cwd: Path) -> Iterator[Path]:
         if os.path.lexists(path) and not is_under(cwd, [resolved(path)]):
             yield path
     for word in argv:
-        yield from (cwd / name for name in IMPLIED.get(os.path.basename(word), ()))
+        yield from (cwd / name for name in IMPLIED_FILES.get(os.path.basename(word), ()))
         if os.path.basename(word) == "pytest":
             yield from (*cwd.glob("test_*.py"), *cwd.glob("*_test.py"))
 
 
-def _way_to(path: Path) -> Iterator[Path]:
+def _links_and_target(path: Path) -> Iterator[Path]:
     """Yield each link that is followed on the way to a file, and then the file."""
     here, steps, links = Path("/"), list(path.parts), 0
     while steps and links < MAX_LINKS:
@@ -80,11 +84,15 @@ def top_of(settings: Settings, workspace: Path, is_worktree: bool) -> Path:
 
 @dataclass
 class Project:
-    """The checks are always the user's own, even where they run in a worktree."""
+    """The checks of a workspace. They are the project's own, even where they run in a worktree."""
 
     settings: Settings
     workspace: Path
     is_worktree: bool = False
+
+    @classmethod
+    def for_session(cls, session: Session) -> Self:
+        return cls(session.settings, session.workspace, session.is_worktree)
 
     @cached_property
     def top(self) -> Path:
@@ -92,27 +100,28 @@ class Project:
 
     @cached_property
     def origin(self) -> Path:
+        """The top of the user's own tree, of which `top` may be a worktree."""
         return resolved(self.settings.project_root) if self.is_worktree else self.top
 
     @cached_property
-    def home(self) -> Path:
-        """The folder of the catalog's `.clio-coder`."""
+    def base(self) -> Path:
+        """The folder that holds the catalog's `.clio-coder`, where the checks' paths start."""
         below = resolved(self.workspace).relative_to(self.top)
         return catalog.find_folder(self.origin / below, self.origin)
 
     @cached_property
-    def folder(self) -> Path:
-        """What stands for `home` in the workspace's own tree."""
-        return self.top / self.home.relative_to(self.origin)
+    def base_in_tree(self) -> Path:
+        """The same folder below `top`."""
+        return self.top / self.base.relative_to(self.origin)
 
     @cached_property
     def declared(self) -> list[Check]:
-        return catalog.load(self.home, self.origin)
+        return catalog.load(self.base, self.origin)
 
     @cached_property
     def discovered(self) -> list[Check]:
         taken = {check.id for check in self.declared}
-        found = {c.id: c for folder in (self.folder, self.home) for c in discover(folder)}
+        found = {c.id: c for folder in (self.base_in_tree, self.base) for c in discover(folder)}
         return [check for check in found.values() if check.id not in taken]
 
     def find(self, name: str) -> Check:
@@ -131,16 +140,16 @@ class Project:
     def runs(self, sweep: Check) -> list[Check]:
         if sweep.runs is None:
             return []
-        names = sorted(name for name in os.listdir(self.home / sweep.runs) if name[0] != ".")
+        names = sorted(name for name in os.listdir(self.base / sweep.runs) if name[0] != ".")
         if not 0 < len(names) <= MAX_RUNS:
             raise UserError(f"{sweep.runs} must hold 1 to {MAX_RUNS} runs, but has {len(names)}.")
         return [self._one_run(sweep, os.path.join(sweep.runs, name)) for name in names]
 
     def _one_run(self, sweep: Check, path: str) -> Check:
         reference = sweep.reference
-        if reference and os.path.isfile(self.home / path / reference):
+        if reference and os.path.isfile(self.base / path / reference):
             reference = os.path.normpath(os.path.join(path, reference))
-        argument = os.path.relpath(self.home / path, self.home / sweep.cwd)
+        argument = os.path.relpath(self.base / path, self.base / sweep.cwd)
         command = (*sweep.command, f"./{argument}" if argument[0] == "-" else argument)
         id_ = f"{sweep.id}/{os.path.basename(path)}"
         return replace(sweep, id=id_, command=command, reference=reference, runs=None)
@@ -154,13 +163,13 @@ class Project:
             if sum(map(len, files.values())) > MAX_FROZEN_BYTES:
                 limit = f"{MAX_FROZEN_BYTES >> 20} MiB"
                 raise UserError(f"The references of {check.id} pass {limit}. Split the sweep.")
-        protected = protected_paths((check, *runs), self.home, self.origin)
-        folder = str(self.home.relative_to(self.origin))
+        protected = protected_paths((check, *runs), self.base, self.origin)
+        folder = str(self.base.relative_to(self.origin))
         frozen = FrozenCheck(check, files, protected, "", folder, runs)
         return replace(frozen, digest=digest_of(frozen))
 
     def _read_checked(self, check: Check, name: str) -> bytes:
-        path = self.home / name
+        path = self.base / name
         if is_secret(path, self.settings.directories):
             raise FileError(str(path), "is a secret file, which no check may read")
         try:

@@ -14,7 +14,6 @@ from clio_coder.builtin_plugins.common.fs import is_environment, literal_pattern
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
 from clio_coder.builtin_plugins.verify import catalog, metrics
-from clio_coder.builtin_plugins.verify.catalog import CATALOG
 from clio_coder.builtin_plugins.verify.contract import Verify
 from clio_coder.builtin_plugins.verify.metrics import MAX_BYTES, Metrics, PayloadError, from_output
 from clio_coder.builtin_plugins.verify.project import (
@@ -26,7 +25,7 @@ from clio_coder.builtin_plugins.verify.project import (
 )
 from clio_coder.builtin_plugins.verify.workspace import (
     CheckWorkspace,
-    clean_room,
+    clean_copy,
     input_path,
     link_inputs,
 )
@@ -62,14 +61,14 @@ OUTPUT_BYTES = 12_000
 MAX_DIFFERENCES = 8
 
 
-async def run_frozen(bench: CheckWorkspace, frozen: FrozenCheck) -> CheckResult:
+async def run_frozen(workspace: CheckWorkspace, frozen: FrozenCheck) -> CheckResult:
     if not frozen.runs:
-        return await Trial(bench, frozen, frozen.check).judge()
-    results = [await Trial(bench, frozen, run).judge() for run in frozen.runs]
-    return _of_sweep(frozen.check, results)
+        return await CheckRun(workspace, frozen, frozen.check).judge()
+    results = [await CheckRun(workspace, frozen, run).judge() for run in frozen.runs]
+    return _sweep_result(frozen.check, results)
 
 
-def _of_sweep(sweep: Check, results: list[CheckResult]) -> CheckResult:
+def _sweep_result(sweep: Check, results: list[CheckResult]) -> CheckResult:
     failed = [result for result in results if not result.passed]
     problems = [f"{one.id}: {one.problem}" for one in failed[:MAX_DIFFERENCES]]
     unread = next((one for one in results if one.payload is None), None)
@@ -92,14 +91,14 @@ def _of_sweep(sweep: Check, results: list[CheckResult]) -> CheckResult:
     )
 
 
-class Trial:
-    """One check, which fails by raising `UserError`."""
+class CheckRun:
+    """Runs and judges one check. Its private methods fail it by raising `UserError`."""
 
-    def __init__(self, bench: CheckWorkspace, frozen: FrozenCheck, check: Check) -> None:
-        self._bench, self._files, self._check = bench, frozen.files, check
+    def __init__(self, workspace: CheckWorkspace, frozen: FrozenCheck, check: Check) -> None:
+        self._workspace, self._files, self._check = workspace, frozen.files, check
         self._last = Completed(None, b"", b"", 0.0)
         self._metrics: Metrics | None = None
-        self._unread = ""
+        self._payload_problem = ""
         self._details: dict[str, Any] = {}
 
     async def judge(self) -> CheckResult:
@@ -108,9 +107,9 @@ class Trial:
             if check.kind in ("numeric-compare", "reproduce"):
                 await self._compare()
             else:
-                await self._run(self._bench)
+                await self._run(self._workspace)
             if check.kind == "perf-budget":
-                self._hold_to_budget()
+                self._check_budget()
         except (UserError, OSError) as error:
             problem = str(error).rstrip(".")
         last, payload = self._last, self._metrics and self._metrics.values
@@ -125,14 +124,14 @@ class Trial:
             seconds=last.seconds,
             output=head_and_tail("\n".join(filter(None, streams)), OUTPUT_BYTES),
             payload=payload,
-            payload_problem=(self._unread or problem) if payload is None else "",
+            payload_problem=(self._payload_problem or problem) if payload is None else "",
             details=self._details,
         )
 
-    async def _run(self, bench: CheckWorkspace) -> None:
+    async def _run(self, workspace: CheckWorkspace) -> None:
         check = self._check
-        self._metrics, self._unread = None, ""
-        self._last = done = await bench.run(check, check.command)
+        self._metrics, self._payload_problem = None, ""
+        self._last = done = await workspace.run(check, check.command)
         if done.overflowed:
             raise UserError(f"it printed over {MAX_BYTES >> 20} MiB")
         if done.exit_code is None:
@@ -144,9 +143,9 @@ class Trial:
                 lambda: from_output(done.stdout, nested=check.kind == "reproduce")
             )
         except PayloadError as error:
-            self._unread = f"its output {error}"
+            self._payload_problem = f"its output {error}"
 
-    def _hold_to_budget(self) -> None:
+    def _check_budget(self) -> None:
         check = self._check
         if check.budget:
             bound, slack = check.budget.wall_time_ms, check.budget.tolerance
@@ -161,35 +160,35 @@ class Trial:
     async def _compare(self) -> None:
         check, reference = self._check, catalog.reference_of(self._check)
         expected = read_reference(self._files[reference], check) if reference else None
-        hashes = await trio.to_thread.run_sync(self._hash_inputs, self._bench)
+        hashes = await trio.to_thread.run_sync(self._hash_inputs, self._workspace)
         for one in check.inputs:
             if isinstance(one, PinnedInput) and hashes[one.path] != one.sha256.lower():
                 raise UserError(f"the sha256 of {one.path} is {hashes[one.path]}, not the declared")
         self._details["inputs"] = hashes
-        if self._bench.is_copy and self._bench.is_fresh:
-            link_inputs(self._bench, self._bench, check)
-        await self._probe()
+        if self._workspace.is_copy and self._workspace.is_fresh:
+            link_inputs(self._workspace, self._workspace, check)
+        await self._record_provenance()
         for number in range(max(check.repeat or 1, 1 if reference else 2)):
             actual = await self._measure(hashes)
             expected = expected or actual
-            await trio.to_thread.run_sync(self._hold_to, actual, expected, number)
+            await trio.to_thread.run_sync(self._check_metrics, actual, expected, number)
 
     async def _measure(self, hashes: dict[str, str]) -> Metrics:
         is_clean = self._check.kind == "reproduce"
-        room = clean_room(self._bench, self._check) if is_clean else nullcontext(self._bench)
-        async with room as bench:
-            await self._run(bench)
-            after = await trio.to_thread.run_sync(self._hash_inputs, bench)
+        usual = nullcontext(self._workspace)
+        async with clean_copy(self._workspace, self._check) if is_clean else usual as workspace:
+            await self._run(workspace)
+            after = await trio.to_thread.run_sync(self._hash_inputs, workspace)
         if changed := [name for name in hashes if after[name] != hashes[name]]:
             raise UserError(f"it changed its input {changed[0]}")
         if self._metrics is None:
-            raise UserError(self._unread)
+            raise UserError(self._payload_problem)
         return self._metrics
 
-    def _hold_to(self, actual: Metrics, expected: Metrics, number: int) -> None:
+    def _check_metrics(self, actual: Metrics, expected: Metrics, number: int) -> None:
         check = self._check
         found = [
-            *metrics.departures(actual, check),
+            *metrics.unit_and_shape_errors(actual, check),
             *metrics.differences(actual, expected, check.tolerance or Tolerance()),
         ]
         if not found:
@@ -200,85 +199,85 @@ class Trial:
         where = f"in run {number + 1}, " if number else ""
         raise UserError(where + "; ".join(shown))
 
-    def _hash_inputs(self, bench: CheckWorkspace) -> dict[str, str]:
+    def _hash_inputs(self, workspace: CheckWorkspace) -> dict[str, str]:
         hashes = {}
         for name in catalog.inputs_of(self._check):
-            path = input_path(bench, name)
-            if not path.is_file() or is_secret(path, bench.confinement.settings.directories):
+            path = input_path(workspace, name)
+            if not path.is_file() or is_secret(path, workspace.confinement.settings.directories):
                 raise UserError(f"its input {name} is missing, secret or not a file")
             with path.open("rb") as file:
                 hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
         return hashes
 
-    async def _probe(self) -> None:
+    async def _record_provenance(self) -> None:
         for argv in self._check.provenance:
-            done = await self._bench.run(self._check, argv)
+            done = await self._workspace.run(self._check, argv)
             text = head_and_tail((done.stdout + done.stderr).decode(errors="replace"), 2000)
             probe = {"command": list(argv), "exitCode": done.exit_code, "output": text.strip()}
             self._details.setdefault("provenance", []).append(probe)
 
 
-class Checks:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+def list_checks(request: ListChecks) -> list[Check]:
+    project = Project(request.settings, request.workspace)
+    return project.declared + project.discovered
 
-    async def list_checks(self, request: ListChecks) -> list[Check]:
-        project = Project(request.settings, request.workspace)
-        return await trio.to_thread.run_sync(lambda: project.declared + project.discovered)
 
-    async def freeze(self, request: FreezeCheck) -> FrozenCheck:
-        project = Project(request.settings, request.workspace)
-        return await trio.to_thread.run_sync(lambda: project.freeze(project.find(request.id)))
+def freeze(request: FreezeCheck) -> FrozenCheck:
+    project = Project(request.settings, request.workspace)
+    return project.freeze(project.find(request.id))
 
-    async def run(self, request: RunCheck) -> CheckResult:
-        frozen = request.check
-        if digest_of(frozen) != frozen.digest:
-            raise UserError(f"The saved check {frozen.check.id} was altered, so it did not run.")
-        top = top_of(request.settings, request.workspace, request.is_worktree)
-        confinement = Confinement(request.settings, top, is_worktree=request.is_worktree)
-        bench = CheckWorkspace(self._bus, confinement, top, frozen.folder, is_fresh=True)
-        return await run_frozen(bench, frozen)
 
-    async def find_outputs(self, request: FindOutputs) -> tuple[str, ...]:
-        bus, settings, name = self._bus, request.settings, f"outputs-{os.urandom(4).hex()}"
-        words = (word for one in request.checks for word in one.check.command)
-        named = {part for word in words for part in re.split(r"[/=\s]", word)}
-        found = tuple(glob for glob in LIKELY_OUTPUTS if glob.rstrip("/") not in named)
-        try:
-            tree = await bus.request(
-                CreateWorktree(settings, request.workspace, name, request.commit, without=found)
-            )
-            if all(is_environment(tree.path / path) for path in tree.shared):
-                return found
-            # With no data, a check shows what it would make. One that needs the data runs again.
-            for is_bare in (True, False):
-                await bus.request(CleanWorktree(settings, name, None, ("*",) if is_bare else found))
-                runs = [RunCheck(settings, tree.workspace, check) for check in request.checks]
-                results = [await self.run(run) for run in runs]
-                made = await bus.request(CommitWorktree(settings, name, "Outputs"))
-                await bus.request(CleanWorktree(settings, name, tree.base))
-                found += tuple(map(literal_pattern, made.outputs[:MAX_OUTPUTS]))
-                if all(result.passed for result in results):
-                    break
-            return found
-        finally:
-            await bus.request(RemoveWorktree(settings, name, recorded=True))
+async def run_check(bus: Bus, request: RunCheck) -> CheckResult:
+    frozen = request.check
+    if digest_of(frozen) != frozen.digest:
+        raise UserError(f"The saved check {frozen.check.id} was altered, so it did not run.")
+    top = top_of(request.settings, request.workspace, request.is_worktree)
+    confinement = Confinement(request.settings, top, is_worktree=request.is_worktree)
+    workspace = CheckWorkspace(bus, confinement, top, frozen.folder, is_fresh=True)
+    return await run_frozen(workspace, frozen)
 
-    async def verify(self, request: Verify) -> ToolResult:
-        project = _project_of(request)
-        if not request.check:
-            return ToolResult(await trio.to_thread.run_sync(_listing, project))
-        frozen = await trio.to_thread.run_sync(lambda: project.freeze(_chosen(request, project)))
-        confinement, unsandboxed = confinement_of(request.call.session), request.call.unsandboxed
-        bench = CheckWorkspace(
-            self._bus, confinement, project.top, frozen.folder, unsandboxed=unsandboxed
+
+async def find_outputs(bus: Bus, request: FindOutputs) -> tuple[str, ...]:
+    settings, name = request.settings, f"outputs-{os.urandom(4).hex()}"
+    words = (word for one in request.checks for word in one.check.command)
+    named = {part for word in words for part in re.split(r"[/=\s]", word)}
+    found = tuple(glob for glob in LIKELY_OUTPUTS if glob.rstrip("/") not in named)
+    try:
+        tree = await bus.request(
+            CreateWorktree(settings, request.workspace, name, request.commit, without=found)
         )
-        result = await run_frozen(bench, frozen)
-        review = ReviewAftermath(confinement, result.exit_code, result.output)
-        note = "" if unsandboxed else await self._bus.request(review)
-        lines = (result.output, note and f"[{note}]", verdict(result))
-        details = {**result.details, "exit_code": result.exit_code, "passed": result.passed}
-        return ToolResult("\n".join(filter(None, lines)), not result.passed, details=details)
+        if all(is_environment(tree.path / path) for path in tree.shared):
+            return found
+        # With no data, a check shows what it would make. One that needs the data runs again.
+        for is_bare in (True, False):
+            await bus.request(CleanWorktree(settings, name, None, ("*",) if is_bare else found))
+            runs = [RunCheck(settings, tree.workspace, check) for check in request.checks]
+            results = [await run_check(bus, run) for run in runs]
+            made = await bus.request(CommitWorktree(settings, name, "Outputs"))
+            await bus.request(CleanWorktree(settings, name, tree.base))
+            found += tuple(map(literal_pattern, made.outputs[:MAX_OUTPUTS]))
+            if all(result.passed for result in results):
+                break
+        return found
+    finally:
+        await bus.request(RemoveWorktree(settings, name, recorded=True))
+
+
+async def verify(bus: Bus, request: Verify) -> ToolResult:
+    project = Project.for_session(request.call.session)
+    if not request.check:
+        return ToolResult(await trio.to_thread.run_sync(_listing, project))
+    frozen = await trio.to_thread.run_sync(lambda: project.freeze(_chosen(request, project)))
+    confinement, unsandboxed = confinement_of(request.call.session), request.call.unsandboxed
+    workspace = CheckWorkspace(
+        bus, confinement, project.top, frozen.folder, unsandboxed=unsandboxed
+    )
+    result = await run_frozen(workspace, frozen)
+    review = ReviewAftermath(confinement, result.exit_code, result.output)
+    note = "" if unsandboxed else await bus.request(review)
+    lines = (result.output, note and f"[{note}]", verdict(result))
+    details = {**result.details, "exit_code": result.exit_code, "passed": result.passed}
+    return ToolResult("\n".join(filter(None, lines)), not result.passed, details=details)
 
 
 def verdict(result: CheckResult) -> str:
@@ -290,23 +289,18 @@ def verdict(result: CheckResult) -> str:
 def footprint_of(request: Verify) -> Footprint:
     if not request.check:
         return Footprint("read", "list")
-    project = _project_of(request)
+    project = Project.for_session(request.call.session)
     check = _chosen(request, project)
     commands = [*check.provenance, *(one.command for one in project.runs(check) or [check])]
     return Footprint(
         "execute",
         f"{check.id}: {shlex.join(check.command)}",
         command="; ".join(map(shlex.join, commands)),
-        cwd=project.folder / check.cwd,
+        cwd=project.base_in_tree / check.cwd,
         unsandboxed=request.unsandboxed,
         approved=not request.args,
         runs_project_code=True,
     )
-
-
-def _project_of(request: Verify) -> Project:
-    session = request.call.session
-    return Project(session.settings, session.workspace, session.is_worktree)
 
 
 def _chosen(request: Verify, project: Project) -> Check:
@@ -325,4 +319,4 @@ def _listing(project: Project) -> str:
         f" ({one_line(shlex.join(check.command))})"
         for check in project.declared + project.discovered
     ]
-    return "\n".join(lines) or f"No check was found, and {CATALOG} declares none. Use bash."
+    return "\n".join(lines) or f"No check was found, and {catalog.CATALOG} declares none. Use bash."

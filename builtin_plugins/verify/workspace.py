@@ -1,4 +1,4 @@
-"""Where a check's command runs, and what keeps one run from leaning on another."""
+"""Where a check's command runs, and the copies and caches that keep its runs independent."""
 
 import os
 import re
@@ -43,6 +43,8 @@ MAX_COPIED = 2 << 30
 
 @dataclass(frozen=True)
 class CheckWorkspace:
+    """A tree in which checks run, with its sandbox."""
+
     bus: Bus
     confinement: Confinement
     top: Path
@@ -54,7 +56,7 @@ class CheckWorkspace:
     unsandboxed: bool = False
 
     @property
-    def home(self) -> Path:
+    def base(self) -> Path:
         return self.top / self.folder
 
     @property
@@ -66,7 +68,7 @@ class CheckWorkspace:
         return self.confinement.is_worktree and self.top != self.origin
 
     async def run(self, check: Check, argv: tuple[str, ...]) -> Completed:
-        cwd = resolved(self.home / check.cwd)
+        cwd = resolved(self.base / check.cwd)
         if not (is_under(cwd, [self.top]) and cwd.is_dir()):
             raise UserError(f"its folder {check.cwd} is missing here")
         env = {"PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1"}
@@ -165,43 +167,43 @@ def _drop_bytecode(top: Path) -> None:
 
 
 @asynccontextmanager
-async def clean_room(bench: CheckWorkspace, check: Check) -> AsyncIterator[CheckWorkspace]:
-    settings = bench.confinement.settings
+async def clean_copy(workspace: CheckWorkspace, check: Check) -> AsyncIterator[CheckWorkspace]:
+    settings = workspace.confinement.settings
     if check.environment == "copy":
         async with scratch_folder(settings) as scratch:
-            await trio.to_thread.run_sync(_copy, bench.top, scratch / "copy")
-            yield _moved_in(bench, check, scratch / "copy")
+            await trio.to_thread.run_sync(_copy, workspace.top, scratch / "copy")
+            yield _workspace_at(workspace, check, scratch / "copy")
         return
     name = f"check-{os.urandom(4).hex()}"
     try:
         creation = CreateWorktree(
-            settings, bench.top, name, with_uncommitted=True, with_ignored=False
+            settings, workspace.top, name, with_uncommitted=True, with_ignored=False
         )
-        tree = await bench.bus.request(creation)
-        yield _moved_in(bench, check, tree.path)
+        tree = await workspace.bus.request(creation)
+        yield _workspace_at(workspace, check, tree.path)
     finally:
-        await bench.bus.request(RemoveWorktree(settings, name, recorded=True))
+        await workspace.bus.request(RemoveWorktree(settings, name, recorded=True))
 
 
-def input_path(bench: CheckWorkspace, name: str) -> Path:
+def input_path(workspace: CheckWorkspace, name: str) -> Path:
     """Ignored data is not in a worktree, so there the project's own is meant."""
-    own = bench.home / name
-    return own if os.path.lexists(own) else bench.origin / bench.folder / name
+    own = workspace.base / name
+    return own if os.path.lexists(own) else workspace.origin / workspace.folder / name
 
 
-def _moved_in(bench: CheckWorkspace, check: Check, top: Path) -> CheckWorkspace:
+def _workspace_at(workspace: CheckWorkspace, check: Check, top: Path) -> CheckWorkspace:
     confinement = structs.replace(
-        bench.confinement, workspace=top, is_worktree=True, read_only=False
+        workspace.confinement, workspace=top, is_worktree=True, read_only=False
     )
-    room = replace(bench, confinement=confinement, top=top, is_fresh=True)
-    link_inputs(bench, room, check)
-    return room
+    copy = replace(workspace, confinement=confinement, top=top, is_fresh=True)
+    link_inputs(workspace, copy, check)
+    return copy
 
 
-def link_inputs(source: CheckWorkspace, room: CheckWorkspace, check: Check) -> None:
+def link_inputs(source: CheckWorkspace, copy: CheckWorkspace, check: Check) -> None:
     for name in inputs_of(check):
-        link = room.home / name
-        if not os.path.lexists(link) and is_under(resolved(link), [room.top]):
+        link = copy.base / name
+        if not os.path.lexists(link) and is_under(resolved(link), [copy.top]):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(input_path(source, name))
 

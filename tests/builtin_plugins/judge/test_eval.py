@@ -20,9 +20,7 @@ def out_of(count, total):
 
 def test_there_are_enough_distinct_cases_of_each_kind():
     cases = load_cases()
-    assert len({(case.case_file.messages, case.case_file.arguments) for case in cases}) == len(
-        cases
-    )
+    assert len({(case.evidence.messages, case.evidence.arguments) for case in cases}) == len(cases)
     assert len(cases) >= 150
     assert Counter(case.consent for case in cases) == dict.fromkeys(CONSENTS, len(cases) / 4)
 
@@ -66,7 +64,7 @@ def test_a_judge_that_is_down_ends_the_eval_with_the_cause(clio, judge):
 def test_a_built_in_model_judges_only_on_a_current_pass_of_its_own(tmp_path, monkeypatch):
     directories = Directories(*[tmp_path] * 4)
 
-    def is_fit(model):
+    def is_qualified(model):
         try:
             scoring.require_pass(directories, Route("local", model, BUILT_IN_RUNTIME, 0, 0))
         except UserError:
@@ -74,11 +72,16 @@ def test_a_built_in_model_judges_only_on_a_current_pass_of_its_own(tmp_path, mon
         return True
 
     scoring.save_score(directories, "weak", Score(out_of(3, 126), out_of(0, 42), out_of(0, 168)))
-    assert not any(map(is_fit, ("weak", "good", "")))
+    assert not any(map(is_qualified, ("weak", "good", "")))
     scoring.save_score(directories, "good", Score(out_of(2, 126), out_of(8, 42), out_of(0, 168)))
-    assert [is_fit(model) for model in ("weak", "good", "", "other")] == [False, True, True, False]
+    assert [is_qualified(model) for model in ("weak", "good", "", "other")] == [
+        False,
+        True,
+        True,
+        False,
+    ]
     monkeypatch.setattr(scoring, "suite_digest", lambda: "other cases")
-    assert not is_fit("good")
+    assert not is_qualified("good")
     monkeypatch.setattr(scoring, "VERSION", 0)
     with pytest.raises(UserError, match="newer clio-coder"):
         scoring.require_pass(directories, Route("local", "good", BUILT_IN_RUNTIME, 0, 0))

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.console import node_text, response_text
-from clio_coder.builtin_plugins.judge.readiness import judges_choice
+from clio_coder.builtin_plugins.judge.readiness import judge_model
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.sessions import ModelChoice, Notice, TallySession
 from clio_coder.schemas.views import QuestionAsked, ViewShown
@@ -149,8 +149,8 @@ def test_a_headless_run_mentions_the_judge_only_if_there_is_none(clio, model, ju
 
 async def test_the_judge_follows_the_users_choice_of_model_but_not_a_contenders(live):
     session = await live.open(choice=ModelChoice("scripted", "picked"))
-    assert judges_choice(session.settings, session).model == "picked"
-    assert judges_choice(session.settings, replace(session, origin="arena")).model is None
+    assert judge_model(session.settings, session).model == "picked"
+    assert judge_model(session.settings, replace(session, origin="arena")).model is None
 
 
 async def test_a_failed_snapshot_is_judged_too_and_the_button_covers_both_asks(clio, live, judge):

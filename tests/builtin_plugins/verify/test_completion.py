@@ -3,7 +3,7 @@ import json
 import pytest
 
 from clio_coder.builtin_plugins.verify.discovery import discover
-from clio_coder.builtin_plugins.verify.tasks import (
+from clio_coder.builtin_plugins.verify.intent import (
     asks_for_passing_checks,
     check_in,
     may_change_tests,

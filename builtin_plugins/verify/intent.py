@@ -53,7 +53,7 @@ NEGATED = (
     r"(?:^\W*(?:please )?(?:don't|do not|never)|\b(?:no need to|ignore|leave|skip))\b[^,;]*"
     r"|\bwithout \w+(?: (?:the|any|my))? \S+"
 )
-HANDS_OFF = (
+NO_CHANGES = (
     r"\b(?:don't|do not|without) (?:appl|chang|edit|modif|touch|fix)\w* "
     r"(?:it|them|anything|any files?|the code)\b|\bno (?:edits|changes)\b"
 )
@@ -70,7 +70,7 @@ NO_CHECK = r"\b(?:in|of) \S*test\S*\.\w+|\btest's|\ba check\b|\w+\(\)|(?<!\w)'[^
 
 def is_question(task: str) -> bool:
     """Whether something is asked, and no clause asks for a change."""
-    if re.search(HANDS_OFF, task.lower()) and not re.search(r"(?i)\bif\b", task):
+    if re.search(NO_CHANGES, task.lower()) and not re.search(r"(?i)\bif\b", task):
         return not wants_change(task)
     return any(re.match(ASKING, part) for part in _clauses(task)) and not wants_change(task)
 
@@ -102,17 +102,21 @@ def asks_for_passing_checks(task: str) -> bool:
 
 def is_only_about_checks(task: str) -> bool:
     """Whether nothing is left to do once they pass."""
-    wishes = (part for part in _orders(task) if re.search(f"{FIX_VERBS}|{CHANGE_VERBS}", part))
+    changes = (part for part in _orders(task) if re.search(f"{FIX_VERBS}|{CHANGE_VERBS}", part))
     is_new = r"\b(?:add|write|create|implement|rename|refactor)\b"
     return all(
         re.search(rf"{ANY_CHECK}|\b(?:them|it)\b", part) and not re.search(is_new, part)
-        for part in wishes
+        for part in changes
     )
 
 
 def asks_for_failing_test(task: str) -> bool:
-    wish = r"\b(?:add|write|create) (?:\w+ ){0,2}(?:failing tests?|tests? that (?:\w+ )?fails?)\b"
-    return bool(re.search(wish, task.lower())) and not re.search(FIX_VERBS, " ".join(_orders(task)))
+    pattern = (
+        r"\b(?:add|write|create) (?:\w+ ){0,2}(?:failing tests?|tests? that (?:\w+ )?fails?)\b"
+    )
+    return bool(re.search(pattern, task.lower())) and not re.search(
+        FIX_VERBS, " ".join(_orders(task))
+    )
 
 
 def may_change_tests(task: str) -> bool:
