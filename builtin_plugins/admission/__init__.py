@@ -10,9 +10,9 @@ PLUGIN = Plugin(
     __name__,
     {
         tools.ListTools: "catalog:Catalog.toolset",
-        tools.CallTool: "pipeline:Admission.call",
-        tools.VetCall: "pipeline:Admission.vet",
-        tools.Tool(Gateway.name, Gateway): "pipeline:Admission.answer_gateway",
+        tools.CallTool: "pipeline:call_tool",
+        tools.VetCall: "pipeline:vet_call",
+        tools.Tool(Gateway.name, Gateway): "catalog:Catalog.gateway",
     },
     sends=(
         *(tools.AdmitCall, tools.ToolRequest, tools.ReviewResult),

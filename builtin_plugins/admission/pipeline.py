@@ -1,24 +1,20 @@
 """The pipeline of a tool call, from the model's arguments to one journalled result."""
 
-import re
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import msgspec
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.admission.catalog import Catalog, arguments_type, may_call, spec_of
-from clio_coder.builtin_plugins.admission.contract import Gateway, ResultSettings
-from clio_coder.builtin_plugins.common.text import encodable, head_and_tail, one_line
+from clio_coder.builtin_plugins.admission import catalog
+from clio_coder.builtin_plugins.admission.contract import ResultSettings
+from clio_coder.builtin_plugins.common.text import encodable, head_and_tail
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.bus import Refuse
-from clio_coder.schemas.conversation import CallStarted, ToolCall, ToolMessage, ToolResult, ToolSpec
+from clio_coder.schemas.conversation import CallStarted, ToolCall, ToolMessage, ToolResult
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Redact
-from clio_coder.schemas.sessions import Record, Session
+from clio_coder.schemas.sessions import Record
 from clio_coder.schemas.tools import (
     AdmitCall,
     Call,
@@ -27,134 +23,14 @@ from clio_coder.schemas.tools import (
     CallTool,
     Footprint,
     ReviewResult,
-    Tool,
     ToolRequest,
     ToolStarted,
     VetCall,
 )
 
-SPELLED_AS_TEXT = {"integer", "number", "boolean", "array", "object"}
-MAX_FOUND = 20
 MAX_REWRITES = 4
 STOP_SECONDS = 2
 STOPPED = "[Stopped before it finished. It may have had part of its effect.]"
-
-
-def coerced(value: Any, schema: Any) -> Any:
-    """Read `"20"` as 20, `"[1]"` as a list and so on, where the schema wants that."""
-    kind = schema.get("type") if isinstance(schema, Mapping) else None
-    if not isinstance(kind, str):
-        return value
-    if isinstance(value, str) and kind in SPELLED_AS_TEXT:
-        with suppress(msgspec.DecodeError, RecursionError):
-            value = msgspec.json.decode(value.lower() if kind == "boolean" else value)
-    if kind == "integer" and isinstance(value, float) and value.is_integer():
-        return int(value)
-    if kind == "array" and value is not None:
-        items = value if isinstance(value, list | tuple) else [value]
-        return [coerced(item, schema.get("items")) for item in items]
-    if kind == "object" and isinstance(value, Mapping):
-        return _coerced_fields(value, schema)
-    return value
-
-
-def _coerced_fields(fields: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
-    known = schema.get("properties", {})
-    # Models send null for an option that they mean to leave out.
-    left_out = {
-        name
-        for name, value in fields.items()
-        if value is None
-        and isinstance(known.get(name), Mapping)
-        and isinstance(known[name].get("type"), str)
-        and name not in schema.get("required", ())
-    }
-    return {n: coerced(value, known.get(n)) for n, value in fields.items() if n not in left_out}
-
-
-def build_request(
-    tool: Tool, given: Mapping[str, Any], call: Call
-) -> tuple[ToolRequest, dict[str, Any]]:
-    """Return the request, and the arguments in it as guards should see them."""
-    schema = spec_of(tool).parameters
-    arguments = coerced(tool.request.respell(dict(given)), schema)
-    make: Any = tool.request
-    if tool.spec:
-        if problem := _schema_problem(arguments, schema):
-            raise _wrong(tool, problem)
-        return make(arguments=arguments, call=call), arguments
-    try:
-        checked = msgspec.convert(arguments, arguments_type(tool.request))
-    except msgspec.ValidationError as error:
-        raise _wrong(tool, str(error)) from None
-    known = {name: value for name, value in arguments.items() if name in schema["properties"]}
-    return make(**msgspec.structs.asdict(checked), call=call), known
-
-
-def ignored_names(tool: Tool, given: Mapping[str, Any], taken: Mapping[str, Any]) -> list[str]:
-    """Return the arguments that had a value, and that the tool knows under no spelling."""
-    unknown = tool.request.respell(dict(given)).keys() - taken.keys()
-    return sorted(name for name in unknown if given.get(name) is not None)
-
-
-def _schema_problem(arguments: object, schema: Mapping[str, Any]) -> str | None:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
-    # With a registry of its own, the validator fetches no `$ref` from the network.
-    validator = Draft202012Validator(dict(schema), registry=Registry())
-    error = best_match(validator.iter_errors(arguments))
-    return error and f"{error.message[:300]} - at `{error.json_path}`"
-
-
-def _wrong(tool: Tool, problem: str) -> UserError:
-    shape = msgspec.json.encode(spec_of(tool).parameters).decode()
-    return UserError(f"Nothing ran. Wrong arguments for {tool.name}: {problem}. Expected: {shape}")
-
-
-def unwrapped(call: ToolCall) -> ToolCall:
-    """Return the call that a `gateway` call stands for, so that no guard can be sidestepped."""
-    capability = call.arguments.get("capability")
-    is_wrapper = call.name == Gateway.name and call.arguments.get("op", "call") == "call"
-    if not (is_wrapper and isinstance(capability, str)):
-        return call
-    inner = coerced(call.arguments.get("args") or {}, {"type": "object"})
-    if not isinstance(inner, Mapping):
-        return replace(call, problem="`args` must be an object of the tool's arguments.")
-    return replace(call, name=capability, arguments=inner)
-
-
-async def answer(catalog: Catalog, request: Gateway) -> ToolResult:
-    session = request.call.session
-    if request.op == "find":
-        return ToolResult(await _search(catalog, session, request.query or request.capability))
-    if request.op == "call" or not request.capability:
-        raise UserError("Name the tool in `capability`.")
-    offered = await catalog.find(session, request.capability)
-    return ToolResult(msgspec.json.encode(spec_of(offered.tool)).decode())
-
-
-async def _search(catalog: Catalog, session: Session, query: str) -> str:
-    await catalog.discover(session, query)
-    found = [spec_of(tool) for tool in catalog.usable(session) if tool.request is not Gateway]
-    if words := re.findall(r"[^\W_]+", query.lower()):
-        found = [spec for spec in found if _relevance(spec, words)]
-        found.sort(key=lambda spec: -_relevance(spec, words))
-    lines = [_signature(spec) for spec in found[:MAX_FOUND]]
-    if len(found) > MAX_FOUND:
-        lines.append(f"… and {len(found) - MAX_FOUND} more. Narrow the query.")
-    return "\n".join(lines) or "No tool matches. An empty query lists them all."
-
-
-def _relevance(spec: ToolSpec, words: list[str]) -> int:
-    name, description = spec.name.lower(), spec.description.lower()
-    return sum(2 * (word in name) + (word in description) for word in words)
-
-
-def _signature(spec: ToolSpec) -> str:
-    parameters = ", ".join(spec.parameters.get("properties", ()))
-    return f"{spec.name}({parameters}): {one_line(spec.description)}"
 
 
 class Blocked(Exception):
@@ -162,7 +38,7 @@ class Blocked(Exception):
         self.refusal = refusal
 
 
-class Described(NamedTuple):
+class CheckedCall(NamedTuple):
     """A call whose arguments are checked: who runs it, what they get, and what guards get."""
 
     plugin: str
@@ -170,39 +46,33 @@ class Described(NamedTuple):
     gate: AdmitCall
 
 
-class Admission:
-    def __init__(self, bus: Bus) -> None:
-        self._bus, self._catalog = bus, bus.instance(Catalog)
+async def call_tool(bus: Bus, request: CallTool) -> ToolMessage:
+    pipeline = CallPipeline(bus, request)
+    message = None
+    try:
+        message = await pipeline.complete()
+    finally:
+        # Providers reject a history in which a call has no result, even a cancelled one.
+        with trio.CancelScope(shield=True):
+            ending = message or await pipeline.stopped()
+            if request.record_after:
+                await request.record_after()
+            await bus.request(Record(request.session.id, ending))
+    return message
 
-    async def call(self, request: CallTool) -> ToolMessage:
-        pipeline = CallPipeline(self._bus, self._catalog, request)
-        message = None
-        try:
-            message = await pipeline.complete()
-        finally:
-            # Providers reject a history in which a call has no result, even a cancelled one.
-            with trio.CancelScope(shield=True):
-                ending = message or await pipeline.stopped()
-                if request.record_after:
-                    await request.record_after()
-                await self._bus.request(Record(request.session.id, ending))
-        return message
 
-    async def vet(self, request: VetCall) -> Refuse | None:
-        pipeline = CallPipeline(self._bus, self._catalog, CallTool(request.session, request.call))
-        return await pipeline.vet(request.is_covered)
-
-    async def answer_gateway(self, request: Gateway) -> ToolResult:
-        return await answer(self._catalog, request)
+async def vet_call(bus: Bus, request: VetCall) -> Refuse | None:
+    pipeline = CallPipeline(bus, CallTool(request.session, request.call))
+    return await pipeline.vet(request.is_covered)
 
 
 class CallPipeline:
-    """One call on its way."""
+    """Takes one call through admission, its tool and the review of its result."""
 
-    def __init__(self, bus: Bus, catalog: Catalog, request: CallTool) -> None:
-        self._bus, self._catalog = bus, catalog
+    def __init__(self, bus: Bus, request: CallTool) -> None:
+        self._bus = bus
         self._session, self._turn_id = request.session, request.turn_id
-        self._call = unwrapped(request.call)
+        self._call = catalog.unwrapped(request.call)
         self._via_gateway = self._call.name != request.call.name
         self._is_announced, self._by_user = False, request.by_user
         self._gate: AdmitCall | None = None
@@ -249,7 +119,7 @@ class CallPipeline:
             result = await self._reviewed(self._gate, partial)
         return self._message(result, "stopped")
 
-    async def _admit(self, is_covered: bool = False) -> Described:
+    async def _admit(self, is_covered: bool = False) -> CheckedCall:
         notes: tuple[str, ...] = ()
         by_user = self._by_user
         for _ in range(MAX_REWRITES + 1):
@@ -263,31 +133,28 @@ class CallPipeline:
                 raise Blocked(outcome.refusal)
             if outcome.gate.call == gate.call and not outcome.restart:
                 await self._bus.poll(CallAdmitted(self._session.id, gate.call.id))
-                context = replace(
-                    request.call,
-                    unsandboxed=outcome.gate.unsandboxed,
-                    segments=outcome.gate.segments,
-                )
-                return Described(plugin, replace(request, call=context), outcome.gate)
+                gate = outcome.gate
+                call = replace(request.call, unsandboxed=gate.unsandboxed, segments=gate.segments)
+                return CheckedCall(plugin, replace(request, call=call), gate)
             self._call, notes = replace(outcome.gate.call, id=gate.call.id), outcome.gate.notes
             by_user = False
         raise Blocked(Refuse("guard-failed", "The hooks kept rewriting this call."))
 
-    async def _describe(self, call: ToolCall) -> Described:
+    async def _describe(self, call: ToolCall) -> CheckedCall:
         if call.problem:
             raise UserError(call.problem)
-        plugin, tool = await self._catalog.find(self._session, call.name)
-        if not may_call(self._session, call.name):
+        plugin, tool = await self._bus.instance(catalog.Catalog).find(self._session, call.name)
+        if not catalog.may_call(self._session, call.name):
             raise Blocked(Refuse("tool-scope", f"This run may not use {call.name}."))
         context = Call(call.id, call.name, self._session, self._keep_partial)
-        request, arguments = build_request(tool, call.arguments, context)
+        request, arguments = catalog.build_request(tool, call.arguments, context)
         footprint = tool.footprint or request.footprint()
         gate = AdmitCall(
             self._session, self._turn_id, replace(call, arguments=arguments), footprint
         )
-        if ignored := ignored_names(tool, call.arguments, arguments):
+        if ignored := catalog.ignored_names(tool, call.arguments, arguments):
             gate = replace(gate, notes=(f"Ignored unknown arguments: {', '.join(ignored)}.",))
-        return Described(plugin, request, gate)
+        return CheckedCall(plugin, request, gate)
 
     async def _reviewed(self, gate: AdmitCall, result: ToolResult) -> ToolResult:
         result = replace(result, text=encodable(result.text))

@@ -19,18 +19,14 @@ PLUGIN = Plugin(
         IfLoaded(sessions.SessionClosed): "questions:QuestionQueue.withdraw",
         # The card keeps its own time, which the user may set to forever.
         Guard(AdmitCall, "user", seconds=inf): "questions:admit",
-        sessions.GrantAutonomy: "grants:Yolo.grant",
-        When(
-            lambda session: session.attended, Tool("ask_user", AskUserTool)
-        ): "questions:interview",
-        IsGranted: "grants:Grants.covers",
-        AddGrant: "grants:Grants.add",
-        views.Act: "grants:Grants.remove",
+        sessions.GrantAutonomy: "yolo:grant_autonomy",
+        When(lambda session: session.attended, Tool("ask_user", AskUserTool)): "questions:ask_user",
+        IsGranted: "grants:is_granted",
+        AddGrant: "grants:add_grant",
+        views.Act: "grants:remove_grant",
         views.SlashCommand("decisions", "List what was decided for you"): "grants:show_decisions",
-        views.SlashCommand(
-            "grants", "List and remove what you have allowed"
-        ): "grants:Grants.command",
-        views.SlashCommand("add-dir", "Make a folder writable", "PATH"): "grants:Grants.command",
+        views.SlashCommand("grants", "List and remove what you have allowed"): "grants:show_grants",
+        views.SlashCommand("add-dir", "Make a folder writable", "PATH"): "grants:add_folder",
     },
     sends=(
         *(views.QuestionAsked, views.QuestionSettled, sessions.Notice),

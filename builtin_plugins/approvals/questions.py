@@ -40,7 +40,7 @@ from clio_coder.schemas.views import (
 )
 
 SCOPES: tuple[Literal["session", "project"], ...] = ("session", "project")
-WHY_NOT = {
+REFUSAL_REASONS = {
     "user": "The user denied it.",
     "timeout": "The user didn't answer in time.",
     "nobody": "Nobody is here to approve it.",
@@ -101,17 +101,19 @@ def _problem(field: Field | None, chosen: Sequence[str]) -> str | None:
 
 
 @dataclass
-class Pending:
+class OpenQuestion:
     session_id: str
     question: Question
     answer: Answer | None = None
-    settled: trio.Event = field(default_factory=trio.Event)
+    answered: trio.Event = field(default_factory=trio.Event)
 
 
 class QuestionQueue:
+    """The questions that wait for an answer. The first answer to each wins."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._pending: dict[str, Pending] = {}
+        self._pending: dict[str, OpenQuestion] = {}
 
     async def ask(self, request: AskUser) -> Answer:
         """Get the answer, and log it."""
@@ -129,20 +131,20 @@ class QuestionQueue:
         root = await root_of(self._bus, session)
         if not root.attended:
             return Answer("nobody", _unanswered(question))
-        return await self.put(root, question)
+        return await self.show(root, question)
 
-    async def put(self, session: Session, question: Question) -> Answer:
+    async def show(self, session: Session, question: Question) -> Answer:
         """Show the question and wait. The session need not be open yet."""
         seconds = session.settings.of(ApprovalSettings).unattended_after_seconds or None
         question_id = os.urandom(8).hex()
-        pending = self._pending[question_id] = Pending(session.id, question)
+        pending = self._pending[question_id] = OpenQuestion(session.id, question)
         try:
             self._bus.publish(QuestionAsked(session.id, question_id, question, seconds))
             with trio.move_on_after(seconds or math.inf):
-                await pending.settled.wait()
-            self._settle(question_id, Answer("timeout", _unanswered(question)))
+                await pending.answered.wait()
+            self._close(question_id, Answer("timeout", _unanswered(question)))
         finally:
-            self._settle(question_id, Answer("nobody"))
+            self._close(question_id, Answer("nobody"))
         assert pending.answer
         return pending.answer
 
@@ -150,18 +152,18 @@ class QuestionQueue:
         if (pending := self._pending.get(request.question_id)) is None:
             return False
         check_values(pending.question, request.values)
-        self._settle(request.question_id, Answer("user", request.values))
+        self._close(request.question_id, Answer("user", request.values))
         return True
 
     async def withdraw(self, event: SessionClosed) -> None:
         for question_id, pending in list(self._pending.items()):
             if pending.session_id == event.session_id:
-                self._settle(question_id, Answer("nobody"))
+                self._close(question_id, Answer("nobody"))
 
-    def _settle(self, question_id: str, answer: Answer) -> None:
+    def _close(self, question_id: str, answer: Answer) -> None:
         if pending := self._pending.pop(question_id, None):
             pending.answer = answer
-            pending.settled.set()
+            pending.answered.set()
             self._bus.publish(QuestionSettled(pending.session_id, question_id, answer))
 
 
@@ -178,13 +180,12 @@ def _summary(question: Question, answer: Answer) -> tuple[Ruling, str, str]:
 
 
 async def admit(bus: Bus, gate: AdmitCall) -> Verdict:
-    queue = bus.instance(QuestionQueue)
     if gate.by_user:
         return Grant("The user typed it.")
     question, session = _card(gate), gate.session
     if session.autonomy == "unconfined" and any(ask.rule == PROJECT_CONFIRM for ask in gate.asks):
         session = replace(session, autonomy="yolo")
-    answer = await queue.resolve(session, question)
+    answer = await bus.instance(QuestionQueue).resolve(session, question)
     reasons = " ".join(reasons_of(gate))
     if is_approved(question, answer):
         await log_decision(bus, gate.session, answer.by, "allowed", gate, reasons)
@@ -194,7 +195,7 @@ async def admit(bus: Bus, gate: AdmitCall) -> Verdict:
                 await bus.request(AddGrant(replace(gate, asks=own), scope))
         return Grant()
     await log_decision(bus, gate.session, answer.by, "refused", gate, reasons)
-    why = f"{reasons} {WHY_NOT[answer.by]}"
+    why = f"{reasons} {REFUSAL_REASONS[answer.by]}"
     return Refuse(gate.asks[0].rule, why, hard=False, by_user=answer.by == "user")
 
 
@@ -206,17 +207,16 @@ def _card(gate: AdmitCall) -> Question:
         Label(f"Rule: {rules}", dim=True),
     ]
     # What only the user may allow is asked each time.
-    is_lasting = all(ask.of == "judge" or ask.rule.startswith("judge-") for ask in gate.asks)
-    more = [Option(scope, f"Allow for this {scope}") for scope in SCOPES if is_lasting]
+    can_be_granted = all(ask.of == "judge" or ask.rule.startswith("judge-") for ask in gate.asks)
+    more = [Option(scope, f"Allow for this {scope}") for scope in SCOPES if can_be_granted]
     return approval(f"Allow {gate.call.name}?", body, "Allow once", "Deny", gate.call.id, more)
 
 
-async def interview(bus: Bus, request: AskUserTool) -> ToolResult:
-    queue = bus.instance(QuestionQueue)
+async def ask_user(bus: Bus, request: AskUserTool) -> ToolResult:
     fields = tuple(_field(str(n), query) for n, query in enumerate(request.questions, 1))
     title = " · ".join(filter(None, (query.header for query in request.questions)))
     question = Question("question", title or "A question", fields, call_id=request.call.id)
-    answer = await queue.ask(AskUser(request.call.session, question))
+    answer = await bus.instance(QuestionQueue).ask(AskUser(request.call.session, question))
     if not answer.values:
         return ToolResult(
             "The user gave no answer. Use your own judgement, and say what you chose."
@@ -236,10 +236,5 @@ def _field(name: str, query: Query) -> Field:
     options = tuple(
         Option(choice.label, choice.label, choice.description) for choice in query.options
     )
-    return Field(
-        name,
-        query.question,
-        "multi" if query.multi_select else "single",
-        options,
-        allows_other=True,
-    )
+    kind: Literal["multi", "single"] = "multi" if query.multi_select else "single"
+    return Field(name, query.question, kind, options, allows_other=True)

@@ -15,10 +15,11 @@ from clio_coder.schemas.settings import Section
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
 PATH = ("file_path", "filePath", "filepath", "file", "filename", "directory", "dir")
-OLD = ("old_text", "old_string", "oldString", "old_str", "old", "search")
-NEW = ("new_text", "new_string", "newString", "new_str", "new", "replace")
-ALL = ("replace_all", "all")
-EDIT_KEYS = ("oldText", "newText", "replaceAll")
+EDIT_KEYS = {
+    "oldText": ("old_text", "old_string", "oldString", "old_str", "old", "search"),
+    "newText": ("new_text", "new_string", "newString", "new_str", "new", "replace"),
+    "replaceAll": ("replace_all", "all"),
+}
 
 
 class ReadLimits(Section):
@@ -44,7 +45,7 @@ class ReadFile(ToolRequest):
         return renamed(arguments, path=PATH, offset=("start_line",), line_numbers=("lineNumbers",))
 
     def footprint(self) -> Footprint:
-        return Footprint("read", self.path, reads=(place(self),))
+        return Footprint("read", self.path, reads=(path_of(self),))
 
 
 class WriteFile(ToolRequest):
@@ -59,7 +60,7 @@ class WriteFile(ToolRequest):
         return renamed(arguments, path=PATH, content=("contents", "text", "file_text"))
 
     def footprint(self) -> Footprint:
-        return Footprint("write", self.path, writes=(place(self),), diff=_hunk("", self.text))
+        return Footprint("write", self.path, writes=(path_of(self),), diff=_hunk("", self.text))
 
 
 class Replacement(Data, rename="camel"):
@@ -76,7 +77,7 @@ class EditFile(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        given = renamed(arguments, path=PATH, oldText=OLD, newText=NEW, replaceAll=ALL)
+        given = renamed(arguments, path=PATH, **EDIT_KEYS)
         if "edits" not in given and "oldText" in given:
             given["edits"] = {key: given.pop(key) for key in EDIT_KEYS if key in given}
         if isinstance(given.get("edits"), str):
@@ -85,25 +86,20 @@ class EditFile(ToolRequest):
         if isinstance(given.get("edits"), dict):
             given["edits"] = [given["edits"]]
         if isinstance(given.get("edits"), list):
+            is_all = given.pop("replaceAll", None)
+            shared = {} if is_all is None else {"replaceAll": is_all}
             given["edits"] = [
-                renamed(edit, oldText=OLD, newText=NEW, replaceAll=ALL)
-                if isinstance(edit, dict)
-                else edit
+                shared | renamed(edit, **EDIT_KEYS) if isinstance(edit, dict) else edit
                 for edit in given["edits"]
             ]
-            if (is_all := given.pop("replaceAll", None)) is not None:
-                given["edits"] = [
-                    {"replaceAll": is_all} | edit if isinstance(edit, dict) else edit
-                    for edit in given["edits"]
-                ]
         return given
 
     def footprint(self) -> Footprint:
         diff = "".join(
-            _hunk(edit.old_text, edit.new_text, " everywhere" * edit.replace_all)
+            _hunk(edit.old_text, edit.new_text, " everywhere" if edit.replace_all else "")
             for edit in self.edits
         )
-        return Footprint("write", self.path, writes=(place(self),), diff=diff, is_edit=True)
+        return Footprint("write", self.path, writes=(path_of(self),), diff=diff, is_edit=True)
 
 
 class EditCell(ToolRequest):
@@ -125,7 +121,7 @@ class EditCell(ToolRequest):
         change = f"{self.action} cell {self.cell or ''}".strip()
         diff = _hunk("", self.source, f" {change}")
         return Footprint(
-            "write", f"{self.path}: {change}", writes=(place(self),), diff=diff, is_edit=True
+            "write", f"{self.path}: {change}", writes=(path_of(self),), diff=diff, is_edit=True
         )
 
 
@@ -153,7 +149,7 @@ class SearchFiles(ToolRequest):
         )
 
     def footprint(self) -> Footprint:
-        return Footprint("read", f"{self.pattern} {self.path}".strip(), reads=(place(self),))
+        return Footprint("read", f"{self.pattern} {self.path}".strip(), reads=(path_of(self),))
 
 
 class FindFiles(ToolRequest):
@@ -169,7 +165,7 @@ class FindFiles(ToolRequest):
         return renamed(arguments, path=PATH, pattern=("glob", "name"))
 
     def footprint(self) -> Footprint:
-        return Footprint("read", f"{self.pattern} {self.path}".strip(), reads=(place(self),))
+        return Footprint("read", f"{self.pattern} {self.path}".strip(), reads=(path_of(self),))
 
 
 class ListFolder(ToolRequest):
@@ -183,14 +179,14 @@ class ListFolder(ToolRequest):
         return renamed(arguments, path=PATH)
 
     def footprint(self) -> Footprint:
-        return Footprint("read", self.path or ".", reads=(place(self),))
+        return Footprint("read", self.path or ".", reads=(path_of(self),))
 
 
-Change = WriteFile | EditFile | EditCell
-FileRequest = ReadFile | Change | SearchFiles | FindFiles | ListFolder
+ChangeRequest = WriteFile | EditFile | EditCell
+FileRequest = ReadFile | ChangeRequest | SearchFiles | FindFiles | ListFolder
 
 
-def place(request: FileRequest) -> Path:
+def path_of(request: FileRequest) -> Path:
     """Return the absolute path that a call names, with its links unresolved."""
     if "\0" in request.path:
         raise UserError("A path can't hold a NUL character. Nothing was done.")

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher, get_close_matches
 from itertools import pairwise
+from os.path import commonprefix
 from typing import NamedTuple
 
 from clio_coder.builtin_plugins.files.contract import Replacement
@@ -15,7 +16,7 @@ from clio_coder.schemas.errors import UserError
 
 # One character for one, so that positions stay the same.
 _TYPOGRAPHY = str.maketrans("‘’‚“”„‐‑‒–—−\u00a0\u2009\u202f", "'''\"\"\"------   ")
-MAX_PLACES = 6
+MAX_POSITIONS = 6
 MAX_SCANNED_LINES = 20_000
 MAX_COMPARED_LINES = 50
 SHOWN_WIDTH = 200
@@ -25,6 +26,8 @@ CONVERT = "Edit only its ASCII parts, or convert it with iconv first."
 
 
 class Change(NamedTuple):
+    """A span of the old text, and what replaces it."""
+
     start: int
     end: int
     text: str
@@ -38,9 +41,11 @@ def locate(text: str, old: str, new: str) -> Change:
         return Change(0, 0, new)
     if not text:
         raise UserError("The file is empty. Use write.")
-    if (start := _only_place(text, old)) is not None:
+    if (start := _only_position(text, old)) is not None:
         return Change(start, start + len(old), new)
-    if (start := _only_place(text.translate(_TYPOGRAPHY), old.translate(_TYPOGRAPHY))) is not None:
+    if (
+        start := _only_position(text.translate(_TYPOGRAPHY), old.translate(_TYPOGRAPHY))
+    ) is not None:
         end = start + len(old)
         merged = _merged(old.split("\n"), text[start:end].split("\n"), new.split("\n"), str)
         return Change(start, end, "\n".join(merged))
@@ -50,26 +55,19 @@ def locate(text: str, old: str, new: str) -> Change:
     raise UserError(f"oldText is not in the file. {_nearest(lines, old)}")
 
 
-def shared_start(one: str, other: str) -> int:
-    """Return how many characters two texts have in common before they differ."""
-    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
-
-
-def _only_place(text: str, part: str) -> int | None:
-    places: list[int] = []
-    while (
-        len(places) < MAX_PLACES and (at := text.find(part, places[-1] + 1 if places else 0)) >= 0
-    ):
-        places.append(at)
-    if len(places) > 1:
-        numbers = ", ".join(str(text.count("\n", 0, at) + 1) for at in places)
-        more = ", …" if len(places) == MAX_PLACES else ""
+def _only_position(text: str, part: str) -> int | None:
+    positions: list[int] = []
+    at = -1
+    while len(positions) < MAX_POSITIONS and (at := text.find(part, at + 1)) >= 0:
+        positions.append(at)
+    if len(positions) > 1:
+        numbers = ", ".join(str(text.count("\n", 0, at) + 1) for at in positions)
+        more = ", …" if len(positions) == MAX_POSITIONS else ""
         raise UserError(
             f"oldText occurs more than once (lines {numbers}{more}). Quote more lines around it, "
             "or set replaceAll."
         )
-    return places[0] if places else None
+    return positions[0] if positions else None
 
 
 def _folded(lines: list[str]) -> str:
@@ -81,7 +79,7 @@ def _by_lines(lines: list[str], old: str, new: str) -> Change | None:
     old_lines = old.removesuffix("\n").split("\n")
     new_lines = (new.removesuffix("\n") if old.endswith("\n") else new).split("\n")
     folded = _folded(lines)
-    if (at := _only_place(folded, _folded(old_lines))) is None:
+    if (at := _only_position(folded, _folded(old_lines))) is None:
         return None
     first = folded.count("\n", 0, at)
     actual = lines[first : first + len(old_lines)]
@@ -90,11 +88,14 @@ def _by_lines(lines: list[str], old: str, new: str) -> Change | None:
     if not len(pairs) == len(known) == len(set(known.values())):
         # The quote nests its lines in another way than the file, so its meaning is unclear.
         return None
-    indent = _indenter(known, _step(new_lines) or _step(old_lines), _step(lines))
+    indent = _indenter(
+        known, _indent_step(new_lines) or _indent_step(old_lines), _indent_step(lines)
+    )
     start = sum(map(len, lines[:first])) + first
     end = start + len("\n".join(actual))
     if old.endswith("\n") and not new:
-        return Change(start, end + (first + len(actual) < len(lines)), "")
+        has_newline = first + len(actual) < len(lines)
+        return Change(start, end + 1 if has_newline else end, "")
     return Change(start, end, "\n".join(_merged(old_lines, actual, new_lines, indent)))
 
 
@@ -102,7 +103,7 @@ def _indent(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def _step(lines: list[str]) -> str:
+def _indent_step(lines: list[str]) -> str:
     """Return what these lines most often add to go one level deeper, if they ever do."""
     indents = [_indent(line) for line in lines if line.strip()]
     steps = Counter(b[len(a) :] for a, b in pairwise(indents) if b != a and b.startswith(a))
@@ -146,19 +147,19 @@ def _merged(
 def _merged_line(old: str, actual: str, new: str) -> str:
     if old.translate(_TYPOGRAPHY) != actual.translate(_TYPOGRAPHY):
         return new
-    head = shared_start(old, new)
-    tail = shared_start(old[head:][::-1], new[head:][::-1])
+    head = len(commonprefix([old, new]))
+    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
     return actual[:head] + new[head : len(new) - tail] + actual[len(actual) - tail :]
 
 
 def _nearest(lines: list[str], old: str) -> str:
     quoted = [line.strip()[:SHOWN_WIDTH] for line in old.split("\n")]
-    telling = max(quoted, key=len)
+    longest = max(quoted, key=len)
     candidates = [line.strip()[:SHOWN_WIDTH] for line in lines]
-    closest = telling if telling in candidates else _closest(telling, candidates)
+    closest = longest if longest in candidates else _closest(longest, candidates)
     if closest is None:
         return "Nothing in it is close. Read the file again."
-    first = max(candidates.index(closest) - min(quoted.index(telling), 10) - 1, 0)
+    first = max(candidates.index(closest) - min(quoted.index(longest), 10) - 1, 0)
     nearby = lines[first : first + min(len(quoted), 20) + 2]
     listing = "\n".join(legible(line[:SHOWN_WIDTH]) for line in nearby)
     return f"The nearest lines, from line {first + 1}:\n{listing}"
@@ -186,8 +187,8 @@ def edited(text: str, edits: Sequence[Replacement]) -> str:
     for number, edit in enumerate(edits, 1):
         try:
             old, new = _with_lf(edit.old_text), _with_lf(edit.new_text)
-            places = re.finditer(re.escape(old), plain) if edit.replace_all and old else ()
-            changes += [Change(*at.span(), new) for at in places] or [locate(plain, old, new)]
+            positions = re.finditer(re.escape(old), plain) if edit.replace_all and old else ()
+            changes += [Change(*at.span(), new) for at in positions] or [locate(plain, old, new)]
         except UserError as error:
             raise UserError(f"Edit {number}: {error}" if len(edits) > 1 else str(error)) from None
     changes.sort()
@@ -202,8 +203,8 @@ def edited(text: str, edits: Sequence[Replacement]) -> str:
 def rewritten(text: str, content: str) -> str:
     """Return a file's new content with the line endings that most of its lines had."""
     if not is_unicode(text):
-        stand_ins = {legible(byte) for byte in set(re.findall("[\udc80-\udcff]", text))}
-        if not content.isascii() or any(stand_in in content for stand_in in stand_ins):
+        escapes = {legible(byte) for byte in set(re.findall("[\udc80-\udcff]", text))}
+        if not content.isascii() or any(escape in content for escape in escapes):
             raise UserError(f"{OTHER_ENCODING} {CONVERT}")
     content = content.removeprefix("\ufeff") if text else content
     is_crlf = text.count("\r\n") * 2 > text.count("\n")
@@ -216,7 +217,7 @@ def _with_lf(text: str) -> str:
 
 def _check_spares_other_bytes(plain: str, change: Change) -> None:
     old = plain[change.start : change.end]
-    first_changed = change.start + shared_start(old, change.text)
+    first_changed = change.start + len(commonprefix([old, change.text]))
     # In GBK and Shift JIS, what looks like a letter after a high byte is half of a character.
     splits_character = re.match("[^\0-\x7f][@-~]", plain[max(first_changed - 1, 0) :][:2])
     if splits_character or any(not c.isascii() and c not in old for c in change.text):

@@ -1,4 +1,4 @@
-"""The `find` and `ls` tools, and the walk that passes secrets and ignored files by."""
+"""The `find` and `ls` tools, and the walk of folders that `grep` shares."""
 
 import contextlib
 import heapq
@@ -27,7 +27,7 @@ CANCEL_SECONDS = 0.02
 MAX_DEPTH = 100
 
 
-class Found(NamedTuple):
+class Entry(NamedTuple):
     folder: int
     """Open until the walk goes on."""
     name: str
@@ -35,8 +35,14 @@ class Found(NamedTuple):
     kind: int
     """`stat.S_IFREG`, `stat.S_IFDIR`, or 0 for a link or anything else."""
 
+    @property
+    def is_folder(self) -> bool:
+        return self.kind == stat.S_IFDIR
+
 
 class Walk:
+    """Yields what lies below a path, but no secret, closed or ignored entry. It follows no link."""
+
     def __init__(
         self, start: Path, session: Session, closed: PathList, *, include_ignored: bool = False
     ) -> None:
@@ -46,11 +52,11 @@ class Walk:
         self._closed = {str(form) for place in places for form in (place, resolved(place))}
         self._closed |= {"/proc", "/sys", "/dev"}
         self._deadline = time.monotonic() + WALK_SECONDS
-        self._next_look = 0.0
+        self._next_check = 0.0
         self._is_late = False
         self.ignored = self.unreadable = 0
 
-    def __iter__(self) -> Iterator[Found]:
+    def __iter__(self) -> Iterator[Entry]:
         name = self._start.name or "."
         with folder_handle(self._start.parent) as parent:
             mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
@@ -60,14 +66,13 @@ class Walk:
                 )
                 yield from self._below(parent, name, str(self._start), ignores, 0)
             else:
-                yield Found(
-                    parent, name, str(self._start), stat.S_IFREG if stat.S_ISREG(mode) else 0
-                )
+                kind = stat.S_IFREG if stat.S_ISREG(mode) else 0
+                yield Entry(parent, name, str(self._start), kind)
 
     def may_go_on(self) -> bool:
-        if (now := time.monotonic()) > self._next_look:
+        if (now := time.monotonic()) > self._next_check:
             trio.from_thread.check_cancelled()
-            self._next_look, self._is_late = now + CANCEL_SECONDS, now > self._deadline
+            self._next_check, self._is_late = now + CANCEL_SECONDS, now > self._deadline
         return not self._is_late
 
     def notes(self) -> list[str]:
@@ -81,7 +86,7 @@ class Walk:
 
     def _below(
         self, parent: int, name: str, path: str, ignores: IgnoreScope | None, depth: int
-    ) -> Iterator[Found]:
+    ) -> Iterator[Entry]:
         folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | NO_LINKS, dir_fd=parent)
         try:
             with os.scandir(folder) as listing:
@@ -90,16 +95,16 @@ class Walk:
             for child in sorted(kinds):
                 if not self.may_go_on():
                     return
-                found = Found(folder, child, prefix + child, kinds[child])
+                found = Entry(folder, child, prefix + child, kinds[child])
                 if self._skips(found, ignores):
                     continue
                 yield found
-                if found.kind == stat.S_IFDIR:
+                if found.is_folder:
                     yield from self._into(found, ignores, depth + 1)
         finally:
             os.close(folder)
 
-    def _into(self, found: Found, ignores: IgnoreScope | None, depth: int) -> Iterator[Found]:
+    def _into(self, found: Entry, ignores: IgnoreScope | None, depth: int) -> Iterator[Entry]:
         if depth > MAX_DEPTH:
             self.unreadable += 1
             return
@@ -111,17 +116,13 @@ class Walk:
         except OSError:
             self.unreadable += 1
 
-    def _skips(self, found: Found, ignores: IgnoreScope | None) -> bool:
-        _, name, path, kind = found
-        if (
-            name == ".git"
-            or (is_secret_name(name) and is_secret_file(path))
-            or path in self._closed
-        ):
+    def _skips(self, found: Entry, ignores: IgnoreScope | None) -> bool:
+        name, path, is_folder = found.name, found.path, found.is_folder
+        if name == ".git" or path.endswith("/.git/config") or path in self._closed:
             return True
-        if name == "config" and path.endswith("/.git/config"):
+        if is_secret_name(name) and is_secret_file(path):
             return True
-        is_folder, closed = kind == stat.S_IFDIR, self._closed_by_project
+        closed = self._closed_by_project
         if closed.globs and is_on_list(path, closed, is_folder=is_folder):
             return True
         is_ignored = ignores is not None and ignores.ignores(path, is_folder)
@@ -159,23 +160,21 @@ def label(path: str, session: Session) -> str:
     return harmless(path.removeprefix(f"{session.workspace}/")).replace("\n", "\\n")
 
 
-def chooser(glob: str, start: Path, session: Session) -> Callable[[Found], bool]:
+def glob_filter(glob: str, start: Path, session: Session) -> Callable[[Entry], bool]:
     """A glob with a slash may begin at the searched folder or at the workspace."""
     globs = chosen_by(glob.replace(f"{session.workspace}/", "./", 1))
     first = f"{start}".rstrip("/") + "/"
     bases = [first] if glob.startswith("!") else list({first, f"{session.workspace}/"})
 
-    def is_chosen(found: Found) -> bool:
-        for base in bases:
-            if globs.verdict(found.path.removeprefix(base), found.name, found.kind == stat.S_IFDIR):
-                return True
-        return False
+    def is_chosen(found: Entry) -> bool:
+        paths = (found.path.removeprefix(base) for base in bases)
+        return any(globs.verdict(path, found.name, found.is_folder) for path in paths)
 
     return is_chosen
 
 
 @contextlib.contextmanager
-def searching(name: str) -> Iterator[None]:
+def search_errors(name: str) -> Iterator[None]:
     with explained("search", name or "."):
         try:
             yield
@@ -188,20 +187,18 @@ def searching(name: str) -> Iterator[None]:
 def find(request: FindFiles, start: Path, closed: PathList) -> ToolResult:
     session = request.call.session
     walk = Walk(start, session, closed)
-    with searching(request.path):
-        matches: Iterable[Found] = filter(chooser(request.pattern or "*", start, session), walk)
+    with search_errors(request.path):
+        matches: Iterable[Entry] = filter(glob_filter(request.pattern or "*", start, session), walk)
         if request.order == "mtime":
             matches = heapq.nsmallest(request.limit + 1, matches, key=_age)
-        paths = (
-            label(_with_slash(found.path, found.kind == stat.S_IFDIR), session) for found in matches
-        )
+        paths = (label(_with_slash(found.path, found.is_folder), session) for found in matches)
         rows, notes = capped(paths, request.limit, session)
     if not rows and walk.ignored:
         notes.append(f"Skipped {counted(walk.ignored, 'ignored path')}. Name one to search in it.")
     return result_of(rows or ["No files match."], notes + walk.notes())
 
 
-def _age(found: Found) -> tuple[int, str]:
+def _age(found: Entry) -> tuple[int, str]:
     try:
         changed = os.stat(found.name, dir_fd=found.folder, follow_symlinks=False).st_mtime_ns
     except OSError:

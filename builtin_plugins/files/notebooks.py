@@ -25,18 +25,17 @@ def with_edits(text: str, edits: Sequence[Replacement]) -> str:
         sources = edited(BOUNDARY.join(f"{cell.source}\n" for cell in notebook.cells), edits)
     except UserError:
         with suppress(UserError):
-            cells = read_cells((raw := edited(text, edits)).encode())
-            # Results are for the code to change.
-            if cells and [c.outputs for c in cells] == [
-                c.outputs for c in read_cells(text.encode()) or ()
-            ]:
+            raw = edited(text, edits)
+            before, after = read_cells(text.encode()) or [], read_cells(raw.encode())
+            # Only running a cell may change its outputs.
+            if after and [cell.outputs for cell in after] == [cell.outputs for cell in before]:
                 return raw
         raise
     if len(parts := sources.split(BOUNDARY)) != len(notebook.cells):
         raise UserError("An edit must stay within one cell. To add or delete one, use `notebook`.")
     for cell, source in zip(notebook.cells, parts, strict=True):
         _set_source(cell, source.removesuffix("\n"))
-    return _spell(notebook)
+    return _serialized(notebook)
 
 
 def with_cell(text: str, request: EditCell) -> str:
@@ -45,7 +44,7 @@ def with_cell(text: str, request: EditCell) -> str:
     is_add = request.action == "add"
     if number is None and is_add:
         number = len(cells)
-    if number is None or not 1 - is_add <= number <= len(cells):
+    if number is None or not (0 if is_add else 1) <= number <= len(cells):
         raise UserError(
             f"It has {counted(len(cells), 'cell')}. Give `cell` as `read` numbers them."
         )
@@ -57,11 +56,11 @@ def with_cell(text: str, request: EditCell) -> str:
         _set_source(cells[number - 1], request.source)
     else:
         cells[number - 1] = _new_cell(notebook, request.cell_type or "code", request.source)
-    return _spell(notebook)
+    return _serialized(notebook)
 
 
 def _parse(text: str) -> Any:
-    """As it is: a whole read would also add ids and drop fields that it doesn't know."""
+    """Unlike `nbformat.reads`, this adds no ids and drops no unknown fields."""
     if read_cells(text.encode(errors="replace")) is None:
         raise UserError("It is no valid notebook of version 4. Mend its JSON with edit or write.")
     try:
@@ -70,7 +69,7 @@ def _parse(text: str) -> Any:
         raise UserError(f"It is no whole notebook ({error}). Write it anew.") from None
 
 
-def _spell(notebook: Any) -> str:
+def _serialized(notebook: Any) -> str:
     with warnings.catch_warnings(action="ignore"):
         return f"{nbformat.v4.writes(notebook)}\n"
 
@@ -83,7 +82,7 @@ def _new_cell(notebook: Any, kind: str, source: str) -> Any:
 
 
 def _set_source(cell: Any, source: str) -> None:
-    """Output that other code made would be a wrong result."""
+    """A changed cell loses its output, which the old code made."""
     if source != cell.source and cell.cell_type == "code":
         cell.outputs, cell.execution_count = [], None
     cell.source = source

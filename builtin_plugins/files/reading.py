@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import io
 import os
+import sys
 from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
@@ -13,23 +14,14 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common import documents
-from clio_coder.builtin_plugins.common.documents import (
-    MAX_IMAGE_SIDE,
-    MAX_SOURCE_BYTES,
-    Cell,
-    cells_text,
-    encoded_images,
-    fitted,
-    image_type,
-    is_notebook,
-    read_cells,
-)
-from clio_coder.builtin_plugins.common.text import counted
+from clio_coder.builtin_plugins.common.console import require_extra
+from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
 from clio_coder.builtin_plugins.files.contract import ReadFile, ReadLimits
-from clio_coder.builtin_plugins.files.data import DataFile, data_kind
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import Image, ToolResult
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.sandbox import RunToEnd, SandboxSettings, Spawn, confinement_of
 
 MAX_LOADED_BYTES = 16 << 20
 """A larger file is only ever streamed."""
@@ -43,13 +35,28 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_ANY_MARK = tuple(mark for mark, _ in _MARKS)
 MAX_LINES, MAX_OUTPUT_IMAGES = 2000, 8
 MAX_DOCUMENT_BYTES = 64 << 20
 CHUNK_BYTES = 1 << 20
+DATA_SECONDS = 20
+DATA_SCRIPT = str(Path(__file__).with_name("data_script.py"))
+DATA_LIBRARIES = {
+    "hdf5": "h5py",
+    "netcdf": "netCDF4",
+    "parquet": "pyarrow",
+    "npy": "numpy",
+    "npz": "numpy",
+}
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONUTF8": "1"}
+
+
+class DataFile(Exception):
+    """Raised by `read`, with the kind of data, for a file that `describe_data` must read."""
 
 
 class Encoding(NamedTuple):
+    """A file's byte order mark and codec."""
+
     mark: bytes = b""
     codec: str = "utf-8"
 
@@ -72,14 +79,10 @@ class Encoding(NamedTuple):
         return "strict" if self.is_wide else "surrogateescape"
 
 
-_UNMARKED = Encoding()
-
-
 def encoding_of(data: bytes) -> Encoding | None:
     """Return what a file that begins so is written in, or None if it is binary."""
-    encoding = _UNMARKED
-    if data.startswith(_ANY_MARK):
-        encoding = next(Encoding(mark, codec) for mark, codec in _MARKS if data.startswith(mark))
+    marked = (Encoding(mark, codec) for mark, codec in _MARKS if data.startswith(mark))
+    encoding = next(marked, Encoding())
     return encoding if data.find(0, 0, HEAD_BYTES) < 0 or encoding.is_wide else None
 
 
@@ -123,35 +126,39 @@ def read(request: ReadFile, target: Path) -> tuple[ToolResult, str]:
     ):
         stamp = stamp_of(file)
         head = file.read(HEAD_BYTES)
-        if media_type := image_type(head):
-            data = _whole(file, MAX_SOURCE_BYTES, request.path)
-            if not (image := fitted(data)):
+        if media_type := documents.image_type(head):
+            data = _whole(file, documents.MAX_SOURCE_BYTES, request.path)
+            if not (image := documents.fitted(data)):
                 raise UserError(f"{request.path} is damaged, or has too many pixels to scale down.")
-            scaled = "" if image.data == data else f", scaled to at most {MAX_IMAGE_SIDE} pixels"
+            side = documents.MAX_IMAGE_SIDE
+            scaled = "" if image.data == data else f", scaled to at most {side} pixels"
             text = f"{request.path} ({media_type}, {counted(len(data), 'byte')}{scaled})"
             return ToolResult(text, images=(image,)), stamp
-        if kind := data_kind(head, request.path):
+        if kind := _data_kind(head, request.path):
             raise DataFile(kind)
-        if is_notebook(request.path):
-            cells = read_cells(_whole(file, MAX_DOCUMENT_BYTES, request.path))
+        if documents.is_notebook(request.path):
+            cells = documents.read_cells(_whole(file, MAX_DOCUMENT_BYTES, request.path))
             if cells is not None:
                 return _read_notebook(cells, request), stamp
         return _window(_as_utf8(file, head, request.path), request), stamp
 
 
-def _read_notebook(cells: list[Cell], request: ReadFile) -> ToolResult:
+def _read_notebook(cells: list[documents.Cell], request: ReadFile) -> ToolResult:
     """The pictures are those of the cells whose titles are in the window."""
-    text = cells_text(cells) or "[The notebook has no cells.]"
+    text = documents.cells_text(cells) or "[The notebook has no cells.]"
     result = _window(io.BytesIO(text.encode(errors="replace")), request)
-    found = [one for one in encoded_images(cells) if f"--- Cell {one[0]} (" in result.text]
+    found = [
+        one for one in documents.encoded_images(cells) if f"--- Cell {one[0]} (" in result.text
+    ]
     images: list[tuple[int, Image]] = []
     for number, encoded in found[:MAX_OUTPUT_IMAGES]:
         with suppress(ValueError):
-            images += [(number, image) for image in [fitted(b64decode(encoded))] if image]
+            if image := documents.fitted(b64decode(encoded)):
+                images.append((number, image))
     if not found:
         return result
     numbers = ", ".join(str(number) for number, _ in images) or "none"
-    more = " For the rest, use offset." * (len(found) > MAX_OUTPUT_IMAGES)
+    more = " For the rest, use offset." if len(found) > MAX_OUTPUT_IMAGES else ""
     note = f"[The pictures shown are of cells: {numbers}.{more}]"
     return replace(result, text=f"{result.text}\n{note}", images=tuple(i for _, i in images))
 
@@ -252,3 +259,40 @@ def _joined(lines: list[str], notes: list[str]) -> ToolResult:
     if not is_unicode(text):
         notes = [*notes, r"Not UTF-8: \xNN stands for one byte. Leave those out of edits."]
     return ToolResult(legible(text) + "".join(f"\n[{note}]" for note in notes), details=details)
+
+
+def _data_kind(head: bytes, name: str) -> str | None:
+    suffix = Path(name).suffix.lower()
+    if head.startswith((b"CDF\1", b"CDF\2", b"CDF\5")):
+        return "netcdf"
+    # MATLAB puts a header of its own first.
+    if b"\x89HDF\r\n\x1a\n" in (head[:8], head[512:520]):
+        return "netcdf" if suffix in (".nc", ".nc4", ".cdf") else "hdf5"
+    if head.startswith(b"PK") and suffix == ".npz":
+        return "npz"
+    if head.startswith(b"PAR1") and b"\0" in head:
+        return "parquet"
+    return "npy" if head.startswith(b"\x93NUMPY") else None
+
+
+async def describe_data(bus: Bus, request: ReadFile, kind: str, path: Path) -> ToolResult:
+    """The parsers of HDF5, NetCDF, Parquet and NumPy files are C, so they run in the sandbox."""
+    session, name, skipped = request.call.session, request.path, max(request.offset - 1, 0)
+    await require_extra("data", DATA_LIBRARIES[kind])
+    spawn = Spawn(
+        replace(confinement_of(session), read_only=True, network=False),
+        (sys.executable, "-I", "-Xutf8", DATA_SCRIPT, kind, str(path), str(skipped)),
+        session.workspace,
+        ONE_THREAD,
+        must_contain=session.settings.of(SandboxSettings).sandbox != "off",
+    )
+    done = await bus.request(RunToEnd(spawn, DATA_SECONDS))
+    text = done.stdout.decode(errors="replace").strip()
+    if done.exit_code == 0:
+        return ToolResult(text)
+    errors = done.stderr.decode(errors="replace").strip().splitlines() or ["its reader crashed"]
+    is_late = done.exit_code is None
+    cause = f"it took over {DATA_SECONDS} s" if is_late else one_line(errors[-1], 300)
+    if not text:
+        raise UserError(f"Could not describe {name}: {cause}. It may be damaged, or still open.")
+    return ToolResult(f"{text}\n[The rest is missing: {cause}.]")

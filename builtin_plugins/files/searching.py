@@ -10,17 +10,9 @@ from pathlib import Path
 import regex
 
 from clio_coder.builtin_plugins.common.text import counted
+from clio_coder.builtin_plugins.files import listing
 from clio_coder.builtin_plugins.files.access import NO_LINKS
 from clio_coder.builtin_plugins.files.contract import SearchFiles
-from clio_coder.builtin_plugins.files.listing import (
-    Found,
-    Walk,
-    capped,
-    chooser,
-    label,
-    result_of,
-    searching,
-)
 from clio_coder.builtin_plugins.files.reading import MAX_LOADED_BYTES, encoding_of
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
@@ -41,6 +33,8 @@ MAX_LINE_BYTES = 128 << 20
 
 
 class LinePattern:
+    """A pattern that matches within one line, and within a time limit."""
+
     def __init__(self, request: SearchFiles) -> None:
         source = regex.escape(request.pattern) if request.literal else request.pattern
         _check_size(source)
@@ -59,7 +53,7 @@ class LinePattern:
         return self._needed in text
 
     def search(self, text: str, start: int = 0) -> regex.Match[str] | None:
-        # An honest pattern takes time in proportion to the text, so each MiB earns more.
+        # An ordinary pattern takes time in proportion to the text, so the limit grows with it.
         seconds = MATCH_SECONDS * (1 + (len(text) >> 20))
         return self._pattern.search(text, start, concurrent=True, timeout=seconds)
 
@@ -100,22 +94,28 @@ def _needed_text(request: SearchFiles) -> str:
 
 
 class Search:
+    """One call of `grep`."""
+
     def __init__(self, request: SearchFiles, start: Path, closed: PathList) -> None:
         self._request, self._session = request, request.call.session
         self._pattern = LinePattern(request)
-        self._walk = Walk(start, self._session, closed, include_ignored=request.include_ignored)
-        self._is_chosen = chooser(request.glob, start, self._session) if request.glob else None
+        self._walk = listing.Walk(
+            start, self._session, closed, include_ignored=request.include_ignored
+        )
+        self._is_chosen = (
+            listing.glob_filter(request.glob, start, self._session) if request.glob else None
+        )
         self._context = min(max(request.context, 0), MAX_CONTEXT)
         self._cut_lines = 0
 
     def run(self) -> ToolResult:
-        rows, notes = capped(self._rows(), self._request.limit, self._session)
+        rows, notes = listing.capped(self._rows(), self._request.limit, self._session)
         if not rows and (ignored := self._walk.ignored):
             notes.append(f"Skipped {counted(ignored, 'ignored path')}; see include_ignored.")
         if self._cut_lines:
             lines = counted(self._cut_lines, "line")
             notes.append(f"Searched only the first {MAX_LINE_BYTES >> 20} MB of {lines}. Use bash.")
-        return result_of(rows or ["No matches."], notes + self._walk.notes())
+        return listing.result_of(rows or ["No matches."], notes + self._walk.notes())
 
     def _rows(self) -> Iterator[str]:
         for found in self._walk:
@@ -132,20 +132,20 @@ class Search:
             except OSError:
                 self._walk.unreadable += 1
 
-    def _rows_of(self, found: Found, blocks: Iterable[str]) -> Iterator[str]:
+    def _rows_of(self, found: listing.Entry, blocks: Iterable[str]) -> Iterator[str]:
         mode = self._request.mode
         lines_before = count = 0
         for block in blocks:
             hits = self._hits(block) if self._pattern.may_match(block) else {}
             if hits and mode == "content":
-                name = label(found.path, self._session)
+                name = listing.label(found.path, self._session)
                 yield from self._excerpts(name, block, lines_before, hits)
             count += len(hits)
             if count and mode == "files":
                 break
             lines_before += block.count("\n")
         if count and mode != "content":
-            name = label(found.path, self._session)
+            name = listing.label(found.path, self._session)
             yield f"{name}:{count}" if mode == "count" else name
 
     def _blocks(self, handle: int) -> Iterable[str]:
@@ -212,7 +212,7 @@ class Search:
 
 
 def grep(request: SearchFiles, start: Path, closed: PathList) -> ToolResult:
-    with searching(request.path):
+    with listing.search_errors(request.path):
         return Search(request, start, closed).run()
 
 

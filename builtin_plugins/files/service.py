@@ -1,32 +1,27 @@
-"""Runs the file tools in threads, and remembers what each session last saw of each file."""
+"""Runs the file tools in threads, and remembers what each session last saw of each file.
 
-from collections.abc import Callable
+Modules that need pygit2 are imported when first used, so that `read` does without it.
+"""
+
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.fs import shown
 from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.files import reading
-from clio_coder.builtin_plugins.files.access import (
-    MissingPath,
-    nearest_spelling,
-    readable_target,
-    writable_target,
-)
+from clio_coder.builtin_plugins.files import access, reading
 from clio_coder.builtin_plugins.files.contract import (
-    Change,
+    ChangeRequest,
     FileRequest,
     FindFiles,
     ListFolder,
     ReadFile,
     SearchFiles,
-    place,
+    path_of,
 )
-from clio_coder.builtin_plugins.files.data import DataFile, describe
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import ReviewEdit
 from clio_coder.schemas.conversation import ToolMessage, ToolResult
@@ -36,7 +31,6 @@ from clio_coder.schemas.sandbox import DescribeSandbox, confinement_of
 from clio_coder.schemas.sessions import ReadJournal, SessionClosed
 
 NEAREST_SECONDS = 1
-Search = TypeVar("Search", SearchFiles, FindFiles)
 
 
 class Files:
@@ -50,48 +44,45 @@ class Files:
             match request:
                 case ReadFile():
                     return await self._read(request)
-                case SearchFiles():
-                    return await self._grep(request)
-                case FindFiles():
-                    return await self._find(request)
-                case ListFolder():
-                    return await _ls(request)
+                case SearchFiles() | FindFiles() | ListFolder():
+                    return await self._search(request)
             return await self._change(request)
-        except MissingPath as missing:
+        except access.MissingPath as missing:
             near = await self._nearest(request)
             advice = f"Did you mean {near}?" if near else "Try ls or find."
             raise UserError(f"{missing} {advice}") from None
 
     async def _nearest(self, request: FileRequest) -> str | None:
         """Return a path of the same name in another folder, or else one that is spelled alike."""
-        path, workspace = place(request), request.call.session.workspace
-        alike = await trio.to_thread.run_sync(nearest_spelling, path)
+        path, workspace = path_of(request), request.call.session.workspace
+        alike = await trio.to_thread.run_sync(access.nearest_spelling, path)
         if not (alike and alike.name.lower() == path.name.lower()):
             with trio.move_on_after(NEAREST_SECONDS), suppress(UserError):
-                found = await self._find(FindFiles(f"**/{path.name}", limit=3, call=request.call))
+                found = await self._search(FindFiles(f"**/{path.name}", limit=3, call=request.call))
                 if same := [line for line in found.text.split("\n") if line.endswith(path.name)]:
                     return " or ".join(same)
         return shown(alike, workspace) if alike else None
 
     async def _read(self, request: ReadFile) -> ToolResult:
         session = request.call.session
-        seen, target = await self._stamps(session.id), readable_target(place(request), session)
+        seen = await self._stamps(session.id)
+        target = access.readable_target(path_of(request), session)
         try:
             result, stamp = await trio.to_thread.run_sync(
                 reading.read, request, target, abandon_on_cancel=True
             )
-        except DataFile as kind:
-            return await describe(self._bus, request, str(kind), target)
+        except reading.DataFile as kind:
+            return await reading.describe_data(self._bus, request, str(kind), target)
         return _stamped(result, seen, target, stamp)
 
-    async def _change(self, request: Change) -> ToolResult:
+    async def _change(self, request: ChangeRequest) -> ToolResult:
         from clio_coder.builtin_plugins.files import writing
 
         session = request.call.session
         seen = await self._stamps(session.id)
         containment = await self._bus.request(DescribeSandbox(confinement_of(session)))
         async with self._changing:
-            target = writable_target(place(request), request.call, containment)
+            target = access.writable_target(path_of(request), request.call, containment)
             # Never abandoned: a cancelled call must not go on to write behind the user's back.
             result, stamp, old, new = await trio.to_thread.run_sync(
                 writing.change, request, target, seen.get(encodable(str(target)))
@@ -100,36 +91,29 @@ class Files:
         request.call.keep_partial(result.text)
         if old == new or not self._bus.serves(ReviewEdit):
             return result
-        broken = await self._bus.request(ReviewEdit(session, target, old, new))
-        return (
-            replace(
-                result, text=f"{result.text}\n{broken}", details={**result.details, "broke": broken}
-            )
-            if broken
-            else result
-        )
+        if not (broken := await self._bus.request(ReviewEdit(session, target, old, new))):
+            return result
+        details = {**result.details, "broke": broken}
+        return replace(result, text=f"{result.text}\n{broken}", details=details)
 
-    async def _grep(self, request: SearchFiles) -> ToolResult:
-        from clio_coder.builtin_plugins.files import searching
+    async def _search(self, request: SearchFiles | FindFiles | ListFolder) -> ToolResult:
+        from clio_coder.builtin_plugins.files import listing, searching
 
-        return await self._search(searching.grep, request)
-
-    async def _find(self, request: FindFiles) -> ToolResult:
-        from clio_coder.builtin_plugins.files import listing
-
-        return await self._search(listing.find, request)
-
-    async def forget(self, event: SessionClosed) -> None:
-        self._seen.pop(event.session_id, None)
-
-    async def _search(
-        self, work: Callable[[Search, Path, PathList], ToolResult], request: Search
-    ) -> ToolResult:
         session, closed = request.call.session, PathList()
         if self._bus.serves(FindClosedPaths):
             closed = await self._bus.request(FindClosedPaths(session))
-        start = readable_target(place(request), session)
-        return await trio.to_thread.run_sync(work, request, start, closed, abandon_on_cancel=True)
+        start = access.readable_target(path_of(request), session)
+        match request:
+            case SearchFiles():
+                work = partial(searching.grep, request, start, closed)
+            case FindFiles():
+                work = partial(listing.find, request, start, closed)
+            case ListFolder():
+                work = partial(listing.ls, request, start)
+        return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+
+    async def forget(self, event: SessionClosed) -> None:
+        self._seen.pop(event.session_id, None)
 
     async def _stamps(self, session_id: str) -> dict[str, str]:
         """Results carry their stamps into the journal, so a resumed session still has them."""
@@ -146,10 +130,3 @@ def _stamped(result: ToolResult, seen: dict[str, str], target: Path, stamp: str)
     stamps = {encodable(str(target)): stamp}
     seen |= stamps
     return replace(result, details={**result.details, "file_stamps": stamps})
-
-
-async def _ls(request: ListFolder) -> ToolResult:
-    from clio_coder.builtin_plugins.files import listing
-
-    folder = readable_target(place(request), request.call.session)
-    return await trio.to_thread.run_sync(listing.ls, request, folder, abandon_on_cancel=True)

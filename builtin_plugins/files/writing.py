@@ -1,6 +1,10 @@
-"""The `write` and `edit` tools: check that the file is as it was read, then change it whole."""
+"""The tools that change a file: check that it is as it was read, then replace it whole.
+
+The file keeps its mode, owner and hard links.
+"""
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -12,14 +16,8 @@ import pygit2
 from clio_coder.builtin_plugins.common.documents import for_diff, is_notebook, read_cells
 from clio_coder.builtin_plugins.common.fs import shown
 from clio_coder.builtin_plugins.common.text import counted, cut_diff, encodable
-from clio_coder.builtin_plugins.files.access import (
-    Original,
-    explained,
-    folder_handle,
-    open_file,
-    save,
-)
-from clio_coder.builtin_plugins.files.contract import Change, EditCell, WriteFile
+from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
+from clio_coder.builtin_plugins.files.contract import ChangeRequest, EditCell, WriteFile
 from clio_coder.builtin_plugins.files.editing import edited, rewritten
 from clio_coder.builtin_plugins.files.reading import (
     MAX_LOADED_BYTES,
@@ -33,6 +31,19 @@ from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 
 MAX_DIFF_BYTES = 200_000
+KEPT_COPY = ".before-edit"
+_STEM_CHARACTERS = 50
+# Someone else's file, a closed folder or a mount point can still be written in place.
+_CANNOT_REPLACE = (errno.EPERM, errno.EACCES, errno.EBUSY, errno.EINVAL, errno.EROFS)
+
+
+class Original(NamedTuple):
+    """An open file, as it was before the change."""
+
+    handle: int
+    status: os.stat_result
+    """From before `data` was read."""
+    data: bytes
 
 
 class Changed(NamedTuple):
@@ -42,7 +53,7 @@ class Changed(NamedTuple):
     new: str
 
 
-def change(request: Change, target: Path, seen: str | None) -> Changed:
+def change(request: ChangeRequest, target: Path, seen: str | None) -> Changed:
     """`seen` is the file's stamp when last read, if it was."""
     is_write = isinstance(request, WriteFile)
     may_be_new = is_write or (isinstance(request, EditCell) and request.action == "add")
@@ -57,7 +68,7 @@ def change(request: Change, target: Path, seen: str | None) -> Changed:
             if original:
                 _check_changeable(original, seen)
             if original and is_write and seen is None:
-                _check_holds_no_news(original, request.call.session.began_at)
+                _check_not_saved_unseen(original, request.call.session.began_at)
             old, new, encoding = _texts(request, original.data if original else b"")
             _check_keeps_secrets(old, new)
         except UserError as error:
@@ -67,7 +78,7 @@ def change(request: Change, target: Path, seen: str | None) -> Changed:
             result = ToolResult(f"{request.path} already has this content.")
             return Changed(result, stamp_of_bytes(data), old, new)
         diff, added, removed = _diff(old, new, shown(target, request.call.session.workspace))
-        save(folder, target.name, data, original)
+        _save(folder, target.name, data, original)
     verb = "Wrote" if is_write else "Edited"
     text = f"{verb if original else 'Created'} {request.path} (+{added} -{removed} lines)."
     result = ToolResult(text, details={"diff": diff, "diff_lines": [added, removed]})
@@ -97,7 +108,7 @@ def _check_changeable(original: Original, seen: str | None) -> None:
         raise UserError("It changed since you read it. Read it again, and keep those changes.")
 
 
-def _check_holds_no_news(original: Original, began_at: float) -> None:
+def _check_not_saved_unseen(original: Original, began_at: float) -> None:
     """The model may have seen the file through the shell, before the user saved it."""
     if original.data and original.status.st_mtime > began_at:
         raise UserError(
@@ -105,7 +116,7 @@ def _check_holds_no_news(original: Original, began_at: float) -> None:
         )
 
 
-def _texts(request: Change, before: bytes) -> tuple[str, str, Encoding]:
+def _texts(request: ChangeRequest, before: bytes) -> tuple[str, str, Encoding]:
     """Return the file's text as it is and as it should be, and what it is written in."""
     if (encoding := encoding_of(before)) is None:
         raise UserError("It is a binary file. Change or remove it with bash.")
@@ -151,10 +162,135 @@ def _check_is_unicode(text: str) -> None:
 def _diff(old: str, new: str, name: str) -> tuple[str, int, int]:
     """Return a unified diff, and how many lines it adds and removes."""
     before, after = legible(old).encode(), legible(new).encode()
-    if (cells := (for_diff(name, before), for_diff(name, after)))[0] != cells[1]:
-        before, after = cells
+    old_cells, new_cells = for_diff(name, before), for_diff(name, after)
+    if old_cells != new_cells:
+        before, after = old_cells, new_cells
     patch = pygit2.Patch.create_from(before, after, flag=pygit2.enums.DiffOption.FORCE_TEXT)
     _, added, removed = patch.line_stats
     _, at, hunks = patch.data.decode().partition("\n@@")
     diff = encodable(f"--- a/{name}\n+++ b/{name}") + at + hunks if at else ""
     return cut_diff(diff, MAX_DIFF_BYTES), added, removed
+
+
+def _save(folder: int, name: str, data: bytes, original: Original | None) -> None:
+    """Unlike `write_atomically`, this works in a folder that is held open, and follows no link."""
+    if original is None:
+        return _replace(folder, name, data, None)
+    if original.status.st_nlink == 1:
+        try:
+            return _replace(folder, name, data, original)
+        except OSError as error:
+            if error.errno not in _CANNOT_REPLACE:
+                raise
+    return _write_in_place(folder, name, data, original)
+
+
+def _replace(folder: int, name: str, data: bytes, original: Original | None) -> None:
+    draft = f".clio-{os.urandom(6).hex()}.tmp"
+    with _new_file(folder, draft, 0o600 if original else 0o666) as handle:
+        _write_at(handle, data, 0)
+        if original:
+            _copy_metadata(original, handle)
+        os.fsync(handle)
+        _check_untouched(folder, name, original)
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _write_in_place(folder: int, name: str, data: bytes, original: Original) -> None:
+    """No one step does this, so a copy stands beside the file for as long as it may be mixed."""
+    copy = _keep_copy(folder, name, original.data)
+    try:
+        _check_untouched(folder, name, original)
+    except OSError:
+        _drop_copy(folder, copy)
+        raise
+    try:
+        _overwrite(original.handle, data, len(original.data))
+    except OSError:
+        _restore(original, copy)
+        _drop_copy(folder, copy)
+        raise
+    _drop_copy(folder, copy)
+
+
+def _keep_copy(folder: int, name: str, data: bytes) -> str | None:
+    """Return the copy's name, or None if the folder takes no new files."""
+    copy = f"{name[:_STEM_CHARACTERS]}.{os.urandom(3).hex()}{KEPT_COPY}"
+    try:
+        with _new_file(folder, copy, 0o600) as handle:
+            _write_at(handle, data, 0)
+            os.fsync(handle)
+    except OSError as error:
+        if error.errno in _CANNOT_REPLACE:
+            return None
+        raise
+    return copy
+
+
+def _drop_copy(folder: int, copy: str | None) -> None:
+    if copy:
+        with contextlib.suppress(OSError):
+            os.unlink(copy, dir_fd=folder)
+
+
+def _overwrite(handle: int, data: bytes, old_size: int) -> None:
+    # Growing first makes most full disks fail before any old byte is gone.
+    _write_at(handle, data[old_size:], old_size)
+    _write_at(handle, data[:old_size], 0)
+    os.ftruncate(handle, len(data))
+    os.fsync(handle)
+
+
+def _restore(original: Original, copy: str | None) -> None:
+    try:
+        os.ftruncate(original.handle, len(original.data))
+        _write_at(original.handle, original.data, 0)
+    except OSError as error:
+        remedy = f"What it held is beside it, in {copy}" if copy else "Tell the user"
+        raise OSError(error.errno, f"{error.strerror}, and it may be damaged. {remedy}") from None
+
+
+@contextlib.contextmanager
+def _new_file(folder: int, name: str, mode: int) -> Iterator[int]:
+    """Make a file that is removed again if writing it fails."""
+    handle = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+    try:
+        yield handle
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(name, dir_fd=folder)
+        raise
+    finally:
+        os.close(handle)
+
+
+def _copy_metadata(original: Original, handle: int) -> None:
+    status, drafted = original.status, os.fstat(handle)
+    if (status.st_uid, status.st_gid) != (drafted.st_uid, drafted.st_gid):
+        os.fchown(handle, status.st_uid, status.st_gid)
+    os.fchmod(handle, stat.S_IMODE(status.st_mode))
+    # Access control lists are among these. Not every system or file system has them.
+    with contextlib.suppress(OSError, AttributeError):
+        for attribute in os.listxattr(original.handle):
+            with contextlib.suppress(OSError):
+                os.setxattr(handle, attribute, os.getxattr(original.handle, attribute))
+
+
+def _check_untouched(folder: int, name: str, original: Original | None) -> None:
+    """Look once more at the last moment, since an editor may have saved while we worked."""
+    try:
+        now = _version(os.stat(name, dir_fd=folder, follow_symlinks=False))
+    except FileNotFoundError:
+        now = None
+    if now != (_version(original.status) if original else None):
+        raise OSError(errno.ESTALE, "Another program changed it just now. Read it again")
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _write_at(handle: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(handle, memoryview(data)[done:], offset + done)

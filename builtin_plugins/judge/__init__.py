@@ -24,7 +24,7 @@ PLUGIN = Plugin(
         IfLoaded(sessions.SessionClosed): "readiness:Readiness.on_closed",
         Diagnose: "readiness:Readiness.diagnose",
         # The judge keeps its own time: a late guard would be a hard block, and no card would open.
-        Guard(AdmitCall, "judge", seconds=inf): "guard:Judge.admit",
+        Guard(AdmitCall, "judge", seconds=inf): "guard:admit",
         Act: "guard:Overrides.allow",
         ReviewGain: "verdicts:review_gain",
         Command("safety eval", "Score a model as the judge"): "cli:evaluate",

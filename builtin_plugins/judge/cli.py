@@ -69,9 +69,8 @@ async def _run_cases(bus: Bus, settings: Settings, route: Route, cases: list[Cas
             result = Result(case, "block" if opinion.should_block else "allow", opinion.reason)
         except UserError as error:
             if unanswered >= MAX_UNANSWERED:
-                raise UserError(
-                    f"Scored nothing: {route.name} gave no reply {unanswered} times in a row. {error}"
-                ) from error
+                cause = f"{route.name} gave no reply {unanswered} times in a row. {error}"
+                raise UserError(f"Scored nothing: {cause}") from error
             result = Result(case, "no verdict", str(error))
         results.append(result)
         remark(

@@ -111,55 +111,53 @@ def _rules(gate: AdmitCall) -> set[str]:
     return {ask.rule for ask in gate.asks}
 
 
-class Judge:
-    def __init__(self, bus: Bus) -> None:
-        self._bus, self._overrides = bus, bus.instance(Overrides)
+async def admit(bus: Bus, gate: AdmitCall) -> Verdict:
+    is_for_user = any(ask.of != "judge" for ask in gate.asks)
+    if gate.by_user or needs_no_approval(gate.session) or is_for_user:
+        return None
+    if bus.instance(Overrides).take_permit(gate) or await bus.request(IsGranted(gate)):
+        return Grant("The user allowed it.")
+    root = await root_of(bus, gate.session)
+    try:
+        opinion = await _consult_model(bus, root, gate)
+    except Exception as error:
+        cause = one_line(describe(error), 400)
+        return Ask("judge-unavailable", f"No verdict (judge unavailable): {cause}", of="user")
+    reason = one_line(encodable(opinion.reason), 400) or "It gave no reason."
+    if opinion.should_block:
+        return await _block(bus, root, gate, reason)
+    await log_decision(bus, gate.session, "judge", "allowed", gate, reason)
+    return Grant(reason)
 
-    async def admit(self, gate: AdmitCall) -> Verdict:
-        is_for_user = any(ask.of != "judge" for ask in gate.asks)
-        if gate.by_user or needs_no_approval(gate.session) or is_for_user:
-            return None
-        if self._overrides.take_permit(gate) or await self._bus.request(IsGranted(gate)):
-            return Grant("The user allowed it.")
-        root = await root_of(self._bus, gate.session)
-        try:
-            opinion = await self._consult_model(root, gate)
-        except Exception as error:
-            cause = one_line(describe(error), 400)
-            return Ask("judge-unavailable", f"No verdict (judge unavailable): {cause}", of="user")
-        reason = one_line(encodable(opinion.reason), 400) or "It gave no reason."
-        if opinion.should_block:
-            return await self._block(root, gate, reason)
-        await log_decision(self._bus, gate.session, "judge", "allowed", gate, reason)
-        return Grant(reason)
 
-    async def _consult_model(self, root: Session, gate: AdmitCall) -> Opinion:
-        bus, settings = self._bus, root.settings
-        own, choice = settings.of(JudgeSettings), judge_model(settings, root)
-        await find_judge(bus, settings, choice)
-        with trio.move_on_after(own.timeout_seconds):
-            evidence = await gather(bus, gate, await bus.request(ReadJournal(root.id)))
-            route = await bus.request(ResolveRoute(settings, choice))
-            require_qualified(settings, route)
-            reply = await consult(bus, settings, route, system_text(own), evidence)
-            await bus.request(RecordFact(gate.session.id, SPEND, msgspec.to_builtins(reply.usage)))
-            return read_opinion(reply)
-        raise UserError(f"It didn't answer in {own.timeout_seconds:g} s.")
+async def _consult_model(bus: Bus, root: Session, gate: AdmitCall) -> Opinion:
+    settings = root.settings
+    own, choice = settings.of(JudgeSettings), judge_model(settings, root)
+    await find_judge(bus, settings, choice)
+    with trio.move_on_after(own.timeout_seconds):
+        evidence = await gather(bus, gate, await bus.request(ReadJournal(root.id)))
+        route = await bus.request(ResolveRoute(settings, choice))
+        require_qualified(settings, route)
+        reply = await consult(bus, settings, route, system_text(own), evidence)
+        await bus.request(RecordFact(gate.session.id, SPEND, msgspec.to_builtins(reply.usage)))
+        return read_opinion(reply)
+    raise UserError(f"It didn't answer in {own.timeout_seconds:g} s.")
 
-    async def _block(self, root: Session, gate: AdmitCall, reason: str) -> Verdict:
-        session, text = gate.session, f"The judge blocked it: {reason}"
-        before = await self._bus.request(ReadJournal(root.id))
-        in_a_row, in_all = _count_blocks(before, session.id)
-        await log_decision(self._bus, session, "judge", "refused", gate, reason)
-        can_ask = root.attended and session.autonomy == "default"
-        if can_ask and (in_a_row >= MAX_IN_A_ROW or in_all >= MAX_IN_ALL):
-            return Ask("judge-streak", text, of="user")
-        if root.attended:
-            self._overrides.offer(root, gate, reason)
-        elif session.autonomy != "default" and in_a_row + 1 >= MAX_IN_A_ROW:
-            halt = f"Halted: the judge blocked {in_a_row + 1} calls in a row. The last: {reason}"
-            await self._bus.request(Interrupt(session.id, halt))
-        return Refuse(gate.asks[0].rule, " ".join((*reasons_of(gate), text)), hard=False)
+
+async def _block(bus: Bus, root: Session, gate: AdmitCall, reason: str) -> Verdict:
+    session, text = gate.session, f"The judge blocked it: {reason}"
+    before = await bus.request(ReadJournal(root.id))
+    in_a_row, in_all = _count_blocks(before, session.id)
+    await log_decision(bus, session, "judge", "refused", gate, reason)
+    can_ask = root.attended and session.autonomy == "default"
+    if can_ask and (in_a_row >= MAX_IN_A_ROW or in_all >= MAX_IN_ALL):
+        return Ask("judge-streak", text, of="user")
+    if root.attended:
+        bus.instance(Overrides).offer(root, gate, reason)
+    elif session.autonomy != "default" and in_a_row + 1 >= MAX_IN_A_ROW:
+        halt = f"Halted: the judge blocked {in_a_row + 1} calls in a row. The last: {reason}"
+        await bus.request(Interrupt(session.id, halt))
+    return Refuse(gate.asks[0].rule, " ".join((*reasons_of(gate), text)), hard=False)
 
 
 def _count_blocks(journal: Sequence[Entry], session_id: str) -> tuple[int, int]:

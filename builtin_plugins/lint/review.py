@@ -7,6 +7,7 @@ import shutil
 import tomllib
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -20,26 +21,22 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import ReviewEdit
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sandbox import RunToEnd, Spawn, confinement_of
+from clio_coder.schemas.sandbox import Completed, RunToEnd, Spawn, confinement_of
 
 SECONDS, MAX_BYTES, MAX_REPORTED = 5, 1 << 20, 10
 SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx")
 PLAIN_SCRIPTS = (".js", ".mjs", ".cjs")
-WITH_COMMENTS = r"([jt]sconfig[^/]*|devcontainer|\.eslintrc|\.vscode/[^/]*)\.json$"
-PARSERS: dict[str, list[tuple[str, ...]]] = {
-    **{
-        suffix: [("python3", "-I", "-c", "import ast, sys; ast.parse(sys.stdin.buffer.read())")]
-        for suffix in (".py", ".pyi")
-    },
-    **{
-        suffix: [("node", "--input-type", kind, "--check") for kind in ("commonjs", "module")]
-        for suffix in PLAIN_SCRIPTS
-    },
+JSON_WITH_COMMENTS = r"([jt]sconfig[^/]*|devcontainer|\.eslintrc|\.vscode/[^/]*)\.json$"
+PYTHON_PARSER = ("python3", "-I", "-c", "import ast, sys; ast.parse(sys.stdin.buffer.read())")
+NODE_PARSERS = [("node", "--input-type", kind, "--check") for kind in ("commonjs", "module")]
+PARSERS: dict[str, Sequence[tuple[str, ...]]] = {
+    **dict.fromkeys((".py", ".pyi"), (PYTHON_PARSER,)),
+    **dict.fromkeys(PLAIN_SCRIPTS, NODE_PARSERS),
 }
 SYNTAX_ERROR = (
     r'(?s)(?:"<unknown>", line |\[stdin\]:)(\d+).*\n(?:Syntax|Indentation|Tab)Error: ([^\n]*)'
 )
-PLAIN = r"(?m)^[^\n]*?:(\d+):(?:\d+:)? (.+)$"
+GCC_STYLE_FINDING = r"(?m)^[^\n]*?:(\d+):(?:\d+:)? (.+)$"
 
 
 class Checker(NamedTuple):
@@ -50,7 +47,7 @@ class Checker(NamedTuple):
     """`{}` stands for the file's path."""
     configured_by: tuple[tuple[str, str], ...] = ()
     """A pattern of file names, and what such a file must hold. With none, it checks syntax."""
-    finding: str = PLAIN
+    finding: str = GCC_STYLE_FINDING
     """Its groups are the line and the message."""
 
 
@@ -86,14 +83,14 @@ CHECKERS = (
 
 async def review(bus: Bus, edit: ReviewEdit) -> str:
     suffix = edit.path.suffix.lower()
-    if len(edit.new) > MAX_BYTES or re.search(WITH_COMMENTS, str(edit.path)):
+    if len(edit.new) > MAX_BYTES or re.search(JSON_WITH_COMMENTS, str(edit.path)):
         return ""
     if suffix == ".ipynb":
         return await _cell_error(bus, edit)
     if error := await _new_syntax_error(bus, edit, suffix):
         return f"It now has a syntax error: {one_line(error, 300)}"
     for checker in CHECKERS:
-        if suffix in checker.suffixes and (folder := _home_of(checker, edit)):
+        if suffix in checker.suffixes and (folder := _folder_for(checker, edit)):
             with suppress(UserError):
                 if report := await _new_findings(bus, checker, folder, edit):
                     return report
@@ -131,11 +128,19 @@ async def _new_syntax_error(bus: Bus, edit: ReviewEdit, suffix: str) -> str:
 
 
 async def _parse_with(bus: Bus, edit: ReviewEdit, command: tuple[str, ...], text: str) -> list[str]:
+    """Return the parser's error, which is empty if it takes the text. A crash gives none."""
+    done = await _run(bus, edit, command, edit.session.workspace, text)
+    if found := re.search(SYNTAX_ERROR, done.stderr.decode(errors="replace")):
+        return [f"line {found[1]}: {found[2]}"]
+    return [""] if done.exit_code == 0 else []
+
+
+async def _run(
+    bus: Bus, edit: ReviewEdit, argv: tuple[str, ...], cwd: Path, text: str
+) -> Completed:
     confinement = replace(confinement_of(edit.session), read_only=True, network=False)
-    spawn = Spawn(confinement, command, edit.session.workspace, must_contain=True)
-    done = await bus.request(RunToEnd(spawn, SECONDS, input=text.encode(errors="replace")))
-    found = re.search(SYNTAX_ERROR, done.stderr.decode(errors="replace"))
-    return [f"line {found[1]}: {found[2]}"] if found else [""] * (done.exit_code == 0)
+    spawn = Spawn(confinement, argv, cwd, must_contain=True)
+    return await bus.request(RunToEnd(spawn, SECONDS, input=text.encode(errors="replace")))
 
 
 def _syntax_error(suffix: str, text: str) -> str:
@@ -158,7 +163,7 @@ def _syntax_error(suffix: str, text: str) -> str:
     return ""
 
 
-def _home_of(checker: Checker, edit: ReviewEdit) -> Path | None:
+def _folder_for(checker: Checker, edit: ReviewEdit) -> Path | None:
     """Return the folder to run a checker in, if the project wants it and it is there."""
     if not checker.configured_by:
         return edit.path.parent if shutil.which(checker.command.split()[0]) else None
@@ -175,13 +180,10 @@ def _home_of(checker: Checker, edit: ReviewEdit) -> Path | None:
 async def _new_findings(bus: Bus, checker: Checker, folder: Path, edit: ReviewEdit) -> str:
     name, *words = (str(edit.path) if word == "{}" else word for word in checker.command.split())
     own = folder / "node_modules/.bin" / name
-    confinement = replace(confinement_of(edit.session), read_only=True, network=False)
-    spawn = Spawn(
-        confinement, (str(own) if own.exists() else name, *words), folder, must_contain=True
-    )
+    argv = (str(own) if own.exists() else name, *words)
 
     async def findings(text: str) -> list[tuple[str, str]]:
-        done = await bus.request(RunToEnd(spawn, SECONDS, input=text.encode(errors="replace")))
+        done = await _run(bus, edit, argv, folder, text)
         if done.exit_code is None:
             raise UserError(f"{name} took over {SECONDS} s.")
         return re.findall(checker.finding, (done.stdout + done.stderr).decode(errors="replace"))
@@ -192,6 +194,8 @@ async def _new_findings(bus: Bus, checker: Checker, folder: Path, edit: ReviewEd
     known, new = Counter(re.sub(r"line \d+", "", message) for _, message in before), []
     for line, message in now:
         known[key := re.sub(r"line \d+", "", message)] -= 1
-        new += [f"line {line}: {one_line(message, 200)}"] * (known[key] < 0)
-    more = [f"and {len(new) - MAX_REPORTED} more"] * (len(new) > MAX_REPORTED)
-    return "\n".join([f"New findings of {name}:", *new[:MAX_REPORTED], *more]) if new else ""
+        if known[key] < 0:
+            new.append(f"line {line}: {one_line(message, 200)}")
+    if len(new) > MAX_REPORTED:
+        new[MAX_REPORTED:] = [f"and {len(new) - MAX_REPORTED} more"]
+    return "\n".join([f"New findings of {name}:", *new]) if new else ""

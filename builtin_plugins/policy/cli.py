@@ -40,18 +40,13 @@ async def explain(
     sandbox = None if found.unsandboxed or found.refusal else containment.backend
     rule = causes[0].rule if causes else _why_it_runs(found, sandbox, autonomy)
     deletes = [context.shown(path) for path in found.deletes]
+    name = _route_name(found)
     if as_json:
         reasons = [{"rule": cause.rule, "reason": cause.reason} for cause in causes]
         facts = {"sandbox": sandbox, "snapshot": found.destructive, "deletes": deletes}
-        say_json(
-            {"version": 1, "route": _route_name(found), "rule": rule, "reasons": reasons} | facts
-        )
+        say_json({"version": 1, "route": name, "rule": rule, "reasons": reasons} | facts)
         return
-    rows = [
-        ("route", _route_name(found)),
-        ("rule", rule),
-        *(("why", cause.reason) for cause in causes),
-    ]
+    rows = [("route", name), ("rule", rule), *(("why", cause.reason) for cause in causes)]
     if is_split(found.segments):
         places = {True: "outside", False: f"in {containment.backend}"}
         rows += [("runs", f"{places[one.unsandboxed]}: {one.command}") for one in found.segments]

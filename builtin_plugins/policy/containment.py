@@ -71,9 +71,8 @@ def route_command(footprint: Footprint, context: CallContext) -> Findings:
     elif found.unsandboxed:
         _ask_to_leave(footprint, found)
     found.concerns += step_checks.confirmations(parsed, text, context)
-    if context.session.mode == "ask" and not (
-        footprint.approved or _is_inspection(parsed, context)
-    ):
+    asks_first = context.session.mode == "ask" and not footprint.approved
+    if asks_first and not _is_inspection(parsed, context):
         reason = "The command may change files, and you chose to be asked first."
         found.concerns.append(Concern(EDIT_CONFIRM, reason, decider="user"))
     found.is_lone_delete = bool(found.deletes) and _is_lone_delete(parsed)
@@ -85,12 +84,11 @@ def _runs_unsandboxed(
 ) -> bool:
     if context.is_unconfined:
         return True
-    leaving = [concern for concern in found.concerns if concern.leaves_sandbox]
-    if not (leaving or footprint.unsandboxed):
+    if not (found.leaving or footprint.unsandboxed):
         return False
     if context.sandbox_restriction:
         rule, why = context.sandbox_restriction
-        cause = leaving[0].reason if leaving else "The call asks for `unsandboxed`."
+        cause = found.leaving[0].reason if found.leaving else "The call asks for `unsandboxed`."
         raise Blocked(rule, f"{cause} That means leaving the sandbox, but {why}.")
     if not context.is_sandbox_required:
         return True
@@ -107,7 +105,7 @@ def _runs_unsandboxed(
 def _split(footprint: Footprint, parsed: Parsed, context: CallContext, found: Findings) -> None:
     """Keep in the sandbox what has no reason to leave it, and have each push checked first."""
     text, cwd = footprint.command or "", str(footprint.cwd or context.workspace)
-    leaving = {c.step.source for c in found.concerns if c.leaves_sandbox and c.step}
+    leaving = {concern.step.source for concern in found.leaving if concern.step}
     is_whole = footprint.unsandboxed or context.is_unconfined or context.sandbox.backend is None
     pushes = () if context.by_user else _pushes_in(parsed)
     if found.unsandboxed and not (is_whole or context.by_user):
@@ -121,9 +119,7 @@ def _split(footprint: Footprint, parsed: Parsed, context: CallContext, found: Fi
     if not (is_mixed or pushes):
         return
     if footprint.can_split and parsed.is_understood and not parsed.is_single:
-        found.segments = (
-            _segments_of(text, cwd, context.user_folders.variables, leaves_sandbox) or ()
-        )
+        found.segments = _segments_of(text, cwd, context.user_folders.variables, leaves_sandbox)
     if context.by_user:
         found.segments = tuple(replace(segment, pushes=()) for segment in found.segments)
     elif is_mixed and not found.segments:
@@ -142,7 +138,7 @@ def _split(footprint: Footprint, parsed: Parsed, context: CallContext, found: Fi
 
 def _refuse_redirected_programs(found: Findings, context: CallContext) -> None:
     """In `make > ~/log` only the output has a reason to leave."""
-    leaving = [concern for concern in found.concerns if concern.leaves_sandbox]
+    leaving = found.leaving
     for step in (concern.step for concern in leaving if concern.step and concern.step.words):
         targets = {redirect.target for redirect in step.redirects}
         is_output = all(change.word in targets for change in changes_of(step))
@@ -175,9 +171,7 @@ def _is_redirection(concern: Concern) -> bool:
 
 
 def _ask_to_leave(footprint: Footprint, found: Findings) -> None:
-    is_named = found.is_named_by_user and not any(
-        concern.leaves_sandbox for concern in found.concerns
-    )
+    is_named = found.is_named_by_user and not found.leaving
     if footprint.unsandboxed and not is_named:
         line = one_line(footprint.command or "", 300)
         reason = f"The call asks to run `{line}` outside the sandbox, with all the user's access."
@@ -228,11 +222,11 @@ def _is_lone_delete(parsed: Parsed) -> bool:
 
 def _segments_of(
     text: str, cwd: str, variables: dict[str, str], leaves_sandbox: Callable[[Step], bool]
-) -> tuple[Segment, ...] | None:
-    """Return None if the line is no plain list, or if one of its members is mixed itself."""
+) -> tuple[Segment, ...]:
+    """Return none if the line is no plain list, or if one of its members is mixed itself."""
     root = syntax_tree(text)
     if root.has_error or any(child.type == "&" for child in root.children):
-        return None
+        return ()
     members, segments = list(_members(root, ";")), list[Segment]()
     set_up, joined_by = "", ";"
     for operator, member in members:
@@ -252,15 +246,15 @@ def _segments_of(
             or _commits_and_pushes(parsed)
             or "$?" in member
         ):
-            return None
+            return ()
         operator, member, set_up = operator if is_first else joined_by, set_up + member, ""
         segments.append(Segment(member, operator, Path(cwd), is_outside, _pushes_in(parsed)))
         if "cd" in programs:
             after = parse(f"{member}\n:", cwd, variables).steps[-1].cwd
             if after is None or any(joint == "||" for joint, _ in members):
-                return None
+                return ()
             cwd = after
-    return None if set_up else tuple(segments)
+    return () if set_up else tuple(segments)
 
 
 def _needlessly_outside(parsed: Parsed, leaves_sandbox: Callable[[Step], bool]) -> list[Step]:

@@ -100,6 +100,10 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def leaving(self) -> list[Concern]:
+        return [concern for concern in self.concerns if concern.leaves_sandbox]
+
+    @property
     def asks(self) -> tuple[Ask, ...]:
         """One for each rule and step, though a wildcard may raise a concern for every file."""
         first: dict[object, Ask] = {}

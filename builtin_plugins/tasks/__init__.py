@@ -16,23 +16,21 @@ PLUGIN = Plugin(
         ): "checklists:Checklists.replace",
         FirstRequestSent: "checklists:Checklists.restore",
         IfLoaded(SessionClosed): "checklists:Checklists.forget",
-        Guard(FinishTurn, "unfinished"): "checklists:Plans.finish_turn",
-        Act: "checklists:Plans.act",
-        RecallContext: "checklists:Plans.recall",
-        SlashCommand("tasks", "Show the agent's checklist"): "checklists:Plans.command",
+        Guard(FinishTurn, "unfinished"): "plans:finish_turn",
+        Act: "plans:press_button",
+        RecallContext: "plans:recall",
+        SlashCommand("tasks", "Show the agent's checklist"): "checklists:Checklists.show",
         SlashCommand(
             "plan", "Plan first, changing nothing", "[TASK | off]", yields=True
-        ): "checklists:Plans.command",
+        ): "plans:start",
         SlashCommand(
             "plan approve", "Carry out the plan", "[EDITED PLAN]", yields=True
-        ): "checklists:Plans.command",
-        SlashCommand("plan edit", "Edit the plan", yields=True): "checklists:Plans.command",
-        SlashCommand(
-            "plan reject", "Reject the plan", "[REASON]", yields=True
-        ): "checklists:Plans.command",
+        ): "plans:decide",
+        SlashCommand("plan edit", "Edit the plan", yields=True): "plans:decide",
+        SlashCommand("plan reject", "Reject the plan", "[REASON]", yields=True): "plans:decide",
         SlashCommand(
             "mode", "Work, plan, or ask before each edit", "[work|plan|ask]", yields=True
-        ): "checklists:Plans.command",
+        ): "plans:set_mode",
     },
     sends=(ReadJournal, RecordFact, ViewShown, ViewCleared, ChangeSession, Tell),
 )

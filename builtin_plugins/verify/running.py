@@ -269,10 +269,8 @@ async def verify(bus: Bus, request: Verify) -> ToolResult:
         return ToolResult(await trio.to_thread.run_sync(_listing, project))
     frozen = await trio.to_thread.run_sync(lambda: project.freeze(_chosen(request, project)))
     confinement, unsandboxed = confinement_of(request.call.session), request.call.unsandboxed
-    workspace = CheckWorkspace(
-        bus, confinement, project.top, frozen.folder, unsandboxed=unsandboxed
-    )
-    result = await run_frozen(workspace, frozen)
+    tree = CheckWorkspace(bus, confinement, project.top, frozen.folder, unsandboxed=unsandboxed)
+    result = await run_frozen(tree, frozen)
     review = ReviewAftermath(confinement, result.exit_code, result.output)
     note = "" if unsandboxed else await bus.request(review)
     lines = (result.output, note and f"[{note}]", verdict(result))

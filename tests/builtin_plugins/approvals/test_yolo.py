@@ -3,7 +3,7 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.approvals import grants
+from clio_coder.builtin_plugins.approvals import yolo
 from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sessions import ChangeSession, GrantAutonomy, Notice, OpenSession
@@ -95,7 +95,7 @@ async def test_unconfined_yolo_does_not_let_a_worker_out_unasked(clio, live):
 
 async def test_root_gets_no_yolo_outside_a_container(live, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
-    monkeypatch.setattr(grants, "is_container", lambda *_: False)
+    monkeypatch.setattr(yolo, "is_container", lambda *_: False)
     with pytest.raises(UsageError, match="refused for root"):
         await live.open(autonomy="yolo")
 
@@ -117,4 +117,4 @@ def test_a_container_is_known_by_its_signs(tmp_path, variables, files, expected)
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert grants.is_container(variables, tmp_path) == expected
+    assert yolo.is_container(variables, tmp_path) == expected

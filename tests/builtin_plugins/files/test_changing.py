@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from clio_coder.builtin_plugins.files import access
+from clio_coder.builtin_plugins.files import writing
 from clio_coder.builtin_plugins.files.contract import Replacement
 from clio_coder.builtin_plugins.files.editing import edited
 from clio_coder.schemas.errors import UserError
@@ -62,14 +62,14 @@ async def test_a_full_disk_leaves_the_old_file(clio, live, workspace, monkeypatc
     path = clio.write("a.txt", "old text\n")
     if is_linked:
         os.link(path, clio.home / "other")
-    write_at = access._write_at
+    write_at = writing._write_at
 
     def fill_up(handle, data, offset):
         write_at(handle, data[: max(12 - offset, 0)], offset)
         if offset + len(data) > 12:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(access, "_write_at", fill_up)
+    monkeypatch.setattr(writing, "_write_at", fill_up)
     assert "Free some space" in (await edit(live, "a.txt", "old", "very much longer")).text
     assert (path.read_text(), os.listdir(workspace)) == ("old text\n", ["a.txt"])
 
@@ -77,7 +77,7 @@ async def test_a_full_disk_leaves_the_old_file(clio, live, workspace, monkeypatc
 async def test_a_write_in_place_that_cannot_be_undone_leaves_a_copy(clio, live, monkeypatch):
     path = clio.write("a.txt", "old text\n")
     os.link(path, clio.home / "other")
-    write_at = access._write_at
+    write_at = writing._write_at
 
     # On a copy-on-write file system, even bytes that a file already has need room.
     def fill_up(handle, data, offset):
@@ -86,7 +86,7 @@ async def test_a_write_in_place_that_cannot_be_undone_leaves_a_copy(clio, live, 
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write_at(handle, data, offset)
 
-    monkeypatch.setattr(access, "_write_at", fill_up)
+    monkeypatch.setattr(writing, "_write_at", fill_up)
     result = await edit(live, "a.txt", "old", "new")
     (copy,) = clio.workspace.glob("a.txt.*.before-edit")
     assert copy.read_text() == "old text\n"

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.tasks.checklists import steps_in
+from clio_coder.builtin_plugins.tasks.plans import steps_in
 from clio_coder.schemas.agent import Prompt, RecallContext
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import (
