@@ -55,6 +55,10 @@ def locate(text: str, old: str, new: str) -> Change:
     raise UserError(f"oldText is not in the file. {_nearest(lines, old)}")
 
 
+def _prefix_length(one: str, other: str) -> int:
+    return len(commonprefix([one, other]))  # noqa: RUF071 (these are texts, not paths)
+
+
 def _only_position(text: str, part: str) -> int | None:
     positions: list[int] = []
     at = -1
@@ -147,8 +151,8 @@ def _merged(
 def _merged_line(old: str, actual: str, new: str) -> str:
     if old.translate(_TYPOGRAPHY) != actual.translate(_TYPOGRAPHY):
         return new
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _prefix_length(old, new)
+    tail = _prefix_length(old[head:][::-1], new[head:][::-1])
     return actual[:head] + new[head : len(new) - tail] + actual[len(actual) - tail :]
 
 
@@ -217,7 +221,7 @@ def _with_lf(text: str) -> str:
 
 def _check_spares_other_bytes(plain: str, change: Change) -> None:
     old = plain[change.start : change.end]
-    first_changed = change.start + len(commonprefix([old, change.text]))
+    first_changed = change.start + _prefix_length(old, change.text)
     # In GBK and Shift JIS, what looks like a letter after a high byte is half of a character.
     splits_character = re.match("[^\0-\x7f][@-~]", plain[max(first_changed - 1, 0) :][:2])
     if splits_character or any(not c.isascii() and c not in old for c in change.text):

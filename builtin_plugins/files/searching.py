@@ -97,14 +97,11 @@ class Search:
     """One call of `grep`."""
 
     def __init__(self, request: SearchFiles, start: Path, closed: PathList) -> None:
-        self._request, self._session = request, request.call.session
+        session, glob = request.call.session, request.glob
+        self._request, self._session = request, session
         self._pattern = LinePattern(request)
-        self._walk = listing.Walk(
-            start, self._session, closed, include_ignored=request.include_ignored
-        )
-        self._is_chosen = (
-            listing.glob_filter(request.glob, start, self._session) if request.glob else None
-        )
+        self._walk = listing.Walk(start, session, closed, include_ignored=request.include_ignored)
+        self._is_chosen = listing.glob_filter(glob, start, session) if glob else None
         self._context = min(max(request.context, 0), MAX_CONTEXT)
         self._cut_lines = 0
 

@@ -32,7 +32,7 @@ BAND = "checklist"
 class Checklist:
     steps: tuple[Task, ...] = ()
     was_reminded: bool = False
-    """Whether the model was reminded of these very steps. It is reminded only once."""
+    """Whether the model was reminded of these very steps, which happens only once."""
     reminded_in_turn: str | None = None
 
     @property
@@ -78,11 +78,8 @@ class Checklists:
 
     async def check_finished(self, gate: FinishTurn) -> Refuse | None:
         checklist = await self._load(gate.session.id)
-        if (
-            not checklist.open_steps
-            or checklist.was_reminded
-            or checklist.reminded_in_turn == gate.turn_id
-        ):
+        was_reminded = checklist.was_reminded or checklist.reminded_in_turn == gate.turn_id
+        if was_reminded or not checklist.open_steps:
             return None
         checklist.was_reminded, checklist.reminded_in_turn = True, gate.turn_id
         labels = "; ".join(step.label for step in checklist.open_steps)

@@ -107,9 +107,8 @@ async def check_work(bus: Bus, request: CheckWork) -> FailedCheck | None:
         if wanted and not is_shown_fixed:
             last = [ran.get(call.label, CheckHistory(call)) for call in wanted]
         for check in last:
-            if failed := _failure(
-                check.call, await _current_result(bus, request, check), "still fails"
-            ):
+            latest = await _current_result(bus, request, check)
+            if failed := _failure(check.call, latest, "still fails"):
                 return failed
     for check in ran.values() if has_changed else ():
         if not (check.has_passed or await _passed_before(bus, session, check)):

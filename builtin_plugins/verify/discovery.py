@@ -33,12 +33,8 @@ OTHER_CHECKS = {
 }
 """By the file that shows the project to be of that kind."""
 # A discovered check runs unasked, so a script that may ship, rewrite or never end is not one.
-_CHECK_NAMES = re.compile(
-    r"(tests?|lint|check|typecheck|build|bench|ci)([:._-][a-z0-9._:-]{1,40})?"
-)
-_SIDE_EFFECTS = re.compile(
-    "deploy|publish|release|push|upload|install|fix|write|update|watch|serve"
-)
+_CHECKS = re.compile(r"(tests?|lint|check|typecheck|build|bench|ci)([:._-][a-z0-9._:-]{1,40})?")
+_UNSAFE = re.compile("deploy|publish|release|push|upload|install|fix|write|update|watch|serve")
 _TARGETS = re.compile(r"(?m)^([\w. -]+)::?(?![:=])")
 Suggestions = Iterator[tuple[str, str, tuple[str, ...]]]
 """Each check's id, description and command."""
@@ -57,7 +53,7 @@ def _text(path: Path) -> str:
 
 
 def _is_check(name: str) -> bool:
-    return bool(_CHECK_NAMES.fullmatch(name)) and not _SIDE_EFFECTS.search(name)
+    return bool(_CHECKS.fullmatch(name)) and not _UNSAFE.search(name)
 
 
 def _package_scripts(folder: Path) -> Suggestions:
