@@ -41,9 +41,10 @@ _IGNORED = Meta(description="Has no effect.")
 Text = Annotated[str, Meta(min_length=1)]
 RelativePath = Annotated[str, Meta(pattern=r"^(?![/~!])(?!(.*/)?\.\.(/|$))[^\\\n]+$")]
 Paths = Annotated[tuple[RelativePath, ...], Meta(max_length=1000)]
-# As in JSON Schema, 1.0 counts as a whole number.
+# Floats, since 1.0 and 1e3 count as whole numbers here. The extra schemas word the messages.
 Version = Annotated[float, Meta(ge=VERSION, le=VERSION, extra_json_schema={"const": VERSION})]
-Count = Annotated[float, Meta(ge=1, multiple_of=1, extra_json_schema={"type": "integer"})]
+_WHOLE = {"anyOf": [{"type": "integer", "minimum": 1}]}
+Count = Annotated[float, Meta(ge=1, multiple_of=1, extra_json_schema=_WHOLE)]
 
 
 class CommandEnv(Data, forbid_unknown_fields=True):
