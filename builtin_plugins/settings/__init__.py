@@ -24,25 +24,19 @@ UNSUPPORTED = (
 PLUGIN = Plugin(
     __name__,
     {
-        FindDirectories: "service:SettingsService.find_directories",
-        LoadSettings: "service:SettingsService.load",
-        SaveSettings: "service:SettingsService.save",
-        CheckTrust: "service:SettingsService.check_trust",
-        GrantTrust: "service:SettingsService.grant_trust",
-        Diagnose: "service:SettingsService.diagnose",
-        Act: "service:SettingsService.act",
-        SlashCommand(
-            "settings", "Show and change settings", "[filter]"
-        ): "service:SettingsService.run_command",
-        SlashCommand(
-            "config", "The same as /settings", "[filter]"
-        ): "service:SettingsService.run_command",
+        FindDirectories: "loading:directories",
+        LoadSettings: "loading:load",
+        SaveSettings: "saving:save",
+        CheckTrust: "trust:check",
+        GrantTrust: "trust:grant",
+        Diagnose: "cli:diagnose",
+        Act: "panels:act",
+        SlashCommand("settings", "Show and change settings", "[filter]"): "panels:settings_command",
+        SlashCommand("config", "The same as /settings", "[filter]"): "panels:settings_command",
         SlashCommand(
             "trust", "Review and approve the project's configuration", "[surface]"
-        ): "service:SettingsService.run_command",
-        SlashCommand(
-            "reload settings", "Read the settings files again"
-        ): "service:SettingsService.run_command",
+        ): "panels:trust_command",
+        SlashCommand("reload settings", "Read the settings files again"): "panels:reload_command",
         Command("paths", "Show where settings, data, state and caches are kept"): "cli:paths",
         Command("config", "Inspect the settings, or trust a project's files"): "cli:inspect",
         Command("config inspect", "Show each setting and where it comes from"): "cli:inspect",

@@ -1,10 +1,8 @@
-"""Where settings and project files are, the declared keys, and one file's values."""
+"""Where the settings are, which keys the plugins declare, and what one file sets of them."""
 
-import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import permutations
 from pathlib import Path
@@ -13,13 +11,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, nearest, resolved
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import hooks
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.reader import Document, KeyPath, dotted, load_bytes
-from clio_coder.schemas.reader.problems import fields_of, is_struct, members
-from clio_coder.schemas.settings import Directories, IgnoredKey, Section, Surface, Tighter
+from clio_coder.schemas.reader import Document, KeyPath, dotted
+from clio_coder.schemas.reader.problems import (
+    fields_of,
+    is_struct,
+    members,
+    suggestion,
+    unknown_keys,
+)
+from clio_coder.schemas.settings import Directories, IgnoredKey, Section, Tighter
 
 VERSION = 2
 _XDG_DEFAULTS = {
@@ -28,78 +32,14 @@ _XDG_DEFAULTS = {
     "state": ".local/state",
     "cache": ".cache",
 }
-FILES: Mapping[Surface, tuple[str, ...]] = {
-    "settings": ("settings.yaml", "settings.local.yaml"),
-    "hooks": ("hooks.yaml", "hooks.local.yaml"),
-    "safety": ("safety.yaml",),
-    "extensions": ("extensions/state.json",),
-    "plugins": ("plugins/state.json",),
-}
-CLAUDE_FILES = (".claude/settings.json", ".claude/settings.local.json")
 TARGETS: KeyPath = ("targets",)
 UNUSED = "nothing acts on it"
-INERT_VALUES = {
-    ("safety.sandboxUnixSockets", "owned"): "`owned` is unsupported and acts as `block`"
-}
-"""Choices of the TypeScript product, which must load although we don't act on them."""
-
-
-class Key(NamedTuple):
-    path: KeyPath
-    kind: Any
-    section: type[Section]
-    holder: type[msgspec.Struct]
-    """The section, or the struct inside it, that has the field."""
-    attributes: tuple[str, ...]
-
-    @property
-    def is_guarded(self) -> bool:
-        return self.section.guarded or self.path[0] == "safety"
-
-    @property
-    def tighter(self) -> Tighter | None:
-        return self.section.tightens.get(".".join(self.attributes))
-
-    def value_in(self, section: Section) -> Any:
-        return reduce(getattr, self.attributes, section)
-
-
-class Catalog:
-    def __init__(self, sections: Iterable[type[Section]]) -> None:
-        self.sections = tuple(dict.fromkeys(sections))
-        self.keys: dict[KeyPath, list[Key]] = {}
-        """Several sections may declare one key."""
-        self.groups: dict[KeyPath, set[str]] = {(): set()}
-        """For each mapping that holds keys, their names."""
-        for section in self.sections:
-            for key in _keys(section, section, path_of(section), ()):
-                self.keys.setdefault(key.path, []).append(key)
-                for length, name in enumerate(key.path):
-                    self.groups.setdefault(key.path[:length], set()).add(str(name))
-
-    @classmethod
-    def of(cls, bus: Bus) -> "Catalog":
-        return cls(section for _, section in bus.gather(hooks.settings_sections))
-
-
-def path_of(section: type[Section]) -> KeyPath:
-    return tuple(filter(None, section.path.split(".")))
-
-
-def _keys(
-    section: type[Section], holder: Any, path: KeyPath, attributes: tuple[str, ...]
-) -> Iterator[Key]:
-    for name, field in fields_of(holder).items():
-        inner_path, inner_attributes = (*path, name), (*attributes, field.name)
-        first, *others = members(field.type)
-        if is_struct(first) and not others:
-            yield from _keys(section, first, inner_path, inner_attributes)
-        else:
-            yield Key(inner_path, field.type, section, holder, inner_attributes)
+_MIN_SIMILARITY = 0.8
+"""Stricter than elsewhere: most unknown keys are the TypeScript product's settings, not typos."""
 
 
 def find_directories() -> Directories:
-    places = {role: _chosen(role) or _default(role) for role in _XDG_DEFAULTS}
+    places = {role: _from_environment(role) or _default(role) for role in _XDG_DEFAULTS}
     real = {role: resolved(path) for role, path in places.items()}
     # Nested folders would let a cleared cache take the credentials with it.
     for inner, outer in permutations(real, 2):
@@ -115,7 +55,7 @@ def settings_file(directories: Directories) -> Path:
     return directories.config / "settings.yaml"
 
 
-def _chosen(role: str) -> Path | None:
+def _from_environment(role: str) -> Path | None:
     for variable, below in ((f"CLIO_CODER_{role.upper()}_DIR", ""), ("CLIO_CODER_HOME", role)):
         if value := os.environ.get(variable):
             if not os.path.isabs(path := os.path.expanduser(value)):
@@ -134,45 +74,78 @@ def _default(role: str) -> Path:
     return (base if base.is_absolute() else Path.home() / _XDG_DEFAULTS[role]) / "clio-coder"
 
 
-def find_files(root: Path, surface: Surface, workspace: Path | None) -> tuple[Path, ...]:
-    """Return each file of a surface from the nearest folder that has it, up to the root."""
-    found = (
-        nearest(f"{PROJECT_FOLDER}/{name}", root, workspace or root) for name in FILES[surface]
-    )
-    shared = (
-        nearest(name, root, workspace or root) for name in CLAUDE_FILES * (surface == "hooks")
-    )
-    return (*filter(None, found), *(path for path in shared if path and _has_hooks(path)))
+class Key(NamedTuple):
+    """One setting, as a section declares it."""
+
+    path: KeyPath
+    kind: Any
+    section: type[Section]
+    holder: type[msgspec.Struct]
+    """The section, or the struct inside it, that has the field."""
+    attributes: tuple[str, ...]
+
+    @property
+    def is_guarded(self) -> bool:
+        """No project may loosen a key under `safety`, even if its section forgets to say so."""
+        return self.section.guarded or self.path[0] == "safety"
+
+    @property
+    def tighter(self) -> Tighter | None:
+        return self.section.tightens.get(".".join(self.attributes))
+
+    def value_in(self, section: Section) -> Any:
+        return reduce(getattr, self.attributes, section)
 
 
-def is_claudes(path: Path) -> bool:
-    return path.parent.name == ".claude"
+class Catalog:
+    """Every key that the plugins declare."""
+
+    def __init__(self, sections: Iterable[type[Section]]) -> None:
+        self.sections = tuple(dict.fromkeys(sections))
+        self.keys: dict[KeyPath, list[Key]] = {}
+        """Several sections may declare one key."""
+        self.groups: dict[KeyPath, set[str]] = {(): set()}
+        """For each mapping that holds keys, their names."""
+        for section in self.sections:
+            for key in _keys(section, section, path_of(section), ()):
+                self.keys.setdefault(key.path, []).append(key)
+                for length, name in enumerate(key.path):
+                    self.groups.setdefault(key.path[:length], set()).add(str(name))
 
 
-def approved_part(path: Path) -> bytes:
-    """Claude Code keeps adding permissions to its files, of which only the hooks concern us."""
-    data = load_bytes(path)
-    with suppress(ValueError, AttributeError, RecursionError):
-        if is_claudes(path):
-            found = json.loads(data)
-            kept = {key: found[key] for key in ("hooks", "disableAllHooks") if found.get(key)}
-            return json.dumps(kept, indent=2, ensure_ascii=False).encode()
-    return data
+def catalog_of(bus: Bus) -> Catalog:
+    return bus.instance(_gather_catalog)
 
 
-def _has_hooks(path: Path) -> bool:
-    with suppress(UserError, OSError):
-        return b'"hooks"' in approved_part(path)
-    return False
+def _gather_catalog(bus: Bus) -> Catalog:
+    return Catalog(section for _, section in bus.gather(hooks.settings_sections))
+
+
+def path_of(section: type[Section]) -> KeyPath:
+    return tuple(filter(None, section.path.split(".")))
+
+
+def _keys(
+    section: type[Section], holder: Any, path: KeyPath, attributes: tuple[str, ...]
+) -> Iterator[Key]:
+    for name, field in fields_of(holder).items():
+        inner_path, inner_attributes = (*path, name), (*attributes, field.name)
+        first, *others = members(field.type)
+        if is_struct(first) and not others:
+            yield from _keys(section, first, inner_path, inner_attributes)
+        else:
+            yield Key(inner_path, field.type, section, holder, inner_attributes)
 
 
 class Layer:
+    """The values that one file or the command line sets, and the keys in it that are ignored."""
+
     def __init__(self, name: str, document: Document, catalog: Catalog) -> None:
         self.name, self.document, self.catalog = name, document, catalog
         self.values: dict[KeyPath, Any] = {}
         self.ignored: list[IgnoredKey] = []
         _check_version(document.at("version"))
-        self._take_group(document)
+        self._read_group(document)
         _check_target_ids(document.at(*TARGETS))
 
     def ignore(self, key: KeyPath, why: str) -> None:
@@ -181,37 +154,47 @@ class Layer:
         self.ignored = [other for other in self.ignored if other.key != name]
         self.ignored.append(IgnoredKey(name, self.document.source, why))
 
-    def _take_group(self, group: Document) -> None:
+    def _read_group(self, group: Document) -> None:
         if group.value is None:
             return
         for name in group.convert(dict[str, Any]):
             part = group.at(name)
             if part.key in self.catalog.keys:
-                self._take_value(part)
+                self._read_value(part)
             elif part.key in self.catalog.groups:
-                self._take_group(part)
+                self._read_group(part)
             elif part.key not in (("version",), ("$schema",)):
                 self.ignore(part.key, UNUSED)
 
-    def _take_value(self, part: Document) -> None:
+    def _read_value(self, part: Document) -> None:
         kinds = [key.kind for key in self.catalog.keys[part.key]]
         # A key whose items were all commented out reads as null.
         if part.value is None and not all(NoneType in members(kind) for kind in kinds):
             return
         self.values[part.key] = part.value
-        if isinstance(part.value, str) and (
-            why := INERT_VALUES.get((dotted(part.key), part.value))
-        ):
-            self.ignore(part.key, why)
-        first, *others = ([stray.key for stray, _ in part.unknown_keys(kind)] for kind in kinds)
+        first, *others = ([found.key for found, _ in part.unknown_keys(kind)] for kind in kinds)
         for key in first:
             if all(key in other for other in others):
                 self.ignore(key, UNUSED)
 
 
-def layer_of_overrides(overrides: Mapping[str, object], catalog: Catalog) -> Layer:
-    values = {tuple(key.split(".")): plain(value) for key, value in overrides.items()}
-    return Layer("flags", Document("the command line", nested(values.items())), catalog)
+def explain(ignored: IgnoredKey, catalog: Catalog) -> IgnoredKey:
+    """Add to the reason what the user probably meant."""
+    hint = spelling_hint(ignored, catalog)
+    return IgnoredKey(ignored.key, ignored.file, f"{ignored.why}.{hint}" if hint else ignored.why)
+
+
+def spelling_hint(ignored: IgnoredKey, catalog: Catalog) -> str:
+    path = tuple(ignored.key.split("."))
+    if ignored.why != UNUSED:
+        return ""
+    if path in catalog.keys or path in catalog.groups:
+        return " Write it as nested keys, without the dots."
+    known: Iterable[str] = catalog.groups.get(path[:-1], ())
+    if path[:1] == TARGETS and TARGETS in catalog.keys:
+        unknown = unknown_keys(catalog.keys[TARGETS][0].kind, [nested([(path[2:], {})])])
+        known = next((names for _, names in unknown), ())
+    return suggestion(path[-1], known, _MIN_SIMILARITY)
 
 
 def plain(value: object) -> Any:

@@ -8,46 +8,55 @@ from clio_coder.builtin_plugins.settings.layers import (
     TARGETS,
     Catalog,
     Layer,
+    catalog_of,
     find_directories,
-    find_files,
-    layer_of_overrides,
     nested,
     path_of,
+    plain,
     settings_file,
+    spelling_hint,
 )
+from clio_coder.builtin_plugins.settings.project_limits import limit_project
+from clio_coder.builtin_plugins.settings.trust import Review, find_files
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.reader import Document, FileError, KeyPath, read_bytes, read_file
-from clio_coder.schemas.settings import Directories, LoadSettings, Section, Settings
+from clio_coder.schemas.settings import (
+    Directories,
+    FindDirectories,
+    LoadSettings,
+    Section,
+    Settings,
+)
 
 
-def load_settings(request: LoadSettings, catalog: Catalog) -> Settings:
-    directories = find_directories()
+async def directories(bus: Bus, _: FindDirectories) -> Directories:
+    return find_directories()
+
+
+async def load(bus: Bus, request: LoadSettings) -> Settings:
+    folders, catalog = find_directories(), catalog_of(bus)
     workspace = resolved(request.workspace)
     root = request.project_root or git_root(workspace) or workspace
-    layers = [_user_layer(directories, catalog)]
-    notices = []
+    user = _user_layer(folders, catalog)
+    layers, notices = [user], []
     if find_files(root, "settings", workspace):
-        from clio_coder.builtin_plugins.settings.project_limits import limit_project
-        from clio_coder.builtin_plugins.settings.trust import Review
-
-        review = Review(directories, root, "settings", workspace)
+        review = Review(root, "settings", workspace)
         project = [
             Layer("local" if ".local" in path.name else "project", read_bytes(data, path), catalog)
             for path, data in review.trust.approved.items()
         ]
-        notices = review.notices() + limit_project(
-            project, layers[0], build_sections(layers, catalog), catalog
-        )
+        notices = review.notices() + limit_project(project, user, build_sections([user], catalog))
         layers += project
     if request.overrides:
-        layers.append(layer_of_overrides(request.overrides, catalog))
+        flags = nested((tuple(key.split(".")), plain(v)) for key, v in request.overrides.items())
+        layers.append(Layer("flags", Document("the command line", flags), catalog))
     ignored = tuple(key for layer in layers for key in layer.ignored)
-    # A slip of the pen here leaves the user less safe than they believe.
-    if unused := [key for key in ignored if key.key.lower().startswith("saf")]:
-        from clio_coder.builtin_plugins.settings.panels import misspelt
-
-        notices += misspelt(unused, catalog)
+    for key in ignored:
+        # A typo in `safety` leaves the user less safe than they believe.
+        if key.key.lower().startswith("saf") and (hint := spelling_hint(key, catalog)):
+            notices.append(f"Ignoring {key.key} in {key.file}.{hint}")
     sections = build_sections(layers, catalog)
-    return Settings(directories, root, sections, _origins(layers), ignored, tuple(notices))
+    return Settings(folders, root, sections, _origins(layers), ignored, tuple(notices))
 
 
 def build_sections(layers: Sequence[Layer], catalog: Catalog) -> dict[type[Section], Section]:
@@ -56,7 +65,7 @@ def build_sections(layers: Sequence[Layer], catalog: Catalog) -> dict[type[Secti
     try:
         return {kind: part.convert(kind) if part.value else kind() for kind, part in parts.items()}
     except FileError as error:
-        raise _blame(layers, error.key).error(error.problem) from None
+        raise _source_of(layers, error.key).error(error.problem) from None
 
 
 def _user_layer(directories: Directories, catalog: Catalog) -> Layer:
@@ -67,7 +76,7 @@ def _user_layer(directories: Directories, catalog: Catalog) -> Layer:
         return Layer("user", Document(str(path), None), catalog)
 
 
-def _blame(layers: Sequence[Layer], key: KeyPath) -> Document:
+def _source_of(layers: Sequence[Layer], key: KeyPath) -> Document:
     """Return the key in the last layer that set it, or that set the most of its path."""
     for length in range(len(key), 0, -1):
         for layer in reversed(layers):
@@ -90,7 +99,7 @@ def _origins(layers: Sequence[Layer]) -> dict[str, str]:
 
 
 def _target_origins(targets: list[Any], layer: Layer, user: Layer) -> dict[str, str]:
-    """The judge's target stays the user's in a project's list. The project owns a clashing name."""
+    """A pinned target stays the user's in a project's list. A name in both is the project's."""
     users = {id(target) for target in user.values.get(TARGETS, ())}
     return {
         name: user.name if id(target) in users else layer.name

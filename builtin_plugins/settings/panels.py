@@ -1,71 +1,41 @@
-"""`/settings` and `/trust`: settings and project files as a person reads them."""
+"""The panels of `/settings` and `/trust`, and each setting as a row to show."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from types import NoneType
-from typing import Any, Literal, cast, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import shown
-from clio_coder.builtin_plugins.common.text import counted, decoded, one_line
+from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.settings.layers import (
-    FILES,
     TARGETS,
-    UNUSED,
     Catalog,
-    nested,
+    catalog_of,
     plain,
     settings_file,
 )
-from clio_coder.builtin_plugins.settings.trust import PACKAGED, Identity, Review
+from clio_coder.builtin_plugins.settings.trust import (
+    CONSEQUENCES,
+    Review,
+    parse_surface,
+    review_all,
+)
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas import views
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.extensions import ReviewExtensions
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import dotted
-from clio_coder.schemas.reader.problems import members, suggestion, unknown_keys
+from clio_coder.schemas.reader.problems import members
 from clio_coder.schemas.sessions import ChangeSession, Session
-from clio_coder.schemas.settings import (
-    Directories,
-    GrantTrust,
-    IgnoredKey,
-    SaveSettings,
-    Settings,
-    Surface,
-)
-from clio_coder.schemas.views import (
-    Act,
-    Box,
-    Button,
-    Buttons,
-    Code,
-    Item,
-    Items,
-    Label,
-    Node,
-    Response,
-    View,
-)
+from clio_coder.schemas.settings import GrantTrust, SaveSettings, Settings
+from clio_coder.schemas.views import Act, Button, Item, Items, Label, Response, RunSlashCommand
 
 HIDDEN = "(hidden)"
-_LIKENESS = 0.8
-"""Stricter than elsewhere, for most unknown settings are the TypeScript product's, and no slips."""
 _SECRET_KEY = re.compile(r"\.headers\.|(password|secret|token|apikey)$", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=key=)[^&\s]+|(?<=token=)[^&\s]+")
-CONSEQUENCES = {
-    "settings": "They may choose the model and the server that your prompts and code go to. "
-    "They can't loosen safety, redirect your keys or replace the judge.",
-    "hooks": "They may run commands in the sandbox and add text to the conversation.",
-    "safety": "They may protect paths, ask for confirmation, and let commands run unasked where "
-    "there is no sandbox.",
-    "extensions": "Their code will run, and each hides your own extension of the same id.",
-    "plugins": "They may add skills and prompts that the model follows.",
-}
-_OWNER = "settings"
-VIEW = "trust"
+TRUST_VIEW = "trust"
 
 
 class Row(Data):
@@ -83,36 +53,12 @@ def list_rows(settings: Settings, catalog: Catalog) -> list[Row]:
             found = [(name, item) for name, item in pairs if name in settings.origins]
         else:
             found = list(_leaves(dotted(path), value))
-        rows += [Row(n, _hide(n, v), settings.origins.get(n, "default")) for n, v in found]
+        rows += [Row(n, _hide_secrets(n, v), settings.origins.get(n, "default")) for n, v in found]
     return rows
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     return value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def explain(ignored: IgnoredKey, catalog: Catalog) -> IgnoredKey:
-    """Add to the reason what the user probably meant."""
-    hint = _hint(ignored, catalog)
-    return IgnoredKey(ignored.key, ignored.file, f"{ignored.why}.{hint}" if hint else ignored.why)
-
-
-def misspelt(ignored: Iterable[IgnoredKey], catalog: Catalog) -> list[str]:
-    hints = ((key, _hint(key, catalog)) for key in ignored)
-    return [f"Ignoring {key.key} in {key.file}.{hint}" for key, hint in hints if hint]
-
-
-def _hint(ignored: IgnoredKey, catalog: Catalog) -> str:
-    path = tuple(ignored.key.split("."))
-    if ignored.why != UNUSED:
-        return ""
-    if path in catalog.keys or path in catalog.groups:
-        return " Write it as nested keys, without the dots."
-    known: Iterable[str] = catalog.groups.get(path[:-1], ())
-    if path[:1] == TARGETS and TARGETS in catalog.keys:
-        strays = unknown_keys(catalog.keys[TARGETS][0].kind, [nested([(path[2:], {})])])
-        known = next((names for _, names in strays), ())
-    return suggestion(path[-1], known, _LIKENESS)
 
 
 def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
@@ -123,108 +69,87 @@ def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
         yield name, value
 
 
-def _hide(name: str, value: object) -> object:
+def _hide_secrets(name: str, value: object) -> object:
     if isinstance(value, list):
-        return [_hide(name, item) for item in value]
+        return [_hide_secrets(name, item) for item in value]
     if not isinstance(value, str):
         return value
     return HIDDEN if _SECRET_KEY.search(name) else _SECRET_IN_URL.sub(HIDDEN, value)
 
 
-class Exhibit(Data):
-    name: str
-    text: str
+async def settings_command(bus: Bus, command: RunSlashCommand) -> Response:
+    return _list_settings(bus, command.session, command.arguments)
 
 
-def parse_surface(name: str) -> Surface:
-    if name not in FILES:
-        hint = suggestion(name, FILES) or f" Choose from {', '.join(FILES)}."
-        raise UsageError(f"There is no surface {name!r} to trust.{hint}")
-    return cast(Surface, name)
+async def reload_command(bus: Bus, command: RunSlashCommand) -> Response:
+    return Response(await _reload(bus, command.session))
 
 
-def review_all(directories: Directories, root: Path, workspace: Path) -> list[Review]:
-    return [Review(directories, root, surface, workspace) for surface in FILES]
+async def trust_command(bus: Bus, command: RunSlashCommand) -> Response:
+    return await _show_trust(bus, command.session, command.arguments)
 
 
-def file_names(review: Review) -> str:
-    return ", ".join(shown(path, review.root) for path in review.paths)
-
-
-async def list_exhibits(bus: Bus, review: Review) -> list[Exhibit]:
-    if review.problem:
-        raise UserError(f"Can't review the project's {review.surface}: {review.problem}")
-    if review.surface in PACKAGED:
-        exhibits = [_package(name, identity) for name, identity in review.packages.items()]
-        if exhibits and review.surface == "extensions" and bus.serves(ReviewExtensions):
-            powers = await bus.request(ReviewExtensions(review.paths[0]))
-            exhibits.append(Exhibit("What they may do", powers))
-        return exhibits
-    return [Exhibit(shown(path, review.root), decoded(data)) for path, data in review.files.items()]
-
-
-def _package(name: str, identity: Identity) -> Exhibit:
-    facts = {
-        "source": identity.source,
-        "files": identity.content_digest,
-        "envelope": identity.envelope_digest,
-    }
-    lines = (f"{label}: {one_line(str(fact), 500)}" for label, fact in facts.items() if fact)
-    return Exhibit(one_line(name), "\n".join(lines))
-
-
-# `/settings`: every value with its origin. Choices and switches can be changed in place.
-
-
-def show_settings(session: Session, catalog: Catalog, wanted: str = "", text: str = "") -> Response:
-    rows = [r for r in list_rows(session.settings, catalog) if wanted.lower() in r.key.lower()]
-    if not rows:
-        raise UserError(f"No setting has {wanted!r} in its name. /settings lists them all.")
-    rows.sort(key=lambda row: row.origin == "default")
-    items = tuple(Item(row.key, row.key, _state(row)) for row in rows)
-    file = str(settings_file(session.settings.directories))
-    view = View(_OWNER, "settings", Items(items, "open"), "Settings", file, "panel")
-    return Response(text, view)
-
-
-async def act_on_settings(bus: Bus, catalog: Catalog, request: Act) -> Response:
+async def act(bus: Bus, request: Act) -> Response:
+    if request.view_id == TRUST_VIEW:
+        return await _act_on_trust(bus, request)
     if request.action == "open":
-        return _open(request.session, catalog, request.key or "")
-    name = request.action.removeprefix("set:")
-    choices = _choices(catalog, name)
-    if request.key not in choices:
-        raise UserError(f"{name} can't be {request.key}. Nothing was changed.")
-    await bus.request(SaveSettings({name: choices[request.key]}))
-    session = await _reloaded(bus, request.session)
-    text = f"Saved {name}: {request.key}."
-    if (origin := session.settings.origins.get(name, "user")) != "user":
-        text += f" Here the {origin} value still wins."
-    return show_settings(
-        session, catalog, text=" ".join([text, *_new_notices(request.session, session)])
+        return _list_choices(bus, request.session, request.key or "")
+    return await _save_choice(
+        bus, request.session, request.action.removeprefix("set:"), request.key
     )
 
 
-async def reload(bus: Bus, before: Session) -> Response:
-    after = await _reloaded(bus, before)
-    catalog = Catalog.of(bus)
+def _panel(view_id: str, body: views.Node, title: str, meta: str = "") -> views.View:
+    return views.View("settings", view_id, body, title, meta, "panel")
+
+
+def _list_settings(bus: Bus, session: Session, query: str = "", text: str = "") -> Response:
+    """Show every value with its origin, those that are set first."""
+    rows = list_rows(session.settings, catalog_of(bus))
+    if not (rows := [row for row in rows if query.lower() in row.key.lower()]):
+        raise UserError(f"No setting has {query!r} in its name. /settings lists them all.")
+    rows.sort(key=lambda row: row.origin == "default")
+    items = tuple(
+        Item(r.key, r.key, f"{one_line(format_value(r.value), 80)}  ({r.origin})") for r in rows
+    )
+    file = settings_file(session.settings.directories)
+    return Response(text, _panel("settings", Items(items, "open"), "Settings", str(file)))
+
+
+def _list_choices(bus: Bus, session: Session, name: str) -> Response:
+    catalog = catalog_of(bus)
+    if not (choices := _choices(catalog, name)):
+        file = settings_file(session.settings.directories)
+        advice = f"To change {name}, edit {file}, then /reload settings."
+        return _list_settings(bus, session, text=advice)
+    current = next(
+        format_value(r.value) for r in list_rows(session.settings, catalog) if r.key == name
+    )
+    items = tuple(Item(word, word, mark="●" if word == current else "") for word in choices)
+    return Response(view=_panel("choice", Items(items, f"set:{name}"), name))
+
+
+async def _save_choice(bus: Bus, before: Session, name: str, choice: str | None) -> Response:
+    choices = _choices(catalog_of(bus), name)
+    if choice not in choices:
+        raise UserError(f"{name} can't be {choice}. Nothing was changed.")
+    await bus.request(SaveSettings({name: choices[choice]}))
+    after = await bus.request(ChangeSession(before.id, reload_settings=True))
+    sentences = [f"Saved {name}: {choice}."]
+    if (origin := after.settings.origins.get(name, "user")) != "user":
+        sentences.append(f"Here the {origin} value still wins.")
+    sentences += [text for text in after.settings.notices if text not in before.settings.notices]
+    return _list_settings(bus, after, text=" ".join(sentences))
+
+
+async def _reload(bus: Bus, before: Session) -> str:
+    """Read the settings again, and say what changed."""
+    after = await bus.request(ChangeSession(before.id, reload_settings=True))
+    catalog = catalog_of(bus)
     old, new = ({r.key: r.value for r in list_rows(s.settings, catalog)} for s in (before, after))
     changed = sorted(key for key in old | new if old.get(key) != new.get(key))
     news = f"{counted(len(changed), 'change')}: {', '.join(changed)}" if changed else "no change"
-    return Response("\n".join([f"Read the settings again; {news}.", *after.settings.notices]))
-
-
-def _open(session: Session, catalog: Catalog, name: str) -> Response:
-    choices = _choices(catalog, name)
-    if not choices:
-        file = settings_file(session.settings.directories)
-        return show_settings(
-            session, catalog, text=f"To change {name}, edit {file}, then /reload settings."
-        )
-    row = next(row for row in list_rows(session.settings, catalog) if row.key == name)
-    items = tuple(
-        Item(word, word, mark="●" if word == spell(row.value) else "") for word in choices
-    )
-    return Response(view=View(_OWNER, "choice", Items(items, f"set:{name}"), name, slot="panel"))
+    return "\n".join([f"Read the settings again; {news}.", *after.settings.notices])
 
 
 def _choices(catalog: Catalog, name: str) -> dict[str, Any]:
@@ -238,48 +163,32 @@ def _choices(catalog: Catalog, name: str) -> dict[str, Any]:
                 values += [True, False] if member is bool else [None]
             else:
                 return {}
-    return {spell(value): value for value in values}
+    return {format_value(value): value for value in values}
 
 
-def _state(row: Row) -> str:
-    return f"{one_line(spell(row.value), 80)}  ({row.origin})"
-
-
-def _new_notices(before: Session, after: Session) -> list[str]:
-    return [notice for notice in after.settings.notices if notice not in before.settings.notices]
-
-
-async def _reloaded(bus: Bus, session: Session) -> Session:
-    return await bus.request(ChangeSession(session.id, reload_settings=True))
-
-
-async def show_trust(bus: Bus, session: Session, surface: str) -> Response:
+async def _show_trust(bus: Bus, session: Session, surface: str) -> Response:
+    root, workspace = session.project_root, session.workspace
     if surface:
-        return await _show_review(bus, _review(session, surface))
-    place = session.settings.directories, session.project_root, session.workspace
+        return await _show_review(bus, Review(root, parse_surface(surface), workspace))
     items = tuple(
-        Item(
-            review.surface,
-            review.surface,
-            f"{review.trust.verdict}: {file_names(review)}",
-        )
-        for review in review_all(*place)
+        Item(review.surface, review.surface, f"{review.trust.verdict}: {review.file_names}")
+        for review in review_all(root, workspace)
         if review.paths
     )
     if not items:
         return Response("This project has no configuration of its own to trust.")
-    return _panel(Items(items, "review"), "Project trust", str(session.project_root))
+    return Response(view=_panel(TRUST_VIEW, Items(items, "review"), "Project trust", str(root)))
 
 
-async def act_on_trust(bus: Bus, request: Act) -> Response:
+async def _act_on_trust(bus: Bus, request: Act) -> Response:
     session = request.session
     if request.action == "review":
-        return await show_trust(bus, session, request.key or "")
+        return await _show_trust(bus, session, request.key or "")
     if request.action == "close":
         return Response()
     # The button carries the digest of what was shown, so a later change approves nothing.
     surface, _, digest = request.action.partition(":")
-    review = _review(session, surface)
+    review = Review(session.project_root, parse_surface(surface), session.workspace)
     if digest == "revoke":
         await trio.to_thread.run_sync(review.revoke)
         text = f"No longer trusting the project's {surface}."
@@ -287,7 +196,7 @@ async def act_on_trust(bus: Bus, request: Act) -> Response:
         await bus.request(GrantTrust(review.root, review.surface, digest, session.workspace))
         text = f"Trusted the project's {surface}."
     if surface == "settings":
-        return Response(f"{text} {(await reload(bus, session)).text}")
+        return Response(f"{text} {await _reload(bus, session)}")
     how = "/reload extensions" if surface == "extensions" else "A new session"
     return Response(f"{text} {how} puts that into effect.")
 
@@ -295,24 +204,16 @@ async def act_on_trust(bus: Bus, request: Act) -> Response:
 async def _show_review(bus: Bus, review: Review) -> Response:
     if not review.paths:
         return Response(f"This project has no {review.surface} of its own to trust.")
-    parts: list[Node] = []
-    for exhibit in await list_exhibits(bus, review):
-        parts += [Label(exhibit.name, bold=True), Code(exhibit.text, "yaml")]
+    parts: list[views.Node] = []
+    for excerpt in await review.excerpts(bus):
+        parts += [Label(excerpt.name, bold=True), views.Code(excerpt.text, "yaml")]
     if review.trust.verdict == "trusted":
         change = Button(f"{review.surface}:revoke", "Withdraw approval", "w")
     else:
         change = Button(f"{review.surface}:{review.digest}", "Approve", "a")
     parts += [
         Label(CONSEQUENCES[review.surface], tone="warning"),
-        Buttons((Button("close", "Close", primary=True), change)),
+        views.Buttons((Button("close", "Close", primary=True), change)),
     ]
-    return _panel(Box(tuple(parts)), f"Project {review.surface}", review.trust.verdict)
-
-
-def _review(session: Session, name: str) -> Review:
-    surface = parse_surface(name)
-    return Review(session.settings.directories, session.project_root, surface, session.workspace)
-
-
-def _panel(body: Node, title: str, meta: str) -> Response:
-    return Response(view=View("settings", VIEW, body, title, meta, "panel"))
+    body, title = views.Box(tuple(parts)), f"Project {review.surface}"
+    return Response(view=_panel(TRUST_VIEW, body, title, review.trust.verdict))

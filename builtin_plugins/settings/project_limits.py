@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clio_coder.builtin_plugins.settings.layers import TARGETS, Catalog, Key, Layer, path_of, plain
+from clio_coder.builtin_plugins.settings.layers import TARGETS, Key, Layer, path_of, plain
 from clio_coder.schemas.reader import KeyPath
 from clio_coder.schemas.settings import Section
 
@@ -15,26 +15,26 @@ _CHAT_MODEL: KeyPath = ("chat", "model")
 
 
 def limit_project(
-    project: Sequence[Layer], user: Layer, own: Mapping[type[Section], Section], catalog: Catalog
+    project: Sequence[Layer], user: Layer, user_sections: Mapping[type[Section], Section]
 ) -> list[str]:
     """Drop from the project's layers what they may not set, and return a notice of it."""
     unused = {key for layer in project for key in layer.ignored}
-    route = next((path_of(one) for one in catalog.sections if one.pins_route), ())
+    route = next((path_of(one) for one in user.catalog.sections if one.pins_route), ())
     for layer in project:
         for path in list(layer.values):
-            for key in catalog.keys[path]:
+            for key in layer.catalog.keys[path]:
                 if path in layer.values and key.is_guarded:
-                    _keep_if_tighter(layer, key, key.value_in(own[key.section]))
+                    _keep_if_tighter(layer, key, key.value_in(user_sections[key.section]))
         if TARGETS in layer.values:
             _limit_targets(layer, user, route)
     if route:
-        _pin(project, user, route)
+        _pin_route(project, user, route)
     dropped = [key.key for layer in project for key in layer.ignored if key not in unused]
     notice = f"The project may not set {', '.join(dropped)}. See why: clio-coder config inspect"
     return [notice] if dropped else []
 
 
-def _keep_if_tighter(layer: Layer, key: Key, own: Any) -> None:
+def _keep_if_tighter(layer: Layer, key: Key, user_value: Any) -> None:
     asked = layer.values.pop(key.path)
     if (rule := key.tighter) is None:
         layer.ignore(key.path, USER_ONLY)
@@ -42,9 +42,11 @@ def _keep_if_tighter(layer: Layer, key: Key, own: Any) -> None:
     value = layer.document.at(*key.path).convert(key.kind)
     if rule == "superset":
         # A project can't know what each of its users has listed, so its items add to theirs.
-        mine = plain(own) or []
-        layer.values[key.path] = mine + [item for item in asked or () if item not in mine]
-    elif _strictness(rule, value) >= _strictness(rule, own):
+        user_items = plain(user_value) or []
+        layer.values[key.path] = user_items + [
+            item for item in asked or () if item not in user_items
+        ]
+    elif _strictness(rule, value) >= _strictness(rule, user_value):
         layer.values[key.path] = asked
     else:
         layer.ignore(key.path, "a project may only tighten it")
@@ -99,7 +101,7 @@ def _pinned_model(user: Layer, route: KeyPath, name: str) -> str | None:
     return next(filter(None, preferences), None)
 
 
-def _pin(project: Sequence[Layer], user: Layer, route: KeyPath) -> None:
+def _pin_route(project: Sequence[Layer], user: Layer, route: KeyPath) -> None:
     """What a pinned route leaves open falls to the chat route, so fill it from the user's."""
     routing = (TARGETS, _CHAT_TARGET, _CHAT_MODEL)
     name, section = _pinned_target(user, route), ".".join(map(str, route))

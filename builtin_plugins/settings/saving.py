@@ -5,27 +5,42 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import trio
 from ruamel.yaml.error import YAMLError
 
 from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.yaml_editing import rewrite, with_comments_in_place
-from clio_coder.builtin_plugins.settings.layers import VERSION, Catalog, Layer, plain
+from clio_coder.builtin_plugins.settings.layers import (
+    VERSION,
+    Catalog,
+    Layer,
+    catalog_of,
+    find_directories,
+    plain,
+    settings_file,
+)
 from clio_coder.builtin_plugins.settings.loading import build_sections
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError, dotted, encoding_of, load_bytes, read_bytes
+from clio_coder.schemas.settings import SaveSettings
 
 
-def save_settings(
-    path: Path, values: Mapping[str, object], catalog: Catalog, locks: Path | None = None
-) -> None:
-    with locked(path, locks):
+async def save(bus: Bus, request: SaveSettings) -> None:
+    await trio.to_thread.run_sync(_save, request, catalog_of(bus))
+
+
+def _save(request: SaveSettings, catalog: Catalog) -> None:
+    directories = find_directories()
+    path = request.project_file or settings_file(directories)
+    with locked(path, directories.state if request.project_file else None):
         try:
             before = load_bytes(path)
         except FileNotFoundError:
             before = b""
         try:
-            after = _edited(before, path, values)
+            after = _edited(before, path, request.values)
         except (FileError, YAMLError) as error:
             raise UserError(f"Saved nothing. Mend this first: {error}") from None
         try:
@@ -105,7 +120,7 @@ def _put_target(targets: Any, key: str, value: Any) -> None:
 
 
 def _updated(old: Any, new: Any) -> Any:
-    """Return `new`, reusing what it shares with `old`, for the comments hang on that."""
+    """Return `new`, reusing what it shares with `old`, since the comments are attached to that."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in [name for name in old if name not in new]:
             del old[name]

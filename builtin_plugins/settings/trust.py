@@ -1,26 +1,57 @@
-"""The record of what the user approved in a project, and how the files compare with it now."""
+"""Project trust: a project's own files, what the user approved of them, and whether they match."""
 
+import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
+import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, resolved, shown, write_atomically
-from clio_coder.builtin_plugins.common.text import encodable
-from clio_coder.builtin_plugins.settings.layers import approved_part, find_files, is_claudes
+from clio_coder.builtin_plugins.common.fs import (
+    PROJECT_FOLDER,
+    nearest,
+    resolved,
+    shown,
+    write_atomically,
+)
+from clio_coder.builtin_plugins.common.locks import locked
+from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
+from clio_coder.builtin_plugins.settings.layers import find_directories
+from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.errors import NewerFormat, UserError
+from clio_coder.schemas.errors import NewerFormat, UsageError, UserError
+from clio_coder.schemas.extensions import KeepApproved, ReviewExtensions
 from clio_coder.schemas.reader import FileError, load_bytes, read_bytes
-from clio_coder.schemas.settings import Directories, Surface, Trust
+from clio_coder.schemas.reader.problems import suggestion
+from clio_coder.schemas.settings import CheckTrust, GrantTrust, Surface, Trust
 
+FILES: Mapping[Surface, tuple[str, ...]] = {
+    "settings": ("settings.yaml", "settings.local.yaml"),
+    "hooks": ("hooks.yaml", "hooks.local.yaml"),
+    "safety": ("safety.yaml",),
+    "extensions": ("extensions/state.json",),
+    "plugins": ("plugins/state.json",),
+}
+CLAUDE_FILES = (".claude/settings.json", ".claude/settings.local.json")
+CONSEQUENCES = {
+    "settings": "They may choose the model and the server that your prompts and code go to. "
+    "They can't loosen safety, redirect your keys or replace the judge.",
+    "hooks": "They may run commands in the sandbox and add text to the conversation.",
+    "safety": "They may protect paths, ask for confirmation, and let commands run unasked where "
+    "there is no sandbox.",
+    "extensions": "Their code will run, and each hides your own extension of the same id.",
+    "plugins": "They may add skills and prompts that the model follows.",
+}
 RECORD_VERSION = 1
-KEPT = ("hooks", "settings")
-"""Their approved bytes are kept, since guards and their options must outlast a pull."""
+STORED = ("hooks", "settings")
+"""Surfaces whose approved bytes are stored, since guards and their options must outlast a pull."""
 PACKAGED = ("extensions", "plugins")
+"""Surfaces that are approved package by package."""
 
 
 class Versioned(Data):
@@ -37,70 +68,157 @@ class TrustRecord(Versioned, rename="camel"):
     """The approved files of hooks and settings, by their path in the project."""
 
 
-class Identity(Data, rename="camel"):
+class PackageIdentity(Data, rename="camel"):
     source: Any = None
     content_digest: str | None = None
     envelope_digest: str | None = None
 
+    def describe(self) -> str:
+        facts = {
+            "source": self.source,
+            "files": self.content_digest,
+            "envelope": self.envelope_digest,
+        }
+        return "\n".join(f"{k}: {one_line(str(fact), 500)}" for k, fact in facts.items() if fact)
 
-class Packages(Data):
-    installed: dict[str, Identity] = {}
+
+class InstallState(Data):
+    installed: dict[str, PackageIdentity] = {}
+
+
+class Excerpt(Data):
+    """One file or package, as a review shows it."""
+
+    name: str
+    text: str
+
+
+async def check(bus: Bus, request: CheckTrust) -> Trust:
+    return Review(request.project_root, request.surface, request.workspace).trust
+
+
+async def grant(bus: Bus, request: GrantTrust) -> None:
+    review = Review(request.project_root, request.surface, request.workspace)
+    await trio.to_thread.run_sync(review.approve, request.digest)
+    if request.surface == "extensions" and bus.serves(KeepApproved):
+        await bus.request(KeepApproved(request.workspace or request.project_root))
+
+
+def parse_surface(name: str) -> Surface:
+    if name not in FILES:
+        hint = suggestion(name, FILES) or f" Choose from {', '.join(FILES)}."
+        raise UsageError(f"There is no surface {name!r} to trust.{hint}")
+    return cast(Surface, name)
+
+
+def review_all(root: Path, workspace: Path) -> list["Review"]:
+    return [Review(root, surface, workspace) for surface in FILES]
+
+
+def find_files(root: Path, surface: Surface, workspace: Path) -> tuple[Path, ...]:
+    """Return each file of a surface from the nearest folder that has it, up to the root."""
+    found = [nearest(f"{PROJECT_FOLDER}/{name}", root, workspace) for name in FILES[surface]]
+    if surface == "hooks":
+        claude_files = (nearest(name, root, workspace) for name in CLAUDE_FILES)
+        found += [path for path in claude_files if path and _has_hooks(path)]
+    return tuple(filter(None, found))
+
+
+def _is_claude_file(path: Path) -> bool:
+    return path.parent.name == ".claude"
+
+
+def _reviewed_bytes(path: Path) -> bytes:
+    """Claude Code keeps adding permissions to its files, of which only the hooks concern us."""
+    data = load_bytes(path)
+    with suppress(ValueError, AttributeError, RecursionError):
+        if _is_claude_file(path):
+            found = json.loads(data)
+            kept = {key: found[key] for key in ("hooks", "disableAllHooks") if found.get(key)}
+            return json.dumps(kept, indent=2, ensure_ascii=False).encode()
+    return data
+
+
+def _has_hooks(path: Path) -> bool:
+    with suppress(UserError, OSError):
+        return b'"hooks"' in _reviewed_bytes(path)
+    return False
 
 
 class Review:
     """One surface of one project, read once: what is shown, digested and used is the same."""
 
-    def __init__(
-        self, directories: Directories, root: Path, surface: Surface, workspace: Path | None
-    ) -> None:
+    def __init__(self, root: Path, surface: Surface, workspace: Path | None) -> None:
         self.root, self.surface, self._workspace = root, surface, workspace or root
-        self.paths = find_files(root, surface, workspace)
+        self.paths = find_files(root, surface, self._workspace)
         self.files: dict[Path, bytes] = {}
-        self.packages: dict[str, Identity] = {}
+        self.packages: dict[str, PackageIdentity] = {}
         self.problem = ""
         """Why the files can't be reviewed, if they can't."""
         self._real_root = os.fsencode(resolved(root))
-        self._record_path = (
-            directories.config / "workspace-trust" / f"{sha256(self._real_root).hexdigest()}.json"
-        )
+        records = find_directories().config / "workspace-trust"
+        self._record_path = records / f"{sha256(self._real_root).hexdigest()}.json"
         try:
-            self._read()
+            self._read_files()
         except FileError as error:
             self.problem = str(error)
         except FileNotFoundError as error:
             self.problem = f"{error.filename} is a link that leads nowhere."
-        self.digest = "" if self.problem or not self.paths else _digest([surface, self._pins()])
+        self.digest = (
+            "" if self.problem or not self.paths else _digest([surface, self._item_digests()])
+        )
         verdict = self._verdict()
         trust = Trust(verdict, self.digest, self.paths, self.files if verdict == "trusted" else {})
-        self.trust = self._with_earlier(trust)
+        self.trust = self._with_earlier_approval(trust)
 
-    def _with_earlier(self, trust: Trust) -> Trust:
-        record = self._record()
+    def _with_earlier_approval(self, trust: Trust) -> Trust:
+        """Add what stays in force of an earlier approval, even if the files have changed."""
+        record = self._read_record()
         if self.surface in PACKAGED and trust.verdict in ("trusted", "changed"):
-            pins = set(record.packages.get(self._slot, ()))
+            approved = set(record.packages.get(self._record_key, ()))
             kept = {
                 name: (identity.content_digest, identity.envelope_digest)
                 for name, identity in self.packages.items()
-                if trust.verdict == "trusted" or _digest((name, identity)) in pins
+                if trust.verdict == "trusted" or _digest((name, identity)) in approved
             }
-            return replace(trust, packages=kept, has_lapsed=len(kept) < len(pins))
-        if self.surface not in KEPT:
+            return replace(trust, packages=kept, has_lapsed=len(kept) < len(approved))
+        if self.surface not in STORED:
             return trust
         if trust.verdict == "trusted":
-            if self._slot not in record.hooks:
+            if self._record_key not in record.hooks:  # An older record holds only the digest.
                 with suppress(OSError, UserError):
-                    self._update(approve=True)
+                    self._write_record(approve=True)
             return trust
         # Files that were added in a subfolder, or removed, leave the approved ones above in force.
         here = f"{self.surface}:{ascii(shown(self._workspace, self.root))[1:-1]}/"
         above = (s for s in record.hooks if s == self.surface or here.startswith(s))
-        slot = self._slot if self.paths and self._slot in record.hooks else max(above, default="")
-        earlier = {self.root / name: data for name, data in record.hooks.get(slot, {}).items()}
-        ours = {path: data for path, data in self.files.items() if not is_claudes(path)}
-        is_ours_approved = record.surfaces.get(self._slot) == _digest(
-            ["hooks", self._file_pins(ours)]
+        key = (
+            self._record_key
+            if self.paths and self._record_key in record.hooks
+            else max(above, default="")
+        )
+        earlier = {self.root / name: data for name, data in record.hooks.get(key, {}).items()}
+        ours = {path: data for path, data in self.files.items() if not _is_claude_file(path)}
+        is_ours_approved = record.surfaces.get(self._record_key) == _digest(
+            ["hooks", self._file_digests(ours)]
         )
         return replace(trust, earlier=earlier or (ours if is_ours_approved else {}))
+
+    @property
+    def file_names(self) -> str:
+        return ", ".join(shown(path, self.root) for path in self.paths)
+
+    async def excerpts(self, bus: Bus) -> list[Excerpt]:
+        """Return what the user reads before approving."""
+        if self.problem:
+            raise UserError(f"Can't review the project's {self.surface}: {self.problem}")
+        if self.surface not in PACKAGED:
+            return [Excerpt(shown(p, self.root), decoded(data)) for p, data in self.files.items()]
+        excerpts = [Excerpt(one_line(name), one.describe()) for name, one in self.packages.items()]
+        if excerpts and self.surface == "extensions" and bus.serves(ReviewExtensions):
+            powers = await bus.request(ReviewExtensions(self.paths[0]))
+            excerpts.append(Excerpt("What they may do", powers))
+        return excerpts
 
     def notices(self) -> list[str]:
         if self.trust.verdict in ("trusted", "absent"):
@@ -118,47 +236,48 @@ class Review:
                 f"Approved nothing: that is not the digest of the project's {self.surface} now, so "
                 f"they may have changed. To review again: clio-coder config trust {self.surface}"
             )
-        self._update(approve=True)
+        self._write_record(approve=True)
 
     def revoke(self) -> None:
         """Withdraw the approval of this surface, in every folder of the project."""
         if self._record_path.exists():
-            self._update(approve=False)
+            self._write_record(approve=False)
 
-    def _read(self) -> None:
-        self.files = {path: approved_part(path) for path in self.paths}
+    def _read_files(self) -> None:
+        self.files = {path: _reviewed_bytes(path) for path in self.paths}
         if self.surface in PACKAGED:
             for path, data in self.files.items():
-                self.packages = read_bytes(data, path).convert(Packages).installed
+                self.packages = read_bytes(data, path).convert(InstallState).installed
 
-    def _pins(self) -> list[str]:
+    def _item_digests(self) -> list[str]:
         if self.surface in PACKAGED:
             return sorted(_digest(package) for package in self.packages.items())
-        return self._file_pins(self.files)
+        return self._file_digests(self.files)
 
-    def _file_pins(self, files: dict[Path, bytes]) -> list[str]:
+    def _file_digests(self, files: dict[Path, bytes]) -> list[str]:
         return [_digest([os.fsencode(shown(p, self.root)), data]) for p, data in files.items()]
 
     @property
-    def _slot(self) -> str:
+    def _record_key(self) -> str:
         """The record's key. Files in a subfolder are approved apart from those at the root."""
-        paths = [path for path in self.paths if not is_claudes(path)] or self.paths
-        nearest = max((shown(path, self.root) for path in paths), key=_depth, default="")
-        folder = nearest.rpartition(PROJECT_FOLDER if PROJECT_FOLDER in nearest else ".claude")[0]
+        paths = [path for path in self.paths if not _is_claude_file(path)] or self.paths
+        names = (shown(path, self.root) for path in paths)
+        deepest = max(names, key=lambda name: name.count("/"), default="")
+        folder = deepest.rpartition(PROJECT_FOLDER if PROJECT_FOLDER in deepest else ".claude")[0]
         return f"{self.surface}:{ascii(folder)[1:-1]}" if folder else self.surface
 
     def _verdict(self) -> Literal["trusted", "untrusted", "changed", "absent"]:
         if not self.paths:
             return "absent"
-        record = self._record()
-        if self._slot not in record.surfaces:
+        record = self._read_record()
+        if self._record_key not in record.surfaces:
             return "untrusted"
-        packages = record.packages.get(self._slot)
-        is_subset = packages is not None and set(self._pins()) <= set(packages)
-        is_approved = is_subset or record.surfaces[self._slot] == self.digest
+        packages = record.packages.get(self._record_key)
+        is_subset = packages is not None and set(self._item_digests()) <= set(packages)
+        is_approved = is_subset or record.surfaces[self._record_key] == self.digest
         return "trusted" if is_approved and not self.problem else "changed"
 
-    def _record(self) -> TrustRecord:
+    def _read_record(self) -> TrustRecord:
         try:
             data = load_bytes(self._record_path)
             if msgspec.json.decode(data, type=Versioned).version > RECORD_VERSION:
@@ -168,28 +287,22 @@ class Review:
             # A damaged record approves nothing, and the next approval replaces it.
             return TrustRecord(RECORD_VERSION, self._real_root.decode(errors="backslashreplace"))
 
-    def _update(self, *, approve: bool) -> None:
-        from clio_coder.builtin_plugins.common.locks import locked
-
+    def _write_record(self, *, approve: bool) -> None:
         with locked(self._record_path):
-            record = self._record()
+            record = self._read_record()
             if approve:
-                record.surfaces[self._slot] = self.digest
+                record.surfaces[self._record_key] = self.digest
                 if self.surface in PACKAGED:
-                    record.packages[self._slot] = self._pins()
-                if self.surface in KEPT:
+                    record.packages[self._record_key] = self._item_digests()
+                if self.surface in STORED:
                     named = {encodable(shown(p, self.root)): d for p, d in self.files.items()}
-                    record.hooks[self._slot] = named
+                    record.hooks[self._record_key] = named
             else:
-                for slot in [s for s in record.surfaces if s.partition(":")[0] == self.surface]:
-                    del record.surfaces[slot]
-                    record.packages.pop(slot, None)
-                    record.hooks.pop(slot, None)
+                for key in [s for s in record.surfaces if s.partition(":")[0] == self.surface]:
+                    del record.surfaces[key]
+                    record.packages.pop(key, None)
+                    record.hooks.pop(key, None)
             write_atomically(self._record_path, msgspec.json.encode(record), 0o600)
-
-
-def _depth(name: str) -> int:
-    return name.count("/")
 
 
 def _digest(value: object) -> str:

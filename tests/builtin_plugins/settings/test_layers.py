@@ -194,9 +194,9 @@ async def test_every_key_that_nothing_acts_on_is_reported(live, clio):
     }
 
 
-async def test_a_choice_that_nothing_acts_on_is_reported(live, clio):
+async def test_a_choice_that_its_section_offers_is_not_called_unsupported(live, clio):
     clio.set(safety={"sandboxUnixSockets": "owned"})
-    assert "acts as `block`" in ignored(await load(live))["safety.sandboxUnixSockets"]
+    assert ignored(await load(live)) == {}
 
 
 async def test_a_misspelt_safety_key_is_told_at_once(live, clio):
