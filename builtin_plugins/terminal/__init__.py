@@ -9,26 +9,26 @@ from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.settings import CheckTrust, SaveSettings
 from clio_coder.schemas.tools import CallTool
 
+SLASH_COMMANDS = (
+    views.SlashCommand("help", "List the commands", "[query]"),
+    views.SlashCommand("view", "Open folded output and thinking", "[number]"),
+    views.SlashCommand("editor", "Write the message in your editor", "[text]"),
+    views.SlashCommand("reload", "Do every kind of reload", "[all]"),
+    views.SlashCommand("quit", "Leave"),
+    views.SlashCommand("exit", "Leave", yields=True),
+)
 
-def is_ours(session: sessions.Session) -> bool:
+
+def is_terminal_session(session: sessions.Session) -> bool:
     return session.origin == "terminal"
 
 
 PLUGIN = Plugin(
     __name__,
     {
-        When(is_ours, views.SlashCommand("help", "List the commands", "[query]")): None,
-        When(
-            is_ours, views.SlashCommand("view", "Open folded output and thinking", "[number]")
-        ): None,
-        When(
-            is_ours, views.SlashCommand("editor", "Write the message in your editor", "[text]")
-        ): None,
-        When(is_ours, views.SlashCommand("reload", "Do every kind of reload", "[all]")): None,
-        When(is_ours, views.SlashCommand("quit", "Leave")): None,
-        When(is_ours, views.SlashCommand("exit", "Leave", yields=True)): None,
-        Command("", "Open the terminal session"): "cli:converse",
-        Command("completion", "Print a completion script for a shell"): "shells:completion",
+        **{When(is_terminal_session, command): None for command in SLASH_COMMANDS},
+        Command("", "Open the terminal session"): "cli:open_session",
+        Command("completion", "Print a completion script for a shell"): "completion:print_script",
     },
     sends=(
         *(sessions.OpenSession, sessions.ChangeSession, sessions.CloseSession),
@@ -40,11 +40,7 @@ PLUGIN = Plugin(
     ),
     sends_if_served=(views.AnswerQuestion,),
     wired_by_commands=(
-        sessions.SessionEvent,
-        Progress,
-        Fault,
-        views.Act,
-        views.FetchDetail,
-        views.RunSlashCommand,
+        *(sessions.SessionEvent, Progress, Fault),
+        *(views.RunSlashCommand, views.Act, views.FetchDetail),
     ),
 )

@@ -1,22 +1,25 @@
-"""The options of bare `clio-coder`."""
+"""Bare `clio-coder`: its options, and a plain prompt that takes keys while the rest loads."""
 
 import os
+import re
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
 
+import trio
 from msgspec.structs import replace
+from rich.cells import cell_len, chop_cells
 from typer import Option
 
 from clio_coder.builtin_plugins.common import console
 from clio_coder.builtin_plugins.common.console import remark
-from clio_coder.builtin_plugins.terminal.prelude import load_while_typing
-from clio_coder.builtin_plugins.terminal.screen import Screen
+from clio_coder.builtin_plugins.terminal.screen import PLACEHOLDER, PROMPT, Frame, Screen
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sessions import Authority, ModelChoice, OpenSession
 
 
-async def converse(
+async def open_session(
     bus: Bus,
     target: Annotated[str | None, Option(help="The target to use.")] = None,
     model: Annotated[str | None, Option(help="A model, or target/model.")] = None,
@@ -26,13 +29,13 @@ async def converse(
     ] = None,
     allow_tools: Annotated[str | None, Option(help="The only tools to offer: a,b or none.")] = None,
     session: Annotated[str | None, Option(help="Go on with this session.")] = None,
-    go_on: Annotated[
+    continues: Annotated[
         bool, Option("--continue", help="Go on with this folder's last session.")
     ] = False,
     no_demo: Annotated[bool, Option("--no-demo", hidden=True)] = False,
 ) -> None:
     """Open the terminal session in this folder."""
-    console.check_one_session(session, continues=go_on)
+    console.check_one_session(session, continues=continues)
     console.check_names(session=session, target=target, model=model)
     choice = ModelChoice(console.chosen_target(target, local=local), model)
     if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
@@ -50,9 +53,38 @@ async def converse(
         choice=choice,
     )
     with Screen() as screen:
-        typed = await load_while_typing(screen, f"{__package__}.app")
-        from clio_coder.builtin_plugins.terminal.app import attend
+        typed = await _import_while_typing(screen, f"{__package__}.main_loop")
+        from clio_coder.builtin_plugins.terminal.main_loop import run_session
 
-        if go_on:
+        if continues:
             opening = replace(opening, resume=await console.latest_session(bus, opening.workspace))
-        await attend(bus, screen, opening, typed)
+        await run_session(bus, screen, opening, typed)
+
+
+async def _import_while_typing(screen: Screen, module: str) -> str:
+    """Import the module, and return all that was typed meanwhile, for the real composer."""
+    typed = ""
+
+    async def echo() -> None:
+        nonlocal typed
+        while more := await screen.read():
+            typed += more
+            screen.paint(_plain_prompt(typed, screen.size.columns))
+
+    screen.paint(_plain_prompt("", screen.size.columns))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(echo)
+        await trio.to_thread.run_sync(import_module, module)
+        nursery.cancel_scope.cancel()
+    return typed
+
+
+def _plain_prompt(typed: str, width: int) -> Frame:
+    text = ""
+    for key in re.sub(r"\x1b\[[\d;]*.", "", typed):
+        text = text[:-1] if key == "\x7f" else text + (key if key.isprintable() else "")
+    room = max(width - len(PROMPT) - 1, 2)
+    shown = chop_cells(text, room)[-1] if text else ""
+    rule = f"\x1b[2m{'─' * width}\x1b[0m"
+    line = PROMPT + (shown or f"\x1b[2m{PLACEHOLDER[:room]}\x1b[0m")
+    return Frame(["", rule, line, rule], (2, len(PROMPT) + cell_len(shown)))

@@ -1,18 +1,23 @@
 """The terminal itself: its modes, its scrollback, and the live rows below that."""
 
+import base64
 import codecs
 import locale
 import os
 import re
 import select
+import shutil
+import signal
 import termios
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from subprocess import DEVNULL, TimeoutExpired, run
 from typing import NamedTuple, Self
 
 import trio
 from rich.cells import cell_len
 
+PROMPT, PLACEHOLDER = "❯ ", "Ask Clio…  / for commands"
 KEYBOARD, DISPLAY = 0, 1
 IFLAG, LFLAG, CC = 0, 3, 6
 """Places in the list of a terminal's modes."""
@@ -30,10 +35,16 @@ PLAIN_MARKS = str.maketrans(
     "❯─━│▎·…●○✓✗▸∴↳↑↓←→•⋮–└├┌┐┘╭╮╰╯▁▂▃▄▅▆▇█⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏",
     r">-=||-~*o+x>:>^v<>*:-`|+++++++__..--==|/-\||/-\|",
 )
+CLIPBOARD_PROGRAMS = {
+    "TMUX": ("tmux", "load-buffer", "-w", "-"),
+    "WAYLAND_DISPLAY": ("wl-copy",),
+    "DISPLAY": ("xclip", "-selection", "clipboard"),
+    "TERM_PROGRAM": ("pbcopy",),
+}
 _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
-class Exact(str):
+class ExactRow(str):
     """A row of code or of a call to approve, in which no character may stand for another."""
 
 
@@ -53,7 +64,7 @@ class Frame(NamedTuple):
 
 
 class Screen:
-    """Lines go into the scrollback once and are never touched again. Only the frame is redrawn."""
+    """The terminal in raw mode. A line goes into the scrollback once; only the frame is redrawn."""
 
     def __init__(self) -> None:
         self._modes = termios.tcgetattr(KEYBOARD)
@@ -65,46 +76,60 @@ class Screen:
             "XTERM_VERSION" in os.environ or os.environ.get("TERM") == "linux"
         )
         self._is_utf8 = locale.getencoding().upper() == "UTF-8"
-        self._taken = trio.Event()
+        self._acquired = trio.Event()
 
     def __enter__(self) -> Self:
-        self.take()
+        self.acquire()
         return self
 
     def __exit__(self, *_: object) -> None:
         # After a hangup there is no terminal left to put right.
         with suppress(OSError, termios.error):
-            self._give_back()
+            self._release()
 
     @contextmanager
-    def lent(self) -> Iterator[None]:
+    def released(self) -> Iterator[None]:
         """Leave the terminal as we found it, for an editor or the shell."""
-        self._give_back()
+        self._release()
         try:
             yield
         finally:
-            self.take()
+            self.acquire()
 
-    def take(self) -> None:
+    def suspend(self) -> None:
+        with self.released():
+            os.kill(0, signal.SIGTSTP)
+
+    def copy(self, text: str) -> None:
+        """OSC 52 reaches the clipboard of the machine that shows the terminal, over SSH too."""
+        data = text.encode(errors="replace")
+        self.write(f"\x1b]52;c;{base64.b64encode(data).decode()}\a")
+        # tmux by default takes it only from its own command, and some terminals not at all.
+        for variable, command in CLIPBOARD_PROGRAMS.items():
+            if os.environ.get(variable) and shutil.which(command[0]):
+                with suppress(OSError, TimeoutExpired):
+                    run(command, input=data, stdout=DEVNULL, stderr=DEVNULL, timeout=1)
+
+    def acquire(self) -> None:
         modes = termios.tcgetattr(KEYBOARD)
         modes[IFLAG] &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)
         modes[LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
         modes[CC][termios.VMIN], modes[CC][termios.VTIME] = 1, 0
         termios.tcsetattr(KEYBOARD, termios.TCSANOW, modes)
         self.write(PASTE_ON)
-        self._taken.set()
+        self._acquired.set()
 
-    def _give_back(self) -> None:
+    def _release(self) -> None:
         try:
             self.paint(Frame())
             self.write(PASTE_OFF + CURSOR_ON)
         finally:
-            self._taken = trio.Event()
+            self._acquired = trio.Event()
             termios.tcsetattr(KEYBOARD, termios.TCSANOW, self._modes)
 
     @property
-    def is_ours(self) -> bool:
-        return self._taken.is_set()
+    def is_acquired(self) -> bool:
+        return self._acquired.is_set()
 
     @property
     def size(self) -> os.terminal_size:
@@ -114,9 +139,9 @@ class Screen:
     async def read(self) -> str:
         """Return what is typed next, in whole characters, or nothing once the terminal is gone."""
         while True:
-            await self._taken.wait()
+            await self._acquired.wait()
             await trio.lowlevel.wait_readable(KEYBOARD)
-            if not self.is_ours:
+            if not self.is_acquired:
                 continue
             try:
                 data = os.read(KEYBOARD, 65536)
@@ -140,10 +165,10 @@ class Screen:
             return
         parts = [HOLD, CURSOR_OFF, "\r", _up(self._rows_above_cursor(width))]
         if lines or width != self._width or len(frame.rows) < len(old):
-            parts += [ERASE_DOWN, *(f"{self._spelled(line)}\r\n" for line in lines)]
+            parts += [ERASE_DOWN, *(f"{self._for_locale(line)}\r\n" for line in lines)]
             old = ()
         changed = (
-            "" if old[number : number + 1] == [row] else ERASE_ROW + self._spelled(row)
+            "" if old[number : number + 1] == [row] else ERASE_ROW + self._for_locale(row)
             for number, row in enumerate(frame.rows)
         )
         # With wrapping off, a character that the terminal draws wider can't upset our count.
@@ -153,8 +178,8 @@ class Screen:
         self.write("".join([*parts, CURSOR_ON if frame.caret else "", RELEASE]))
         self._shown, self._width = frame, width
 
-    def _spelled(self, row: str) -> str:
-        return row if self._is_utf8 or isinstance(row, Exact) else row.translate(PLAIN_MARKS)
+    def _for_locale(self, row: str) -> str:
+        return row if self._is_utf8 or isinstance(row, ExactRow) else row.translate(PLAIN_MARKS)
 
     def _rows_above_cursor(self, width: int) -> int:
         row, column = self._shown.caret or (0, 0)

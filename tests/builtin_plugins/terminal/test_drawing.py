@@ -11,25 +11,26 @@ import trio
 from rich.cells import cell_len
 from rich.console import Group
 
-from clio_coder.builtin_plugins.terminal import styles
-from clio_coder.builtin_plugins.terminal.card import Card
-from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.editor import Editor, Key
-from clio_coder.builtin_plugins.terminal.nodes import Drawing
-from clio_coder.builtin_plugins.terminal.panel import Panel
-from clio_coder.builtin_plugins.terminal.status import (
-    Activity,
-    BackgroundWork,
-    Running,
-    Slots,
-    branch_at,
-)
-from clio_coder.builtin_plugins.terminal.text import (
+from clio_coder.builtin_plugins.terminal.keys import Key
+from clio_coder.builtin_plugins.terminal.render import styles
+from clio_coder.builtin_plugins.terminal.render.markup import (
     Highlighter,
-    Stream,
+    MarkdownStream,
     diff_lines,
     highlighted,
     markdown,
+)
+from clio_coder.builtin_plugins.terminal.render.nodes import NodeRenderer
+from clio_coder.builtin_plugins.terminal.widgets.card import Card
+from clio_coder.builtin_plugins.terminal.widgets.display import Display
+from clio_coder.builtin_plugins.terminal.widgets.editor import Editor
+from clio_coder.builtin_plugins.terminal.widgets.panel import Panel
+from clio_coder.builtin_plugins.terminal.widgets.status import (
+    Activity,
+    BackgroundWork,
+    RunningCall,
+    Slots,
+    branch_at,
 )
 from clio_coder.schemas import views as v
 from clio_coder.schemas.models import Progress
@@ -90,7 +91,7 @@ def test_every_node_shows_its_text_as_text():
     nodes = every_node(TRAP)
     assert set(map(type, nodes)) == set(get_args(v.Node))
     for node in nodes[:-3]:
-        assert SPELLED in "".join(plain(styles.draw(Drawing().node(node), 120))), node
+        assert SPELLED in "".join(plain(styles.draw(NodeRenderer().node(node), 120))), node
 
 
 @pytest.mark.parametrize("width", [5, 6, 9, 14, 23, 40, 80])
@@ -122,7 +123,7 @@ async def test_each_lasting_slot_is_shown_until_it_is_cleared():
 async def test_a_download_and_a_calls_own_progress_bar_show_their_latest_state():
     activity = Activity()
     activity.progress = Progress("Downloading", 1, 4)
-    activity.calls["1"] = Running("bash", "make", "built a\n10%\r90%\r")
+    activity.calls["1"] = RunningCall("bash", "make", "built a\n10%\r90%\r")
     shown = [text.plain for text in activity.lines(is_asking=False)]
     assert shown[:3] == ["○ bash make", "  │ built a", "  │ 90%"]
     assert shown[3].endswith("25% Downloading")
@@ -212,7 +213,7 @@ def test_a_long_diff_scrolls_in_a_card_and_the_reason_stays_in_sight():
 async def test_only_a_form_that_the_user_opened_needs_no_pause_in_the_typing(
     mock_clock, kind, call_id, pause, is_shown
 ):
-    screen = SimpleNamespace(is_ours=True, size=terminal_size((80, 24)), paint=lambda *_: None)
+    screen = SimpleNamespace(is_acquired=True, size=terminal_size((80, 24)), paint=lambda *_: None)
     display = Display(screen)
     display.activity.background = BackgroundWork("/ext:desk:add", 0)
     display.cards["1"] = Card(v.Question(kind, "?", (), call_id=call_id), print)
@@ -246,7 +247,7 @@ def test_markdown_reads_the_same_however_it_was_cut():
     assert plain(whole)[-6:-2] == ["def f():", '\treturn "```"', "", ""]
     for seed in range(30):
         cuts = sorted(random.Random(seed).sample(range(len(DOCUMENT)), 25))
-        stream, parts = Stream(), []
+        stream, parts = MarkdownStream(), []
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
             parts += stream.feed(DOCUMENT[start:end])
             scrollback(stream.unfinished())

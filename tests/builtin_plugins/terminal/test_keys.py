@@ -5,21 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from clio_coder.builtin_plugins.terminal.composer import READ_BYTES, History
-from clio_coder.builtin_plugins.terminal.editor import (
-    CUTS,
-    DELETES,
-    MAX_PASTED,
-    MOVES,
-    Decoder,
-    Editor,
-    Key,
-)
+from clio_coder.builtin_plugins.terminal.keys import MAX_PASTED, Key, KeyDecoder
+from clio_coder.builtin_plugins.terminal.widgets.composer import READ_BYTES, History
+from clio_coder.builtin_plugins.terminal.widgets.editor import CUTS, DELETES, MOVES, Editor
 from harness.terminal import DOWN, UP, alt, ctrl, pasted
 
 
 def decoded(*reads):
-    decoder = Decoder()
+    decoder = KeyDecoder()
     return [key for data in reads for key in decoder.feed(data)] + decoder.flush()
 
 
@@ -77,7 +70,7 @@ def test_no_noise_raises_or_types_a_control_character():
 
 
 def test_a_pause_inside_a_paste_or_its_marks_sends_nothing():
-    decoder, keys = Decoder(), []
+    decoder, keys = KeyDecoder(), []
     for data in ("\x1b[2", "00~one\r", "two\x1b", "[201~"):
         keys += decoder.feed(data) + decoder.flush()
     assert keys == [Key("paste", "one\ntwo")]

@@ -9,7 +9,7 @@ import termios
 
 import pytest
 
-from clio_coder.builtin_plugins.terminal.editor import MAX_PASTED
+from clio_coder.builtin_plugins.terminal.keys import MAX_PASTED
 from harness import Raw, call, need, say, wait_until
 from harness.steps import sse
 from harness.terminal import ENTER, ESC, LEFT, PLACEHOLDER, ctrl, pasted
@@ -47,7 +47,8 @@ def test_leaving_in_mid_run_restores_the_terminal(model, launch, leave, code):
 
 def test_a_crash_restores_the_terminal(clio, launch):
     crash = (
-        "from clio_coder.builtin_plugins.terminal.editor import Editor; Editor.press = None;"
+        "from clio_coder.builtin_plugins.terminal.widgets.editor import Editor;"
+        "Editor.press = None;"
         "from clio_coder.kernel.main import main; raise SystemExit(main())"
     )
     screen = launch("-c", crash, program=clio.program.with_name("python")).press("x")

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from clio_coder.builtin_plugins.terminal.driver import OURSELVES
+from clio_coder.builtin_plugins.terminal.control.controller import RUN_MAIN
 from harness import Reply, call, fail, say, together, wait_until
 from harness.judging import appoint, block
 from harness.terminal import DOWN, ENTER, ESC, TAB, UP, alt, ctrl
@@ -205,9 +205,10 @@ def test_view_opens_what_a_resumed_session_does_not_draw(clio, model, launch):
     model.script(together(*(call("read", path=f"{n}.txt") for n in range(5))), say("Later."))
     clio("run", "The oldest task.")
     clio("run", "--continue", "Go on.")
-    few = "import clio_coder.builtin_plugins.terminal.transcript as t; t.REPLAYED_MESSAGES = 2;"
+    few = "import clio_coder.builtin_plugins.terminal.widgets.transcript as t;"
+    few += "t.REPLAYED_MESSAGES = 2;"
     python = clio.program.with_name("python")
-    screen = launch("-c", few + OURSELVES, "--continue", program=python).see("earlier messages")
+    screen = launch("-c", few + RUN_MAIN, "--continue", program=python).see("earlier messages")
     assert "oldest" not in screen.text
     screen.send("/view").see("The oldest task.", "The oldest reply.").press("first.txt")
     screen.see("the oldest output")

@@ -1,4 +1,4 @@
-"""A view's nodes as something that rich can lay out, and the choices that they offer."""
+"""Turns a view's nodes into rich's renderables, and collects the choices that they offer."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,9 +18,9 @@ from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
 
-from clio_coder.builtin_plugins.terminal import styles
-from clio_coder.builtin_plugins.terminal.styles import MUTED, TONES, Hanging, indented, line, words
-from clio_coder.builtin_plugins.terminal.text import diff_lines, highlighted, markdown
+from clio_coder.builtin_plugins.terminal.render import styles
+from clio_coder.builtin_plugins.terminal.render.markup import diff_lines, highlighted, markdown
+from clio_coder.builtin_plugins.terminal.render.styles import MUTED, TONES, line, styled
 from clio_coder.schemas import views
 from clio_coder.schemas.views import Item
 
@@ -38,12 +38,8 @@ CURRENT = "●"
 """The mark of the item that is in use, where the cursor starts."""
 
 
-def leaf(node: views.Node) -> RenderableType:
-    text = _text(node)
-    return _figure(node) if text is None else text
-
-
-def _text(node: views.Node) -> RenderableType | None:
+def _leaf(node: views.Node) -> RenderableType:
+    """Draw a node that offers no choice."""
     tone = TONES[node.tone]
     match node:
         case views.Label():
@@ -58,7 +54,7 @@ def _text(node: views.Node) -> RenderableType | None:
             return line((f" {node.text} ", f"reverse {tone}"))
         case views.Art():
             return Group(*(line((text, tone)) for text in node.lines))
-    return None
+    return _figure(node)
 
 
 def _figure(node: views.Node) -> RenderableType:
@@ -67,14 +63,16 @@ def _figure(node: views.Node) -> RenderableType:
         case views.Pairs():
             grid = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
             for pair in node.items:
-                grid.add_row(words(pair.label, MUTED), words(pair.value, TONES[pair.tone] or tone))
+                grid.add_row(
+                    styled(pair.label, MUTED), styled(pair.value, TONES[pair.tone] or tone)
+                )
             return grid
         case views.Steps():
             return Group(*map(_step, node.items))
         case views.Meter():
             label = node.label or f"{node.value:g} of {node.max:g}"
             bar = styles.bar(node.value, node.max, style=tone or styles.ACCENT)
-            return Text.assemble(bar, words(f" {label}"))
+            return Text.assemble(bar, styled(f" {label}"))
         case views.Spark():
             return line((_sparks(node.values), tone or styles.ACCENT))
         case views.Divider():
@@ -85,8 +83,9 @@ def _figure(node: views.Node) -> RenderableType:
 
 
 def _label(node: views.Label) -> Text:
-    style = " ".join(filter(None, (TONES[node.tone], "bold" * node.bold, "dim" * node.dim)))
-    text = line((node.text, style)) if node.wrap == "truncate" else words(node.text, style)
+    names = (TONES[node.tone], "bold" if node.bold else "", "dim" if node.dim else "")
+    style = " ".join(filter(None, names))
+    text = line((node.text, style)) if node.wrap == "truncate" else styled(node.text, style)
     text.justify = ALIGNMENTS.get(node.align)
     return text
 
@@ -100,31 +99,30 @@ def _sparks(values: Iterable[float]) -> str:
 
 def _step(step: views.Step) -> RenderableType:
     mark, style = STEPS[step.state]
-    label = words(step.label, TONES[step.tone] or (MUTED if step.state == "done" else ""))
-    return Hanging(words(f"{mark} ", style), label)
+    label = styled(step.label, TONES[step.tone] or (MUTED if step.state == "done" else ""))
+    return styles.Hanging(styled(f"{mark} ", style), label)
 
 
-def table_cell(cell: str | views.Cell) -> Text:
+def _table_cell(cell: str | views.Cell) -> Text:
     if isinstance(cell, str):
-        return words(cell)
+        return styled(cell)
     if cell.value is None:
-        return words(cell.text, TONES[cell.tone])
+        return styled(cell.text, TONES[cell.tone])
     bar = styles.bar(cell.value, cell.max or 0, 10, TONES[cell.tone] or styles.ACCENT)
     return line(bar, f" {cell.text}".rstrip())
 
 
-# Labels with their details in a second column. A table would take too long for 500 rows.
-
-
 @dataclass
-class Listing:
+class _TwoColumns:
+    """Labels with their details in a second column. A table would take too long for 500 rows."""
+
     rows: Sequence[tuple[Text, Text]]
     is_cut: bool
     """Whether each keeps to one row. What can't be opened must be readable in full."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = options.max_width
-        column = label_room(((label.cell_len, detail.plain) for label, detail in self.rows), width)
+        column = label_width(((label.cell_len, detail.plain) for label, detail in self.rows), width)
         for label, detail in self.rows:
             own_column = column if self.is_cut else max(column, label.cell_len)
             row = one_row(label, detail, own_column)
@@ -134,10 +132,10 @@ class Listing:
             # In a new Text, since these two would be cut short rather than wrapped.
             yield Text().append_text(label)
             if detail:
-                yield indented(Text().append_text(detail))
+                yield styles.indented(Text().append_text(detail))
 
 
-def label_room(rows: Iterable[tuple[int, str]], width: int) -> int:
+def label_width(rows: Iterable[tuple[int, str]], width: int) -> int:
     """Given each label's width and its detail, return how wide the labels' column is."""
     widest = detail_room = 0
     for label, detail in rows:
@@ -146,12 +144,12 @@ def label_room(rows: Iterable[tuple[int, str]], width: int) -> int:
     return min(widest, max(width - detail_room, width * 3 // 5))
 
 
-def mark_room(items: Iterable[Item]) -> int:
+def mark_width(items: Iterable[Item]) -> int:
     return max((cell_len(item.mark) + 1 for item in items if item.mark), default=0)
 
 
-def item_label(item: Item, mark_room: int) -> Text:
-    padding = " " * (mark_room - cell_len(item.mark))
+def item_label(item: Item, mark_width: int) -> Text:
+    padding = " " * (mark_width - cell_len(item.mark))
     return line((item.mark + padding + item.label, TONES[item.tone]))
 
 
@@ -174,7 +172,7 @@ class Choice(NamedTuple):
 
 
 @dataclass
-class _Adaptive:
+class _ResponsiveTable:
     """A table, or where its columns would be too narrow to read, each of its rows as a block."""
 
     table: Table
@@ -192,7 +190,7 @@ class _Adaptive:
         return Measurement.get(console, options, self.table)
 
 
-class Drawing:
+class NodeRenderer:
     """Draws nodes and collects their choices. A choice's text carries its number as metadata."""
 
     def __init__(self, *, has_cursor: bool = False) -> None:
@@ -214,9 +212,9 @@ class Drawing:
                 return self._board(node)
             case views.Buttons():
                 return Columns(list(map(self._button, node.items)), padding=(0, 1))
-        return leaf(node)
+        return _leaf(node)
 
-    def _offer(self, choice: Choice, text: Text) -> Text:
+    def _add_choice(self, choice: Choice, text: Text) -> Text:
         if choice.action is None and not choice.has_detail:
             return text
         self.choices.append(choice)
@@ -250,7 +248,8 @@ class Drawing:
     def _column(self, node: views.Box) -> RenderableType:
         parts: list[RenderableType] = []
         for child in node.children:
-            parts += [Text()] * node.gap if parts else []
+            if parts:
+                parts += [Text()] * node.gap
             parts.append(self.node(child))
         return Group(*parts)
 
@@ -258,26 +257,26 @@ class Drawing:
         table, blocks = Table.grid(padding=(0, 2)), Group()
         for number, name in enumerate(node.columns):
             margin = "  " if self._has_cursor and node.action and not number else ""
-            table.add_column(words(margin + name, MUTED), overflow="fold")
+            table.add_column(styled(margin + name, MUTED), overflow="fold")
         table.show_header = any(node.columns)
         for number, row in enumerate(node.rows):
             key = node.keys[number] if number < len(node.keys) else str(number)
-            first, *rest = map(table_cell, row or ("",))
-            first = self._offer(Choice(node.action, key), first)
+            first, *rest = map(_table_cell, row or ("",))
+            first = self._add_choice(Choice(node.action, key), first)
             table.add_row(first, *rest)
-            blocks.renderables.extend([first, *_named(node.columns[1:], rest)])
-        return _Adaptive(table, blocks)
+            blocks.renderables.extend([first, *_labelled_cells(node.columns[1:], rest)])
+        return _ResponsiveTable(table, blocks)
 
     def _items(
         self, items: Sequence[tuple[str, views.Item]], action: str | None, *, has_detail: bool
     ) -> RenderableType:
-        marks = mark_room(item for _, item in items)
+        marks = mark_width(item for _, item in items)
         rows = []
-        for stem, item in items:
-            label = line((stem, MUTED), item_label(item, marks))
-            label = self._offer(item_choice(item, action, has_detail), label)
+        for prefix, item in items:
+            label = line((prefix, MUTED), item_label(item, marks))
+            label = self._add_choice(item_choice(item, action, has_detail), label)
             rows.append((label, line((item.detail, MUTED))))
-        return Listing(rows, is_cut=bool(action))
+        return _TwoColumns(rows, is_cut=bool(action))
 
     def _board(self, node: views.Board) -> RenderableType:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style=MUTED)
@@ -291,15 +290,15 @@ class Drawing:
         return table
 
     def _card(self, card: views.BoardCard, action: str | None) -> RenderableType:
-        title = self._offer(Choice(action, card.key), line((card.title, TONES[card.tone])))
-        badges = Text(" ").join(line("[", table_cell(badge), "]") for badge in card.badges)
-        below = filter(None, (words(card.detail, MUTED), badges))
+        title = self._add_choice(Choice(action, card.key), line((card.title, TONES[card.tone])))
+        badges = Text(" ").join(line("[", _table_cell(badge), "]") for badge in card.badges)
+        below = filter(None, (styled(card.detail, MUTED), badges))
         return Group(title, *map(styles.indented, below))
 
     def _button(self, button: views.Button) -> Text:
         hotkey = f" ({button.hotkey})" if button.hotkey and self._has_cursor else ""
         text = line((f"[ {button.label}{hotkey} ]", TONES[button.tone]))
-        return self._offer(Choice(button.id, is_preferred=button.primary, button=button), text)
+        return self._add_choice(Choice(button.id, is_preferred=button.primary, button=button), text)
 
 
 def item_choice(item: views.Item, action: str | None, has_detail: bool) -> Choice:
@@ -315,28 +314,28 @@ def _column_for(node: views.Node) -> Column:
     return Column(ratio=None if is_small else 1, overflow="fold")
 
 
-def _named(names: Sequence[str], cells: Sequence[Text]) -> Iterator[RenderableType]:
+def _labelled_cells(names: Sequence[str], cells: Sequence[Text]) -> Iterator[RenderableType]:
     for name, cell in zip(chain(names, repeat("")), cells, strict=False):
         if cell:
-            yield styles.indented(Text.assemble(words(name and f"{name}: ", MUTED), cell))
+            yield styles.indented(Text.assemble(styled(name and f"{name}: ", MUTED), cell))
 
 
 def _branches(
-    items: Sequence[views.Item], stem: str | None = None
+    items: Sequence[views.Item], prefix: str | None = None
 ) -> Iterator[tuple[str, views.Item]]:
     for number, item in enumerate(items, 1):
         fork, trunk = ("└ ", "  ") if number == len(items) else ("├ ", "│ ")
-        yield ("" if stem is None else stem + fork), item
-        yield from _branches(item.children, "" if stem is None else stem + trunk)
+        yield ("" if prefix is None else prefix + fork), item
+        yield from _branches(item.children, "" if prefix is None else prefix + trunk)
 
 
 def choices_in(view: views.View) -> list[Choice]:
-    drawing = Drawing()
-    drawing.node(view.body)
-    return drawing.choices
+    renderer = NodeRenderer()
+    renderer.node(view.body)
+    return renderer.choices
 
 
 def titled(view: views.View) -> RenderableType:
     """Draw a view that doesn't have the keys."""
-    body = Drawing().node(view.body)
+    body = NodeRenderer().node(view.body)
     return Group(styles.heading(view.title, view.meta), body) if view.title else body

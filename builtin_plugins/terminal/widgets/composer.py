@@ -14,9 +14,11 @@ import msgspec
 from rich.cells import cell_len
 
 from clio_coder.builtin_plugins.common.fs import spelled
-from clio_coder.builtin_plugins.terminal.editor import Editor, Key
-from clio_coder.builtin_plugins.terminal.nodes import label_room, one_row
-from clio_coder.builtin_plugins.terminal.styles import CHOSEN, MUTED, POINTER, draw, line
+from clio_coder.builtin_plugins.common.storage import append_line
+from clio_coder.builtin_plugins.terminal.keys import Key
+from clio_coder.builtin_plugins.terminal.render.nodes import label_width, one_row
+from clio_coder.builtin_plugins.terminal.render.styles import CHOSEN, MUTED, POINTER, draw, line
+from clio_coder.builtin_plugins.terminal.widgets.editor import Editor
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.views import SlashCommand
 
@@ -29,6 +31,8 @@ MAX_SHOWN, MAX_LABEL = 8, 32
 
 
 class History:
+    """The user's earlier messages in this folder."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._file: Path | None = None
@@ -59,8 +63,7 @@ class History:
         with suppress(OSError):
             if self._file and len(text) <= MAX_STORED:
                 self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-                with self._file.open("ab") as file:
-                    file.write(msgspec.json.encode(text) + b"\n")
+                append_line(self._file, text)
 
     def is_recalled(self, text: str) -> bool:
         return self._back > 0 and self.lines[-self._back] == text
@@ -99,11 +102,11 @@ def for_mention(mention: re.Match[str], workspace: Path, files: Sequence[str]) -
     best = heapq.nsmallest(
         MAX_SUGGESTED, anywhere, lambda n: (lowered not in n.rpartition("/")[2].lower(), len(n))
     )
-    names = list(dict.fromkeys([*_beside(workspace, wanted), *best]))[:MAX_SUGGESTED]
+    names = list(dict.fromkeys([*_folder_entries(workspace, wanted), *best]))[:MAX_SUGGESTED]
     return [Suggestion(name, "", _mention(name), len(mention[0])) for name in names]
 
 
-def _beside(workspace: Path, wanted: str) -> list[str]:
+def _folder_entries(workspace: Path, wanted: str) -> list[str]:
     folder, slash, start = wanted.rpartition("/")
     try:
         with os.scandir(spelled(workspace, folder + slash)) as entries:
@@ -123,7 +126,7 @@ def _mention(name: str) -> str:
 
 
 def list_files(workspace: Path) -> list[str]:
-    from clio_coder.builtin_plugins.common.git import unignored_files
+    from clio_coder.builtin_plugins.common.git import unignored_files  # It loads pygit2.
 
     return list(islice(unignored_files(workspace), MAX_FILES))
 
@@ -134,22 +137,22 @@ class Composer:
         self.history = History()
         self.suggest: Callable[[str], list[Suggestion]] = lambda _: []
         """Given the draft up to the caret."""
-        self._found: tuple[str | None, list[Suggestion]] = (None, [])
+        self._cached: tuple[str | None, list[Suggestion]] = (None, [])
         self._chosen = 0
 
     @property
     def suggestions(self) -> list[Suggestion]:
         before = self.editor.before
-        if before != self._found[0]:
+        if before != self._cached[0]:
             is_recalled = self.history.is_recalled(self.editor.text)
-            self._found, self._chosen = (before, [] if is_recalled else self.suggest(before)), 0
-        return self._found[1]
+            self._cached, self._chosen = (before, [] if is_recalled else self.suggest(before)), 0
+        return self._cached[1]
 
     def suggest_again(self) -> None:
-        self._found = (None, [])
+        self._cached = (None, [])
 
     def hide_suggestions(self) -> None:
-        self._found = (self.editor.before, [])
+        self._cached = (self.editor.before, [])
 
     def take(self) -> str:
         text, self.editor.text = self.editor.text.strip(), ""
@@ -198,7 +201,7 @@ class Composer:
     def menu(self, width: int, height: int) -> list[str]:
         found, height = self.suggestions, min(height, MAX_SHOWN)
         top = max(min(self._chosen - height // 2, len(found) - height), 0)
-        column = label_room(((len(POINTER) + cell_len(s.label), s.detail) for s in found), width)
+        column = label_width(((len(POINTER) + cell_len(s.label), s.detail) for s in found), width)
         rows = []
         for number, one in enumerate(found[top : top + height], top):
             is_chosen = number == self._chosen

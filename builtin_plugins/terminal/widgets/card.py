@@ -1,4 +1,4 @@
-"""A question on the screen, one field at a time."""
+"""A card: a question or an approval on the screen, one field at a time."""
 
 from collections.abc import Callable
 from itertools import takewhile
@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import RenderableType
 
-from clio_coder.builtin_plugins.terminal import styles
-from clio_coder.builtin_plugins.terminal.editor import Editor, Key
-from clio_coder.builtin_plugins.terminal.nodes import Drawing
-from clio_coder.builtin_plugins.terminal.screen import Exact, Frame
-from clio_coder.builtin_plugins.terminal.styles import ACCENT, MUTED, WARNING, draw, indented, line
+from clio_coder.builtin_plugins.terminal.keys import Key
+from clio_coder.builtin_plugins.terminal.render import styles
+from clio_coder.builtin_plugins.terminal.render.nodes import NodeRenderer
+from clio_coder.builtin_plugins.terminal.render.styles import ACCENT, MUTED, WARNING, draw, line
+from clio_coder.builtin_plugins.terminal.screen import ExactRow, Frame
+from clio_coder.builtin_plugins.terminal.widgets.editor import Editor
 from clio_coder.schemas.views import Box, Field, Label, Node, Question
 
 Values = dict[str, tuple[str, ...]]
@@ -34,7 +35,7 @@ class Card:
         self._call: list[str] = []
         self._reasons: list[str] = []
         self._width = 0
-        """What those two are laid out for."""
+        """The width that the call and its reasons are laid out for."""
         self._go_to(0)
 
     def _go_to(self, number: int) -> None:
@@ -55,8 +56,9 @@ class Card:
         return self._can_write and self._cursor == len(self._field.options)
 
     def dismiss(self) -> None:
-        denial = [option.value for option in self._field.options[-1:] if self._is_approval]
-        self._reply({self._field.id: tuple(denial)} if denial else {})
+        """Skip a question, or deny an approval by its last option."""
+        options = self._field.options
+        self._reply({self._field.id: (options[-1].value,)} if self._is_approval and options else {})
 
     def scroll(self, pages: int) -> None:
         self._top += pages * self._page
@@ -105,15 +107,12 @@ class Card:
         form = self._form(width, max(height - len(hints) - 3, 2), has_keys)
         body = self._body(width, height - len(hints) - len(form.rows) - 2)
         count = len(self.question.fields)
-        meta = styles.dotted(
-            f"{self._number + 1} of {count}" if count > 1 else "", self._countdown()
-        )
+        position = f"{self._number + 1} of {count}" if count > 1 else ""
+        meta = styles.dotted(position, self._countdown())
         style = WARNING if self._is_approval else ACCENT
-        above = [
-            styles.rule(width, self.question.title, meta, style),
-            *body,
-            *([""] if body else []),
-        ]
+        above = [styles.rule(width, self.question.title, meta, style)]
+        if body:
+            above += [*body, ""]
         return Frame([*form.rows, *hints], form.caret).beneath(above)
 
     def _body(self, width: int, height: int) -> list[str]:
@@ -134,11 +133,11 @@ class Card:
         field, title = self._field, self.question.title
         texts = [
             # The rule above has the title, but cuts a long one short.
-            styles.words(title if cell_len(f"── {title} ") > width else "", "bold"),
-            styles.words(field.label if field.label != title else "", "bold"),
-            styles.words(field.help, MUTED),
+            styles.styled(title if cell_len(f"── {title} ") > width else "", "bold"),
+            styles.styled(field.label if field.label != title else "", "bold"),
+            styles.styled(field.help, MUTED),
         ]
-        return [row for text in texts if text for row in draw(indented(text), width)]
+        return [row for text in texts if text for row in draw(styles.indented(text), width)]
 
     def _form(self, width: int, height: int, has_keys: bool) -> Frame:
         field, rows = self._field, self._heading(width)
@@ -163,10 +162,9 @@ class Card:
             mark += "[x] " if option.value in self._ticked else "[ ] "
         pointer, style = (styles.POINTER, styles.CHOSEN) if number == self._cursor else ("  ", "")
         style = style if has_keys else MUTED
-        label = styles.words(option.label, style) + styles.words(
-            f"  {option.detail}".rstrip(), MUTED
-        )
-        return styles.Hanging(styles.words(pointer + mark, style), label)
+        label = styles.styled(option.label, style)
+        label += styles.styled(f"  {option.detail}".rstrip(), MUTED)
+        return styles.Hanging(styles.styled(pointer + mark, style), label)
 
     def _countdown(self) -> str:
         if self._deadline is None:
@@ -189,7 +187,9 @@ class Card:
 
 
 def _rows(node: Node | None, width: int) -> list[str]:
-    return list(map(Exact, draw(indented(Drawing().node(node)), width))) if node else []
+    return (
+        list(map(ExactRow, draw(styles.indented(NodeRenderer().node(node)), width))) if node else []
+    )
 
 
 def _split(body: Node | None) -> tuple[Node | None, Node | None]:

@@ -13,20 +13,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from clio_coder.builtin_plugins.common.text import harmless
-from clio_coder.builtin_plugins.terminal.styles import (
-    ACCENT,
-    BAD,
-    GOOD,
-    MUTED,
-    Hanging,
-    Verbatim,
-    words,
-)
+from clio_coder.builtin_plugins.terminal.render import styles
+from clio_coder.builtin_plugins.terminal.render.styles import ACCENT, BAD, GOOD, MUTED, styled
 
 if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
     from pygments.lexer import Lexer
 
-STYLES = (
+TOKEN_STYLES = (
     (Token.Comment, MUTED),
     (Token.Keyword, "magenta"),
     (Token.Operator.Word, "magenta"),
@@ -41,19 +35,18 @@ STYLES = (
     (Token.Generic.Inserted, GOOD),
     (Token.Generic.Deleted, BAD),
 )
-SPANNING = (Token.String, Token.Comment.Multiline)
-SIGNS = {"+": GOOD, "-": BAD}
+MULTILINE_TOKENS = (Token.String, Token.Comment.Multiline)
+DIFF_STYLES = {"+": GOOD, "-": BAD}
+FILE_HEADERS = ("--- ", "+++ ", "diff --git ", "index ", "new file ", "deleted file ")
 MAX_HIGHLIGHTED = 50_000
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 _FENCE = re.compile(r"( *)(`{3,}(?=[^`]*$)|~{3,}) *(\S*)")
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
 _ITEM = re.compile(r"( *)([-*+]|\d{1,9}[.)]) +(.*)")
 _QUOTE = re.compile(r" *> ?(.*)")
 _BREAK = re.compile(r" *([-*_])( *\1){2,} *")
 _DIVIDER = re.compile(r"[ |:-]+")
-SPANS = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
+INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
 MAX_PARSED, MAX_LIVE, MAX_LIVE_ROWS = 10_000, 3000, 30
 
 
@@ -69,7 +62,7 @@ def _lexer(language: str) -> "Lexer | None":
 
 
 class Highlighter:
-    """Takes code a line at a time, as it streams."""
+    """Highlights code a line at a time, as it streams."""
 
     def __init__(self, language: str) -> None:
         self._language = language
@@ -78,7 +71,7 @@ class Highlighter:
 
     def line(self, text: str) -> Text:
         tokens = _tokens(self._opener + text, self._language)
-        is_inside = any(is_token_subtype(tokens[-1][0], family) for family in SPANNING)
+        is_inside = any(is_token_subtype(tokens[-1][0], family) for family in MULTILINE_TOKENS)
         self._opener = (self._opener or f"{text}\n") if is_inside else ""
         return _lines(tokens)[-1]
 
@@ -97,17 +90,17 @@ def _tokens(code: str, language: str) -> list[tuple[Kind, str]]:
 
 
 def _lines(tokens: list[tuple[Kind, str]]) -> list[Text]:
-    lines: list[Text] = [Verbatim()]
+    lines: list[Text] = [styles.Verbatim()]
     for kind, text in tokens:
         first, *rest = text.split("\n")
         lines[-1].append(first, _style(kind))
-        lines += [Verbatim().append(piece, _style(kind)) for piece in rest]
+        lines += [styles.Verbatim().append(piece, _style(kind)) for piece in rest]
     return lines[:-1]
 
 
 @cache
 def _style(kind: Kind) -> str | None:
-    return next((style for family, style in STYLES if is_token_subtype(kind, family)), None)
+    return next((style for family, style in TOKEN_STYLES if is_token_subtype(kind, family)), None)
 
 
 def diff_lines(diff: str, *, names_files: bool = True) -> list[Text]:
@@ -125,19 +118,19 @@ def diff_rows(diff: str, *, names_files: bool = True) -> list[tuple[str, str, st
             rows += [("", "     ⋮", MUTED)] if old or new else []
             old, old_left, new, new_left = (int(number or 1) for number in hunk.groups())
         elif (old_left > 0 or new_left > 0) and sign in "+- ":
-            rows.append((f"{old if sign == '-' else new:4} ", text, SIGNS.get(sign, "")))
-            old, old_left = old + (sign != "+"), old_left - (sign != "+")
-            new, new_left = new + (sign != "-"), new_left - (sign != "-")
-        elif text.startswith(
-            ("--- ", "+++ ", "diff --git ", "index ", "new file ", "deleted file ")
-        ):
+            rows.append((f"{old if sign == '-' else new:4} ", text, DIFF_STYLES.get(sign, "")))
+            if sign != "+":
+                old, old_left = old + 1, old_left - 1
+            if sign != "-":
+                new, new_left = new + 1, new_left - 1
+        elif text.startswith(FILE_HEADERS):
             old = new = 0
             if names_files and sign in "+-":
                 rows.append(("", text, "bold"))
         elif text.startswith("@@"):
             rows += [("", "⋮", MUTED)] if rows else []
         else:
-            rows.append(("", text, SIGNS.get(sign, MUTED)))
+            rows.append(("", text, DIFF_STYLES.get(sign, MUTED)))
     return rows
 
 
@@ -147,52 +140,54 @@ class Fence(NamedTuple):
     highlighter: Highlighter
 
 
-class Stream:
+class MarkdownStream:
+    """Renders Markdown as it arrives, each line as soon as it is whole."""
+
     def __init__(self) -> None:
-        self._open = ""
+        self._partial_line = ""
         """The line that is not yet whole."""
         self._fence: Fence | None = None
         self._table: list[str] = []
 
     def feed(self, text: str) -> list[RenderableType]:
         """Return what this text finishes."""
-        *whole, self._open = (self._open + text).split("\n")
-        return [part for text in whole for part in self._take(text.removesuffix("\r"))]
+        *whole, self._partial_line = (self._partial_line + text).split("\n")
+        return [part for text in whole for part in self._render_line(text.removesuffix("\r"))]
 
     def close(self) -> list[RenderableType]:
-        return (self.feed("\n") if self._open else []) + self._take_table()
+        return (self.feed("\n") if self._partial_line else []) + self._end_table()
 
     def unfinished(self) -> list[RenderableType]:
         """Return what may still change."""
         parts: list[RenderableType] = [_table(self._table[:MAX_LIVE_ROWS])] if self._table else []
-        if tail := self._open[-MAX_LIVE:]:
-            parts.append(words(tail) if self._fence or self._table else _prose(tail))
+        if tail := self._partial_line[-MAX_LIVE:]:
+            parts.append(styled(tail) if self._fence or self._table else _prose(tail))
         return parts
 
-    def _take(self, text: str) -> list[RenderableType]:
+    def _render_line(self, text: str) -> list[RenderableType]:
         if self._fence:
-            return [self._take_fenced(text, self._fence)]
+            return [self._render_fenced(text, self._fence)]
         if text.lstrip().startswith("|"):
             self._table.append(text)
             return []
         if found := _FENCE.match(text):
             self._fence = Fence(found[1], found[2], Highlighter(found[3]))
-        return [*self._take_table(), words(text.strip(), MUTED) if found else _prose(text)]
+        return [*self._end_table(), styled(text.strip(), MUTED) if found else _prose(text)]
 
-    def _take_fenced(self, text: str, fence: Fence) -> RenderableType:
+    def _render_fenced(self, text: str, fence: Fence) -> RenderableType:
         bare = text.strip()
         if bare.startswith(fence.marks) and not bare.strip(fence.marks[0]):
             self._fence = None
-            return words(fence.marks, MUTED)
+            return styled(fence.marks, MUTED)
         return fence.highlighter.line(text.removeprefix(fence.indent))
 
-    def _take_table(self) -> list[RenderableType]:
+    def _end_table(self) -> list[RenderableType]:
         rows, self._table = self._table, []
         return [_table(rows)] if rows else []
 
 
 def markdown(text: str) -> list[RenderableType]:
-    stream = Stream()
+    stream = MarkdownStream()
     return stream.feed(text) + stream.close()
 
 
@@ -200,15 +195,15 @@ def _prose(text: str) -> RenderableType:
     if heading := _HEADING.match(text):
         return _inline(heading[2], f"bold {ACCENT}" if len(heading[1]) < 3 else "bold")
     if _BREAK.fullmatch(text):
-        return words("───", MUTED)
+        return styled("───", MUTED)
     if item := _ITEM.match(text):
         mark = "•" if item[2] in "-*+" else item[2]
-        return Hanging(words(f"{item[1]}{mark} ", MUTED), _inline(item[3]))
+        return styles.Hanging(styled(f"{item[1]}{mark} ", MUTED), _inline(item[3]))
     if quote := _QUOTE.match(text):
-        return Hanging(words("│ ", MUTED), _inline(quote[1], "italic"), words("│ ", MUTED))
+        return styles.Hanging(styled("│ ", MUTED), _inline(quote[1], "italic"), styled("│ ", MUTED))
     if text.startswith(("    ", "\t")):
-        return Verbatim(words(text).plain)
-    return Hanging(Text(" " * (len(text) - len(text.lstrip(" ")))), _inline(text.strip()))
+        return styles.Verbatim(styled(text).plain)
+    return styles.Hanging(Text(" " * (len(text) - len(text.lstrip(" ")))), _inline(text.strip()))
 
 
 @cache
@@ -220,21 +215,21 @@ def _parser() -> "MarkdownIt":
 
 def _inline(source: str, base: str = "") -> Text:
     if len(source) > MAX_PARSED:
-        return words(source, base)
-    text, styles, address = Text(), [base], ""
+        return styled(source, base)
+    text, open_styles, address = Text(), [base], ""
     for token in _parser().parseInline(source)[0].children or ():
         kind, _, edge = token.type.rpartition("_")
         if edge == "open":
-            styles.append(SPANS.get(kind, ""))
+            open_styles.append(INLINE_STYLES.get(kind, ""))
             address = str(token.attrs.get("href", address))
         elif edge == "close":
-            styles.pop()
+            open_styles.pop()
             # The address is always shown, so a link can't pass for another.
             if kind == "link" and not text.plain.endswith(address):
-                text.append_text(words(f" ({address})", MUTED))
+                text.append_text(styled(f" ({address})", MUTED))
         else:
-            style = " ".join([*styles, ACCENT if token.type == "code_inline" else ""]).strip()
-            text.append_text(words(token.content, style))
+            style = " ".join([*open_styles, ACCENT if token.type == "code_inline" else ""]).strip()
+            text.append_text(styled(token.content, style))
     return text
 
 

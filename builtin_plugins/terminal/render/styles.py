@@ -14,7 +14,7 @@ from rich.style import Style
 from rich.text import Text
 
 from clio_coder.builtin_plugins.common.text import harmless
-from clio_coder.builtin_plugins.terminal.screen import Exact
+from clio_coder.builtin_plugins.terminal.screen import ExactRow
 from clio_coder.schemas.conversation import Usage
 
 ACCENT, MUTED, GOOD, WARNING, BAD = "cyan", "dim", "green", "yellow", "red"
@@ -41,7 +41,7 @@ class Verbatim(Text):
 
 @dataclass
 class Hanging:
-    """A body beside a margin, which holds `first` and below that `rest`, or else spaces."""
+    """A hanging indent: the margin holds `first`, and below that `rest` or else spaces."""
 
     first: Text
     body: RenderableType
@@ -57,8 +57,8 @@ class Hanging:
             yield from (*_segments(rest if number else self.first), *row, Segment.line())
 
 
-def words(text: str, style: str | Style = "") -> Text:
-    """Return text that can't steer the terminal. Whatever we didn't write comes in by here."""
+def styled(text: str, style: str | Style = "") -> Text:
+    """Return styled text with control characters spelled out. All untrusted text passes here."""
     return Text.assemble((harmless(text), style))
 
 
@@ -68,7 +68,7 @@ def line(*parts: str | tuple[str, str | Style] | Text) -> Text:
     for part in parts:
         if not isinstance(part, Text):
             text, style = (part, "") if isinstance(part, str) else part
-            part = words(text.replace("\n", " "), style)
+            part = styled(text.replace("\n", " "), style)
         joined.append_text(part)
     return joined
 
@@ -102,12 +102,12 @@ def hints(parts: Iterable[str], width: int, style: str = MUTED) -> list[str]:
     return [draw(line((row, style)), width)[0] for row in rows[:MAX_HINT_ROWS]]
 
 
-def clipped(renderable: RenderableType, width: int, most: int, remedy: str = "") -> list[str]:
+def clipped(renderable: RenderableType, width: int, limit: int, remedy: str = "") -> list[str]:
     """Return at most so many rows, of which the last says what is left out."""
     rows = draw(renderable, width)
-    if len(rows) > most:
-        more = dotted(f"  … {len(rows) - most + 1} more lines", remedy)
-        rows[most - 1 :] = draw(line((more, MUTED)), width)
+    if len(rows) > limit:
+        more = dotted(f"  … {len(rows) - limit + 1} more lines", remedy)
+        rows[limit - 1 :] = draw(line((more, MUTED)), width)
     return rows
 
 
@@ -115,8 +115,8 @@ def wrapped(text: str, room: int) -> list[str]:
     """Break after spaces where there are any, keeping every character and a cell for the caret."""
     rows = []
     # Some characters take no cell, so a row may hold more of them than it has room for.
-    start, most = 0, 4 * room
-    while cell_len(rest := text[start : start + most]) >= room or len(rest) == most:
+    start, limit = 0, 4 * room
+    while cell_len(rest := text[start : start + limit]) >= room or len(rest) == limit:
         row = next(filter(None, chop_cells(rest, room)))
         rows.append(row[: row.rfind(" ") + 1] or row)
         start += len(rows[-1])
@@ -133,7 +133,7 @@ def draw(renderable: RenderableType, width: int) -> list[str]:
 
 def draw_for_scrollback(renderable: RenderableType, width: int) -> list[str]:
     if isinstance(renderable, Verbatim):
-        return [Exact(encode(_segments(renderable)))]
+        return [ExactRow(encode(_segments(renderable)))]
     return draw(renderable, width)
 
 
@@ -150,7 +150,7 @@ def _segments(text: Text) -> Iterable[Segment]:
     return text.render(_CONSOLE)
 
 
-def amount(number: float) -> str:
+def short_number(number: float) -> str:
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if number >= size:
             return f"{number / size:.1f}".removesuffix(".0") + suffix
@@ -159,7 +159,7 @@ def amount(number: float) -> str:
 
 def tokens(usage: Usage) -> str:
     counts = (usage.input + usage.cache_write, usage.output, usage.cache_read)
-    return dotted("{} in", "{} out", "{} cached").format(*map(amount, counts))
+    return dotted("{} in", "{} out", "{} cached").format(*map(short_number, counts))
 
 
 def duration(seconds: float) -> str:
@@ -167,6 +167,6 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 
 
-def bar(value: float, most: float, width: int = 20, style: str = ACCENT) -> Text:
-    filled = math.ceil(width * min(value / most, 1)) if value > 0 and 0 < most < math.inf else 0
+def bar(value: float, total: float, width: int = 20, style: str = ACCENT) -> Text:
+    filled = math.ceil(width * min(value / total, 1)) if value > 0 and 0 < total < math.inf else 0
     return line(("━" * filled, style), ("─" * (width - filled), MUTED))

@@ -9,131 +9,21 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.console import offered_commands
 from clio_coder.builtin_plugins.common.conversation import dollars
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.terminal import styles
-from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.driver import CLOSING, Driver, edit
-from clio_coder.builtin_plugins.terminal.follower import TRUST
-from clio_coder.builtin_plugins.terminal.status import AUTONOMY
-from clio_coder.builtin_plugins.terminal.transcript import Folded
+from clio_coder.builtin_plugins.terminal.control.controller import CLOSING, Controller
+from clio_coder.builtin_plugins.terminal.control.events import TRUST
+from clio_coder.builtin_plugins.terminal.render import styles
+from clio_coder.builtin_plugins.terminal.widgets.display import Display
+from clio_coder.builtin_plugins.terminal.widgets.status import AUTONOMY
+from clio_coder.builtin_plugins.terminal.widgets.transcript import Folded
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import views
 from clio_coder.schemas.conversation import Usage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import ChangeSession, Session, TallySession
-from clio_coder.schemas.views import (
-    Act,
-    Box,
-    Button,
-    Item,
-    Items,
-    Label,
-    Meter,
-    Node,
-    Pair,
-    Pairs,
-    Response,
-    View,
-)
+from clio_coder.schemas.views import Item, Items, Label, Node, Pair, Pairs, Response, View
 
 MENU = "menu"
 DETAIL_CHARACTERS, MAX_RECALLED = 2000, 300
-
-
-async def dashboard(bus: Bus, display: Display, session: Session) -> View:
-    usage = (await bus.request(TallySession(session.id))).with_children
-    workers = [Pair(worker.name, worker.progress) for worker in display.activity.workers.values()]
-    sections: list[tuple[str, list[Node]]] = [
-        ("Usage", _usage(display, usage)),
-        ("Workers", [Pairs(tuple(workers))] if workers else []),
-        *((view.title, [view.body]) for view in display.slots.within("dashboard")),
-        ("Notices", [Label(text) for text in display.notices]),
-    ]
-    nothing = Label("None", dim=True)
-    boxes = tuple(Box(tuple(nodes or [nothing]), title=name) for name, nodes in sections)
-    body = Box(boxes, gap=1)
-    return View(bus.name, "dashboard", body, "Dashboard", display.footer.model, "panel")
-
-
-def _usage(display: Display, usage: Usage) -> list[Node]:
-    requests, cost = counted(usage.api_calls, "request"), f"cost {dollars(usage)}"
-    nodes: list[Node] = [Label(styles.dotted(requests, styles.tokens(usage), cost))]
-    used, window = display.footer.used, display.footer.window
-    if window:
-        nodes.append(Meter(used, window, f"{used:,} of {window:,} tokens of context"))
-    return nodes
-
-
-class Entry(NamedTuple):
-    label: str
-    use: Callable[[Session], Awaitable[Response]]
-    hotkey: str | None = None
-
-
-class Menu:
-    def __init__(self, bus: Bus, display: Display) -> None:
-        self._bus, self._display = bus, display
-        self._entries: list[Entry] = []
-        self._revision = 0
-
-    def view(self, session: Session) -> View:
-        self._entries, self._revision = self._listed(session), self._revision + 1
-        items: list[Item] = []
-        keys: list[Button] = []
-        for number, (label, _, hotkey) in enumerate(self._entries):
-            mark = hotkey if hotkey and hotkey not in [key.hotkey for key in keys] else ""
-            items.append(Item(str(number), label, mark=mark))
-            keys += [Button(str(number), label, mark)] if mark else []
-        body = Items(tuple(items), "pick")
-        return View(self._bus.name, MENU, body, "Menu", "", "panel", self._revision, tuple(keys))
-
-    async def use(self, act: Act) -> Response:
-        """A row comes as the act's key, and a hotkey as its action."""
-        if act.revision != self._revision:
-            raise UserError("The menu was opened again before that was done. Choose it once more.")
-        return await self._entries[int(act.key or act.action)].use(act.session)
-
-    def _listed(self, session: Session) -> list[Entry]:
-        shown, offer = self._display.slots.within(), self._display.offer
-        # Yolo is not first, where a stray Enter would turn it on.
-        entries = [
-            Entry("Dismiss bands and docks", self._dismiss, "x"),
-            Entry(f"Turn yolo {'on' if session.autonomy == 'default' else 'off'}", self._yolo, "y"),
-            # These two have Alt keys, which a Mac's terminal doesn't send until it is told to.
-            Entry("Open the dashboard", self._dashboard),
-            *([Entry(offer.label, partial(_open, offer.view))] if offer else []),
-        ]
-        for view in shown:
-            entries += [Entry(b.label, partial(self._press, view, b), b.hotkey) for b in view.keys]
-        for view in shown:
-            if view.slot not in ("status", "toast"):
-                title = view.title or f"the {view.slot} of {view.owner.partition('@')[0]}"
-                entries.append(Entry(f"Open {title}", partial(_open, replace(view, title=title))))
-        return entries
-
-    async def _dismiss(self, _: Session) -> Response:
-        self._display.slots.dismiss()
-        self._display.offer = None
-        return Response()
-
-    async def _dashboard(self, session: Session) -> Response:
-        return Response(view=await dashboard(self._bus, self._display, session))
-
-    async def _yolo(self, session: Session) -> Response:
-        # Its acceptance card takes the menu's place.
-        self._display.panel = None
-        is_off = session.autonomy == "default"
-        change = ChangeSession(session.id, autonomy="yolo" if is_off else "default")
-        return Response(f"Autonomy is {AUTONOMY[(await self._bus.request(change)).autonomy][0]}.")
-
-    async def _press(self, view: View, button: Button, session: Session) -> Response:
-        act = Act(session, view.id, button.id, revision=view.revision)
-        return await self._bus.request(act, view.owner)
-
-
-async def _open(view: View, _: Session) -> Response:
-    return Response(view=replace(view, slot="panel"))
-
-
 KEYS = {
     "Enter": "Send; during a run, steer it",
     "Ctrl+J, Alt+Enter": "New line",
@@ -155,18 +45,127 @@ KEYS = {
 }
 
 
-class OwnViews:
-    def __init__(self, bus: Bus, display: Display, driver: Driver) -> None:
-        self._bus, self._display, self._driver = bus, display, driver
+async def dashboard(bus: Bus, display: Display, session: Session) -> View:
+    usage = (await bus.request(TallySession(session.id))).with_children
+    workers = [Pair(worker.name, worker.progress) for worker in display.activity.workers.values()]
+    sections: list[tuple[str, list[Node]]] = [
+        ("Usage", _usage(display, usage)),
+        ("Workers", [Pairs(tuple(workers))] if workers else []),
+        *((view.title, [view.body]) for view in display.slots.within("dashboard")),
+        ("Notices", [Label(text) for text in display.notices]),
+    ]
+    nothing = Label("None", dim=True)
+    boxes = tuple(views.Box(tuple(nodes or [nothing]), title=name) for name, nodes in sections)
+    body = views.Box(boxes, gap=1)
+    return View(bus.name, "dashboard", body, "Dashboard", display.footer.model, "panel")
+
+
+def _usage(display: Display, usage: Usage) -> list[Node]:
+    requests, cost = counted(usage.api_calls, "request"), f"cost {dollars(usage)}"
+    nodes: list[Node] = [Label(styles.dotted(requests, styles.tokens(usage), cost))]
+    used, window = display.footer.used, display.footer.window
+    if window:
+        nodes.append(views.Meter(used, window, f"{used:,} of {window:,} tokens of context"))
+    return nodes
+
+
+class MenuEntry(NamedTuple):
+    label: str
+    use: Callable[[Session], Awaitable[Response]]
+    hotkey: str | None = None
+
+
+class Menu:
+    """The panel of Ctrl+G."""
+
+    def __init__(self, bus: Bus, display: Display) -> None:
+        self._bus, self._display = bus, display
+        self._entries: list[MenuEntry] = []
+        self._revision = 0
+
+    def view(self, session: Session) -> View:
+        self._entries, self._revision = self._entries_for(session), self._revision + 1
+        items: list[Item] = []
+        keys: list[views.Button] = []
+        for number, (label, _, hotkey) in enumerate(self._entries):
+            mark = hotkey if hotkey and hotkey not in [key.hotkey for key in keys] else ""
+            items.append(Item(str(number), label, mark=mark))
+            if mark:
+                keys.append(views.Button(str(number), label, mark))
+        body = Items(tuple(items), "pick")
+        return View(self._bus.name, MENU, body, "Menu", "", "panel", self._revision, tuple(keys))
+
+    async def use(self, act: views.Act) -> Response:
+        """A row comes as the act's key, and a hotkey as its action."""
+        if act.revision != self._revision:
+            raise UserError("The menu was opened again before that was done. Choose it once more.")
+        return await self._entries[int(act.key or act.action)].use(act.session)
+
+    def _entries_for(self, session: Session) -> list[MenuEntry]:
+        shown, quick = self._display.slots.within(), self._display.quick_action
+        # Yolo is not first, where a stray Enter would turn it on.
+        entries = [
+            MenuEntry("Dismiss bands and docks", self._dismiss, "x"),
+            MenuEntry(
+                f"Turn yolo {'on' if session.autonomy == 'default' else 'off'}",
+                self._toggle_yolo,
+                "y",
+            ),
+            # These two have Alt keys, which a Mac's terminal doesn't send until it is told to.
+            MenuEntry("Open the dashboard", self._dashboard),
+        ]
+        if quick:
+            entries.append(MenuEntry(quick.label, partial(_open, quick.view)))
+        for view in shown:
+            entries += [
+                MenuEntry(b.label, partial(self._press, view, b), b.hotkey) for b in view.keys
+            ]
+        for view in shown:
+            if view.slot not in ("status", "toast"):
+                title = view.title or f"the {view.slot} of {view.owner.partition('@')[0]}"
+                entries.append(
+                    MenuEntry(f"Open {title}", partial(_open, replace(view, title=title)))
+                )
+        return entries
+
+    async def _dismiss(self, _: Session) -> Response:
+        self._display.slots.dismiss()
+        self._display.quick_action = None
+        return Response()
+
+    async def _dashboard(self, session: Session) -> Response:
+        return Response(view=await dashboard(self._bus, self._display, session))
+
+    async def _toggle_yolo(self, session: Session) -> Response:
+        # Its acceptance card takes the menu's place.
+        self._display.panel = None
+        is_off = session.autonomy == "default"
+        change = ChangeSession(session.id, autonomy="yolo" if is_off else "default")
+        return Response(f"Autonomy is {AUTONOMY[(await self._bus.request(change)).autonomy][0]}.")
+
+    async def _press(self, view: View, button: views.Button, session: Session) -> Response:
+        act = views.Act(session, view.id, button.id, revision=view.revision)
+        return await self._bus.request(act, view.owner)
+
+
+async def _open(view: View, _: Session) -> Response:
+    return Response(view=replace(view, slot="panel"))
+
+
+class TerminalCommands:
+    """Answers the slash commands, actions and details that the terminal itself offers."""
+
+    def __init__(self, bus: Bus, display: Display, controller: Controller) -> None:
+        self._bus, self._display, self._controller = bus, display, controller
         self.menu = Menu(bus, display)
         bus.handle(views.RunSlashCommand, self._command)
         bus.handle(views.Act, self._act)
         bus.handle(views.FetchDetail, self._detail)
 
-    def _panel(self, name: str, body: Node, title: str, meta: str = "") -> views.View:
-        return views.View(self._bus.name, name, body, title, meta, "panel")
+    def _panel(self, name: str, body: Node, title: str, meta: str = "") -> View:
+        return View(self._bus.name, name, body, title, meta, "panel")
 
-    def commands(self, session: Session) -> list[views.SlashCommand]:
+    def offered(self, session: Session) -> list[views.SlashCommand]:
         return [command for _, command in offered_commands(self._bus, session).values()]
 
     async def _command(self, command: views.RunSlashCommand) -> Response:
@@ -174,52 +173,52 @@ class OwnViews:
             case "help":
                 return Response(view=self._help(command.session, command.arguments))
             case "view" if command.arguments:
-                return Response(view=self._opened(command.arguments))
+                return Response(view=self._folded_panel(command.arguments))
             case "view":
                 return self._list_folded()
             case "editor":
-                return Response(fill=await edit(self._display, command.arguments))
+                return Response(fill=await self._display.edit_externally(command.arguments))
             case "reload":
                 return await self._reload(command.session, command.arguments)
             case "quit" | "exit":
-                await self._driver.leave()
+                await self._controller.leave()
         return Response()
 
     async def _reload(self, session: Session, what: str) -> Response:
-        lines = [f"/{c.name}" for c in self.commands(session) if c.name.startswith("reload ")]
+        lines = [f"/{c.name}" for c in self.offered(session) if c.name.startswith("reload ")]
         if what not in ("", "all"):
             raise UserError(f"There is no /reload {what}. There is {', '.join(lines)}.")
         for line in reversed(lines):
-            self._driver.do(partial(self._driver.command, line))
+            self._controller.enqueue(partial(self._controller.command, line))
         return Response()
 
     async def _act(self, act: views.Act) -> Response:
         if act.view_id == MENU:
             return await self.menu.use(act)
         if act.view_id == CLOSING:
-            await self._driver.answer_closing(act.action)
+            await self._controller.answer_closing(act.action)
             return Response()
         if act.action == TRUST:
-            self._driver.do(partial(self._driver.command, "/trust"))
+            self._controller.enqueue(partial(self._controller.command, "/trust"))
             return Response()
         if act.action == "view":
-            return Response(view=self._opened(act.key or ""))
+            return Response(view=self._folded_panel(act.key or ""))
         return Response(fill=act.key)
 
-    def _help(self, session: Session, query: str) -> views.View:
+    def _help(self, session: Session, query: str) -> View:
         items = tuple(
             Item(f"/{c.name} ", f"/{c.name}", styles.dotted(c.summary, c.hint))
-            for c in sorted(self.commands(session), key=lambda command: command.name)
+            for c in sorted(self.offered(session), key=lambda command: command.name)
             if query.lower().lstrip("/") in f"{c.name} {c.summary}".lower()
         )
         if not items:
             raise UserError(f"No command has to do with {query!r}. /help lists them all.")
         return self._panel("help", Items(items, "fill"), "Commands", "? lists the keys")
 
-    def keys(self) -> views.View:
+    def keys_panel(self) -> View:
         return self._panel("keys", Pairs(tuple(Pair(*pair) for pair in KEYS.items())), "Keys")
 
-    def history(self) -> views.View:
+    def history_panel(self) -> View:
         lines = dict.fromkeys(reversed(self._display.composer.history.lines[-MAX_RECALLED:]))
         items = tuple(Item(text, one_line(text[:DETAIL_CHARACTERS])) for text in lines)
         return self._panel("history", Items(items, "fill"), "Earlier messages")
@@ -236,7 +235,7 @@ class OwnViews:
             return folded
         raise UserError(f"There is no output {number!r}. /view lists what there is.")
 
-    def _opened(self, number: str) -> views.View:
+    def _folded_panel(self, number: str) -> View:
         folded = self._find(number)
         return self._panel("output", folded.body, folded.title)
 

@@ -8,12 +8,11 @@ from rich.text import Text
 
 from clio_coder.builtin_plugins.common.conversation import standing, unfinished_in
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.terminal import styles
-from clio_coder.builtin_plugins.terminal.nodes import titled
-from clio_coder.builtin_plugins.terminal.prelude import PROMPT
-from clio_coder.builtin_plugins.terminal.screen import Screen
-from clio_coder.builtin_plugins.terminal.styles import BAD, MUTED, Hanging, Verbatim, line, words
-from clio_coder.builtin_plugins.terminal.text import Stream, diff_lines
+from clio_coder.builtin_plugins.terminal.render import styles
+from clio_coder.builtin_plugins.terminal.render.markup import MarkdownStream, diff_lines
+from clio_coder.builtin_plugins.terminal.render.nodes import titled
+from clio_coder.builtin_plugins.terminal.render.styles import BAD, MUTED, Hanging, line, styled
+from clio_coder.builtin_plugins.terminal.screen import PROMPT, Screen
 from clio_coder.schemas import conversation as entries
 from clio_coder.schemas.agent import TurnOutcome
 from clio_coder.schemas.conversation import ToolCall, ToolMessage
@@ -31,12 +30,12 @@ MAX_ECHOED, MAX_ECHOED_LINES, THINKING_ROWS, MAX_TITLE = 4000, 12, 2, 400
 REPLAYED_MESSAGES = 40
 TYPED_CALL = "typed_"
 """How the id of a `!command` starts."""
-LEVELS = {"info": ("· ", MUTED), "warning": ("! ", styles.WARNING), "error": ("✗ ", styles.BAD)}
+LEVELS = {"info": ("· ", MUTED), "warning": ("! ", styles.WARNING), "error": ("✗ ", BAD)}
 ENDINGS = {
     "done": ("Done", MUTED),
     "interrupted": ("Stopped", styles.WARNING),
-    "failed": ("Failed", styles.BAD),
-    "checks_failed": ("Not done", styles.BAD),
+    "failed": ("Failed", BAD),
+    "checks_failed": ("Not done", BAD),
 }
 Body = Code | Diff | Label | Markdown
 
@@ -48,19 +47,16 @@ def summary_of(call: ToolCall, footprint: Footprint | None = None) -> str:
     return next((v for v in (*named, *call.arguments.values()) if isinstance(v, str)), "")
 
 
-def finished_call(message: ToolMessage, summary: str, number: int, *, folds: bool) -> Group:
+def _finished_call(message: ToolMessage, summary: str, number: int, *, folds: bool) -> Group:
     result = message.result
     is_bad = result.is_error or message.status != "done"
     short = one_line(summary, MAX_SUMMARY)
-    head = words(message.name, "bold") + words(f" {short}".rstrip())
-    head += words(f"  {_facts(message)}".rstrip(), BAD if is_bad else MUTED)
-    mark = words("✗ ", BAD) if is_bad else words("● ", styles.GOOD)
-    return Group(Hanging(mark, head), *map(_beneath, _output(message, number, folds)))
-
-
-def _beneath(body: RenderableType) -> RenderableType:
-    margin = words("  │ ", MUTED)
-    return Hanging(margin, body, margin)
+    head = styled(message.name, "bold") + styled(f" {short}".rstrip())
+    head += styled(f"  {_facts(message)}".rstrip(), BAD if is_bad else MUTED)
+    mark = styled("✗ ", BAD) if is_bad else styled("● ", styles.GOOD)
+    margin = styled("  │ ", MUTED)
+    output = (Hanging(margin, text, margin) for text in _output(message, number, folds))
+    return Group(Hanging(mark, head), *output)
 
 
 def _facts(message: ToolMessage) -> str:
@@ -86,37 +82,33 @@ def _output(message: ToolMessage, number: int, folds: bool) -> Sequence[Text]:
     if result.details.get("denied"):
         return []
     if message.status == "blocked":
-        return [words(str(result.details.get("reason", result.text)))]
+        return [styled(str(result.details.get("reason", result.text)))]
     if isinstance(diff := result.details.get("diff"), str) and diff:
         lines = diff_lines(diff, names_files=False)
-        broke = [
-            words(text, styles.WARNING) for text in result.details.get("broke", "").splitlines()
-        ]
-        return [
-            *(_folded(lines, len(lines), FOLDED_DIFF_LINES, number) if folds else lines),
-            *broke,
-        ]
-    if result.text == "(no output)" or (
-        folds and message.name in QUIET_TOOLS and not result.is_error
-    ):
+        if folds:
+            lines = _folded(lines, len(lines), FOLDED_DIFF_LINES, number)
+        problems = result.details.get("broke", "").splitlines()
+        return lines + [styled(text, styles.WARNING) for text in problems]
+    is_quiet = folds and message.name in QUIET_TOOLS and not result.is_error
+    if is_quiet or result.text == "(no output)":
         return []
     texts = result.text.rstrip().split("\n")
-    most = MAX_WHOLE_ERROR if result.is_error else MAX_WHOLE
-    if not folds or (len(texts) <= FOLDED_LINES and len(result.text) <= most):
-        return [words(text, MUTED) for text in texts]
+    limit = MAX_WHOLE_ERROR if result.is_error else MAX_WHOLE
+    if not folds or (len(texts) <= FOLDED_LINES and len(result.text) <= limit):
+        return [styled(text, MUTED) for text in texts]
     # A command says how it went at its end.
     from_end = "exit_code" in result.details
     kept = texts[-FOLDED_LINES - 1 :] if from_end else texts[: FOLDED_LINES + 1]
-    lines = [words(text[:MAX_IN_A_ROW], MUTED) for text in kept]
+    lines = [styled(text[:MAX_IN_A_ROW], MUTED) for text in kept]
     return _folded(lines, len(texts), FOLDED_LINES, number, from_end=from_end)
 
 
 def _folded(
-    lines: list[Text], total: int, most: int, number: int, *, from_end: bool = False
+    lines: list[Text], total: int, limit: int, number: int, *, from_end: bool = False
 ) -> list[Text]:
-    if total > most + 1:
-        more = words(f"… {total - most:,} more lines · /view {number}", MUTED)
-        lines = [more, *lines[-most:]] if from_end else [*lines[:most], more]
+    if total > limit + 1:
+        more = styled(f"… {total - limit:,} more lines · /view {number}", MUTED)
+        lines = [more, *lines[-limit:]] if from_end else [*lines[:limit], more]
     return [line(text) for text in lines]
 
 
@@ -139,7 +131,7 @@ class Transcript:
         self._screen, self._on_write = screen, on_write
         self._lines: list[str] = []
         self._is_after_gap = False
-        self._stream: Stream | None = None
+        self._stream: MarkdownStream | None = None
         self._thinking = ""
         self._has_streamed = False
 
@@ -149,46 +141,46 @@ class Transcript:
 
     def add(self, *parts: RenderableType) -> None:
         """Write a block of its own."""
-        self._write([words(""), *parts])
+        self._write([styled(""), *parts])
 
     def _write(self, parts: Iterable[RenderableType]) -> None:
         width = self._screen.size.columns
         for part in parts:
             for text in styles.draw_for_scrollback(part, width):
-                if text or not self._is_after_gap or isinstance(part, Verbatim):
+                if text or not self._is_after_gap or isinstance(part, styles.Verbatim):
                     self._lines.append(text)
                 self._is_after_gap = not text
         self._on_write()
 
     def notice(self, text: str, level: str = "info") -> None:
         mark, style = LEVELS[level]
-        self.add(Hanging(words(mark, style), words(text, style)))
+        self.add(Hanging(styled(mark, style), styled(text, style)))
 
     def echo(self, typed: str) -> None:
         shown = "\n".join(typed[:MAX_ECHOED].split("\n")[:MAX_ECHOED_LINES])
-        parts = [words(shown, "bold")]
+        parts = [styled(shown, "bold")]
         if rest := typed[len(shown) :].removeprefix("\n"):
-            number = self._keep("your message", Code(typed))
+            number = self._store_folded("your message", Code(typed))
             more = counted(rest.count("\n") + 1, "more line")
-            parts.append(words(f"… {more} · /view {number}", MUTED))
-        self.add(Hanging(words(PROMPT, f"bold {styles.ACCENT}"), Group(*parts)))
+            parts.append(styled(f"… {more} · /view {number}", MUTED))
+        self.add(Hanging(styled(PROMPT, f"bold {styles.ACCENT}"), Group(*parts)))
 
-    def card(self, view: View) -> None:
-        margin = words("▎ ", styles.TONES[view.body.tone] or styles.ACCENT)
+    def add_card(self, view: View) -> None:
+        margin = styled("▎ ", styles.TONES[view.body.tone] or styles.ACCENT)
         self.add(Hanging(margin, titled(view), margin))
 
-    def think(self, text: str) -> None:
+    def add_thinking(self, text: str) -> None:
         self._end_text()
         self._has_streamed = True
         self._thinking += text
 
-    def say(self, text: str) -> None:
+    def add_text(self, text: str) -> None:
         self._end_thinking()
         self._has_streamed = True
         if self._stream is None:
             if not (text := text.lstrip("\n")):
                 return
-            self._stream = Stream()
+            self._stream = MarkdownStream()
             self.add()
         self._write(self._stream.feed(text))
 
@@ -208,7 +200,7 @@ class Transcript:
         thought, self._thinking = self._thinking.strip(), ""
         if not thought:
             return
-        number = self._keep("thinking", Label(thought))
+        number = self._store_folded("thinking", Label(thought))
         room = THINKING_ROWS * self._screen.size.columns - 30
         if self.is_folding and len(thought) > room:
             thought = f"{one_line(thought, max(room, 20))} /view {number}"
@@ -222,7 +214,7 @@ class Transcript:
             return ["", *styles.draw(_thought(tail), width)[-THINKING_ROWS - 1 :]]
         return []
 
-    def entry(self, entry: entries.Entry) -> None:
+    def add_entry(self, entry: entries.Entry) -> None:
         match entry:
             case entries.UserMessage(typed="", images=()):
                 pass
@@ -231,29 +223,29 @@ class Transcript:
             case entries.UserMessage():
                 self.echo(entry.typed or entry.text)
             case entries.AssistantMessage():
-                self._reply(entry)
-            case entries.ToolMessage():
-                self._result(entry)
+                self._add_reply(entry)
+            case ToolMessage():
+                self._add_result(entry)
             case entries.Compacted():
                 self.notice("The conversation so far was compacted.")
             case entries.Rewound():
                 self.notice("The conversation went back to an earlier point.")
 
-    def _reply(self, message: entries.AssistantMessage) -> None:
+    def _add_reply(self, message: entries.AssistantMessage) -> None:
         if not self.end_reply():
             for block in message.blocks:
                 if isinstance(block, entries.Thinking):
-                    self.think(block.text)
+                    self.add_thinking(block.text)
                 elif isinstance(block, entries.Text):
-                    self.say(block.text)
+                    self.add_text(block.text)
             self.end_reply()
         self.summaries |= {call.id: summary_of(call) for call in message.calls}
 
-    def _result(self, message: entries.ToolMessage) -> None:
+    def _add_result(self, message: ToolMessage) -> None:
         summary = self.summaries.pop(message.call_id, "")
-        number = self._keep_result(message, summary)
+        number = self._store_result(message, summary)
         folds = self.is_folding and not message.call_id.startswith(TYPED_CALL)
-        self.add(finished_call(message, summary, number, folds=folds))
+        self.add(_finished_call(message, summary, number, folds=folds))
 
     def replay(self, journal: Iterable[entries.Entry]) -> None:
         """Draw the end of a conversation that is being resumed."""
@@ -265,50 +257,49 @@ class Transcript:
         if earlier := messages[:-REPLAYED_MESSAGES]:
             self.notice(f"{counted(len(earlier), 'earlier message')} · /view")
         for message in earlier:
-            self._fold_away(message)
+            self._store_message(message)
         for message in messages[-REPLAYED_MESSAGES:]:
-            self.entry(message)
+            self.add_entry(message)
             if how := unfinished_in(message):
                 self.notice(how.text, "error" if how.error else "warning")
 
-    def _fold_away(self, entry: entries.Entry) -> None:
+    def _store_message(self, entry: entries.Entry) -> None:
         """Keep a message for `/view` without drawing it."""
         match entry:
             case entries.UserMessage():
                 typed = entry.typed or entry.text
-                self._keep(PROMPT + typed, Code(typed))
+                self._store_folded(PROMPT + typed, Code(typed))
             case entries.AssistantMessage():
                 for block in entry.blocks:
                     if isinstance(block, entries.Thinking) and block.text:
-                        self._keep("thinking", Label(block.text))
+                        self._store_folded("thinking", Label(block.text))
                 if entry.text:
-                    self._keep(entry.text, Markdown(entry.text))
+                    self._store_folded(entry.text, Markdown(entry.text))
                 self.summaries |= {call.id: summary_of(call) for call in entry.calls}
-            case entries.ToolMessage():
-                self._keep_result(entry, self.summaries.pop(entry.call_id, ""))
+            case ToolMessage():
+                self._store_result(entry, self.summaries.pop(entry.call_id, ""))
 
-    def _keep_result(self, message: entries.ToolMessage, summary: str) -> int:
+    def _store_result(self, message: ToolMessage, summary: str) -> int:
         diff = message.result.details.get("diff")
         body = Diff(diff) if diff and isinstance(diff, str) else Code(message.result.text)
-        return self._keep(f"{message.name} {summary}", body)
+        return self._store_folded(f"{message.name} {summary}", body)
 
-    def _keep(self, title: str, body: Body) -> int:
+    def _store_folded(self, title: str, body: Body) -> int:
         number = len(self.folded) + 1
         self.folded[str(number)] = Folded(one_line(title[:MAX_TITLE]), body)
         return number
 
-    def outcome(self, outcome: TurnOutcome) -> None:
+    def add_outcome(self, outcome: TurnOutcome) -> None:
         self.end_reply()
         self.has_echoed = False
         if outcome.error:
             self.notice(outcome.error, "error")
         word, style = ENDINGS.get(outcome.ending, ("Paused", styles.WARNING))
         tokens = styles.tokens(outcome.usage) if outcome.usage.total else ""
-        facts = styles.dotted(
-            styles.duration(outcome.seconds), counted(outcome.calls, "call"), tokens
-        )
-        self.add(words(word, style) + words(styles.DOT + facts, MUTED))
+        took = styles.duration(outcome.seconds)
+        facts = styles.dotted(took, counted(outcome.calls, "call"), tokens)
+        self.add(styled(word, style) + styled(styles.DOT + facts, MUTED))
 
 
 def _thought(text: str) -> RenderableType:
-    return Hanging(words("∴ ", MUTED), words(text, f"{MUTED} italic"))
+    return Hanging(styled("∴ ", MUTED), styled(text, f"{MUTED} italic"))

@@ -13,16 +13,18 @@ from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import hooks
 
 Table = dict[str, list[str]]
-"""What may follow each run of command words, or such a run and an option with fixed values."""
+"""What may follow each prefix of a command, or a prefix and an option with fixed values."""
 
-# Each script finds the longest known run of words, and offers files where it has nothing else.
-BASH = """\
+# Each script finds the longest known prefix, and offers files where it has nothing else.
+SH_TABLE = """\
 _clio_coder_words() {
   case "$1" in
 %s
     *) return 1;;
   esac
 }
+"""
+BASH = """\
 _clio_coder() {
   local known=clio-coder word offers
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
@@ -40,12 +42,6 @@ _clio_coder() {
 }
 complete -o default -F _clio_coder clio-coder"""
 ZSH = """\
-_clio_coder_words() {
-  case "$1" in
-%s
-    *) return 1;;
-  esac
-}
 _clio_coder() {
   local known=clio-coder word offers
   for word in "${(@)words[2,CURRENT-1]}"; do
@@ -75,13 +71,16 @@ end
 complete -c clio-coder -a '(__clio_coder)'"""
 
 
-async def completion(
+async def print_script(
     bus: Bus, shell: Annotated[Literal["bash", "zsh", "fish"], Argument(help="Your shell.")]
 ) -> None:
     """Print a completion script. Save it where your shell loads those, or source it."""
     case = "    case {}; printf '%s\\n' {}" if shell == "fish" else "    {}) printf '%s\\n' {};;"
-    cases = (case.format(shlex.quote(run), shlex.join(words)) for run, words in _table().items())
-    print({"bash": BASH, "zsh": ZSH, "fish": FISH}[shell] % "\n".join(cases))
+    cases = (
+        case.format(shlex.quote(prefix), shlex.join(words)) for prefix, words in _table().items()
+    )
+    script = {"bash": SH_TABLE + BASH, "zsh": SH_TABLE + ZSH, "fish": FISH}[shell]
+    print(script % "\n".join(cases))
 
 
 def _table() -> Table:
@@ -92,16 +91,16 @@ def _table() -> Table:
     for owner, command in registry.gather(hooks.commands):
         if command.hidden or command.unparsed:
             continue
-        run = PROGRAM
+        prefix = PROGRAM
         for word in command.words.split():
-            table[run].append(word)
-            run = f"{run} {word}"
-        table[run].append("--help")
+            table[prefix].append(word)
+            prefix = f"{prefix} {word}"
+        table[prefix].append("--help")
         for option in build_parser(load_function(registry, owner, command)).params:
             values = list(map(str, getattr(option.type, "choices", ())))
             if option.param_type_name == "argument":
-                table[run] += values
+                table[prefix] += values
             elif not option.hidden:
-                table[run] += option.opts
-                table |= {f"{run} {name}": values for name in option.opts if values}
-    return {run: sorted(set(words)) for run, words in table.items()}
+                table[prefix] += option.opts
+                table |= {f"{prefix} {name}": values for name in option.opts if values}
+    return {prefix: sorted(set(words)) for prefix, words in table.items()}

@@ -15,21 +15,15 @@ from rich.text import Text
 from clio_coder import __version__
 from clio_coder.builtin_plugins.common.console import node_text
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.terminal import styles
-from clio_coder.builtin_plugins.terminal.nodes import Drawing, choices_in, titled
-from clio_coder.builtin_plugins.terminal.styles import ACCENT, DOT, MUTED, dotted, draw, line, words
-from clio_coder.builtin_plugins.terminal.transcript import summary_of
+from clio_coder.builtin_plugins.terminal.render import styles
+from clio_coder.builtin_plugins.terminal.render.nodes import NodeRenderer, choices_in, titled
+from clio_coder.builtin_plugins.terminal.render.styles import ACCENT, DOT, MUTED, draw, line, styled
+from clio_coder.builtin_plugins.terminal.widgets.transcript import summary_of
+from clio_coder.schemas import sessions
 from clio_coder.schemas.agent import TurnEnded, TurnStarted
 from clio_coder.schemas.conversation import UserMessage
 from clio_coder.schemas.models import Progress
-from clio_coder.schemas.sessions import (
-    MODES,
-    Recorded,
-    Session,
-    SessionClosed,
-    SessionEvent,
-    ThinkingLevel,
-)
+from clio_coder.schemas.sessions import MODES, Session, ThinkingLevel
 from clio_coder.schemas.tools import ToolStarted
 from clio_coder.schemas.views import Slot, View
 
@@ -50,14 +44,14 @@ ABOVE: dict[Slot, int] = {"header": 4, "board": 10, "dock": 10, "band": 7, "rail
 VISIBLE_SLOTS: tuple[Slot, ...] = ("island", *ABOVE, "status", "footer")
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 OUTPUT_ROWS, MAX_WORKERS, MAX_QUEUED = 4, 6, 3
-MAX_KEPT = 2000
+MAX_DRAWN = 2000
 """How many characters of a long text are enough to draw its rows, which happens at each frame."""
 QUICK_SECONDS = 0.15
 """Work that is over sooner than this shows no spinner, which would only flicker."""
 
 
 @dataclass
-class Worker:
+class WorkerStatus:
     number: int
     task: str = ""
     doing: str = "starting"
@@ -70,11 +64,11 @@ class Worker:
 
     @property
     def progress(self) -> str:
-        return dotted(counted(self.calls, "call"), self.doing)
+        return styles.dotted(counted(self.calls, "call"), self.doing)
 
-    def follow(self, event: SessionEvent) -> None:
+    def update(self, event: sessions.SessionEvent) -> None:
         match event:
-            case Recorded(entry=UserMessage(text=task)):
+            case sessions.Recorded(entry=UserMessage(text=task)):
                 self.task = self.task or one_line(task, 36)
             case TurnStarted():
                 self.is_working = True
@@ -83,8 +77,19 @@ class Worker:
                 self.doing = one_line(f"{call.name} {summary_of(call, event.footprint)}")
             case TurnEnded():
                 self.doing, self.is_working = event.outcome.ending, False
-            case SessionClosed():
+            case sessions.SessionClosed():
                 self.is_working = False
+
+
+def banner(session: Session, model: str, instructions: Path | None) -> Group:
+    """Return the lines with which a session opens."""
+    facts = styles.dotted(
+        model or "no model yet",
+        f"{AUTONOMY[session.autonomy][0]} autonomy",
+        instructions.name if instructions else "no project instructions",
+    )
+    title = line(("Clio Coder", f"bold {ACCENT}"), (f" {__version__}", MUTED))
+    return Group(title, styled(facts, MUTED))
 
 
 @dataclass
@@ -95,41 +100,35 @@ class Footer:
     branch: str = ""
     used: int = 0
     window: int = 0
-    tokens_a_second: float = 0
-
-    def header(self, session: Session, instructions: Path | None) -> Group:
-        facts = styles.dotted(
-            self.model or "no model yet",
-            f"{AUTONOMY[session.autonomy][0]} autonomy",
-            instructions.name if instructions else "no project instructions",
-        )
-        title = line(("Clio Coder", f"bold {styles.ACCENT}"), (f" {__version__}", MUTED))
-        return Group(title, words(facts, MUTED))
+    tokens_per_second: float = 0
 
     def line(self, session: Session, width: int) -> Text:
         """Return the facts that fit. The last to go are the autonomy and the mode."""
         share = self.used / self.window if self.window else 0
-        context = f"{share:.0%} of {styles.amount(self.window)}" if self.window else ""
+        context = f"{share:.0%} of {styles.short_number(self.window)}" if self.window else ""
         model = f"{self.model.partition('/')[2] or self.model} {session.choice.thinking or ''}"
-        speed = f"{self.tokens_a_second:.0f} tok/s" if self.tokens_a_second else ""
+        speed = f"{self.tokens_per_second:.0f} tok/s" if self.tokens_per_second else ""
+        mode = "" if session.mode == "work" else MODES[session.mode]
         ranked = [
             (0, line(AUTONOMY[session.autonomy])),
-            (0, line((MODES[session.mode] * (session.mode != "work"), f"bold {styles.ACCENT}"))),
-            (1, line((_short(session.workspace, width // 3), MUTED))),
+            (0, line((mode, f"bold {ACCENT}"))),
+            (1, line((_short_path(session.workspace, width // 3), MUTED))),
             (3, line((self.branch, MUTED))),
             (5, line((model.strip(), MUTED))),
             (2, line((context, styles.WARNING if share > NEARLY_FULL else MUTED))),
             (4, line((speed, MUTED))),
             (6, line(("? for keys", MUTED))),
         ]
-        for worst in reversed(range(len(ranked))):
-            row = words(DOT, MUTED).join(text for rank, text in ranked if text and rank <= worst)
+        for last_rank in reversed(range(len(ranked))):
+            row = styled(DOT, MUTED).join(
+                text for rank, text in ranked if text and rank <= last_rank
+            )
             if row.cell_len + 2 <= width:
                 break
         return line("  ", row)
 
 
-def _short(folder: Path, room: int) -> str:
+def _short_path(folder: Path, room: int) -> str:
     home = Path.home()
     text = str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
     return text if len(text) <= room else f"…/{folder.name}"
@@ -165,6 +164,8 @@ class _Drawn(NamedTuple):
 
 
 class Slots:
+    """The views that stay above and below the input, drawn anew only when they change."""
+
     def __init__(self) -> None:
         self._views: dict[tuple[str, str], View] = {}
         self._expiry: dict[tuple[str, str], float] = {}
@@ -198,34 +199,34 @@ class Slots:
         for name, moment in list(self._expiry.items()):
             if moment < trio.current_time():
                 self.clear(*name)
-        return self._at(width).above
+        return self._drawn_at(width).above
 
     def below(self, width: int) -> list[str]:
-        return self._at(width).below
+        return self._drawn_at(width).below
 
-    def _at(self, width: int) -> _Drawn:
+    def _drawn_at(self, width: int) -> _Drawn:
         if not self._drawn or self._drawn.width != width:
             self._drawn = _Drawn(width, self._draw_above(width), self._draw_below(width))
         return self._drawn
 
     def _draw_above(self, width: int) -> list[str]:
         rows = self._islands(width)
-        for slot, most in ABOVE.items():
-            rows += self._stacked(slot, width, most)
+        for slot, max_rows in ABOVE.items():
+            rows += self._stacked(slot, width, max_rows)
         if any(view.keys or choices_in(view) for view in self.within(*VISIBLE_SLOTS)):
-            rows += draw(line(("  Ctrl+G ", styles.ACCENT), ("to act on this", MUTED)), width)
+            rows += draw(line(("  Ctrl+G ", ACCENT), ("to act on this", MUTED)), width)
         return rows
 
     def _draw_below(self, width: int) -> list[str]:
         bodies = [view.body for view in self.within("status")]
         parts = [line((node_text(body), styles.TONES[body.tone])) for body in bodies]
-        status = styles.words(styles.DOT, MUTED).join(parts)
+        status = styled(DOT, MUTED).join(parts)
         rows = draw(line("  ", status), width) if status else []
         return rows + self._stacked("footer", width, FOOTER_ROWS)
 
-    def _stacked(self, slot: Slot, width: int, most: int) -> list[str]:
+    def _stacked(self, slot: Slot, width: int, max_rows: int) -> list[str]:
         drawn = (styles.indented(titled(view)) for view in self.within(slot))
-        return [row for one in drawn for row in styles.clipped(one, width, most, OPEN_HINT)]
+        return [row for one in drawn for row in styles.clipped(one, width, max_rows, OPEN_HINT)]
 
     def _islands(self, width: int) -> list[str]:
         islands, across = list(map(_island, self.within("island"))), max(width // ISLAND_WIDTH, 1)
@@ -242,21 +243,21 @@ class Slots:
 def _island(view: View) -> RenderableType:
     title = styles.heading(view.title, view.meta)
     border = styles.TONES[view.body.tone] or MUTED
-    body = Drawing().node(view.body)
+    body = NodeRenderer().node(view.body)
     return Panel(body, title=title or None, title_align="left", border_style=border)
 
 
 @dataclass
-class Running:
+class RunningCall:
     name: str
     summary: str
     output: str = ""
 
     def add_output(self, text: str) -> None:
-        self.output = (self.output + text)[-MAX_KEPT:]
+        self.output = (self.output + text)[-MAX_DRAWN:]
 
     def lines(self) -> list[Text]:
-        head = line(("○ ", ACCENT), (self.name, "bold"), f" {one_line(self.summary[:MAX_KEPT])}")
+        head = line(("○ ", ACCENT), (self.name, "bold"), f" {one_line(self.summary[:MAX_DRAWN])}")
         # A progress bar rewrites its line, and only its last state is of interest.
         states = (text.rstrip("\r").rpartition("\r")[2] for text in self.output.split("\n"))
         tail = list(filter(None, states))[-OUTPUT_ROWS:]
@@ -271,28 +272,32 @@ class BackgroundWork(NamedTuple):
 
 
 class Activity:
+    """What is running or waiting now: the turn, its calls, workers and queued messages."""
+
     def __init__(self) -> None:
-        self.turn_began: float | None = None
+        self.turn_started_at: float | None = None
         self.phase = ""
         self.background: BackgroundWork | None = None
         self.progress: Progress | None = None
-        self.calls: dict[str, Running] = {}
-        self.workers: dict[str, Worker] = {}
-        self.queued: list[str] = []
+        self.calls: dict[str, RunningCall] = {}
+        self.workers: dict[str, WorkerStatus] = {}
+        self.steering: list[str] = []
         """Steering that the model hasn't been given yet."""
         self.waiting: list[str] = []
-        """What was sent while other work held up the line."""
+        """Messages that wait in the controller's queue behind other work."""
 
     @property
     def is_busy(self) -> bool:
-        return self.turn_began is not None or bool(self.background or self.calls or self._working)
+        return self.turn_started_at is not None or bool(
+            self.background or self.calls or self._working
+        )
 
     @property
-    def held(self) -> list[str]:
-        return [*self.queued, *self.waiting]
+    def pending(self) -> list[str]:
+        return [*self.steering, *self.waiting]
 
     @property
-    def _working(self) -> list[Worker]:
+    def _working(self) -> list[WorkerStatus]:
         return [worker for worker in self.workers.values() if worker.is_working]
 
     def lines(self, *, is_asking: bool) -> list[Text]:
@@ -305,28 +310,29 @@ class Activity:
         if self.progress and self.is_busy:
             lines.append(_progress(self.progress))
         if not is_asking:
-            lines += self._status()
-        for text in self.held[-MAX_QUEUED:]:
-            lines.append(line((f"  queued: {one_line(text[:MAX_KEPT])}", MUTED)))
-        return lines + [line(("  ↑ takes it back", MUTED))] * bool(self.held)
+            lines += self._spinner()
+        for text in self.pending[-MAX_QUEUED:]:
+            lines.append(line((f"  queued: {one_line(text[:MAX_DRAWN])}", MUTED)))
+        if self.pending:
+            lines.append(line(("  ↑ takes it back", MUTED)))
+        return lines
 
-    def _status(self) -> list[Text]:
+    def _spinner(self) -> list[Text]:
         now = trio.current_time()
-        if self.turn_began is not None:
-            label, began = self.phase or "Working", self.turn_began
+        if self.turn_started_at is not None:
+            label, began = self.phase or "Working", self.turn_started_at
         elif self.background and now - self.background.began > QUICK_SECONDS:
             label, began = self.background
         else:
             return []
         mark = SPINNER[int(now * 10) % len(SPINNER)]
         facts = styles.dotted(styles.duration(now - began), "Esc stops")
-        return [line((f"{mark} {label}", ACCENT), (styles.DOT + facts, MUTED))]
+        return [line((f"{mark} {label}", ACCENT), (DOT + facts, MUTED))]
 
 
 def _progress(progress: Progress) -> Text:
     if not progress.total:
         return line((f"  {progress.label}", MUTED))
     done = progress.done or 0
-    return line(
-        "  ", styles.bar(done, progress.total), f" {done / progress.total:.0%} {progress.label}"
-    )
+    bar = styles.bar(done, progress.total)
+    return line("  ", bar, f" {done / progress.total:.0%} {progress.label}")

@@ -1,4 +1,4 @@
-"""A view that has the keys: its cursor, scrolling and filter, and its body's layout."""
+"""A panel, which is a view that has the keys: its layout, cursor, scrolling and filter."""
 
 from msgspec.structs import replace
 from rich.cells import cell_len
@@ -6,32 +6,15 @@ from rich.segment import Segment
 from rich.style import Style
 
 from clio_coder.builtin_plugins.common.text import harmless
-from clio_coder.builtin_plugins.terminal import styles
-from clio_coder.builtin_plugins.terminal.editor import Key
-from clio_coder.builtin_plugins.terminal.nodes import (
-    Choice,
-    Drawing,
-    item_choice,
-    item_label,
-    label_room,
-    mark_room,
-    one_row,
-)
-from clio_coder.builtin_plugins.terminal.styles import (
-    ACCENT,
-    CHOSEN,
-    MUTED,
-    POINTER,
-    Row,
-    draw,
-    indented,
-    line,
-)
-from clio_coder.builtin_plugins.terminal.text import MAX_HIGHLIGHTED, diff_rows
+from clio_coder.builtin_plugins.terminal.keys import Key
+from clio_coder.builtin_plugins.terminal.render import nodes, styles
+from clio_coder.builtin_plugins.terminal.render.markup import MAX_HIGHLIGHTED, diff_rows
+from clio_coder.builtin_plugins.terminal.render.nodes import Choice, NodeRenderer
+from clio_coder.builtin_plugins.terminal.render.styles import ACCENT, CHOSEN, MUTED, POINTER, line
 from clio_coder.schemas.views import Box, Buttons, Code, Diff, Item, Items, Label, Node, View
 
 MAX_DETAIL_ROWS, MAX_FILTER = 8, 100
-FAR = 10**9
+ALL_THE_WAY = 10**9
 SIDEWAYS = {"left": -1, "s-tab": -1, "right": 1, "tab": 1}
 
 
@@ -39,11 +22,13 @@ class Page:
     """Nodes, laid out whole. The outermost buttons are kept apart, to stay in sight."""
 
     def __init__(self, node: Node, width: int) -> None:
-        drawing, (body, buttons) = Drawing(has_cursor=True), _without_buttons(node)
-        self._rows = styles.lay_out(indented(drawing.node(body)), width)
-        self._buttons = styles.lay_out(indented(drawing.node(buttons)), width) if buttons else []
+        renderer, (body, buttons) = NodeRenderer(has_cursor=True), _without_buttons(node)
+        self._rows = styles.lay_out(styles.indented(renderer.node(body)), width)
+        self._buttons = (
+            styles.lay_out(styles.indented(renderer.node(buttons)), width) if buttons else []
+        )
         self._row_of = {_choice_at(part): n for n, row in enumerate(self._rows) for part in row}
-        self.choices, self.length = drawing.choices, len(self._rows)
+        self.choices, self.length = renderer.choices, len(self._rows)
 
     def row_of(self, cursor: int) -> int | None:
         return self._row_of.get(cursor)
@@ -54,7 +39,7 @@ class Page:
     def buttons(self, cursor: int) -> list[str]:
         return [self._marked(row, cursor) for row in self._buttons]
 
-    def _marked(self, row: Row, cursor: int) -> str:
+    def _marked(self, row: styles.Row, cursor: int) -> str:
         return styles.encode(
             _as_chosen(part, self.choices[cursor]) if _choice_at(part) == cursor else part
             for part in row
@@ -66,12 +51,14 @@ class ListPage:
 
     def __init__(self, node: Items, width: int) -> None:
         self._items, self._width = node.items, width
-        self.choices = [item_choice(item, node.action, node.has_detail) for item in node.items]
+        self.choices = [
+            nodes.item_choice(item, node.action, node.has_detail) for item in node.items
+        ]
         self.length = len(node.items)
-        self._marks = mark_room(node.items)
+        self._marks = nodes.mark_width(node.items)
         margin = len(POINTER) + self._marks
         sizes = ((margin + cell_len(item.label), item.detail) for item in node.items)
-        self._column = label_room(sizes, width)
+        self._column = nodes.label_width(sizes, width)
 
     def row_of(self, cursor: int) -> int | None:
         return cursor
@@ -79,11 +66,11 @@ class ListPage:
     def rows(self, top: int, count: int, cursor: int) -> list[str]:
         rows = []
         for number, item in enumerate(self._items[top : top + count], top):
-            label = line(POINTER if number == cursor else "  ", item_label(item, self._marks))
-            label.stylize(CHOSEN if number == cursor else "")
-            rows += styles.draw(
-                one_row(label, line((item.detail, MUTED)), self._column), self._width
-            )
+            pointer, style = (POINTER, CHOSEN) if number == cursor else ("  ", "")
+            label = line(pointer, nodes.item_label(item, self._marks))
+            label.stylize(style)
+            row = nodes.one_row(label, line((item.detail, MUTED)), self._column)
+            rows += styles.draw(row, self._width)
         return rows
 
     def buttons(self, cursor: int) -> list[str]:
@@ -111,9 +98,8 @@ class TextPage:
         return None
 
     def rows(self, top: int, count: int, cursor: int) -> list[str]:
-        return [
-            styles.draw(line("  ", row), self._width)[0] for row in self._rows[top : top + count]
-        ]
+        visible = self._rows[top : top + count]
+        return [styles.draw(line("  ", row), self._width)[0] for row in visible]
 
     def buttons(self, cursor: int) -> list[str]:
         return []
@@ -150,10 +136,10 @@ class Panel:
         self.is_waiting = False
         """Whether a choice is being acted on."""
         self._filter, self._width = "", width
-        self._room = self._detail_rows = 1
-        self._start(start_at)
+        self._page_rows = self._detail_rows = 1
+        self._lay_out(start_at)
 
-    def _start(self, key: str | None = None) -> None:
+    def _lay_out(self, key: str | None = None) -> None:
         self._page = page_of(self._filtered(), self._width)
         choices = self._page.choices
         wanted = [n for n, choice in enumerate(choices) if key and choice.key == key]
@@ -192,7 +178,7 @@ class Panel:
         elif self._can_filter:
             wanted = self._filter + key.text if key.text else self._filter[:-1]
             self._filter = wanted[:MAX_FILTER]
-            self._start()
+            self._lay_out()
         return None
 
     @property
@@ -204,8 +190,15 @@ class Panel:
         return any(not choice.button for choice in self._page.choices)
 
     def _navigate(self, name: str) -> None:
-        count, page = len(self._page.choices), self._room
-        steps = {"up": -1, "down": 1, "pageup": -page, "pagedown": page, "home": -FAR, "end": FAR}
+        count, page = len(self._page.choices), self._page_rows
+        steps = {
+            "up": -1,
+            "down": 1,
+            "pageup": -page,
+            "pagedown": page,
+            "home": -ALL_THE_WAY,
+            "end": ALL_THE_WAY,
+        }
         if name in SIDEWAYS and count:
             self._cursor = (self._cursor + SIDEWAYS[name]) % count
             self._follows_cursor = True
@@ -230,7 +223,7 @@ class Panel:
         place = f"{self._top + 1}–{self._top + len(body)} of {length}" if length > len(body) else ""
         return [
             styles.rule(width, self.view.title, self.view.meta, ACCENT),
-            *(body or draw(line(("  Nothing matches.", MUTED)), width)),
+            *(body or styles.draw(line(("  Nothing matches.", MUTED)), width)),
             *below,
             styles.rule(width, self._filter and f"Filter: {self._filter}", place, ACCENT),
             *hints,
@@ -239,15 +232,19 @@ class Panel:
     def _body(self, room: int) -> list[str]:
         if self._follows_cursor and (row := self._page.row_of(self._cursor)) is not None:
             self._top = min(max(self._top, row - room + 1), row)
-        self._top, self._room = max(min(self._top, self._page.length - room), 0), room
+        self._top, self._page_rows = max(min(self._top, self._page.length - room), 0), room
         return self._page.rows(self._top, room, self._cursor)
 
     def _detail(self, height: int) -> list[str]:
-        """It never shrinks, so that the list holds still while details load."""
+        """Return the detail pane. It never shrinks, so the list holds still while details load."""
         if not (self.chosen and self.chosen.has_detail and height > 1):
             return []
         node = self.details.get(self.chosen.key or "")
-        rows = styles.clipped(indented(Drawing().node(node)), self._width, height) if node else []
+        rows = (
+            styles.clipped(styles.indented(NodeRenderer().node(node)), self._width, height)
+            if node
+            else []
+        )
         self._detail_rows = min(max(self._detail_rows, len(rows)), height)
         return [styles.rule(self._width), *rows, *[""] * (self._detail_rows - len(rows))]
 
@@ -265,6 +262,6 @@ class Panel:
         return styles.hints(parts, self._width)
 
 
-def _matches(item: Item, words: list[str]) -> bool:
+def _matches(item: Item, terms: list[str]) -> bool:
     text = f"{item.label} {item.detail}".lower()
-    return all(word in text for word in words)
+    return all(term in text for term in terms)

@@ -1,15 +1,15 @@
-"""One sitting at the terminal, from the first key to the last line."""
+"""Starts the tasks of a terminal session, and closes it when the user leaves."""
 
 import signal
 from contextlib import suppress
 
 import trio
 
-from clio_coder.builtin_plugins.terminal.display import Display
-from clio_coder.builtin_plugins.terminal.driver import Driver
-from clio_coder.builtin_plugins.terminal.keyboard import Keyboard
-from clio_coder.builtin_plugins.terminal.own_views import OwnViews
+from clio_coder.builtin_plugins.terminal.control.commands import TerminalCommands
+from clio_coder.builtin_plugins.terminal.control.controller import Controller
+from clio_coder.builtin_plugins.terminal.control.keyboard import Keyboard
 from clio_coder.builtin_plugins.terminal.screen import Frame, Screen
+from clio_coder.builtin_plugins.terminal.widgets.display import Display
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.sessions import CloseSession, OpenSession, Session, TallySession
@@ -18,31 +18,31 @@ from clio_coder.schemas.views import FetchDetail, Label
 FLUSH_SECONDS = 2
 
 
-async def attend(bus: Bus, screen: Screen, opening: OpenSession, typed_ahead: str) -> None:
-    display, driver = Display(screen), None
+async def run_session(bus: Bus, screen: Screen, opening: OpenSession, typed_ahead: str) -> None:
+    display, controller = Display(screen), None
     try:
         async with trio.open_nursery() as nursery:
-            driver = Driver(bus, display, nursery, opening)
-            keyboard = Keyboard(display, driver, OwnViews(bus, display, driver))
+            controller = Controller(bus, display, nursery, opening)
+            keyboard = Keyboard(display, controller, TerminalCommands(bus, display, controller))
             nursery.start_soon(keyboard.run, typed_ahead)
-            nursery.start_soon(display.keep_fresh)
-            nursery.start_soon(_follow_signals, display)
+            nursery.start_soon(display.keep_painting)
+            nursery.start_soon(_repaint_on_signals, display)
             nursery.start_soon(_fetch_details, bus, display)
-            await driver.run()
+            await controller.run()
     finally:
         # After a hangup there is nowhere to write to.
         with suppress(OSError):
             with trio.move_on_after(FLUSH_SECONDS, shield=True):
-                await _leave(bus, display, driver.opened if driver else None)
+                await _close_session(bus, display, controller.opened if controller else None)
             screen.paint(Frame(), display.transcript.take_lines())
 
 
-async def _follow_signals(display: Display) -> None:
+async def _repaint_on_signals(display: Display) -> None:
     with trio.open_signal_receiver(signal.SIGWINCH, signal.SIGCONT) as signals:
         async for number in signals:
-            if number == signal.SIGCONT and display.screen.is_ours:
+            if number == signal.SIGCONT and display.screen.is_acquired:
                 # Whatever stopped us, the shell has put its own modes back since.
-                display.screen.take()
+                display.screen.acquire()
             display.paint()
 
 
@@ -61,7 +61,7 @@ async def _fetch_details(bus: Bus, display: Display) -> None:
         display.refresh()
 
 
-async def _leave(bus: Bus, display: Display, session: Session | None) -> None:
+async def _close_session(bus: Bus, display: Display, session: Session | None) -> None:
     await bus.caught_up()
     if session:
         if (await bus.request(TallySession(session.id))).entries:

@@ -1,0 +1,1 @@
+"""Text, Markdown and the nodes of views, turned into styled rows."""

@@ -1,0 +1,1 @@
+"""The parts of the screen. Each keeps its state and draws itself; none uses the bus."""
