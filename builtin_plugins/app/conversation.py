@@ -5,9 +5,10 @@ from contextlib import suppress
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.app.feed import Feed
-from clio_coder.builtin_plugins.app.transcript import Remark, Transcript
+from clio_coder.builtin_plugins.app.sockets import Feed
+from clio_coder.builtin_plugins.app.transcript import NoticeItem, Transcript
 from clio_coder.builtin_plugins.common.console import run_slash_command
 from clio_coder.builtin_plugins.common.conversation import spending, title_of
 from clio_coder.kernel.bus import Bus
@@ -16,6 +17,7 @@ from clio_coder.schemas import agent, browser, models, sessions, tools, views
 from clio_coder.schemas.conversation import AssistantMessage, Image, Rewound, UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import Session, SessionEvent
+from clio_coder.schemas.views import Response
 
 WORKING = "Working…"
 SUMMARISING = "Summarising the conversation…"
@@ -53,12 +55,12 @@ class Conversation:
     def is_abandoned(self) -> bool:
         """Whether its windows left it with nothing to come back to."""
         is_in_use = self.title or self.pages or self._commands or not self._turn_over.is_set()
-        return self.feed.is_deserted and not is_in_use
+        return self.feed.has_lost_all_windows and not is_in_use
 
     async def load(self) -> None:
         for entry in await self._bus.request(sessions.ReadJournal(self.session.id)):
             self.transcript.record(entry)
-        self.transcript.settle()
+        self.transcript.mark_unfinished()
         self.transcript.end_open_turn()
         await self._show_title()
         await self._show_setup()
@@ -70,14 +72,14 @@ class Conversation:
             if attached or images:
                 raise UserError("Only words can join a running turn. Stop it, or wait for its end.")
             if await self._bus.request(agent.Steer(self.session.id, typed)):
-                self.transcript.expect(typed)
+                self.transcript.add_waiting(typed)
                 return
             # The turn is just beginning or just ending.
             with trio.move_on_after(RETRY_SECONDS):
                 await self._turn_over.wait()
         self._turn_over = trio.Event()
         if typed or images:
-            self.transcript.expect(typed, images)
+            self.transcript.add_waiting(typed, images)
         self._bus.spawn(partial(self._run, agent.Prompt(self.session.id, typed, attached, images)))
 
     async def withdraw(self, typed: str) -> None:
@@ -85,12 +87,12 @@ class Conversation:
             raise UserError("The model already has that message.")
         self.transcript.withdraw(typed)
 
-    async def _wake(self, text: str) -> None:
+    async def _send_when_idle(self, text: str) -> None:
         while not self._turn_over.is_set():
             await self._turn_over.wait()
         await self.send("", text)
 
-    async def run_command(self, line: str) -> views.Response:
+    async def run_command(self, line: str) -> Response:
         """A slow slash command shows as the conversation's activity, and can be stopped."""
         scope = trio.CancelScope()
         self._commands[scope] = ""
@@ -98,7 +100,7 @@ class Conversation:
         try:
             with scope:
                 return await run_slash_command(self._bus, self.session, line)
-            return views.Response(f"Stopped {line.split()[0]}.")
+            return Response(f"Stopped {line.split()[0]}.")
         finally:
             if self._commands.pop(scope):
                 self._show_activity(WORKING)
@@ -127,28 +129,24 @@ class Conversation:
             await self._bus.request(prompt)
             await self._bus.caught_up()
         except Exception as failure:
-            self.transcript.settle()
-            self.transcript.add(Remark(describe(failure), "error"))
+            self.transcript.mark_unfinished()
+            self.transcript.add(NoticeItem(describe(failure), "error"))
         finally:
             self._turn_over.set()
 
-    async def take(
-        self, response: views.Response, typed: str, *, is_action: bool
-    ) -> views.Response:
-        """Show a response's share for every window, and return that of the window that asked."""
+    async def show_response(self, response: Response, typed: str, *, is_action: bool) -> Response:
+        """Show the part that is for every window, and return the rest for the one that asked."""
         await self._bus.caught_up()
         view = response.view
         panel = view if view and view.slot == "panel" else None
         if response.text and not panel:
-            self.transcript.add(Remark(response.text))
+            self.transcript.add(NoticeItem(response.text))
         if view and not panel:
             self._show_view(view, in_place=is_action)
         if response.submit:
             await self.send(typed, response.submit)
         text = response.text if panel else ""
-        return views.Response(
-            text, panel, response.fill, switch_to=response.switch_to, copy=response.copy
-        )
+        return replace(response, text=text, view=panel, submit=None, typed="")
 
     async def apply(self, event: SessionEvent) -> None:
         match event:
@@ -162,9 +160,9 @@ class Conversation:
                 self.session = event.session
                 await self._show_setup()
             case agent.TurnWanted():
-                self._bus.spawn(partial(self._wake, event.text))
+                self._bus.spawn(partial(self._send_when_idle, event.text))
             case views.ViewShown(view=views.View(slot="status")) | views.ViewCleared():
-                self._follow_views(event)
+                self._on_view_event(event)
                 warnings = await self._bus.poll(sessions.WarnOfClosing(self.session))
                 self.feed.put("closing", " ".join(warnings).strip() or None)
             case agent.TurnStarted():
@@ -173,38 +171,38 @@ class Conversation:
             case agent.TurnEnded():
                 await self._end_turn(event.outcome)
             case _:
-                self._follow_turn(event)
-                self._follow_views(event)
+                self._on_turn_event(event)
+                self._on_view_event(event)
 
-    def _follow_turn(self, event: SessionEvent) -> None:
+    def _on_turn_event(self, event: SessionEvent) -> None:
         match event:
             case models.Delta():
-                self.transcript.grow(event)
+                self.transcript.add_delta(event)
                 self._show_activity(WORKING)
             case models.Retrying():
-                self.transcript.void_draft()
+                self.transcript.discard_draft()
                 self._show_activity(f"{event.cause} Trying again in {event.delay_seconds:.0f} s…")
             case models.Waiting():
                 self._show_activity(f"The model has sent nothing for {event.seconds:.0f} s…")
             case models.RequestSent():
                 self._show_activity(WORKING)
             case agent.Compacting():
-                self._follow_compaction(event)
+                self._on_compacting(event)
             case tools.ToolStarted():
                 self.transcript.start_call(event)
             case tools.ToolOutput():
                 self.transcript.add_output(event)
 
-    def _follow_compaction(self, event: agent.Compacting) -> None:
+    def _on_compacting(self, event: agent.Compacting) -> None:
         if event.state == "started" and self._commands and not self._is_in_turn:
             self._commands = dict.fromkeys(self._commands, SUMMARISING)
             self._compacted = trio.Event()
         self._show_activity(SUMMARISING if event.state == "started" else WORKING)
 
-    def _follow_views(self, event: SessionEvent) -> None:
+    def _on_view_event(self, event: SessionEvent) -> None:
         match event:
             case sessions.Notice():
-                self.transcript.add(Remark(event.text, event.level))
+                self.transcript.add(NoticeItem(event.text, event.level))
             case views.ViewShown():
                 self._show_view(event.view, in_place=True)
             case views.ViewCleared():
@@ -228,7 +226,7 @@ class Conversation:
         if view.slot == "card":
             self.transcript.show_card(view, in_place=in_place)
         elif view.slot in ("toast", "panel"):
-            self.feed.flash(key, view)
+            self.feed.broadcast(key, view)
         else:
             self.feed.put(key, view)
 
@@ -238,7 +236,7 @@ class Conversation:
 
     async def _end_turn(self, outcome: agent.TurnOutcome) -> None:
         self._is_in_turn = False
-        self.transcript.settle()
+        self.transcript.mark_unfinished()
         # The journal lacks the ending of a turn that never began, or that filled the disk.
         if outcome.ending != "done" and not self.transcript.ending:
             self.transcript.show_ending(agent.Unfinished(outcome.ending, outcome.error))
@@ -253,8 +251,8 @@ class Conversation:
     async def _show_setup(self) -> None:
         session, model, has_targets = self.session, "", True
         try:
-            asked = models.ResolveRoute(session.settings, session.choice, passive=True)
-            model = (await self._bus.request(asked)).name
+            resolve = models.ResolveRoute(session.settings, session.choice, passive=True)
+            model = (await self._bus.request(resolve)).name
         except UserError as error:
             has_targets = not isinstance(error, models.NoModel)
         setup = {"model": model, "has_targets": has_targets, "autonomy": session.autonomy}

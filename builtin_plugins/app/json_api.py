@@ -1,4 +1,4 @@
-"""JSON for the window: requests, replies, and Markdown and code as trees of known tags."""
+"""The JSON of the app's API: requests, replies, and Markdown and code as trees of known tags."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -22,7 +22,7 @@ from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas import bus as messages
 from clio_coder.schemas.errors import BadValue, UsageError, UserError
 
-MAX_CHARACTERS = 10_000
+MAX_HIGHLIGHTED = 10_000
 _LANGUAGES = {alias for _, aliases, _, _ in get_all_lexers(plugins=False) for alias in aliases}
 _KINDS = {
     Comment: "comment",
@@ -33,11 +33,11 @@ _KINDS = {
     Name.Class: "name",
     Name.Tag: "name",
 }
-Piece = str | dict[str, Any]
+Element = str | dict[str, Any]
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _WEB = re.compile(r"https?://", re.IGNORECASE)
 _BARE_ADDRESS = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,:;!?)\]])""")
-Shape = TypeVar("Shape")
+Value = TypeVar("Shape")
 MAX_BODY_MB = 16
 SENT_BACK = ("id", "key", "keys", "fill")
 """Fields that return to us as they are, and so aren't made fit to show."""
@@ -45,10 +45,10 @@ SENT_BACK = ("id", "key", "keys", "fill")
 
 # An answer is sent anew as it grows, with the same blocks in it each time.
 @lru_cache(maxsize=64)
-def highlighted(code: str, language: str) -> tuple[tuple[str, str], ...]:
+def _highlighted(code: str, language: str) -> tuple[tuple[str, str], ...]:
     """Return pairs of a kind and a text. Long code, or that of no known language, is one."""
     plain = (("", code),)
-    if language not in _LANGUAGES or len(code) > MAX_CHARACTERS:
+    if language not in _LANGUAGES or len(code) > MAX_HIGHLIGHTED:
         return plain
     lexer = get_lexer_by_name(language, stripnl=False)
     runs = groupby(lexer.get_tokens(code), lambda token: _kind(token[0]))
@@ -61,19 +61,19 @@ def _kind(token: _TokenType) -> str:
     return next((kind for family, kind in _KINDS.items() if is_token_subtype(token, family)), "")
 
 
-def markdown_tree(text: str) -> list[Piece]:
+def markdown_tree(text: str) -> list[Element]:
     tokens = _PARSER.parse(text)
     if _depth(tokens) >= _PARSER.options["maxNesting"] - 1:
         # The parser drops blocks from that depth on, and deep emphasis would overflow our stack.
         return [_code(text)]
-    return list(_pieces(SyntaxTreeNode(tokens).children, is_in_link=False))
+    return list(_elements(SyntaxTreeNode(tokens).children, is_in_link=False))
 
 
 def _depth(tokens: Iterable[Token]) -> int:
     return max((token.level + _depth(token.children or ()) for token in tokens), default=0)
 
 
-def _pieces(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Piece]:
+def _elements(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Element]:
     for node in nodes:
         match node.type:
             case "text":
@@ -87,7 +87,7 @@ def _pieces(nodes: Iterable[SyntaxTreeNode], *, is_in_link: bool) -> Iterator[Pi
             case "link" | "image":
                 yield from _link(node)
             case _:
-                children = _pieces(node.children, is_in_link=is_in_link)
+                children = _elements(node.children, is_in_link=is_in_link)
                 if node.type == "inline" or node.hidden:
                     yield from children
                 else:
@@ -101,22 +101,22 @@ def _layout(node: SyntaxTreeNode) -> dict[str, object]:
     return {"start": node.attrs["start"]} if "start" in node.attrs else {}
 
 
-def _code(text: str, language: str = "") -> Piece:
+def _code(text: str, language: str = "") -> Element:
     children = [
         {"tag": "span", "kind": kind, "children": [run]} if kind else run
-        for kind, run in highlighted(text.rstrip("\n") + "\n", language.lower())
+        for kind, run in _highlighted(text.rstrip("\n") + "\n", language.lower())
     ]
     return {"tag": "pre", "language": language, "children": children}
 
 
-def _link(node: SyntaxTreeNode) -> list[Piece]:
+def _link(node: SyntaxTreeNode) -> list[Element]:
     """An image is a link too: loading it unasked would tell its host what the address holds."""
     address = str(node.attrs.get("href") or node.attrs.get("src") or "")
-    label = list(_pieces(node.children, is_in_link=True)) or [address]
+    label = list(_elements(node.children, is_in_link=True)) or [address]
     return [{"tag": "a", "href": address, "children": label}] if _WEB.match(address) else label
 
 
-def _with_links(text: str) -> Iterator[Piece]:
+def _with_links(text: str) -> Iterator[Element]:
     for place, part in enumerate(_BARE_ADDRESS.split(text)):
         if part:
             yield {"tag": "a", "href": part, "children": [part]} if place % 2 else part
@@ -159,7 +159,7 @@ def endpoint(method: str, path: str, handler: Callable[[Request], Awaitable[obje
     return Route(f"/api{path}", respond, methods=[method])
 
 
-async def read(request: Request, shape: type[Shape], **fixed: object) -> Shape:
+async def read_body(request: Request, kind: type[Value], **fixed: object) -> Value:
     """Make a value of the body's fields and the path's, with those that the caller fixes."""
     body = bytearray()
     async for chunk in request.stream():
@@ -168,12 +168,12 @@ async def read(request: Request, shape: type[Shape], **fixed: object) -> Shape:
             raise UsageError(f"That is over {MAX_BODY_MB} MB, so nothing was done. Send less.")
     try:
         fields = msgspec.json.decode(body or b"{}", type=dict[str, Any])
-        return msgspec.convert(fields | request.path_params | fixed, shape)
+        return msgspec.convert(fields | request.path_params | fixed, kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"Nothing was done, as the request is faulty: {error}") from None
 
 
-async def ask_optional(bus: Bus, request: messages.Request[Shape]) -> Shape:
+async def request_optional(bus: Bus, request: messages.Request[Value]) -> Value:
     """Send a request to a plugin that an installation may lack."""
     if not bus.serves(type(request)):
         topic = type(request).__module__.rpartition(".")[2]

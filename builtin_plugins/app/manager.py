@@ -1,4 +1,4 @@
-"""The conversations that the app has open, and the way from each event to its windows."""
+"""Opens and closes the app's conversations, and routes each event to its windows."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,8 +8,8 @@ from pathlib import Path
 import trio
 
 from clio_coder.builtin_plugins.app.conversation import Conversation, shown_question
-from clio_coder.builtin_plugins.app.feed import Feed
-from clio_coder.builtin_plugins.app.transcript import Remark, Worker
+from clio_coder.builtin_plugins.app.sockets import Feed
+from clio_coder.builtin_plugins.app.transcript import NoticeItem, WorkerTracker
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, sessions, views
 from clio_coder.schemas.browser import PermitsChanged
@@ -21,25 +21,26 @@ from clio_coder.schemas.research import CampaignProgress
 from clio_coder.schemas.sessions import SessionEvent
 
 CLOSE_SECONDS = 3
-LISTED_CHANGES = (
+LIST_EVENTS = (
     *(agent.TurnStarted, agent.TurnEnded, agent.Compacting),
     *(views.QuestionAsked, views.QuestionSettled),
 )
+"""Events that change how the list of conversations looks."""
 
 
-def _named(name: str, ids: Iterable[str]) -> list[str]:
+def _matching(name: str, ids: Iterable[str]) -> list[str]:
     return [id_ for id_ in ids if id_.startswith(name) or id_.endswith(name)]
 
 
-class Hub:
+class ConversationManager:
     def __init__(self, bus: Bus, workspace: Path) -> None:
         self.workspace, self.feed = workspace, Feed()
         self.conversations: dict[str, Conversation] = {}
         self._bus = bus
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[str, WorkerTracker] = {}
         self._unopened: set[str] = set()
         """Sessions that asked something while they were being opened."""
-        self._opening: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        self._open_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self.feed.put("workspace", {"name": workspace.name, "path": workspace})
         bus.listen(SessionEvent, self._on_session_event)
         for kind in (Progress, Fault, PermitsChanged, CampaignProgress):
@@ -55,17 +56,17 @@ class Hub:
         if not resume:
             await self._close_abandoned()
             return await self._open(None)
-        async with self._opening[resume]:
+        async with self._open_locks[resume]:
             return self.conversations.get(resume) or await self._open(resume)
 
-    async def named(self, name: str) -> list[str]:
+    async def find_ids(self, name: str) -> list[str]:
         """Return the ids of the conversations, open or stored, that a name fits."""
         stored = await self._bus.request(sessions.ListSessions())
-        return _named(name, {*self.conversations, *(one.id for one in stored)})
+        return _matching(name, {*self.conversations, *(one.id for one in stored)})
 
     async def _open(self, resume: str | None) -> Conversation:
-        open_ids = _named(resume, self.conversations) if resume else []
-        if resume and open_ids and len(await self.named(resume)) == 1:
+        open_ids = _matching(resume, self.conversations) if resume else []
+        if resume and open_ids and len(await self.find_ids(resume)) == 1:
             return self.find(open_ids[0])
         opening = sessions.OpenSession(self.workspace, resume, attended=True)
         session = await self._bus.request(opening)
@@ -97,15 +98,15 @@ class Hub:
 
     def mark_stale(self, topic: str) -> None:
         """Have the windows fetch a list again."""
-        self.feed.flash(f"stale:{topic}", True)
+        self.feed.broadcast(f"stale:{topic}", True)
 
     async def _on_session_event(self, event: SessionEvent) -> None:
         if isinstance(event, sessions.SessionOpened):
-            await self._adopt(event.session)
+            await self._on_opened(event.session)
         elif conversation := self.conversations.get(event.session_id):
             await conversation.apply(event)
             entry = event.entry if isinstance(event, sessions.Recorded) else None
-            if isinstance(entry, UserMessage | Rewound) or isinstance(event, LISTED_CHANGES):
+            if isinstance(entry, UserMessage | Rewound) or isinstance(event, LIST_EVENTS):
                 self.mark_stale("sessions")
             if isinstance(event, sessions.SessionClosed):
                 del self.conversations[event.session_id]
@@ -117,11 +118,11 @@ class Hub:
         else:
             self._on_unopened(event)
 
-    async def _adopt(self, session: sessions.Session) -> None:
+    async def _on_opened(self, session: sessions.Session) -> None:
         self._unopened.discard(session.id)
         parent_id = session.parent_id or ""
         if parent := self._workers.get(parent_id) or self.conversations.get(parent_id):
-            self._workers[session.id] = Worker(parent.feed, session.id)
+            self._workers[session.id] = WorkerTracker(parent.feed, session.id)
         elif session.origin == self._bus.name:
             conversation = Conversation(self._bus, session)
             with suppress(UserError):  # It is closed again if a plugin can't prepare for it.
@@ -137,14 +138,16 @@ class Hub:
             case views.QuestionSettled():
                 self.feed.put(f"question:{event.question_id}", None)
             case sessions.Notice() if event.session_id in self._unopened:
-                self.feed.flash("notice", Remark(event.text, event.level))
+                self.feed.broadcast("notice", NoticeItem(event.text, event.level))
 
     async def _on_other_event(self, event: Event) -> None:
         match event:
             case Progress():
-                self.feed.flash("progress", event)
+                self.feed.broadcast("progress", event)
             case Fault():
-                self.feed.flash("notice", Remark(f"{event.plugin}: {event.detail}", "error"))
+                self.feed.broadcast(
+                    "notice", NoticeItem(f"{event.plugin}: {event.detail}", "error")
+                )
             case PermitsChanged():
                 self.mark_stale("permits")
             case CampaignProgress():

@@ -25,9 +25,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from clio_coder.builtin_plugins.app.conversation_routes import ConversationRoutes
-from clio_coder.builtin_plugins.app.feed import Screens
-from clio_coder.builtin_plugins.app.hub import Hub
-from clio_coder.builtin_plugins.app.routes import Matches, ProjectRoutes
+from clio_coder.builtin_plugins.app.manager import ConversationManager
+from clio_coder.builtin_plugins.app.project_routes import MatchRoutes, ProjectRoutes
 from clio_coder.builtin_plugins.common.console import remark, say
 from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.process import find_program
@@ -37,20 +36,16 @@ from clio_coder.schemas.browser import APP_HEADER, ForbidPort
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import FindDirectories
 
-# What every request and socket must show, and the headers that every response carries. There is no
-# cookie: a browser would send one to every port of this computer, and a contained command may
-# listen on any of them.
-
 # Any port, as the near end of a tunnel has its own.
 LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
-POLICY = (
+CONTENT_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 HEADERS = {
     APP_HEADER: "1",
-    "content-security-policy": POLICY,
+    "content-security-policy": CONTENT_POLICY,
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "no-referrer",
@@ -73,29 +68,35 @@ MAX_SOCKET_BYTES = 2**20
 
 
 class AuthMiddleware:
+    """Checks the host, origin and token of every request, and adds our headers to every response.
+
+    There is no cookie: a browser would send one to every port of this computer, and a contained
+    command may listen on any of them.
+    """
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"].endswith("http.response.start"):
-                marks = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
-                message["headers"] = [*message.get("headers", ()), *marks]
+                headers = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
+                message["headers"] = [*message.get("headers", ()), *headers]
             await send(message)
 
         refusal = None if scope["type"] == "lifespan" else self._refusal(HTTPConnection(scope))
-        await (refusal or self._app)(scope, receive, send_marked)
+        await (refusal or self._app)(scope, receive, send_with_headers)
 
-    def _refusal(self, asked: HTTPConnection) -> PlainTextResponse | None:
-        host = asked.headers.get("host", "")
+    def _refusal(self, connection: HTTPConnection) -> PlainTextResponse | None:
+        host = connection.headers.get("host", "")
         if not LOOPBACK.fullmatch(host):
             return PlainTextResponse("The app answers only as 127.0.0.1 or localhost.", 403)
-        if asked.headers.get("origin") not in (None, f"http://{host}"):
+        if connection.headers.get("origin") not in (None, f"http://{host}"):
             return PlainTextResponse("The app doesn't answer to other sites.", 403)
         offered = (
-            asked.headers.get("authorization", "").removeprefix("Bearer "),
-            asked.query_params.get("token", ""),
-            asked.scope["path"].removeprefix("/assets/").partition("/")[0],
+            connection.headers.get("authorization", "").removeprefix("Bearer "),
+            connection.query_params.get("token", ""),
+            connection.scope["path"].removeprefix("/assets/").partition("/")[0],
         )
         if not any(compare_digest(one.encode(errors="replace"), self._token) for one in offered):
             return PlainTextResponse(NO_TOKEN, 401)
@@ -149,8 +150,8 @@ async def serve(bus: Bus, port: int, *, opens_window: bool) -> None:
     address = f"http://127.0.0.1:{port}/?token={token}"
     if bus.serves(ForbidPort):
         await bus.request(ForbidPort(port))
-    hub = Hub(bus, Path.cwd())
-    app = cast(Any, AuthMiddleware(_application(bus, hub, token), token))
+    manager = ConversationManager(bus, Path.cwd())
+    app = cast(Any, AuthMiddleware(_application(bus, manager, token), token))
     config = Config()
     config.bind, config.errorlog = [f"fd://{listener.detach()}"], None
     config.include_server_header = False
@@ -162,10 +163,10 @@ async def serve(bus: Bus, port: int, *, opens_window: bool) -> None:
             remark("clio-coder gui: the app is at that address until you press Ctrl-C.")
             if opens_window:
                 state = (await bus.request(FindDirectories())).state
-                with opened_window(address, state, hub.workspace):
+                with opened_window(address, state, manager.workspace):
                     await trio.sleep_forever()
     finally:
-        await hub.close()
+        await manager.close()
 
 
 def _listen(port: int) -> socket.socket:
@@ -178,7 +179,7 @@ def _listen(port: int) -> socket.socket:
         ) from None
 
 
-def _application(bus: Bus, hub: Hub, token: str) -> Starlette:
+def _application(bus: Bus, manager: ConversationManager, token: str) -> Starlette:
     page = (WEB / "index.html").read_text("utf-8").replace("{token}", html.escape(token))
 
     async def index(_: Request) -> HTMLResponse:
@@ -189,9 +190,8 @@ def _application(bus: Bus, hub: Hub, token: str) -> Starlette:
             Route("/", index),
             # A module can't send a header with its imports, but it does keep their folder.
             Mount(f"/assets/{token}", StaticFiles(directory=WEB)),
-            *ConversationRoutes(bus, hub).routes(),
-            *ProjectRoutes(bus, hub).routes(),
-            *Matches(bus, hub).routes(),
-            *Screens(bus).routes(),
+            *ConversationRoutes(bus, manager).routes(),
+            *ProjectRoutes(bus, manager).routes(),
+            *MatchRoutes(bus, manager).routes(),
         ]
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.app.feed import Feed
+from clio_coder.builtin_plugins.app.sockets import Feed
 from clio_coder.builtin_plugins.common.conversation import unfinished_in
 from clio_coder.builtin_plugins.common.text import cut_diff, head_and_tail, one_line
 from clio_coder.schemas import conversation as entries
@@ -20,9 +20,9 @@ from clio_coder.schemas.tools import LIVE_OUTPUT_CHARACTERS, ToolOutput, ToolSta
 from clio_coder.schemas.views import Markdown, View
 
 MAX_SHOWN_BYTES = 40_000
-TELLING_ARGUMENTS = ("command", "path", "url", "pattern", "query", "tasks", "action")
+SUMMARY_ARGUMENTS = ("command", "path", "url", "pattern", "query", "tasks", "action")
 CUT = "[… earlier output cut …]\n"
-ITEMS_AT_A_TIME = 200
+PAGE_ITEMS = 200
 NO_ITEM = -1
 
 
@@ -30,28 +30,28 @@ class Item(Data, tag_field="kind"):
     pass
 
 
-class Said(Item, tag="user"):
+class UserItem(Item, tag="user"):
     text: str
     images: tuple[Image, ...] = ()
     state: str = "sent"
     """Or `waiting` until it is in the journal, or `unsent` if it never got there."""
 
 
-class Answered(Item, tag="answer"):
+class AnswerItem(Item, tag="answer"):
     body: Markdown
     thinking: str = ""
 
 
-class Remark(Item, tag="notice"):
+class NoticeItem(Item, tag="notice"):
     text: str
     level: str = "info"
 
 
-class Card(Item, tag="card"):
+class CardItem(Item, tag="card"):
     view: View
 
 
-class Called(Item, tag="call"):
+class CallItem(Item, tag="call"):
     name: str
     summary: str
     arguments: str
@@ -66,17 +66,17 @@ class Called(Item, tag="call"):
     broke: str = ""
 
     @classmethod
-    def of(cls, call: ToolCall, summary: str = "") -> "Called":
+    def from_call(cls, call: ToolCall, summary: str = "") -> "CallItem":
         arguments = json.dumps(dict(call.arguments), indent=2, ensure_ascii=False)
         summary = one_line(summary or _summary(call.arguments), 400)
         return cls(call.name, summary, head_and_tail(arguments, MAX_SHOWN_BYTES))
 
     @classmethod
-    def started(cls, event: ToolStarted) -> "Called":
+    def started(cls, event: ToolStarted) -> "CallItem":
         summary = event.footprint.summary if event.footprint else ""
-        return replace(cls.of(event.call, summary), status="running")
+        return replace(cls.from_call(event.call, summary), status="running")
 
-    def ended(self, message: ToolMessage) -> "Called":
+    def ended(self, message: ToolMessage) -> "CallItem":
         result = message.result
         status, output = _outcome(message)
         return replace(
@@ -105,16 +105,12 @@ def _outcome(message: ToolMessage) -> tuple[str, str]:
 
 def _summary(arguments: Mapping[str, Any]) -> str:
     """The journal keeps no footprint, so a call from an earlier run is named by an argument."""
-    found = next((arguments[name] for name in TELLING_ARGUMENTS if name in arguments), "")
+    found = next((arguments[name] for name in SUMMARY_ARGUMENTS if name in arguments), "")
     return "; ".join(map(str, found)) if isinstance(found, list) else str(found)
 
 
-CUT_OFF = Remark("This turn ended before it was finished.", "warning")
-"""For a turn whose journal doesn't say how it ended, as after a kill."""
-
-
 class Transcript:
-    """Items are numbered as they come. A window gets the last ones, and asks for earlier ones."""
+    """A conversation's items, by number. A window gets the last ones, and asks for earlier ones."""
 
     def __init__(self, feed: Feed) -> None:
         self.length = 0
@@ -138,7 +134,7 @@ class Transcript:
     def latest(self, before: int | None = None) -> dict[str, object]:
         """Return the feed's keys for the last items, and `earlier` if more come before them."""
         numbers = [number for number in self._items if before is None or number < before]
-        shown = numbers[-ITEMS_AT_A_TIME:]
+        shown = numbers[-PAGE_ITEMS:]
         earlier = {"before": shown[0]} if len(numbers) > len(shown) else None
         return {"earlier": earlier} | self._keyed(shown)
 
@@ -158,15 +154,15 @@ class Transcript:
             case entries.UserMessage():
                 if self._waiting:
                     self._drop(self._waiting.pop(0))
-                self.add(Said(entry.text if entry.typed is None else entry.typed, entry.images))
+                self.add(UserItem(entry.text if entry.typed is None else entry.typed, entry.images))
                 self._awaits_reply = True
             case entries.AssistantMessage():
-                self._answer(entry)
+                self._add_answer(entry)
             case entries.ToolMessage():
                 if call := self._call(entry.call_id):
                     self._set(self._unfinished_calls.pop(entry.call_id), call.ended(entry))
             case entries.Compacted():
-                self.add(Remark("The conversation so far was summarised, to free context."))
+                self.add(NoticeItem("The conversation so far was summarised, to free context."))
             case entries.Rewound():
                 self._rewind(entry.length)
             case _ if how := unfinished_in(entry):
@@ -176,39 +172,41 @@ class Transcript:
 
     def show_ending(self, how: Unfinished) -> None:
         self.ending, self._awaits_reply = how, False
-        self.add(Remark(how.text, "error" if how.error else "info"))
+        self.add(NoticeItem(how.text, "error" if how.error else "info"))
 
     def end_open_turn(self) -> None:
+        """Mark a turn whose journal doesn't say how it ended, as after a kill."""
         if self._awaits_reply:
-            self._cut_off, self._awaits_reply = self.add(CUT_OFF), False
+            notice = NoticeItem("This turn ended before it was finished.", "warning")
+            self._cut_off, self._awaits_reply = self.add(notice), False
 
-    def expect(self, text: str, images: tuple[entries.Image, ...] = ()) -> None:
+    def add_waiting(self, text: str, images: tuple[entries.Image, ...] = ()) -> None:
         """Show the user's words before the agent has taken them in."""
-        self._waiting.append(self.add(Said(text, images, "waiting")))
+        self._waiting.append(self.add(UserItem(text, images, "waiting")))
 
     def withdraw(self, text: str) -> None:
         for number in reversed(self._waiting):
-            if isinstance(item := self._items[number], Said) and item.text == text:
+            if isinstance(item := self._items[number], UserItem) and item.text == text:
                 self._waiting.remove(number)
                 self._drop(number)
                 break
 
-    def grow(self, delta: Delta) -> None:
-        if not isinstance(draft := self._items.get(self._draft), Answered):
-            draft = Answered(Markdown(""))
+    def add_delta(self, delta: Delta) -> None:
+        if not isinstance(draft := self._items.get(self._draft), AnswerItem):
+            draft = AnswerItem(Markdown(""))
             self._draft = self.add(draft)
         if delta.kind == "text":
             self._set(self._draft, replace(draft, body=Markdown(draft.body.text + delta.text)))
         else:
             self._set(self._draft, replace(draft, thinking=draft.thinking + delta.text))
 
-    def void_draft(self) -> None:
+    def discard_draft(self) -> None:
         self._drop(self._draft)
         self._draft = NO_ITEM
 
     def start_call(self, event: ToolStarted) -> None:
         if self._call(event.call.id):
-            self._set(self._unfinished_calls[event.call.id], Called.started(event))
+            self._set(self._unfinished_calls[event.call.id], CallItem.started(event))
 
     def add_output(self, event: ToolOutput) -> None:
         if call := self._call(event.call_id):
@@ -220,34 +218,34 @@ class Transcript:
     def show_card(self, view: View, *, in_place: bool) -> None:
         number = self._cards.get((view.owner, view.id), NO_ITEM)
         if in_place and number in self._items:
-            self._set(number, Card(view))
+            self._set(number, CardItem(view))
         else:
-            self._cards[view.owner, view.id] = self.add(Card(view))
+            self._cards[view.owner, view.id] = self.add(CardItem(view))
 
     def clear_card(self, owner: str, view_id: str) -> None:
         self._drop(self._cards.pop((owner, view_id), NO_ITEM))
 
-    def settle(self) -> None:
-        """No turn is running, so whatever still waits for one will not come."""
+    def mark_unfinished(self) -> None:
+        """Mark the messages and calls that still wait, now that no turn runs to finish them."""
         for number in [*self._waiting, *self._unfinished_calls.values()]:
-            if isinstance(item := self._items.get(number), Said):
+            if isinstance(item := self._items.get(number), UserItem):
                 self._set(number, replace(item, state="unsent"))
-            elif isinstance(item, Called):
+            elif isinstance(item, CallItem):
                 self._set(number, replace(item, status="unknown"))
         self._waiting, self._draft = [], NO_ITEM
 
-    def _answer(self, message: entries.AssistantMessage) -> None:
+    def _add_answer(self, message: entries.AssistantMessage) -> None:
         thoughts = (block.text for block in message.blocks if isinstance(block, entries.Thinking))
-        answer = Answered(Markdown(message.text), "".join(thoughts))
+        answer = AnswerItem(Markdown(message.text), "".join(thoughts))
         if not (message.text or answer.thinking):
-            self.void_draft()
+            self.discard_draft()
         elif self._draft in self._items:
             self._set(self._draft, answer)
         else:
             self.add(answer)
         self._draft = NO_ITEM
         for call in message.calls:
-            self._unfinished_calls[call.id] = self.add(Called.of(call))
+            self._unfinished_calls[call.id] = self.add(CallItem.from_call(call))
         if message.stop == "interrupted":
             self.end_open_turn()
         else:
@@ -259,21 +257,21 @@ class Transcript:
                 self._drop(number)
         self._awaits_reply = False
 
-    def _call(self, call_id: str) -> Called | None:
+    def _call(self, call_id: str) -> CallItem | None:
         item = self._items.get(self._unfinished_calls.get(call_id, NO_ITEM))
-        return item if isinstance(item, Called) else None
+        return item if isinstance(item, CallItem) else None
 
     def _set(self, number: int, item: Item) -> None:
         self._items[number] = item
-        self._feed.flash(f"item:{number}", item)
+        self._feed.broadcast(f"item:{number}", item)
 
     def _drop(self, number: int) -> None:
         if self._items.pop(number, None):
             del self._lengths[number]
-            self._feed.flash(f"item:{number}", None)
+            self._feed.broadcast(f"item:{number}", None)
 
 
-class Summary(Data):
+class WorkerSummary(Data):
     id: str
     task: str = ""
     state: str = "running"
@@ -282,10 +280,12 @@ class Summary(Data):
     doing: str = ""
 
 
-class Worker:
+class WorkerTracker:
+    """Sends a worker's summary and finished calls to the feed of its conversation."""
+
     def __init__(self, feed: Feed, session_id: str) -> None:
-        self.feed, self._summary = feed, Summary(session_id)
-        self._running: dict[str, Called] = {}
+        self.feed, self._summary = feed, WorkerSummary(session_id)
+        self._running: dict[str, CallItem] = {}
 
     def apply(self, event: SessionEvent) -> None:
         summary = self._summary
@@ -293,7 +293,7 @@ class Worker:
             case Recorded(entry=UserMessage(text)) if not summary.task:
                 summary = replace(summary, task=one_line(text))
             case ToolStarted():
-                call = self._running[event.call.id] = Called.started(event)
+                call = self._running[event.call.id] = CallItem.started(event)
                 doing = f"{call.name} {call.summary}"
                 summary = replace(summary, calls=summary.calls + 1, doing=doing)
             case Recorded(entry=ToolMessage() as message) if message.call_id in self._running:

@@ -5,8 +5,8 @@ from typing import get_args
 import pytest
 from playwright.sync_api import expect
 
-from clio_coder.builtin_plugins.app.transcript import Card
-from clio_coder.builtin_plugins.app.wire import encode, markdown_tree
+from clio_coder.builtin_plugins.app.json_api import encode, markdown_tree
+from clio_coder.builtin_plugins.app.transcript import CardItem
 from clio_coder.schemas import views
 from harness import wait_until
 
@@ -52,7 +52,7 @@ def test_every_node_and_slot_is_drawn_and_its_controls_act(open_window):
     wait_until(lambda: window.page.evaluate("1") and sockets)
 
     whole = views.View("lab", "all", views.Box(tuple(SAMPLES), gap=1), "Every node", revision=7)
-    sockets[0].send(encode([("item:0", Card(whole))]))
+    sockets[0].send(encode([("item:0", CardItem(whole))]))
     card = window.role("region", "Every node")
     for text in filter(None, SAMPLES.values()):
         expect(card).to_contain_text(text)
