@@ -1,21 +1,17 @@
-"""The protocol's parameters and pickers, and our entries as its session updates."""
+"""The protocol's messages: what an editor sends, and our entries as session updates."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
 
-import trio
 from msgspec import Meta
-from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.acp.rpc import Json
 from clio_coder.builtin_plugins.common.fs import spelled
 from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
-from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import (
@@ -28,16 +24,13 @@ from clio_coder.schemas.conversation import (
     ToolMessage,
     UserMessage,
 )
-from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.models import ListModels, ResolveRoute
-from clio_coder.schemas.sessions import ChangeSession, Session, ThinkingLevel
+from clio_coder.schemas.errors import UsageError
+from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.tools import Footprint
 from clio_coder.schemas.views import SlashCommand, Step
 
-# What an editor sends, and what we make of it. Fields that we have no use for are passed over.
-
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-KINDS = {
+TOOL_KINDS = {
     **dict.fromkeys(("read", "ls"), "read"),
     **dict.fromkeys(("write", "edit", "notebook"), "edit"),
     **dict.fromkeys(("grep", "find"), "search"),
@@ -45,7 +38,7 @@ KINDS = {
     **dict.fromkeys(("web_fetch", "browser"), "fetch"),
     "tasks": "think",
 }
-SPEAKERS = {
+CHUNK_KINDS = {
     "user": "user_message_chunk",
     "text": "agent_message_chunk",
     "thinking": "agent_thought_chunk",
@@ -57,12 +50,10 @@ MODES = [
     {"id": "plan", "name": "Plan", "description": "Looks and proposes, and changes nothing"},
     {"id": "ask", "name": "Ask", "description": "Asks before each edit"},
 ]
-LISTING_SECONDS = 3
-LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 
 
 class Params(Data, rename="camel"):
-    pass
+    """What an editor sends. Fields that we have no use for are ignored."""
 
 
 class Initialize(Params):
@@ -74,19 +65,19 @@ class Authenticate(Params):
     method_id: str
 
 
-class Named(Params):
+class NameValue(Params):
     name: str
     value: str
 
 
-class Server(Params):
+class McpServer(Params):
     name: str
     type: str = "stdio"
     command: str = ""
     args: tuple[str, ...] = ()
-    env: tuple[Named, ...] = ()
+    env: tuple[NameValue, ...] = ()
     url: str = ""
-    headers: tuple[Named, ...] = ()
+    headers: tuple[NameValue, ...] = ()
 
     def entry(self) -> dict[str, Any]:
         """Return it as the common `mcpServers` JSON has it."""
@@ -99,7 +90,7 @@ class Server(Params):
 
 class NewSession(Params):
     cwd: str
-    mcp_servers: tuple[Server, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
 
 
 class LoadSession(NewSession, kw_only=True):
@@ -138,23 +129,23 @@ class ImageBlock(Block, tag="image"):
     mime_type: str
 
 
-class Link(Block, tag="resource_link"):
+class ResourceLink(Block, tag="resource_link"):
     uri: str
 
 
-class Contents(Params):
+class Resource(Params):
     uri: str
     text: str | None = None
     blob: bytes = b""
     mime_type: str | None = None
 
 
-class Embedded(Block, tag="resource"):
-    resource: Contents
+class EmbeddedResource(Block, tag="resource"):
+    resource: Resource
 
 
-class Ask(InSession):
-    prompt: tuple[TextBlock | ImageBlock | Link | Embedded, ...]
+class SendPrompt(InSession):
+    prompt: tuple[TextBlock | ImageBlock | ResourceLink | EmbeddedResource, ...]
 
 
 def folder(cwd: str) -> Path:
@@ -164,8 +155,8 @@ def folder(cwd: str) -> Path:
     return Path(os.fsdecode(cwd.encode()))
 
 
-def prompt_of(request: Ask) -> Prompt:
-    """Only text blocks count as the user's words, since the judge takes those for their will."""
+def prompt_of(request: SendPrompt) -> Prompt:
+    """Only text blocks count as the user's words, since the judge reads those as their request."""
     typed, attached, images = [], [], []
     for block in request.prompt:
         match block:
@@ -173,12 +164,16 @@ def prompt_of(request: Ask) -> Prompt:
                 typed.append(text)
             case ImageBlock(data, kind):
                 images.append(_image(kind, data))
-            case Link(uri):
-                attached.append(f"The user points to {_place(uri)}")
-            case Embedded(Contents(text=None, blob=data, mime_type=kind)) if kind in IMAGE_TYPES:
+            case ResourceLink(uri):
+                attached.append(f"The user points to {_location(uri)}")
+            case EmbeddedResource(Resource(text=None, blob=data, mime_type=kind)) if (
+                kind in IMAGE_TYPES
+            ):
                 images.append(_image(kind, data))
-            case Embedded(contents):
-                attached.append(f'<file path="{_place(contents.uri)}">\n{_text(contents)}\n</file>')
+            case EmbeddedResource(contents):
+                attached.append(
+                    f'<file path="{_location(contents.uri)}">\n{_text(contents)}\n</file>'
+                )
     words = "\n".join(typed).strip()
     if not (words or attached or images):
         raise UsageError("The prompt is empty.")
@@ -191,12 +186,12 @@ def _image(kind: str | None, data: bytes) -> Image:
     return Image(kind, data)
 
 
-def _text(contents: Contents) -> str:
+def _text(contents: Resource) -> str:
     text = decoded(contents.blob) if contents.text is None else contents.text
     return "(A binary file. Its bytes are left out.)" if "\0" in text else text
 
 
-def _place(uri: str) -> str:
+def _location(uri: str) -> str:
     if not uri.startswith(("file:///", "file://localhost/")):
         return uri
     parts = urlsplit(uri)
@@ -209,23 +204,23 @@ def block(part: str | Image) -> Json:
     return {"type": "text", "text": encodable(part)}
 
 
-def chunk(speaker: str, part: str | Image) -> Json:
-    return {"sessionUpdate": SPEAKERS[speaker], "content": block(part)}
+def chunk(kind: str, part: str | Image) -> Json:
+    return {"sessionUpdate": CHUNK_KINDS[kind], "content": block(part)}
 
 
-def aside(text: str) -> Json:
-    """Words of our own, set apart from the model's."""
-    return chunk("text", f"\n\n{fenced(text)}\n\n")
+def notice(text: str) -> Json:
+    """Return a message of our own, set apart from the model's text."""
+    return chunk("text", f"\n\n{_fenced(text)}\n\n")
 
 
-def fenced(text: str) -> str:
+def _fenced(text: str) -> str:
     """Editors draw text as Markdown, in which output could hide words or load images."""
     fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence}\n{text}\n{fence}"
 
 
-def shown(text: str) -> Json:
-    return {"type": "content", "content": block(fenced(text))}
+def tool_content(text: str) -> Json:
+    return {"type": "content", "content": block(_fenced(text))}
 
 
 def call_started(call: ToolCall, footprint: Footprint | None, workspace: Path) -> Json:
@@ -235,7 +230,7 @@ def call_started(call: ToolCall, footprint: Footprint | None, workspace: Path) -
         "sessionUpdate": "tool_call",
         "toolCallId": call.id,
         "title": one_line(f"{call.name} {footprint.summary if footprint else first}"),
-        "kind": KINDS.get(call.name, "other"),
+        "kind": TOOL_KINDS.get(call.name, "other"),
         "status": "pending",
         "locations": [{"path": path}] if path else [],
         "rawInput": call.arguments,
@@ -252,7 +247,9 @@ def call_ended(call: ToolCall, message: ToolMessage, workspace: Path) -> Json:
     images = [{"type": "content", "content": block(image)} for image in result.images]
     diffs = _diffs(str(result.details.get("diff", "")), _path(call, workspace))
     status = "failed" if result.is_error else "completed"
-    return call_changed(call.id, status=status, content=diffs or [shown(result.text), *images])
+    return call_changed(
+        call.id, status=status, content=diffs or [tool_content(result.text), *images]
+    )
 
 
 def plan(steps: Iterable[Step]) -> Json:
@@ -290,7 +287,7 @@ def replay(entries: Iterable[Entry], workspace: Path) -> Iterator[Json]:
 
 def _path(call: ToolCall, workspace: Path) -> str | None:
     name = call.arguments.get("path")
-    is_file_tool = KINDS.get(call.name) in ("read", "edit", "search")
+    is_file_tool = TOOL_KINDS.get(call.name) in ("read", "edit", "search")
     if is_file_tool and isinstance(name, str) and name and "\0" not in name:
         return encodable(str(spelled(workspace, name)))
     return None
@@ -313,47 +310,3 @@ def mode_of(session: Session) -> str:
     if session.mode != "work":
         return session.mode
     return "default" if session.autonomy == "default" else "yolo"
-
-
-class Pickers:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._models: list[str] | None = None
-
-    async def describe(self, session: Session) -> list[Json]:
-        modes = {mode["id"]: mode["name"] for mode in MODES}
-        pickers = [_picker("mode", "Mode", "mode", mode_of(session), modes)]
-        with suppress(UserError):
-            passive = ResolveRoute(session.settings, session.choice, passive=True)
-            route = await self._bus.request(passive)
-            if self._models is None:
-                listed = await self._bus.request(ListModels(session.settings, offline=True))
-                with trio.move_on_after(LISTING_SECONDS):
-                    listed = await self._bus.request(ListModels(session.settings))
-                self._models = [f"{info.target}/{info.model}" for info in listed]
-            names = {name: name.rstrip("/") for name in (route.name, *self._models)}
-            levels: dict[str, str] = {level: level for level in LEVELS}
-            pickers += [
-                _picker("model", "Model", "model", route.name, names),
-                _picker("thinking", "Thinking", "thought_level", route.choice.thinking, levels),
-            ]
-        return pickers
-
-    async def choose(self, session: Session, picker: str, value: str) -> Session:
-        offered = {p["id"]: p["options"] for p in await self.describe(session)}.get(picker, [])
-        if value not in [option["value"] for option in offered]:
-            raise UsageError(f"{value!r} is no choice of {picker!r}.")
-        if picker == "model":
-            target, _, model = value.partition("/")
-            choice = replace(session.choice, target=target, model=model or None)
-        else:
-            choice = replace(session.choice, thinking=LEVELS[LEVELS.index(value)])
-        return await self._bus.request(ChangeSession(session.id, choice))
-
-
-def _picker(
-    key: str, name: str, category: str, current: str | None, names: Mapping[str, str]
-) -> Json:
-    options = [{"value": value, "name": label} for value, label in names.items()]
-    about = {"id": key, "name": name, "category": category, "type": "select"}
-    return about | {"currentValue": current, "options": options}

@@ -13,8 +13,8 @@ from typer import Option
 from clio_coder import __version__
 from clio_coder.builtin_plugins.acp import protocol
 from clio_coder.builtin_plugins.acp.protocol import MODES, mode_of
-from clio_coder.builtin_plugins.acp.rpc import Answer, Json, Method, Peer
-from clio_coder.builtin_plugins.acp.session import Thread
+from clio_coder.builtin_plugins.acp.rpc import Json, Method, Peer, Reply
+from clio_coder.builtin_plugins.acp.session import EditorSession
 from clio_coder.builtin_plugins.common.console import remark
 from clio_coder.builtin_plugins.common.conversation import standing
 from clio_coder.builtin_plugins.common.text import encodable, one_line
@@ -30,20 +30,20 @@ from clio_coder.schemas.settings import LoadSettings
 
 PROTOCOL_VERSION = 1
 PAGE = 200
-SET_UP = {
+AUTH_METHOD = {
     "id": "configure",
     "name": "Set up a model",
     "description": "Run `clio-coder configure` in a terminal to choose a model and give its key.",
 }
 
 
-class Editor:
+class AcpServer:
     def __init__(self, bus: Bus, peer: Peer) -> None:
         self._bus, self._peer = bus, peer
-        self._threads: dict[str, Thread] = {}
+        self._sessions: dict[str, EditorSession] = {}
 
     async def serve(self) -> None:
-        self._bus.listen(sessions.SessionEvent, self._follow)
+        self._bus.listen(sessions.SessionEvent, self._on_event)
         self._bus.listen(Fault, self._log)
         self._bus.listen(Progress, self._log)
         methods: dict[str, Method] = {
@@ -55,25 +55,25 @@ class Editor:
             "session/list": (protocol.ListSessions, self._list),
             "session/close": (protocol.InSession, self._close),
             "session/set_mode": (protocol.SetMode, self._set_mode),
-            "session/prompt": (protocol.Ask, self._prompt),
+            "session/prompt": (protocol.SendPrompt, self._prompt),
             "session/cancel": (protocol.InSession, self._cancel),
         }
         try:
-            await self._peer.serve(methods, self._stop_all)
+            await self._peer.serve(methods, self._cancel_all)
         finally:
             with trio.CancelScope(shield=True):
-                for session_id in list(self._threads):
+                for session_id in list(self._sessions):
                     await self._bus.request(sessions.CloseSession(session_id))
 
-    async def _follow(self, event: sessions.SessionEvent) -> None:
+    async def _on_event(self, event: sessions.SessionEvent) -> None:
         if isinstance(event, sessions.SessionOpened) and event.session.origin == self._bus.name:
-            self._threads[event.session_id] = Thread(self._bus, self._peer, event.session)
+            self._sessions[event.session_id] = EditorSession(self._bus, self._peer, event.session)
         elif isinstance(event, sessions.SessionClosed):
-            self._threads.pop(event.session_id, None)
-        elif thread := self._threads.get(event.session_id):
-            await thread.follower.follow(event)
+            self._sessions.pop(event.session_id, None)
+        elif session := self._sessions.get(event.session_id):
+            await session.updates.on_event(event)
             if isinstance(event, TurnWanted):
-                self._bus.spawn(partial(thread.wake, event.text))
+                self._bus.spawn(partial(session.run_unprompted, event.text))
 
     async def _log(self, event: Fault | Progress) -> None:
         if isinstance(event, Fault):
@@ -81,16 +81,16 @@ class Editor:
         elif not event.done:
             remark(event.label)
 
-    def _stop_all(self) -> None:
-        for thread in self._threads.values():
-            thread.cancel()
+    def _cancel_all(self) -> None:
+        for session in self._sessions.values():
+            session.cancel()
 
-    def _thread(self, session_id: str) -> Thread:
-        if session_id not in self._threads:
+    def _find(self, session_id: str) -> EditorSession:
+        if session_id not in self._sessions:
             raise UsageError(f"Session {one_line(session_id, 80)} is not open. Load it first.")
-        return self._threads[session_id]
+        return self._sessions[session_id]
 
-    async def _initialize(self, request: protocol.Initialize) -> Answer:
+    async def _initialize(self, request: protocol.Initialize) -> Reply:
         capabilities = {
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
@@ -100,58 +100,57 @@ class Editor:
         # The editor adds these arguments to the command that it starts us with.
         in_terminal = {"type": "terminal", "args": ["--configure"]}
         has_terminal = (request.client_capabilities.get("auth") or {}).get("terminal")
-        return Answer(
-            {
-                "protocolVersion": PROTOCOL_VERSION,
-                "agentCapabilities": capabilities,
-                "agentInfo": {"name": "clio-coder", "title": "Clio Coder", "version": __version__},
-                "authMethods": [SET_UP | in_terminal if has_terminal else SET_UP],
-            }
-        )
+        result = {
+            "protocolVersion": PROTOCOL_VERSION,
+            "agentCapabilities": capabilities,
+            "agentInfo": {"name": "clio-coder", "title": "Clio Coder", "version": __version__},
+            "authMethods": [AUTH_METHOD | in_terminal if has_terminal else AUTH_METHOD],
+        }
+        return Reply(result)
 
-    async def _authenticate(self, request: protocol.Authenticate) -> Answer:
-        if request.method_id != SET_UP["id"]:
+    async def _authenticate(self, request: protocol.Authenticate) -> Reply:
+        if request.method_id != AUTH_METHOD["id"]:
             raise UsageError(f"There is no method {one_line(request.method_id, 80)!r}.")
         settings = await self._bus.request(LoadSettings(Path.cwd()))
         await self._bus.request(ResolveRoute(settings, passive=True))
-        for session_id in list(self._threads):
+        for session_id in list(self._sessions):
             await self._bus.request(sessions.ChangeSession(session_id, reload_settings=True))
-        return Answer({})
+        return Reply({})
 
     async def _state(self, session: Session) -> Json:
         return {
             "modes": {"currentModeId": mode_of(session), "availableModes": MODES},
-            "configOptions": await self._thread(session.id).follower.pickers.describe(session),
+            "configOptions": await self._find(session.id).updates.config.describe(session),
         }
 
-    async def _set_option(self, request: protocol.SetOption) -> Answer:
-        pickers = self._thread(request.session_id).follower.pickers
-        getting = sessions.GetSession(request.session_id)
+    async def _set_option(self, request: protocol.SetOption) -> Reply:
+        config = self._find(request.session_id).updates.config
+        get = sessions.GetSession(request.session_id)
         if request.config_id == "mode":
             mode = {"sessionId": request.session_id, "modeId": request.value}
             await self._set_mode(msgspec.convert(mode, protocol.SetMode))
         else:
-            await pickers.choose(await self._bus.request(getting), request.config_id, request.value)
-        return Answer({"configOptions": await pickers.describe(await self._bus.request(getting))})
+            await config.choose(await self._bus.request(get), request.config_id, request.value)
+        return Reply({"configOptions": await config.describe(await self._bus.request(get))})
 
-    async def _new(self, request: protocol.NewSession) -> Answer:
+    async def _new(self, request: protocol.NewSession) -> Reply:
         session = await self._open(request, None)
         state = await self._state(session)
-        return Answer({"sessionId": session.id, **state}, self._thread(session.id).begin)
+        return Reply({"sessionId": session.id, **state}, self._find(session.id).begin)
 
-    async def _load(self, request: protocol.LoadSession) -> Answer:
+    async def _load(self, request: protocol.LoadSession) -> Reply:
         if not request.session_id:
             raise UsageError("sessionId is empty.")
-        if request.session_id in self._threads:
+        if request.session_id in self._sessions:
             session = await self._bus.request(sessions.GetSession(request.session_id))
             then = None
         else:
             session = await self._open(request, request.session_id)
-            then = self._thread(session.id).begin
+            then = self._find(session.id).begin
         entries = standing(await self._bus.request(sessions.ReadJournal(session.id)))
         for update in protocol.replay(entries, session.workspace):
-            await self._thread(session.id).follower.send_now(update)
-        return Answer(await self._state(session), then)
+            await self._find(session.id).updates.send_now(update)
+        return Reply(await self._state(session), then)
 
     async def _open(self, request: protocol.NewSession, resume: str | None) -> Session:
         # Yolo may need a card, which an editor can't show for a session that it hasn't heard of.
@@ -167,10 +166,10 @@ class Editor:
                 await self._bus.request(AddServers(session, {server.name: server.entry()}))
             except UserError as error:
                 text = f"The MCP server {server.name} is left out. {error}"
-                await self._thread(session.id).follower.send(protocol.aside(text))
+                await self._find(session.id).updates.send(protocol.notice(text))
         return session
 
-    async def _list(self, request: protocol.ListSessions) -> Answer:
+    async def _list(self, request: protocol.ListSessions) -> Reply:
         workspace = protocol.folder(request.cwd) if request.cwd else None
         start = int(request.cursor or 0)
         end = start + PAGE
@@ -184,15 +183,15 @@ class Editor:
             }
             for summary in found[start:end]
         ]
-        return Answer({"sessions": listed, "nextCursor": str(end) if found[end:] else None})
+        return Reply({"sessions": listed, "nextCursor": str(end) if found[end:] else None})
 
-    async def _close(self, request: protocol.InSession) -> Answer:
-        await self._thread(request.session_id).close()
+    async def _close(self, request: protocol.InSession) -> Reply:
+        await self._find(request.session_id).close()
         await self._bus.caught_up()
-        return Answer({})
+        return Reply({})
 
-    async def _set_mode(self, request: protocol.SetMode) -> Answer:
-        self._thread(request.session_id)
+    async def _set_mode(self, request: protocol.SetMode) -> Reply:
+        self._find(request.session_id)
         match request.mode_id:
             case "plan" | "ask" as mode:
                 change = sessions.ChangeSession(request.session_id, mode=mode)
@@ -202,15 +201,15 @@ class Editor:
         await self._bus.caught_up()
         if mode_of(session) != request.mode_id:
             raise UserError("yolo was not accepted, so the mode is still default.")
-        return Answer({})
+        return Reply({})
 
-    async def _cancel(self, request: protocol.InSession) -> Answer:
-        self._thread(request.session_id).cancel()
-        return Answer({})
+    async def _cancel(self, request: protocol.InSession) -> Reply:
+        self._find(request.session_id).cancel()
+        return Reply({})
 
-    async def _prompt(self, request: protocol.Ask) -> Answer:
-        reason = await self._thread(request.session_id).prompt(protocol.prompt_of(request))
-        return Answer({"stopReason": reason})
+    async def _prompt(self, request: protocol.SendPrompt) -> Reply:
+        reason = await self._find(request.session_id).prompt(protocol.prompt_of(request))
+        return Reply({"stopReason": reason})
 
 
 async def serve(
@@ -232,4 +231,4 @@ async def serve(
         trio.lowlevel.FdStream(incoming) as source,
         trio.lowlevel.FdStream(outgoing) as sink,
     ):
-        await Editor(bus, Peer(source, sink)).serve()
+        await AcpServer(bus, Peer(source, sink)).serve()

@@ -11,9 +11,9 @@ import trio
 import trio.testing
 
 from clio_coder.builtin_plugins.acp import protocol as params
-from clio_coder.builtin_plugins.acp.rpc import MAX_LINE_BYTES, MAX_UNDER_WAY, Answer, Peer
-from clio_coder.builtin_plugins.acp.server import PAGE, Editor
-from clio_coder.builtin_plugins.acp.session import Thread
+from clio_coder.builtin_plugins.acp.rpc import MAX_IN_FLIGHT, MAX_LINE_BYTES, Peer, Reply
+from clio_coder.builtin_plugins.acp.server import PAGE, AcpServer
+from clio_coder.builtin_plugins.acp.session import EditorSession
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.sessions import SessionSummary
 from harness import call, say, wait_until
@@ -87,23 +87,23 @@ def test_no_mangled_request_ends_the_server_or_goes_unanswered(clio):
 
 async def test_a_flood_of_requests_is_refused_but_a_cancel_still_gets_through():
     source, sink = trio.testing.MemoryReceiveStream(), trio.testing.MemorySendStream()
-    source.put_data((line("wait", 1) * (MAX_UNDER_WAY + 1) + line("cancel")).encode())
+    source.put_data((line("wait", 1) * (MAX_IN_FLIGHT + 1) + line("cancel")).encode())
     source.put_eof()
     cancelled = trio.Event()
 
     async def wait(_):
         await cancelled.wait()
-        return Answer({})
+        return Reply({})
 
     async def cancel(_):
         cancelled.set()
-        return Answer({})
+        return Reply({})
 
     await Peer(source, sink).serve({"wait": (dict, wait), "cancel": (dict, cancel)}, lambda: None)
 
     refusal, *served = replies(sink.get_data_nowait().decode())
     assert "under way already" in refusal["error"]["message"]
-    assert [reply["result"] for reply in served] == [{}] * MAX_UNDER_WAY
+    assert [reply["result"] for reply in served] == [{}] * MAX_IN_FLIGHT
 
 
 async def test_the_list_of_sessions_goes_on_by_its_cursor():
@@ -112,9 +112,9 @@ async def test_the_list_of_sessions_goes_on_by_its_cursor():
     async def request(listing):
         return stored[: listing.limit]
 
-    editor = Editor(SimpleNamespace(request=request), None)
-    first = (await editor._list(params.ListSessions())).result
-    second = (await editor._list(params.ListSessions(cursor=first["nextCursor"]))).result
+    server = AcpServer(SimpleNamespace(request=request), None)
+    first = (await server._list(params.ListSessions())).result
+    second = (await server._list(params.ListSessions(cursor=first["nextCursor"]))).result
     listed = [one["sessionId"] for one in first["sessions"] + second["sessions"]]
     assert (listed, second["nextCursor"]) == ([one.id for one in stored], None)
 
@@ -131,13 +131,13 @@ def test_a_folder_outside_ascii_is_served_in_an_ascii_locale(clio):
 
 async def test_a_turn_that_fails_as_it_is_cancelled_still_answers_cancelled():
     async def request(_):
-        thread.cancel()
+        session.cancel()
         raise OSError("The disk is full.")
 
     bus = SimpleNamespace(request=request, caught_up=trio.lowlevel.checkpoint)
-    thread = Thread(bus, None, None)
-    thread._ready.set()
-    assert await thread.prompt(Prompt("1", "Go.")) == "cancelled"
+    session = EditorSession(bus, None, None)
+    session._ready.set()
+    assert await session.prompt(Prompt("1", "Go.")) == "cancelled"
 
 
 def test_a_cancel_right_behind_its_prompt_is_not_lost(clio, model):
