@@ -10,16 +10,14 @@ from clio_coder.schemas.sessions import CloseSession, GetSession, Notice, OpenSe
 from clio_coder.schemas.tools import AdmitCall, Tool, VetCall
 from clio_coder.schemas.views import SlashCommand, ViewCleared, ViewShown
 
+RUN = SlashCommand("run", "Give a task to a worker", "<agent> <task>")
+REVIEW = SlashCommand("review", "Have changes reviewed", "[branch | commit]", yields=True)
+
 PLUGIN = Plugin(
     __name__,
     {
-        When(
-            may_dispatch, SlashCommand("run", "Give a task to a worker", "<agent> <task>")
-        ): "dispatch:answer",
-        When(
-            may_dispatch,
-            SlashCommand("review", "Have changes reviewed", "[branch | commit]", yields=True),
-        ): "dispatch:answer",
+        When(may_dispatch, RUN): "dispatch:run_command",
+        When(may_dispatch, REVIEW): "dispatch:review_command",
         Tool("dispatch", contract.Dispatch): "dispatch:dispatch",
         Guard(AdmitCall, "hooks"): "guard:admit",
     },
@@ -35,5 +33,5 @@ PLUGIN = Plugin(
         *(contract.FleetSettings, contract.DefaultRoute),
         *(contract.FleetLimits, contract.FleetPermissions),
     ],
-    prompt_sections=contract.introduce_agents,
+    prompt_sections=contract.prompt_sections_for,
 )

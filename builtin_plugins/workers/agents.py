@@ -6,13 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    SHARED_FOLDERS,
-    is_under,
-    nearest,
-    resolved,
-)
+from clio_coder.builtin_plugins.common import fs
 from clio_coder.builtin_plugins.common.text import decoded, one_line, read_front_matter
 from clio_coder.builtin_plugins.workers.contract import DefaultRoute, FleetSettings, Profile
 from clio_coder.schemas.bus import Data
@@ -22,8 +16,8 @@ from clio_coder.schemas.sessions import ModelChoice, Session, ThinkingLevel
 from clio_coder.schemas.settings import Settings
 
 MAX_BYTES = 64 * 1024
-MAX_INTRODUCED, MAX_FILES = 30, 200
-OTHER_NAMES = {
+MAX_IN_PROMPT, MAX_FILES = 30, 200
+TOOL_ALIASES = {
     "glob": "find",
     "multiedit": "edit",
     "notebookedit": "notebook",
@@ -56,10 +50,9 @@ class Agent(Data, rename="camel"):
 
 def _tool_names(given: str | tuple[str, ...]) -> frozenset[str]:
     """Other products capitalise the names of built-in tools, and have their own for some."""
-    names = re.findall(
-        r"[\w*.:-]+", re.sub(r"\(.*?\)", "", given if isinstance(given, str) else " ".join(given))
-    )
-    return frozenset((*names, *(OTHER_NAMES.get(name.lower(), name.lower()) for name in names)))
+    text = given if isinstance(given, str) else " ".join(given)
+    names = re.findall(r"[\w*.:-]+", re.sub(r"\(.*?\)", "", text))
+    return frozenset((*names, *(TOOL_ALIASES.get(name.lower(), name.lower()) for name in names)))
 
 
 BUILT_IN = {
@@ -84,7 +77,7 @@ class AgentFile(NamedTuple):
 
 
 def find_agent(session: Session, name: str) -> Agent:
-    files, wanted = agent_files(session), name.lower()
+    files, wanted = _agent_files(session), name.lower()
     if wanted in files:
         return _read_agent(files[wanted])
     if wanted in BUILT_IN:
@@ -96,7 +89,7 @@ def find_agent(session: Session, name: str) -> Agent:
 def describe_agents(session: Session) -> dict[str, str]:
     """Return each agent's description, or what is wrong with its file."""
     described = {name: agent.description for name, agent in BUILT_IN.items()}
-    for name, file in agent_files(session).items():
+    for name, file in _agent_files(session).items():
         try:
             described[name] = _read_agent(file).description
         except (UserError, OSError) as error:
@@ -104,8 +97,8 @@ def describe_agents(session: Session) -> dict[str, str]:
     return described
 
 
-def introduce(session: Session) -> str:
-    agents = list(describe_agents(session).items())[:MAX_INTRODUCED]
+def agents_prompt(session: Session) -> str:
+    agents = list(describe_agents(session).items())[:MAX_IN_PROMPT]
     return "\n".join(["Agents for dispatch:", *(one_line(f"{n}: {text}") for n, text in agents)])
 
 
@@ -124,39 +117,36 @@ def choose_model(settings: Settings, name: str, agent: Agent, asked: Profile) ->
     return ModelChoice(route.target or None, route.model or None, thinking)
 
 
-def agent_files(session: Session) -> dict[str, AgentFile]:
+def _agent_files(session: Session) -> dict[str, AgentFile]:
     """Of files with one name the first stands, and a project's never replaces a built-in agent."""
     config, root = session.settings.directories.config, session.project_root
     files: dict[str, AgentFile] = {}
-    for folder in (config, *(Path.home() / name for name in SHARED_FOLDERS)):
+    for folder in (config, *(Path.home() / name for name in fs.SHARED_FOLDERS)):
         for path in _markdown_in(folder / "agents"):
             files.setdefault(path.stem.lower(), AgentFile(path, folder == config))
-    for name in (PROJECT_FOLDER, *SHARED_FOLDERS):
-        for path in _markdown_in(nearest(f"{name}/agents", root, session.workspace)):
-            real = resolved(path)
-            is_inside = is_under(real, [resolved(root)]) and real.suffix.lower() == ".md"
+    for name in (fs.PROJECT_FOLDER, *fs.SHARED_FOLDERS):
+        for path in _markdown_in(fs.nearest(f"{name}/agents", root, session.workspace)):
+            real = fs.resolved(path)
+            is_inside = fs.is_under(real, [fs.resolved(root)]) and real.suffix.lower() == ".md"
             if is_inside and path.stem.lower() not in BUILT_IN:
                 files.setdefault(path.stem.lower(), AgentFile(path, is_own=False))
     return files
 
 
 def _markdown_in(folder: Path | None) -> list[Path]:
-    return (
-        [path for top in ("", "[!.]*/") for path in sorted(folder.glob(f"{top}[!.]*.[mM][dD]"))][
-            :MAX_FILES
-        ]
-        if folder
-        else []
-    )
+    if folder is None:
+        return []
+    patterns = ("[!.]*.[mM][dD]", "[!.]*/[!.]*.[mM][dD]")
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern))][:MAX_FILES]
 
 
 def _read_agent(file: AgentFile) -> Agent:
-    agent = _read(file.path)
+    agent = _parse(file.path)
     agent = replace(agent, read_only=agent.read_only or agent.permission_mode == "plan")
     return agent if file.is_own else replace(agent, target=None, model=None)
 
 
-def _read(path: Path) -> Agent:
+def _parse(path: Path) -> Agent:
     text = decoded(load_bytes(path, MAX_BYTES)).replace("\r", "\n")
     if not text.strip():
         raise FileError(str(path), "is empty. Say in it what the agent is to do")

@@ -38,7 +38,7 @@ class Dispatch(ToolRequest):
         if given.pop("detach", None) not in (None, False, "false"):
             raise UserError("Nothing ran: `detach` is not supported. Leave it out, and wait.")
         if isinstance(given.get("tasks"), list):
-            given["tasks"] = [_words_of(task) for task in given["tasks"]]
+            given["tasks"] = [_task_text(task) for task in given["tasks"]]
         return given
 
     def footprint(self) -> Footprint:
@@ -53,7 +53,7 @@ class Dispatch(ToolRequest):
         )
 
 
-def _words_of(task: object) -> object:
+def _task_text(task: object) -> object:
     # One with options of its own stays as it is, and so is refused rather than run without them.
     return task["task"] if isinstance(task, dict) and task.keys() == {"task"} else task
 
@@ -114,9 +114,9 @@ def may_dispatch(session: Session) -> bool:
     return "dispatch" not in denied and (allowed is None or "dispatch" in allowed)
 
 
-def introduce_agents(session: Session) -> list[PromptSection]:
+def prompt_sections_for(session: Session) -> list[PromptSection]:
     if not (may_dispatch(session) and has_any_folder(session, "agents")):
         return []
-    from clio_coder.builtin_plugins.workers.agents import introduce
+    from clio_coder.builtin_plugins.workers.agents import agents_prompt
 
-    return [PromptSection("agents", introduce(session))]
+    return [PromptSection("agents", agents_prompt(session))]
