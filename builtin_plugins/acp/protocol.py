@@ -129,7 +129,7 @@ class ImageBlock(Block, tag="image"):
     mime_type: str
 
 
-class ResourceLink(Block, tag="resource_link"):
+class LinkBlock(Block, tag="resource_link"):
     uri: str
 
 
@@ -140,12 +140,12 @@ class Resource(Params):
     mime_type: str | None = None
 
 
-class EmbeddedResource(Block, tag="resource"):
+class ResourceBlock(Block, tag="resource"):
     resource: Resource
 
 
 class SendPrompt(InSession):
-    prompt: tuple[TextBlock | ImageBlock | ResourceLink | EmbeddedResource, ...]
+    prompt: tuple[TextBlock | ImageBlock | LinkBlock | ResourceBlock, ...]
 
 
 def folder(cwd: str) -> Path:
@@ -164,16 +164,14 @@ def prompt_of(request: SendPrompt) -> Prompt:
                 typed.append(text)
             case ImageBlock(data, kind):
                 images.append(_image(kind, data))
-            case ResourceLink(uri):
+            case LinkBlock(uri):
                 attached.append(f"The user points to {_location(uri)}")
-            case EmbeddedResource(Resource(text=None, blob=data, mime_type=kind)) if (
+            case ResourceBlock(Resource(text=None, blob=data, mime_type=kind)) if (
                 kind in IMAGE_TYPES
             ):
                 images.append(_image(kind, data))
-            case EmbeddedResource(contents):
-                attached.append(
-                    f'<file path="{_location(contents.uri)}">\n{_text(contents)}\n</file>'
-                )
+            case ResourceBlock(file):
+                attached.append(f'<file path="{_location(file.uri)}">\n{_text(file)}\n</file>')
     words = "\n".join(typed).strip()
     if not (words or attached or images):
         raise UsageError("The prompt is empty.")
@@ -247,9 +245,8 @@ def call_ended(call: ToolCall, message: ToolMessage, workspace: Path) -> Json:
     images = [{"type": "content", "content": block(image)} for image in result.images]
     diffs = _diffs(str(result.details.get("diff", "")), _path(call, workspace))
     status = "failed" if result.is_error else "completed"
-    return call_changed(
-        call.id, status=status, content=diffs or [tool_content(result.text), *images]
-    )
+    content = diffs or [tool_content(result.text), *images]
+    return call_changed(call.id, status=status, content=content)
 
 
 def plan(steps: Iterable[Step]) -> Json:

@@ -84,9 +84,8 @@ class Peer:
             await self._outbox.send(msgspec.json.encode({"jsonrpc": "2.0", **message}) + b"\n")
 
     async def _fail(self, request_id: Id, code: int, text: str) -> None:
-        await self._send(
-            {"id": request_id, "error": {"code": code, "message": one_line(text, 2000)}}
-        )
+        error = {"code": code, "message": one_line(text, 2000)}
+        await self._send({"id": request_id, "error": error})
 
     async def _write(self, everything: trio.CancelScope) -> None:
         try:

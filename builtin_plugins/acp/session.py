@@ -50,12 +50,8 @@ async def _request_permission(
     """Return the user's choices. Whatever isn't plainly one of the options leaves none."""
     values: dict[str, tuple[str, ...]] = {}
     for field in (field for field in question.fields if field.options):
-        tool_call = _permission_call(call_id, question, field)
-        params = {
-            "sessionId": session_id,
-            "toolCall": tool_call,
-            "options": _permission_options(question, field),
-        }
+        call, options = _permission_call(call_id, question, field), _options(question, field)
+        params = {"sessionId": session_id, "toolCall": call, "options": options}
         offered = {str(index): option.value for index, option in enumerate(field.options)}
         match await peer.request("session/request_permission", params):
             case {"outcome": {"outcome": "selected", "optionId": str(key)}} if key in offered:
@@ -70,14 +66,11 @@ def _permission_call(call_id: str, question: Question, field: Field) -> Json:
     lines = (node_text(question.body) if question.body else "", field.help, *details)
     text = harmless("\n".join(filter(None, lines)))
     title = one_line(question.title if question.kind == "approval" else field.label, 500)
-    return {
-        "toolCallId": call_id,
-        "title": title,
-        "content": [protocol.tool_content(text)] if text else [],
-    }
+    content = [protocol.tool_content(text)] if text else []
+    return {"toolCallId": call_id, "title": title, "content": content}
 
 
-def _permission_options(question: Question, field: Field) -> list[Json]:
+def _options(question: Question, field: Field) -> list[Json]:
     options = [
         {"optionId": str(index), "name": one_line(option.label), "kind": "allow_once"}
         for index, option in enumerate(field.options)
@@ -115,7 +108,7 @@ class ConfigOptions:
             ]
         return options
 
-    async def choose(self, session: Session, config_id: str, value: str) -> Session:
+    async def choose(self, session: Session, config_id: str, value: str) -> None:
         offered = {p["id"]: p["options"] for p in await self.describe(session)}.get(config_id, [])
         if value not in [option["value"] for option in offered]:
             raise UsageError(f"{value!r} is no choice of {config_id!r}.")
@@ -124,7 +117,7 @@ class ConfigOptions:
             choice = replace(session.choice, target=target, model=model or None)
         else:
             choice = replace(session.choice, thinking=THINKING_LEVELS[THINKING_LEVELS.index(value)])
-        return await self._bus.request(ChangeSession(session.id, choice))
+        await self._bus.request(ChangeSession(session.id, choice))
 
 
 def _select(key: str, name: str, category: str, current: str | None, names: dict[str, str]) -> Json:
@@ -164,11 +157,7 @@ class UpdateSender:
     async def on_event(self, event: SessionEvent) -> None:
         if isinstance(event, sessions.SessionChanged):
             await self._on_changed(event.session)
-        elif (
-            update := self._call_update(event)
-            or self._view_update(event)
-            or self._text_update(event)
-        ):
+        elif update := self._call_update(event) or self._view_update(event) or _text_update(event):
             await self.send(update)
 
     async def _on_changed(self, session: Session) -> None:
@@ -178,16 +167,6 @@ class UpdateSender:
             await self.send({"sessionUpdate": "config_option_update", "configOptions": options})
         if mode != mode_of(before):
             await self.send({"sessionUpdate": "current_mode_update", "currentModeId": mode})
-
-    def _text_update(self, event: SessionEvent) -> Json | None:
-        match event:
-            case Delta():
-                return protocol.chunk(event.kind, event.text)
-            case sessions.Notice():
-                return protocol.notice(event.text)
-            case Retrying():
-                return protocol.notice(f"{event.cause} Starting that reply again.")
-        return None
 
     def _call_update(self, event: SessionEvent) -> Json | None:
         workspace = self._session.workspace
@@ -201,9 +180,8 @@ class UpdateSender:
             case ToolOutput(call_id=call_id) if call_id in self._calls:
                 tail = (self._output.get(call_id, "") + event.text)[-OUTPUT_TAIL:]
                 self._output[call_id] = tail
-                return protocol.call_changed(
-                    call_id, content=[protocol.tool_content(harmless(tail))]
-                )
+                content = protocol.tool_content(harmless(tail))
+                return protocol.call_changed(call_id, content=[content])
             case Recorded(entry=ToolMessage(call_id) as message) if call_id in self._calls:
                 self._output.pop(call_id, None)
                 # A permission request will have put its question in the title's place.
@@ -241,6 +219,17 @@ class UpdateSender:
             await self.send(protocol.call_changed(call_id, status=status))
         if values is not None:
             await self._bus.request(views.AnswerQuestion(asked.question_id, values))
+
+
+def _text_update(event: SessionEvent) -> Json | None:
+    match event:
+        case Delta():
+            return protocol.chunk(event.kind, event.text)
+        case sessions.Notice():
+            return protocol.notice(event.text)
+        case Retrying():
+            return protocol.notice(f"{event.cause} Starting that reply again.")
+    return None
 
 
 class EditorSession:

@@ -37,7 +37,7 @@ Element = str | dict[str, Any]
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _WEB = re.compile(r"https?://", re.IGNORECASE)
 _BARE_ADDRESS = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,:;!?)\]])""")
-Value = TypeVar("Shape")
+Value = TypeVar("Value")
 MAX_BODY_MB = 16
 SENT_BACK = ("id", "key", "keys", "fill")
 """Fields that return to us as they are, and so aren't made fit to show."""

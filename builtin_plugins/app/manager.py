@@ -145,9 +145,8 @@ class ConversationManager:
             case Progress():
                 self.feed.broadcast("progress", event)
             case Fault():
-                self.feed.broadcast(
-                    "notice", NoticeItem(f"{event.plugin}: {event.detail}", "error")
-                )
+                notice = NoticeItem(f"{event.plugin}: {event.detail}", "error")
+                self.feed.broadcast("notice", notice)
             case PermitsChanged():
                 self.mark_stale("permits")
             case CampaignProgress():

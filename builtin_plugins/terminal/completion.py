@@ -76,9 +76,7 @@ async def print_script(
 ) -> None:
     """Print a completion script. Save it where your shell loads those, or source it."""
     case = "    case {}; printf '%s\\n' {}" if shell == "fish" else "    {}) printf '%s\\n' {};;"
-    cases = (
-        case.format(shlex.quote(prefix), shlex.join(words)) for prefix, words in _table().items()
-    )
+    cases = (case.format(shlex.quote(key), shlex.join(words)) for key, words in _table().items())
     script = {"bash": SH_TABLE + BASH, "zsh": SH_TABLE + ZSH, "fish": FISH}[shell]
     print(script % "\n".join(cases))
 

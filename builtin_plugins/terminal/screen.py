@@ -18,13 +18,13 @@ import trio
 from rich.cells import cell_len
 
 PROMPT, PLACEHOLDER = "❯ ", "Ask Clio…  / for commands"
-KEYBOARD, DISPLAY = 0, 1
+STDIN, STDOUT = 0, 1
 IFLAG, LFLAG, CC = 0, 3, 6
 """Places in the list of a terminal's modes."""
 PASTE_ON, PASTE_OFF = "\x1b[?2004h", "\x1b[?2004l"
 WRAP_ON, WRAP_OFF = "\x1b[?7h", "\x1b[?7l"
 CURSOR_ON, CURSOR_OFF = "\x1b[?25h", "\x1b[?25l"
-HOLD, RELEASE = "\x1b[?2026h", "\x1b[?2026l"
+SYNC_ON, SYNC_OFF = "\x1b[?2026h", "\x1b[?2026l"
 """Between these a terminal shows nothing new, so no frame is seen half drawn."""
 ERASE_ROW = "\x1b[2K"
 # From the second column, since tmux takes an erase from the top left corner for a clear, and
@@ -67,7 +67,7 @@ class Screen:
     """The terminal in raw mode. A line goes into the scrollback once; only the frame is redrawn."""
 
     def __init__(self) -> None:
-        self._modes = termios.tcgetattr(KEYBOARD)
+        self._modes = termios.tcgetattr(STDIN)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._shown = Frame()
         self._width = self.size.columns
@@ -111,11 +111,11 @@ class Screen:
                     run(command, input=data, stdout=DEVNULL, stderr=DEVNULL, timeout=1)
 
     def acquire(self) -> None:
-        modes = termios.tcgetattr(KEYBOARD)
+        modes = termios.tcgetattr(STDIN)
         modes[IFLAG] &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)
         modes[LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
         modes[CC][termios.VMIN], modes[CC][termios.VTIME] = 1, 0
-        termios.tcsetattr(KEYBOARD, termios.TCSANOW, modes)
+        termios.tcsetattr(STDIN, termios.TCSANOW, modes)
         self.write(PASTE_ON)
         self._acquired.set()
 
@@ -125,7 +125,7 @@ class Screen:
             self.write(PASTE_OFF + CURSOR_ON)
         finally:
             self._acquired = trio.Event()
-            termios.tcsetattr(KEYBOARD, termios.TCSANOW, self._modes)
+            termios.tcsetattr(STDIN, termios.TCSANOW, self._modes)
 
     @property
     def is_acquired(self) -> bool:
@@ -133,18 +133,18 @@ class Screen:
 
     @property
     def size(self) -> os.terminal_size:
-        columns, lines = os.get_terminal_size(DISPLAY)
+        columns, lines = os.get_terminal_size(STDOUT)
         return os.terminal_size((columns or 80, lines or 24))
 
     async def read(self) -> str:
         """Return what is typed next, in whole characters, or nothing once the terminal is gone."""
         while True:
             await self._acquired.wait()
-            await trio.lowlevel.wait_readable(KEYBOARD)
+            await trio.lowlevel.wait_readable(STDIN)
             if not self.is_acquired:
                 continue
             try:
-                data = os.read(KEYBOARD, 65536)
+                data = os.read(STDIN, 65536)
             except OSError:
                 return ""
             if (text := self._decoder.decode(data)) or not data:
@@ -154,16 +154,16 @@ class Screen:
         data = memoryview(text.encode(errors="replace"))
         while data:
             try:
-                data = data[os.write(DISPLAY, data) :]
+                data = data[os.write(STDOUT, data) :]
             except BlockingIOError:
-                select.select([], [DISPLAY], [])
+                select.select([], [STDOUT], [])
 
     def paint(self, frame: Frame, lines: Sequence[str] = ()) -> None:
         """Add lines to the scrollback and put the frame below them, in one write."""
         width, old = self.size.columns, self._shown.rows
         if frame == self._shown and width == self._width and not lines:
             return
-        parts = [HOLD, CURSOR_OFF, "\r", _up(self._rows_above_cursor(width))]
+        parts = [SYNC_ON, CURSOR_OFF, "\r", _up(self._rows_above_cursor(width))]
         if lines or width != self._width or len(frame.rows) < len(old):
             parts += [ERASE_DOWN, *(f"{self._for_locale(line)}\r\n" for line in lines)]
             old = ()
@@ -175,7 +175,7 @@ class Screen:
         parts += [WRAP_OFF, "\r\n".join(changed), WRAP_ON, "\r"]
         row, column = frame.caret or (0, 0)
         parts += [_up(len(frame.rows) - 1 - row), f"\x1b[{column}C" if column else ""]
-        self.write("".join([*parts, CURSOR_ON if frame.caret else "", RELEASE]))
+        self.write("".join([*parts, CURSOR_ON if frame.caret else "", SYNC_OFF]))
         self._shown, self._width = frame, width
 
     def _for_locale(self, row: str) -> str:

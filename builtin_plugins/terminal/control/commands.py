@@ -1,4 +1,4 @@
-"""The terminal's own commands and panels. They go over the bus like any other."""
+"""The terminal's own slash commands and panels, which go over the bus like any plugin's."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -63,7 +63,7 @@ async def dashboard(bus: Bus, display: Display, session: Session) -> View:
 def _usage(display: Display, usage: Usage) -> list[Node]:
     requests, cost = counted(usage.api_calls, "request"), f"cost {dollars(usage)}"
     nodes: list[Node] = [Label(styles.dotted(requests, styles.tokens(usage), cost))]
-    used, window = display.footer.used, display.footer.window
+    used, window = display.footer.context_used, display.footer.context_window
     if window:
         nodes.append(views.Meter(used, window, f"{used:,} of {window:,} tokens of context"))
     return nodes
@@ -103,29 +103,24 @@ class Menu:
 
     def _entries_for(self, session: Session) -> list[MenuEntry]:
         shown, quick = self._display.slots.within(), self._display.quick_action
+        switch = "on" if session.autonomy == "default" else "off"
         # Yolo is not first, where a stray Enter would turn it on.
         entries = [
             MenuEntry("Dismiss bands and docks", self._dismiss, "x"),
-            MenuEntry(
-                f"Turn yolo {'on' if session.autonomy == 'default' else 'off'}",
-                self._toggle_yolo,
-                "y",
-            ),
+            MenuEntry(f"Turn yolo {switch}", self._toggle_yolo, "y"),
             # These two have Alt keys, which a Mac's terminal doesn't send until it is told to.
             MenuEntry("Open the dashboard", self._dashboard),
         ]
         if quick:
             entries.append(MenuEntry(quick.label, partial(_open, quick.view)))
         for view in shown:
-            entries += [
-                MenuEntry(b.label, partial(self._press, view, b), b.hotkey) for b in view.keys
-            ]
+            for key in view.keys:
+                entries.append(MenuEntry(key.label, partial(self._press, view, key), key.hotkey))
         for view in shown:
             if view.slot not in ("status", "toast"):
                 title = view.title or f"the {view.slot} of {view.owner.partition('@')[0]}"
-                entries.append(
-                    MenuEntry(f"Open {title}", partial(_open, replace(view, title=title)))
-                )
+                open_it = partial(_open, replace(view, title=title))
+                entries.append(MenuEntry(f"Open {title}", open_it))
         return entries
 
     async def _dismiss(self, _: Session) -> Response:
@@ -189,21 +184,21 @@ class TerminalCommands:
         if what not in ("", "all"):
             raise UserError(f"There is no /reload {what}. There is {', '.join(lines)}.")
         for line in reversed(lines):
-            self._controller.enqueue(partial(self._controller.command, line))
+            self._controller.enqueue(partial(self._controller.run_command, line))
         return Response()
 
     async def _act(self, act: views.Act) -> Response:
         if act.view_id == MENU:
             return await self.menu.use(act)
-        if act.view_id == CLOSING:
-            await self._controller.answer_closing(act.action)
-            return Response()
-        if act.action == TRUST:
-            self._controller.enqueue(partial(self._controller.command, "/trust"))
-            return Response()
         if act.action == "view":
             return Response(view=self._folded_panel(act.key or ""))
-        return Response(fill=act.key)
+        if act.action == "fill":
+            return Response(fill=act.key)
+        if act.view_id == CLOSING:
+            await self._controller.answer_closing(act.action)
+        elif act.view_id == TRUST:
+            self._controller.enqueue(partial(self._controller.run_command, "/trust"))
+        return Response()
 
     def _help(self, session: Session, query: str) -> View:
         items = tuple(

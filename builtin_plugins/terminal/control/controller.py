@@ -168,7 +168,7 @@ class Controller:
 
     @property
     def session(self) -> Session:
-        """For work in the queue, which starts only once there is one."""
+        """The open session. Queued work may rely on it, as the queue starts after the opening."""
         assert self._display.session
         return self._display.session
 
@@ -197,18 +197,17 @@ class Controller:
         self._nursery.cancel_scope.cancel()
 
     async def leave(self) -> None:
-        """Quit, but ask first if that would stop something. Asking to leave twice is an answer."""
+        """Quit, but ask first if that would stop something. Leaving again counts as a yes."""
         panel = self._display.panel
         if (panel and panel.view.id == CLOSING) or not await self._ask_before_closing("quit"):
             self.quit()
 
     async def _ask_before_closing(self, action: str) -> bool:
+        """Open the panel that asks, if any plugin warns of closing, and return whether one did."""
         warnings = await self._bus.poll(sessions.WarnOfClosing(self.opened)) if self.opened else []
         if labels := [Label(text, tone="warning") for text in warnings if text]:
-            buttons = views.Buttons(
-                (Button("stay", "Stay", "n", True), Button(action, "Leave", "y"))
-            )
-            body = views.Box((*labels, buttons))
+            buttons = (Button("stay", "Stay", "n", True), Button(action, "Leave", "y"))
+            body = views.Box((*labels, views.Buttons(buttons)))
             self._display.open(View(self._bus.name, CLOSING, body, "Leave?", slot="panel"))
         return bool(labels)
 
@@ -256,7 +255,7 @@ class Controller:
             waiting.remove(typed)
         if is_slash_command(typed):
             self._display.transcript.echo(typed)
-            await self.command(typed)
+            await self.run_command(typed)
         elif typed.startswith("!") and typed[1:].strip():
             await self._run_shell(typed[1:].strip())
         else:
@@ -289,7 +288,7 @@ class Controller:
             await self._bus.request(Tell(session.id, note))
         await self._bus.caught_up()
 
-    async def command(self, typed: str) -> None:
+    async def run_command(self, typed: str) -> None:
         response = Response()
         with self._in_background(typed):
             response = await run_slash_command(self._bus, self.session, typed)
@@ -304,11 +303,8 @@ class Controller:
 
     async def _act(self, view: View, choice: Choice, panel: Panel | None) -> None:
         act = views.Act(self.session, view.id, choice.action or "", choice.key, view.revision)
-        taken = (
-            self._display.quick_action
-            if self._display.has_quick_action(view.owner, view.id)
-            else None
-        )
+        display = self._display
+        used = display.quick_action if display.has_quick_action(view.owner, view.id) else None
         try:
             response = await self._bus.request(act, view.owner)
         except Exception:
@@ -317,10 +313,10 @@ class Controller:
         if not (response.view and response.view.slot == "panel"):
             self._close_panel(panel)
         if response.submit and response.typed:
-            self._display.transcript.echo(response.typed)
+            display.transcript.echo(response.typed)
         await self._apply_response(response, response.typed)
-        if self._display.quick_action is taken:
-            self._display.quick_action = None
+        if display.quick_action is used:
+            display.quick_action = None
 
     def _close_panel(self, panel: Panel | None) -> None:
         if self._display.panel is panel:

@@ -8,16 +8,9 @@ from typing import get_args
 import trio
 
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.terminal.widgets import status
 from clio_coder.builtin_plugins.terminal.widgets.card import Card, Values
 from clio_coder.builtin_plugins.terminal.widgets.display import Display, QuickAction
-from clio_coder.builtin_plugins.terminal.widgets.status import (
-    Footer,
-    RunningCall,
-    Slots,
-    WorkerStatus,
-    banner,
-    branch_at,
-)
 from clio_coder.builtin_plugins.terminal.widgets.transcript import summary_of
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, models, sessions, views
@@ -84,27 +77,26 @@ class EventListener:
         if opened.origin == self._bus.name:
             await self._show_session(opened)
         elif current and (opened.parent_id == current.id or opened.parent_id in workers):
-            workers[opened.id] = WorkerStatus(len(workers) + 1)
+            workers[opened.id] = status.WorkerStatus(len(workers) + 1)
 
     async def _show_session(self, session: Session) -> None:
         display = self._display
-        display.session, display.footer = session, Footer(branch=branch_at(session.workspace))
-        self._measured_at = None
-        display.slots, display.quick_action = Slots(), None
+        display.session, self._measured_at = session, None
+        display.footer = status.Footer(branch=status.branch_at(session.workspace))
+        display.slots, display.quick_action = status.Slots(), None
         display.composer.history.load(session)
         display.composer.suggest_again()
         self._activity.workers.clear()
         await self._show_model(session)
         use = await self._bus.request(agent.MeasureContext(session.id, passive=True))
-        self._transcript.add(banner(session, display.footer.model, use.instructions))
+        self._transcript.add(status.banner(session, display.footer.model, use.instructions))
         if ignored := [key.key for key in session.settings.ignored]:
             names = one_line(", ".join(ignored), 120)
             display.notify(f"Ignored settings: {names}. See: clio-coder config inspect", "info")
         self._transcript.replay(await self._bus.request(sessions.ReadJournal(session.id)))
         if await self._has_untrusted_files(session):
-            view = views.View(
-                self._bus.name, TRUST, views.Buttons((views.Button(TRUST, "Review"),))
-            )
+            buttons = views.Buttons((views.Button(TRUST, "Review"),))
+            view = views.View(self._bus.name, TRUST, buttons)
             display.quick_action = QuickAction(view, "Review project files (/trust)")
 
     async def withdraw_trust_review(self, session: Session) -> None:
@@ -178,7 +170,7 @@ class EventListener:
                 activity.turn_started_at = activity.turn_started_at or trio.current_time()
             case ToolStarted(call=call):
                 summary = self._transcript.summaries[call.id] = summary_of(call, event.footprint)
-                activity.calls[call.id] = RunningCall(call.name, summary)
+                activity.calls[call.id] = status.RunningCall(call.name, summary)
             case ToolOutput() if running := activity.calls.get(event.call_id):
                 running.add_output(event.text)
             case sessions.Recorded():
@@ -192,7 +184,7 @@ class EventListener:
                 del self._activity.steering[:1]
             case ToolMessage():
                 self._activity.calls.pop(entry.call_id, None)
-                self._display.footer.branch = branch_at(session.workspace)
+                self._display.footer.branch = status.branch_at(session.workspace)
             case AssistantMessage() if entry.usage.api_calls:
                 self._on_assistant_message(entry)
         self._transcript.add_entry(entry)
@@ -208,7 +200,7 @@ class EventListener:
             self.measure_context()
 
     def measure_context(self) -> None:
-        """Do nothing until a model has answered, since this would start the built-in one."""
+        """Update the footer, but not before a model has answered: it would start the local one."""
         if self._measured_at is not None:
             self._bus.spawn(self._measure)
 
@@ -217,7 +209,7 @@ class EventListener:
         assert session
         with suppress(UserError):
             use = await self._bus.request(agent.MeasureContext(session.id))
-            footer.used, footer.window = use.used, use.window
+            footer.context_used, footer.context_window = use.used, use.window
             self._display.refresh()
 
     def _on_turn_ended(self, outcome: agent.TurnOutcome) -> None:

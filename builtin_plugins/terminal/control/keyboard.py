@@ -50,7 +50,7 @@ class Keyboard:
             "m-s": self._send_now,
             "m-a": self._use_quick_action,
             "m-o": self._toggle_folding,
-            "m-m": partial(controller.enqueue, partial(controller.command, "/model")),
+            "m-m": partial(controller.enqueue, partial(controller.run_command, "/model")),
             "m-p": partial(controller.enqueue, self._next_mode),
             "m-u": partial(controller.spawn, commands.open_dashboard),
             "m-e": partial(controller.enqueue, self._edit_draft),
@@ -75,7 +75,7 @@ class Keyboard:
 
     def _press(self, key: Key) -> None:
         display = self._display
-        display.last_key, display.is_writing = trio.current_time(), False
+        display.last_key_at, display.is_writing = trio.current_time(), False
         if key.name in self._global_keys:
             self._global_keys[key.name]()
         elif display.card:
@@ -186,9 +186,8 @@ class Keyboard:
         session, levels = self._controller.session, get_args(ThinkingLevel)
         now = session.choice.thinking or self._display.footer.thinking
         level = levels[(levels.index(now) + 1) % len(levels)]
-        await self._controller.change(
-            ChangeSession(session.id, replace(session.choice, thinking=level))
-        )
+        choice = replace(session.choice, thinking=level)
+        await self._controller.change(ChangeSession(session.id, choice))
         self._display.hint(f"Thinking: {level}")
 
     def _suggest(self, before: str) -> list[composer.Suggestion]:

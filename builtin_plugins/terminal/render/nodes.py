@@ -63,9 +63,8 @@ def _figure(node: views.Node) -> RenderableType:
         case views.Pairs():
             grid = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
             for pair in node.items:
-                grid.add_row(
-                    styled(pair.label, MUTED), styled(pair.value, TONES[pair.tone] or tone)
-                )
+                value = styled(pair.value, TONES[pair.tone] or tone)
+                grid.add_row(styled(pair.label, MUTED), value)
             return grid
         case views.Steps():
             return Group(*map(_step, node.items))

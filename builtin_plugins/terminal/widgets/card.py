@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.render import styles
 from clio_coder.builtin_plugins.terminal.render.nodes import NodeRenderer
-from clio_coder.builtin_plugins.terminal.render.styles import ACCENT, MUTED, WARNING, draw, line
+from clio_coder.builtin_plugins.terminal.render.styles import MUTED, WARNING, draw, line, styled
 from clio_coder.builtin_plugins.terminal.screen import ExactRow, Frame
 from clio_coder.builtin_plugins.terminal.widgets.editor import Editor
 from clio_coder.schemas.views import Box, Field, Label, Node, Question
@@ -109,7 +109,7 @@ class Card:
         count = len(self.question.fields)
         position = f"{self._number + 1} of {count}" if count > 1 else ""
         meta = styles.dotted(position, self._countdown())
-        style = WARNING if self._is_approval else ACCENT
+        style = WARNING if self._is_approval else styles.ACCENT
         above = [styles.rule(width, self.question.title, meta, style)]
         if body:
             above += [*body, ""]
@@ -133,9 +133,9 @@ class Card:
         field, title = self._field, self.question.title
         texts = [
             # The rule above has the title, but cuts a long one short.
-            styles.styled(title if cell_len(f"── {title} ") > width else "", "bold"),
-            styles.styled(field.label if field.label != title else "", "bold"),
-            styles.styled(field.help, MUTED),
+            styled(title if cell_len(f"── {title} ") > width else "", "bold"),
+            styled(field.label if field.label != title else "", "bold"),
+            styled(field.help, MUTED),
         ]
         return [row for text in texts if text for row in draw(styles.indented(text), width)]
 
@@ -162,9 +162,9 @@ class Card:
             mark += "[x] " if option.value in self._ticked else "[ ] "
         pointer, style = (styles.POINTER, styles.CHOSEN) if number == self._cursor else ("  ", "")
         style = style if has_keys else MUTED
-        label = styles.styled(option.label, style)
-        label += styles.styled(f"  {option.detail}".rstrip(), MUTED)
-        return styles.Hanging(styles.styled(pointer + mark, style), label)
+        label = styled(option.label, style)
+        label += styled(f"  {option.detail}".rstrip(), MUTED)
+        return styles.Hanging(styled(pointer + mark, style), label)
 
     def _countdown(self) -> str:
         if self._deadline is None:

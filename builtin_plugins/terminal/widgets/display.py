@@ -57,7 +57,7 @@ class Display:
         self.cards: dict[str, Card] = {}
         self.quick_action: QuickAction | None = None
         self.notices: deque[str] = deque(maxlen=MAX_NOTICES)
-        self.last_key = -math.inf
+        self.last_key_at = -math.inf
         self.is_writing = False
         """Whether the last key went into a draft, so that the next is meant for it too."""
         self._hint, self._hint_ends = "", -math.inf
@@ -195,7 +195,7 @@ class Display:
         if is_form and (self.panel or self.activity.background):
             # The user opened it, and their next keys are its answer.
             return True
-        is_quiet = trio.current_time() - self.last_key > QUIET_SECONDS
+        is_quiet = trio.current_time() - self.last_key_at > QUIET_SECONDS
         return is_quiet or bool(self.composer.editor.text)
 
     def _safe_frame(self, width: int, height: int) -> Frame:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import trio
 from rich.console import Group, RenderableType
 from rich.panel import Panel
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from clio_coder import __version__
@@ -98,14 +98,15 @@ class Footer:
     thinking: ThinkingLevel = "off"
     """The settings give it, unless the session chose one."""
     branch: str = ""
-    used: int = 0
-    window: int = 0
+    context_used: int = 0
+    context_window: int = 0
     tokens_per_second: float = 0
 
     def line(self, session: Session, width: int) -> Text:
         """Return the facts that fit. The last to go are the autonomy and the mode."""
-        share = self.used / self.window if self.window else 0
-        context = f"{share:.0%} of {styles.short_number(self.window)}" if self.window else ""
+        window = self.context_window
+        share = self.context_used / window if window else 0
+        context = f"{share:.0%} of {styles.short_number(window)}" if window else ""
         model = f"{self.model.partition('/')[2] or self.model} {session.choice.thinking or ''}"
         speed = f"{self.tokens_per_second:.0f} tok/s" if self.tokens_per_second else ""
         mode = "" if session.mode == "work" else MODES[session.mode]
@@ -120,9 +121,8 @@ class Footer:
             (6, line(("? for keys", MUTED))),
         ]
         for last_rank in reversed(range(len(ranked))):
-            row = styled(DOT, MUTED).join(
-                text for rank, text in ranked if text and rank <= last_rank
-            )
+            kept = (text for rank, text in ranked if text and rank <= last_rank)
+            row = styled(DOT, MUTED).join(kept)
             if row.cell_len + 2 <= width:
                 break
         return line("  ", row)
@@ -232,10 +232,9 @@ class Slots:
         islands, across = list(map(_island, self.within("island"))), max(width // ISLAND_WIDTH, 1)
         rows: list[str] = []
         for start in range(0, len(islands), across):
-            grid = Table.grid(expand=True, padding=(0, 1))
-            for _ in islands[start : start + across]:
-                grid.add_column(ratio=1)
-            grid.add_row(*islands[start : start + across])
+            row = islands[start : start + across]
+            grid = Table.grid(*(Column(ratio=1) for _ in row), expand=True, padding=(0, 1))
+            grid.add_row(*row)
             rows += styles.clipped(grid, width, ISLAND_ROWS, OPEN_HINT)
         return rows
 
@@ -288,9 +287,8 @@ class Activity:
 
     @property
     def is_busy(self) -> bool:
-        return self.turn_started_at is not None or bool(
-            self.background or self.calls or self._working
-        )
+        is_in_turn = self.turn_started_at is not None
+        return is_in_turn or bool(self.background or self.calls or self._working)
 
     @property
     def pending(self) -> list[str]:
@@ -301,7 +299,7 @@ class Activity:
         return [worker for worker in self.workers.values() if worker.is_working]
 
     def lines(self, *, is_asking: bool) -> list[Text]:
-        """A card shows its call itself, and while it waits nothing is being done."""
+        """While a card asks, calls and the spinner are left out: the card shows its own call."""
         lines: list[Text] = []
         if not is_asking:
             lines += [text for call in self.calls.values() for text in call.lines()]

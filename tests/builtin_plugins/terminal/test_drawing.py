@@ -217,7 +217,7 @@ async def test_only_a_form_that_the_user_opened_needs_no_pause_in_the_typing(
     display = Display(screen)
     display.activity.background = BackgroundWork("/ext:desk:add", 0)
     display.cards["1"] = Card(v.Question(kind, "?", (), call_id=call_id), print)
-    display.last_key = trio.current_time()
+    display.last_key_at = trio.current_time()
     mock_clock.jump(pause)
     display.paint()
     assert bool(display.card) == is_shown
