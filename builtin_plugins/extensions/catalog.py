@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, name_for, remove_tree
+from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.extensions.contract import APPROVED_FOLDER
@@ -114,8 +115,6 @@ class InstallStore:
 
     @contextmanager
     def _changing(self, extension_id: str, *, disabled: bool = False) -> Iterator[dict[str, Any]]:
-        from clio_coder.builtin_plugins.common.storage import locked
-
         with locked(self.state_file, self._locks):
             self._settle()
             try:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled, write_atomically
+from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.storage import read_stored
 from clio_coder.builtin_plugins.mcp.declarations import ACCESS, ActionClass, Launch, ServerConfig
 from clio_coder.schemas.bus import Data
@@ -176,8 +177,6 @@ class Approvals:
         return replace(server, trust="trusted", launch=replace(server.launch, **chosen))
 
     def record(self, server: ServerConfig, approval: Approval | None) -> None:
-        from clio_coder.builtin_plugins.common.storage import locked
-
         with locked(self._path):
             approvals = {k: v for k, v in self._read().approvals.items() if k != _key(server)}
             if approval:

@@ -10,6 +10,7 @@ import trio
 from msgspec import Meta, field
 
 from clio_coder.builtin_plugins.common.fs import remove_tree
+from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.skills.contract import STATE_FILE
@@ -124,8 +125,6 @@ class PackageStore:
     @contextmanager
     def _replacing(self, name: str) -> Iterator[tuple[dict[str, Any], Path | None]]:
         """Yield the records to change, and the package's folder, which goes once they are saved."""
-        from clio_coder.builtin_plugins.common.storage import locked
-
         with locked(self.state_file, self._locks):
             record = self.state().installed.get(name)
             old = self.folder_of(name, record) if record else None
