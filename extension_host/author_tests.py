@@ -26,7 +26,7 @@ _NODE_TEST = re.compile(r"(?!(.*/)?node_modules/).*\.test\.(ts|mts|mjs)")
 
 
 async def run_author_tests(
-    bus: Bus, package: Package, place: Confinement, environment: Path | None
+    bus: Bus, package: Package, confinement: Confinement, environment: Path | None
 ) -> tuple[bool, str]:
     """Return whether they passed, and what they printed."""
     files = [node.path for node in package.nodes if node.kind == "file"]
@@ -35,36 +35,34 @@ async def run_author_tests(
     if not (any(map(_PYTHON_TEST.fullmatch, files)) if is_python else node_tests):
         wanted = "test_*.py" if is_python else "*.test.ts"
         raise UserError(f"{package.folder} has no tests. Add a file named {wanted}.")
-    copy = PrivateCopy(package, place.settings.directories.cache)
+    copy = PrivateCopy(package, confinement.settings.directories.cache)
     try:
         scratch, folders = copy.folder / "scratch", python().folders
         scratch.mkdir()
-        path, more = (
-            program_folders(place, has_secrets=False)
-            if runtime and runtime.permissions.exec
-            else ([], [])
-        )
-        folders += tuple(more)
+        path: list[Path] = []
+        if runtime and runtime.permissions.exec:
+            path, readable = program_folders(confinement, has_secrets=False)
+            folders += tuple(readable)
         if is_python:
-            interpreter = await find_python(bus, place, package.manifest, environment)
+            interpreter = await find_python(bus, confinement, package.manifest, environment)
             folders += interpreter.folders
-            path = [interpreter.program.parent] * interpreter.is_users + path
-            argv = python_argv("pytest", interpreter, (_lend_pytest(copy.folder / "lent"),))
+            path = [interpreter.program.parent, *path] if interpreter.is_users else path
+            argv = python_argv("pytest", interpreter, (_link_pytest(copy.folder / "libraries"),))
             argv += ("-q", "-p", "no:cacheprovider", "--rootdir=.", "--confcutdir=.", "--tb=short")
         else:
             needs_types = any(not path.endswith(".mjs") for path in node_tests)
-            node = await find_node(bus, place, needs_types=needs_types)
+            node = await find_node(bus, confinement, needs_types=needs_types)
             folders += node.folders
             tests = (f"./{path}" for path in node_tests)
             argv = (str(node.program), "--no-warnings", "--test", "--test-reporter=spec", *tests)
-        confinement = Confinement(
-            place.settings,
-            place.workspace,
+        sandbox = Confinement(
+            confinement.settings,
+            confinement.workspace,
             network=False,
             also_writable=(scratch,),
             only_readable=(*folders, copy.folder),
         )
-        spawn = Spawn(confinement, argv, copy.package, _environment(scratch, path))
+        spawn = Spawn(sandbox, argv, copy.package, _environment(scratch, path))
         done = await bus.request(RunToEnd(spawn, TEST_SECONDS))
     finally:
         copy.remove()
@@ -74,7 +72,7 @@ async def run_author_tests(
     return done.exit_code == 0, output.replace(str(copy.package), str(package.folder))
 
 
-def _lend_pytest(folder: Path) -> str:
+def _link_pytest(folder: Path) -> str:
     """Return a folder with pytest alone, for an environment that has none."""
     folder.mkdir()
     for name in ("pytest", "_pytest", "py.py", "pluggy", "iniconfig", "packaging", "pygments"):
@@ -83,12 +81,12 @@ def _lend_pytest(folder: Path) -> str:
 
 
 def _environment(scratch: Path, path: list[Path]) -> dict[str, str]:
-    referee = python_argv("clio_coder.extension_host.referee")
+    checker = python_argv("clio_coder.extension_host.manifest_checker")
     return {
         "PATH": ":".join([*map(str, path), SYSTEM_PATH]),
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
         "LANG": "C.UTF-8",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "CLIO_CODER_REFEREE": msgspec.json.encode(referee).decode(),
+        "CLIO_CODER_MANIFEST_CHECKER": msgspec.json.encode(checker).decode(),
     }

@@ -25,7 +25,7 @@ MAX_TABLE_USES = 10_000
 CANCEL_GRACE_SECONDS = 0.25
 SECONDS_PER_MIB = 0.1
 """Added to a call's time, so that big arguments don't use it up on the way."""
-LOG_BYTES = 8192
+LOG_TAIL_BYTES = 8192
 
 
 class Frame(Data, tag_field="t", rename="camel"):
@@ -103,31 +103,33 @@ class FrameReader:
 UseTable = Callable[[TableUse], Any]
 
 
-class Late(UserError):
+class CallTimeout(UserError):
     """The extension didn't answer in time."""
 
 
-class _Pending:
+class _PendingCall:
     def __init__(self, use_table: UseTable) -> None:
         self.use_table = use_table
         self.table_uses = 0
         self.answered = trio.Event()
         self.reply: Reply | None = None
-        self.grace_ends = math.inf
+        self.cancel_deadline = math.inf
 
 
 class Channel:
-    def __init__(self, process: Process, keep_log: Callable[[bytes], None]) -> None:
-        self._process, self._keep = process, keep_log
+    """One process's pipes. `run` must be going on for calls to be answered."""
+
+    def __init__(self, process: Process, write_log: Callable[[bytes], None]) -> None:
+        self._process, self._write_log = process, write_log
         self._ids = itertools.count(1)
-        self._pending: dict[int, _Pending] = {}
+        self._pending: dict[int, _PendingCall] = {}
         self._outbox, self._unsent = trio.open_memory_channel[bytes](MAX_QUEUED_FRAMES)
-        self._places = trio.Semaphore(MAX_CALLS)
+        self._call_slots = trio.Semaphore(MAX_CALLS)
         self._alive = trio.CancelScope()
-        self._cancelling, self._cancelled = trio.open_memory_channel[_Pending](math.inf)
+        self._cancelling, self._cancelled = trio.open_memory_channel[_PendingCall](math.inf)
         self._callers = self._stray_uses = 0
         self._all_returned = trio.lowlevel.ParkingLot()
-        self._log = b""
+        self._log_tail = b""
         self.is_retiring = False
         self.failure = ""
         """Why it ended, if we didn't ask it to."""
@@ -137,17 +139,12 @@ class Channel:
     def is_usable(self) -> bool:
         return not (self.is_retiring or self._alive.cancel_called)
 
-    @property
-    def log(self) -> str:
-        """The last of what it printed."""
-        return self._log.decode(errors="replace")
-
     async def run(self) -> None:
         """Carry frames until the process ends, and then make sure that it has."""
         try:
             with self._alive:
                 async with trio.open_nursery() as nursery:
-                    for work in (self._write, self._keep_log, self._await_obedience):
+                    for work in (self._write, self._read_log, self._enforce_cancellations):
                         nursery.start_soon(work)
                     self._fail(await self._read())
         finally:
@@ -156,8 +153,8 @@ class Channel:
                 pending.answered.set()
             await self._process.stop()
             with trio.move_on_after(0, shield=True):  # What is left is there at once.
-                self._keep(await self._process.receive_errors())
-            self._keep(b"")
+                self._write_log(await self._process.receive_errors())
+            self._write_log(b"")
             self.ended.set()
 
     def stop(self) -> None:
@@ -189,29 +186,18 @@ class Channel:
             raise UserError(f"It could not be sent the call: {error}.") from None
         self._callers += 1
         try:
-            await self._take_place()
-            try:
+            async with self._call_slots:
                 with trio.move_on_after(seconds + SECONDS_PER_MIB * len(data) / (1 << 20)):
                     return await self._exchange(call.id, data, use_table)
-            finally:
-                self._places.release()
-            raise Late(f"It gave no answer in {seconds:g} s.")
+            raise CallTimeout(f"It gave no answer in {seconds:g} s.")
         finally:
             self._callers -= 1
             self._all_returned.unpark_all()
             if self.is_retiring:
                 self.retire()
 
-    async def _take_place(self) -> None:
-        """Spare the usual call a round of the scheduler."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        try:
-            self._places.acquire_nowait()
-        except trio.WouldBlock:
-            await self._places.acquire()
-
     async def _exchange(self, call_id: int, data: bytes, use_table: UseTable) -> Any:
-        pending = self._pending[call_id] = _Pending(use_table)
+        pending = self._pending[call_id] = _PendingCall(use_table)
         try:
             if not self._alive.cancel_called:
                 self._send(data)
@@ -219,7 +205,7 @@ class Channel:
         except trio.Cancelled:
             if not self._alive.cancel_called:
                 self._send(encode(Cancel(call_id)))
-                pending.grace_ends = trio.current_time() + CANCEL_GRACE_SECONDS
+                pending.cancel_deadline = trio.current_time() + CANCEL_GRACE_SECONDS
                 self._cancelling.send_nowait(pending)
             raise
         if pending.reply is None:
@@ -228,9 +214,10 @@ class Channel:
             raise UserError(pending.reply.error[:2000])
         return pending.reply.value
 
-    async def _await_obedience(self) -> None:
+    async def _enforce_cancellations(self) -> None:
+        """Retire a process that leaves a cancelled call unanswered."""
         async for pending in self._cancelled:
-            with trio.move_on_at(pending.grace_ends):
+            with trio.move_on_at(pending.cancel_deadline):
                 await pending.answered.wait()
             if not pending.answered.is_set():
                 self.retire()
@@ -251,10 +238,10 @@ class Channel:
             async for data in self._unsent:
                 await self._process.send(data)
 
-    async def _keep_log(self) -> None:
+    async def _read_log(self) -> None:
         while data := await self._process.receive_errors():
-            self._log = (self._log + data)[-LOG_BYTES:]
-            self._keep(data)
+            self._log_tail = (self._log_tail + data)[-LOG_TAIL_BYTES:]
+            self._write_log(data)
             # A process that prints without end is slowed down, and we are not.
             await trio.sleep(len(data) / (4 << 20))
 
@@ -263,31 +250,30 @@ class Channel:
         try:
             while data := await self._process.receive():
                 for frame in reader.feed(data):
-                    if self._take(frame):
-                        await trio.lowlevel.checkpoint()
+                    self._handle(frame)
+                    await trio.lowlevel.checkpoint()
         except FrameError as error:
             return f"It was stopped because {error}."
         code: int | str = "none"
         with trio.move_on_after(1):
             code = await self._process.wait()
             await trio.sleep(0.05)
-        last_words = "".join(self.log.strip().splitlines()[-1:])[:300]
-        return f"Its process ended (exit code {code}). {last_words}".strip()
+        lines = self._log_tail.decode(errors="replace").strip().splitlines()
+        last_line = lines[-1][:300] if lines else ""
+        return f"Its process ended (exit code {code}). {last_line}".strip()
 
-    def _take(self, frame: Frame) -> bool:
-        """Act on a frame, and return whether that was real work."""
+    def _handle(self, frame: Frame) -> None:
         if isinstance(frame, Reply) and (pending := self._pending.pop(frame.id, None)):
             pending.reply = frame
             pending.answered.set()
-            return False
-        if not isinstance(frame, TableUse):
+        elif isinstance(frame, TableUse):
+            try:
+                answer = Reply(frame.id, self._use_table(frame))
+            except (UserError, OSError) as error:
+                answer = Reply(frame.id, error=str(error))
+            self._send(encode(answer))
+        else:
             raise FrameError("it sent a message that nobody asked for")
-        try:
-            answer = Reply(frame.id, self._use_table(frame))
-        except (UserError, OSError) as error:
-            answer = Reply(frame.id, error=str(error))
-        self._send(encode(answer))
-        return True
 
     def _use_table(self, use: TableUse) -> Any:
         pending = self._pending.get(use.call)

@@ -1,4 +1,4 @@
-"""The Python, Node, libraries and programs that an extension runs with."""
+"""Finds the Python, Node, libraries and programs that an extension runs with. It installs none."""
 
 import os
 import shlex
@@ -25,7 +25,7 @@ from clio_coder.schemas.toolchain import installed_program
 OLDEST_NODE = (20, 0)
 OLDEST_NODE_FOR_TYPES = (22, 18)
 NODES_WITHOUT_TYPES = frozenset((23, minor) for minor in range(6))
-_PROBE = "JSON.stringify([process.execPath, process.versions.node.split('.', 2).map(Number)])"
+_NODE_PROBE = "JSON.stringify([process.execPath, process.versions.node.split('.', 2).map(Number)])"
 
 _START = (
     "import sys; sys.path.insert(0, {root!a}); import clio_coder; del sys.path[0]; "
@@ -34,7 +34,7 @@ _START = (
 OLDEST_PYTHON = (3, 10)
 PROBE_SECONDS = 60
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-PROBE = """
+_PYTHON_PROBE = """
 import importlib.metadata as m, json, sys
 def version(name):
     try: return m.version(name)
@@ -48,6 +48,7 @@ print(json.dumps(dict(version=sys.version_info[:2], folders=folders, versions=ve
 class Interpreter(Data):
     program: Path
     folders: tuple[Path, ...]
+    """What it must be able to read."""
     version: tuple[int, int]
     is_users: bool = False
 
@@ -80,11 +81,11 @@ def compile_sdk() -> None:
 
 
 def python_argv(
-    module: str, interpreter: Interpreter | None = None, lent: tuple[str, ...] = ()
+    module: str, interpreter: Interpreter | None = None, extra_paths: tuple[str, ...] = ()
 ) -> tuple[str, ...]:
     """Return the command that calls a module's `main`, whatever the variables and folder hold."""
     interpreter = interpreter or python()
-    more, site = (lent, ()) if interpreter.is_users else (import_roots(), ("-S",))
+    more, site = (extra_paths, ()) if interpreter.is_users else (import_roots(), ("-S",))
     code = _START.format(root=import_roots()[0], more=more, module=module)
     return (str(interpreter.program), "-I", *site, "-B", "-u", "-X", "utf8", "-c", code)
 
@@ -92,19 +93,19 @@ def python_argv(
 def _users_node(project: Path) -> str | None:
     """Search PATH outside the project, where the agent could plant a Node to answer for a guard."""
     folders = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
-    if not Path.home().resolve().is_relative_to(top := project.resolve()):
-        folders = [folder for folder in folders if not folder.resolve().is_relative_to(top)]
-    return shutil.which("node", path=os.pathsep.join(map(str, folders)))
+    outside = [str(folder) for folder in folders if not _is_in_project(folder / "node", project)]
+    return shutil.which("node", path=os.pathsep.join(outside))
 
 
-async def find_node(bus: Bus, place: Confinement, *, needs_types: bool) -> Interpreter:
+async def find_node(bus: Bus, confinement: Confinement, *, needs_types: bool) -> Interpreter:
     oldest = OLDEST_NODE_FOR_TYPES if needs_types else OLDEST_NODE
-    ours = installed_program(place.settings.directories, "node", "node")
+    ours = installed_program(confinement.settings.directories, "node", "node")
     found = "there is none"
-    for program in filter(
-        None, (shutil.which(str(ours)), _users_node(place.settings.project_root))
-    ):
-        spawn = Spawn(place, (program, "-p", _PROBE), Path("/"), env={"NODE_OPTIONS": ""})
+    candidates = shutil.which(str(ours)), _users_node(confinement.settings.project_root)
+    for program in filter(None, candidates):
+        spawn = Spawn(
+            confinement, (program, "-p", _NODE_PROBE), Path("/"), env={"NODE_OPTIONS": ""}
+        )
         done = await bus.request(RunToEnd(spawn, timeout_seconds=30))
         try:
             path, version = msgspec.json.decode(done.stdout, type=tuple[str, tuple[int, int]])
@@ -122,67 +123,66 @@ async def find_node(bus: Bus, place: Confinement, *, needs_types: bool) -> Inter
     )
 
 
-# The libraries and programs of the user's that an extension may use. We install none.
-
-
-class Probed(Data):
+class PythonProbeResult(Data):
     version: tuple[int, int]
     folders: list[str]
     versions: dict[str, str | None]
 
 
-def python_in(named: Path) -> Path:
-    """A link in a virtual environment is not followed, since its place is what counts."""
-    program = named / "bin/python" if named.is_dir() else named
+def python_in(environment: Path) -> Path:
+    """Return an environment's program. A link is not followed, since its location counts."""
+    program = environment / "bin/python" if environment.is_dir() else environment
     if not (program.is_file() and os.access(program, os.X_OK)):
-        raise UserError(f"{named} is no Python environment. Name its folder, or its python.")
+        raise UserError(f"{environment} is no Python environment. Name its folder, or its python.")
     return Path(os.path.abspath(program))
 
 
 async def find_python(
-    bus: Bus, place: Confinement, manifest: ExtensionManifest, named: Path | None
+    bus: Bus, confinement: Confinement, manifest: ExtensionManifest, environment: Path | None
 ) -> Interpreter:
     """Return the Python that the user named, or ours, once it is seen to have what is required."""
     runtime = manifest.runtime
-    if not (named or (runtime and runtime.requires)):
+    if not (environment or (runtime and runtime.requires)):
         return python()
     from packaging.requirements import Requirement
 
-    program = python_in(named) if named else Path(sys.executable)
+    program = python_in(environment) if environment else Path(sys.executable)
     is_guard = runtime and any(hook.on == "before_tool" for hook in runtime.hooks)
     is_sensitive = is_guard or (runtime and runtime.secrets)
-    if named and is_sensitive and _lies_in(program, place.settings.project_root):
+    if environment and is_sensitive and _is_in_project(program, confinement.settings.project_root):
         raise UserError(
-            f"It has a secret or a guard, and the agent could put code in {named}. Name one "
+            f"It has a secret or a guard, and the agent could put code in {environment}. Name one "
             f"outside the project: clio-coder extensions config {manifest.id} --python PATH"
         )
     wanted = list(map(Requirement, runtime.requires if runtime else ()))
-    argv = (str(program), "-I", "-c", PROBE, *(one.name for one in wanted))
-    spawn = Spawn(replace(place, read_only=True, network=False), argv, Path("/"))
+    argv = (str(program), "-I", "-c", _PYTHON_PROBE, *(requirement.name for requirement in wanted))
+    spawn = Spawn(replace(confinement, read_only=True, network=False), argv, Path("/"))
     done = await bus.request(RunToEnd(spawn, PROBE_SECONDS))
     found = None
     with suppress(msgspec.DecodeError):
-        found = msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=Probed)
+        found = msgspec.json.decode(
+            done.stdout.strip().rpartition(b"\n")[2], type=PythonProbeResult
+        )
     if not found or found.version < OLDEST_PYTHON:
         raise UserError(
             f"{program} is no Python 3.10 or later that starts. Name another with --python."
         )
     version = ".".join(map(str, found.version))
     missing = [
-        str(one)
-        for one in wanted
-        if not one.marker or one.marker.evaluate({"python_version": version})
-        if not ((has := found.versions[one.name]) and one.specifier.contains(has, prereleases=True))
+        str(requirement)
+        for requirement in wanted
+        if not requirement.marker or requirement.marker.evaluate({"python_version": version})
+        if not (installed := found.versions[requirement.name])
+        or not requirement.specifier.contains(installed, prereleases=True)
     ]
     if missing:
-        raise UserError(_how_to_add(manifest.id, missing, program if named else None))
-    if not named:
+        raise UserError(_how_to_add(manifest.id, missing, program if environment else None))
+    if not environment:
         return python()
     libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    folders = _narrow(
-        [*map(Path, found.folders + libraries), program.parent, *_links_from(program)]
-    )
-    return Interpreter(program, (*folders, *python().folders), found.version, is_users=True)
+    needed = [*map(Path, found.folders + libraries), program.parent, *_links_from(program)]
+    folders = (*_safe_to_expose(needed), *python().folders)
+    return Interpreter(program, folders, found.version, is_users=True)
 
 
 def _how_to_add(extension_id: str, missing: list[str], program: Path | None) -> str:
@@ -198,16 +198,18 @@ def _how_to_add(extension_id: str, missing: list[str], program: Path | None) -> 
     return f"It needs {names}, which {program} lacks. To add that: {shlex.join(command + missing)}"
 
 
-def program_folders(place: Confinement, *, has_secrets: bool) -> tuple[list[Path], list[Path]]:
+def program_folders(
+    confinement: Confinement, *, has_secrets: bool
+) -> tuple[list[Path], list[Path]]:
     """Return where to look for the user's programs, and what those must read in order to run."""
-    tops = (place.workspace.resolve(), place.settings.project_root.resolve())
+    tops = (confinement.workspace.resolve(), confinement.settings.project_root.resolve())
     active = (os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX"))
     prefixes = [Path(prefix) for prefix in active if prefix]
     # A link in a cloned project must not make some other folder readable.
     own = (top / name for top in tops for name in (".venv", "venv", "node_modules"))
     prefixes += [prefix for prefix in own if prefix.is_dir() and not prefix.is_symlink()]
     if has_secrets:
-        prefixes = [p for p in prefixes if not any(_lies_in(p, top) for top in tops)]
+        prefixes = [p for p in prefixes if not any(_is_in_project(p, top) for top in tops)]
     local = Path.home() / ".local"
     bins = [p / (".bin" if p.name == "node_modules" else "bin") for p in (*prefixes, local)]
     readable = [*prefixes, local / "bin", local / "lib"]
@@ -217,7 +219,7 @@ def program_folders(place: Confinement, *, has_secrets: bool) -> tuple[list[Path
     for prefix in list(readable):
         bases = (Path(link).parent.parent for link in _links_from(prefix / "bin/python"))
         readable += [base for base in bases if any(base.glob("lib/python*/os.py"))]
-    return [folder for folder in bins if folder.is_dir()], _narrow(readable)
+    return [folder for folder in bins if folder.is_dir()], _safe_to_expose(readable)
 
 
 def _links_from(path: Path) -> Iterator[Path]:
@@ -227,14 +229,14 @@ def _links_from(path: Path) -> Iterator[Path]:
             yield (path := Path(os.path.normpath(path.parent / os.readlink(path))))
 
 
-def _narrow(paths: Iterable[Path]) -> list[Path]:
+def _safe_to_expose(paths: Iterable[Path]) -> list[Path]:
+    """Keep the paths that exist, but none that would expose the whole home folder."""
     home = Path.home().resolve()
     found = (path for path in dict.fromkeys(paths) if path.is_absolute() and path.exists())
     return [path for path in found if not home.is_relative_to(path.resolve())]
 
 
-def _lies_in(path: Path, folder: Path) -> bool:
-    top = folder.resolve()
-    return path.parent.resolve().is_relative_to(top) and not Path.home().resolve().is_relative_to(
-        top
-    )
+def _is_in_project(path: Path, folder: Path) -> bool:
+    """A folder that holds the home folder is read-only to the agent, and so doesn't count."""
+    top, home = folder.resolve(), Path.home().resolve()
+    return path.parent.resolve().is_relative_to(top) and not home.is_relative_to(top)

@@ -1,4 +1,4 @@
-"""The rules of a manifest that span several keys, or need the package's files."""
+"""What a manifest's values mean, and its rules that span several keys or need the files."""
 
 import posixpath
 import re
@@ -10,6 +10,7 @@ import msgspec
 from clio_coder.schemas.extension_manifest import (
     ID_PATTERN,
     ExtensionManifest,
+    HookEntry,
     Option,
     Runtime,
     Tick,
@@ -30,17 +31,43 @@ API_1 = {"events": ("session_open", "turn_end"), "ui": ("status", "panel")}
 _WILDCARD = re.compile(r"[^*]+|mcp_\*|mcp_[^*]+__\*")
 
 
+def covers_tool(tools: tuple[str, ...] | None, tool: str) -> bool:
+    """Whether a hook's `tools` include this one."""
+    return tools is None or any(
+        tool.startswith(name[:-1]) if name.endswith("*") else tool == name for name in tools
+    )
+
+
+def failure_blocks(hook: HookEntry, *, is_late: bool) -> bool:
+    """Whether a timeout or an error of the hook refuses what it was asked about."""
+    policy = hook.on_timeout if is_late else hook.on_error
+    return policy == "block" or (policy is None and hook.on == "before_tool")
+
+
+def tick_ms(runtime: Runtime) -> int | None:
+    return next((_milliseconds(e.tick) for e in runtime.events if isinstance(e, Tick)), None)
+
+
+def _milliseconds(tick: int | str) -> int:
+    if isinstance(tick, int):
+        return tick
+    digits = tick.rstrip("ms\n")
+    return int(digits) * {"ms": 1, "s": 1000, "m": 60_000}[tick[len(digits) :].strip()]
+
+
 def check_manifest(manifest: ExtensionManifest, at: Document, files: Collection[str]) -> None:
-    _need(re.fullmatch(ID_PATTERN, manifest.id), at.at("id"), "must be one line")
+    _require(re.fullmatch(ID_PATTERN, manifest.id), at.at("id"), "must be one line")
     runtime = manifest.runtime
     names = [tool.name for tool in manifest.all_tools]
     if names:
         is_plain = "." not in manifest.id and "__" not in manifest.id
-        _need(is_plain, at.at("id"), "an extension with tools can't have . or __ in its id")
+        _require(is_plain, at.at("id"), "an extension with tools can't have . or __ in its id")
     for index, name in enumerate(names):
         full = manifest.tool_name(name)
-        _need(name not in names[:index], at, f"two tools are named {name}")
-        _need(len(full) <= MAX_TOOL_NAME, at, f"the name {full} is over {MAX_TOOL_NAME} characters")
+        _require(name not in names[:index], at, f"two tools are named {name}")
+        _require(
+            len(full) <= MAX_TOOL_NAME, at, f"the name {full} is over {MAX_TOOL_NAME} characters"
+        )
     for index in range(len(manifest.capabilities.tools)):
         here = at.at("capabilities", "tools", index)
         _check_file(here.at("entrypoint"), files)
@@ -50,11 +77,13 @@ def check_manifest(manifest: ExtensionManifest, at: Document, files: Collection[
         _check_runtime(runtime, at.at("runtime"), files)
         for index, command in enumerate(runtime.commands):
             here = at.at("runtime", "commands", index, "replaces")
-            _need(manifest.plugin or not command.replaces, here, "needs the top-level key plugin")
+            _require(
+                manifest.plugin or not command.replaces, here, "needs the top-level key plugin"
+            )
 
 
-def _need(holds: object, at: Document, problem: str) -> None:
-    if not holds:
+def _require(condition: object, at: Document, problem: str) -> None:
+    if not condition:
         raise at.error(problem)
 
 
@@ -77,23 +106,22 @@ def _check_runtime(runtime: Runtime, at: Document, files: Collection[str]) -> No
         _check_tool(runtime, tool, at.at("tools", index))
     for index, name in enumerate(runtime.promote):
         is_known = name in (tool.name for tool in runtime.tools)
-        _need(is_known, at.at("promote", index), "is not one of runtime.tools")
+        _require(is_known, at.at("promote", index), "is not one of runtime.tools")
     for index, workspace in enumerate(runtime.workspaces):
         here = at.at("workspaces", index)
         _check_unique(workspace.regions, here.at("regions"))
         _check_unique([key.key for key in workspace.keys or ()], here.at("keys"))
         if workspace.skin:
-            _need(workspace.skin.endswith(".json"), here.at("skin"), "must end in .json")
+            _require(workspace.skin.endswith(".json"), here.at("skin"), "must end in .json")
             _check_file(here.at("skin"), files)
     _check_config(runtime, at.at("config"))
     for index in range(len(runtime.requires)):
-        _need(
-            runtime.is_python, at.at("requires"), "is for Python. Bundle a Node package's modules"
-        )
+        problem = "is for Python. Bundle a Node package's modules"
+        _require(runtime.is_python, at.at("requires"), problem)
         _check_requirement(at.at("requires", index))
 
 
-def fault_in_value(option: Option, value: object) -> str:
+def option_problem(option: Option, value: object) -> str:
     found = {str: "string", bool: "boolean", int: "number", float: "number"}.get(type(value))
     if found != option.type:
         return f"must be a {option.type}"
@@ -105,8 +133,10 @@ def _check_config(runtime: Runtime, at: Document) -> None:
     for index, option in enumerate(runtime.config):
         here = at.at(index, "default")
         if option.type == "secret":
-            _need(option.default in (None, ""), here, 'a secret has none, or "" if it is optional')
-        elif problem := fault_in_value(option, option.default):
+            _require(
+                option.default in (None, ""), here, 'a secret has none, or "" if it is optional'
+            )
+        elif problem := option_problem(option, option.default):
             raise here.error(problem)
 
 
@@ -125,14 +155,14 @@ def _check_requirement(at: Document) -> None:
 def _check_unique(names: Iterable[str], at: Document) -> None:
     seen = set()
     for index, name in enumerate(names):
-        _need(name not in seen, at.at(index), f"{name} is listed twice")
+        _require(name not in seen, at.at(index), f"{name} is listed twice")
         seen.add(name)
 
 
 def _check_relative(at: Document) -> None:
     path = at.value
     is_odd = path.startswith("~") or "\\" in path or "\0" in path
-    _need(
+    _require(
         not is_odd and {"", ".."}.isdisjoint(path.split("/")),
         at,
         "must be a relative path such as data/raw, with no .., ~, backslash or slash at either end",
@@ -141,12 +171,12 @@ def _check_relative(at: Document) -> None:
 
 def _check_file(at: Document, files: Collection[str]) -> None:
     _check_relative(at)
-    _need(posixpath.normpath(at.value) in files, at, f"the package has no plain file {at.value}")
+    _require(posixpath.normpath(at.value) in files, at, f"the package has no plain file {at.value}")
 
 
 def _check_entrypoint(runtime: Runtime, at: Document, files: Collection[str]) -> None:
     suffixes = ENTRY_SUFFIXES if runtime.api == 2 else (".mjs",)
-    _need(runtime.entrypoint.endswith(suffixes), at, f"must end in {', '.join(suffixes)}")
+    _require(runtime.entrypoint.endswith(suffixes), at, f"must end in {', '.join(suffixes)}")
     python = next((path for path in files if posixpath.basename(path) == "extension.py"), None)
     if python and not runtime.is_python and posixpath.normpath(runtime.entrypoint) not in files:
         raise at.error(
@@ -158,21 +188,23 @@ def _check_entrypoint(runtime: Runtime, at: Document, files: Collection[str]) ->
 
 def _check_api_1(at: Document) -> None:
     for key in at.value:
-        _need(key in ("api", "entrypoint", "commands", *API_1), at.at(key), "needs api: 2")
+        _require(key in ("api", "entrypoint", "commands", *API_1), at.at(key), "needs api: 2")
     for key, allowed in API_1.items():
         for index, name in enumerate(at.at(key).value or ()):
-            _need(name in allowed, at.at(key, index), "needs api: 2")
+            _require(name in allowed, at.at(key, index), "needs api: 2")
 
 
 def _check_events(runtime: Runtime, at: Document) -> None:
     for index, event in enumerate(runtime.events):
         here = at.at("events", index)
         if isinstance(event, Tick):
-            _need(event.milliseconds in TICK_MILLISECONDS, here, "a tick is from 5s to 60m")
+            _require(
+                _milliseconds(event.tick) in TICK_MILLISECONDS, here, "a tick is from 5s to 60m"
+            )
         elif event.startswith("workspace_"):
-            _need(runtime.workspaces, here, "needs an entry under workspaces")
+            _require(runtime.workspaces, here, "needs an entry under workspaces")
     is_paired = bool(runtime.watch) == ("fs_changed" in runtime.events)
-    _need(is_paired, at.at("watch"), "watch and the event fs_changed need each other")
+    _require(is_paired, at.at("watch"), "watch and the event fs_changed need each other")
     for index in range(len(runtime.watch)):
         _check_relative(at.at("watch", index))
 
@@ -180,10 +212,12 @@ def _check_events(runtime: Runtime, at: Document) -> None:
 def _check_hooks(runtime: Runtime, at: Document) -> None:
     for index, hook in enumerate(runtime.hooks):
         here = at.at(index, "tools")
-        _need(not hook.tools or hook.on.endswith("_tool"), here, f"{hook.on} is not about a tool")
-        for place, name in enumerate(hook.tools or ()):
+        _require(
+            not hook.tools or hook.on.endswith("_tool"), here, f"{hook.on} is not about a tool"
+        )
+        for position, name in enumerate(hook.tools or ()):
             problem = "the only wildcards are mcp_* and mcp_<server>__*"
-            _need(_WILDCARD.fullmatch(name), here.at(place), problem)
+            _require(_WILDCARD.fullmatch(name), here.at(position), problem)
 
 
 def _check_folders(runtime: Runtime, at: Document) -> None:
@@ -195,9 +229,8 @@ def _check_folders(runtime: Runtime, at: Document) -> None:
         here = at.at("write", index)
         _check_relative(here)
         first = posixpath.normpath(root).split("/")[0].lower()
-        _need(
-            first not in (".", ".clio-coder", ".git"), here, "name store, workspace or a subfolder"
-        )
+        is_allowed = first not in (".", ".clio-coder", ".git")
+        _require(is_allowed, here, "name store, workspace or a subfolder")
 
 
 def _check_tool(runtime: Runtime, tool: ToolEntry, at: Document) -> None:
@@ -206,31 +239,31 @@ def _check_tool(runtime: Runtime, tool: ToolEntry, at: Document) -> None:
     starts_programs, here = runtime.permissions.exec, at.at("actionClass")
     if tool.action_class == "read":
         problem = "can't be read while the extension starts programs or writes in the workspace"
-        _need(not writes and not starts_programs, here, problem)
+        _require(not writes and not starts_programs, here, problem)
     if tool.action_class == "write":
         problem = "write needs a workspace folder under permissions.fs.write, and no exec"
-        _need(writes and not starts_programs, here, problem)
+        _require(writes and not starts_programs, here, problem)
     size = len(msgspec.json.encode([tool.name, tool.description, tool.input_schema]))
     is_small = tool.name not in runtime.promote or size <= MAX_PROMOTED_BYTES
-    _need(is_small, at, f"a promoted tool is at most {MAX_PROMOTED_BYTES} bytes")
+    _require(is_small, at, f"a promoted tool is at most {MAX_PROMOTED_BYTES} bytes")
 
 
 def _check_object_schema(at: Document) -> None:
-    _need(at.at("type").value == "object", at.at("type"), "must be object")
+    _require(at.at("type").value == "object", at.at("type"), "must be object")
 
 
 def _check_plain_schema(at: Document, depth: int) -> None:
     """A command tool's schema keeps to the keywords that every provider accepts."""
     schema = at.value
-    _need(isinstance(schema, dict), at, "expected a JSON Schema")
-    _need(depth <= MAX_SCHEMA_DEPTH, at, f"nested deeper than {MAX_SCHEMA_DEPTH} levels")
+    _require(isinstance(schema, dict), at, "expected a JSON Schema")
+    _require(depth <= MAX_SCHEMA_DEPTH, at, f"nested deeper than {MAX_SCHEMA_DEPTH} levels")
     for key in schema:
         if key not in SCHEMA_KEYWORDS:
             raise at.at(key).error(at.at(key).describe_unknown(SCHEMA_KEYWORDS))
     if schema.get("type") == "object":
         is_closed = schema.get("additionalProperties") is False
         problem = "an object needs properties and additionalProperties: false"
-        _need(is_closed and isinstance(schema.get("properties"), dict), at, problem)
+        _require(is_closed and isinstance(schema.get("properties"), dict), at, problem)
         for name in schema["properties"]:
             _check_plain_schema(at.at("properties", name), depth + 1)
     if schema.get("type") == "array":

@@ -1,16 +1,17 @@
 """The plugin that stands for one extension on the bus, and its command tools."""
 
 import shutil
-from collections.abc import Container
+from collections.abc import Awaitable, Callable, Container, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import trio
 
-from clio_coder.extension_host.channel import UseTable
+from clio_coder.extension_host.instance import ACTION_SECONDS, LEAVE, ExtensionInstance
 from clio_coder.extension_host.interpreters import find_node, python
-from clio_coder.extension_host.launch import reach_of
-from clio_coder.extension_host.session import ACTION_SECONDS, LEAVE, ExtensionSession
+from clio_coder.extension_host.launch import grants_for
 from clio_coder.extension_host.supervisor import Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import views
@@ -32,7 +33,7 @@ from clio_coder.schemas.tools import Footprint, ForeignToolRequest, Tool
 
 MAX_INPUT_BYTES = 64 << 10
 MAX_COMMAND_BYTES = 16 << 10
-FAREWELL_SECONDS = 2
+SHUTDOWN_SECONDS = 2
 
 
 async def run_command_tool(
@@ -41,14 +42,14 @@ async def run_command_tool(
     given = msgspec.json.encode(request.arguments)
     if len(given) > MAX_INPUT_BYTES:
         raise UserError(f"Nothing ran: the arguments are over {MAX_INPUT_BYTES:,} bytes.")
-    place = confinement_of(request.call.session)
+    confinement = confinement_of(request.call.session)
     if tool.runtime == "node":
         needs_types = tool.entrypoint.endswith("ts")
-        program = (str((await find_node(bus, place, needs_types=needs_types)).program), "--")
+        program = (str((await find_node(bus, confinement, needs_types=needs_types)).program), "--")
     else:
         program = (shutil.which("python3") or str(python().program), "-I")
     argv = (*program, str(package / tool.entrypoint), given.decode())
-    spawn = Spawn(place, argv, place.workspace, env={"NODE_OPTIONS": ""})
+    spawn = Spawn(confinement, argv, confinement.workspace, env={"NODE_OPTIONS": ""})
     done = await bus.request(RunToEnd(spawn, tool.timeout_ms / 1000, tool.max_output_bytes))
     if done.overflowed or len(done.stdout) + len(done.stderr) > tool.max_output_bytes:
         raise UserError(f"It printed more than its limit of {tool.max_output_bytes:,} bytes.")
@@ -65,7 +66,7 @@ async def run_command_tool(
 
 
 def envelope_of(manifest: ExtensionManifest) -> Envelope:
-    """Return what the kernel holds the proxy to: no more than the manifest has a use for."""
+    """Return the proxy's envelope on the bus: no more than the manifest has a use for."""
     runtime = manifest.runtime
     if runtime is None:
         handles = (ForeignToolRequest,) if manifest.capabilities.tools else ()
@@ -92,17 +93,18 @@ def envelope_of(manifest: ExtensionManifest) -> Envelope:
 
 
 class Proxy:
+    """Passes one extension's messages between the bus and its process, for one session."""
+
     def __init__(
         self,
-        host: Bus,
+        bus: Bus,
         supervisor: Supervisor,
         session: Session,
         family: Container[str],
-        use_table: UseTable,
         reason: str,
     ) -> None:
-        self._host, self.supervisor, self._session = host, supervisor, session
-        self._family, self._use_table, self._reason = family, use_table, reason
+        self._host_bus, self.supervisor, self._session = bus, supervisor, session
+        self._family, self._reason = family, reason
         self._manifest = manifest = supervisor.manifest
         self.envelope = envelope_of(manifest)
         runtime = manifest.runtime
@@ -112,8 +114,8 @@ class Proxy:
             **{f"{manifest.plugin}:{c.name}": c for c in commands if c.replaces},
         }
         self._tools = {manifest.tool_name(tool.name): tool for tool in manifest.all_tools}
-        self._warm = trio.Event()
-        self._attending = trio.CancelScope()
+        self._may_start = trio.Event()
+        self._background = trio.CancelScope()
 
     @hookimpl
     def manifest(self) -> Manifest:
@@ -122,22 +124,20 @@ class Proxy:
     @hookimpl
     def connect(self, bus: Bus) -> None:
         self._bus = bus
-        if ForeignToolRequest in self.envelope.handles:
-            bus.handle(ForeignToolRequest, self._run_tool)
-        if self._manifest.runtime is None:
-            return
-        self.presence = ExtensionSession(
-            bus, self.supervisor, self._session, self._use_table, self._reason
-        )
-        for hook in self._manifest.runtime.hooks:
-            bus.handle(HOOK_REQUESTS[hook.on], self.presence.hook)
-        if views.RunSlashCommand in self.envelope.handles:
-            bus.handle(views.RunSlashCommand, self._run_command)
-        if views.Act in self.envelope.handles:
-            bus.handle(views.Act, self._act)
+        handlers: dict[Any, Callable[[Any], Awaitable[Any]]] = {
+            ForeignToolRequest: self._run_tool,
+            views.RunSlashCommand: self._run_command,
+            views.Act: self._act,
+        }
+        if self._manifest.runtime:
+            self._instance = ExtensionInstance(bus, self.supervisor, self._session, self._reason)
+            handlers |= dict.fromkeys(HOOK_REQUESTS.values(), self._instance.hook)
+            bus.spawn(self._run_in_background)
+        for kind, handler in handlers.items():
+            if kind in self.envelope.handles:
+                bus.handle(kind, handler)
         if self.envelope.listens:
             bus.listen(Observed, self._observe)
-        bus.spawn(self._attend)
 
     @hookimpl
     def slash_commands(self, session: Session) -> list[views.SlashCommand]:
@@ -161,82 +161,82 @@ class Proxy:
 
     def warm(self) -> None:
         """Let the process start. Until then it starts only for a call that waits on it."""
-        self._warm.set()
+        self._may_start.set()
 
     def mute(self, *, is_muted: bool) -> None:
         if self._manifest.runtime:
-            self.presence.screen.clear()
-            self.presence.screen.is_muted = is_muted
+            self._instance.screen.clear()
+            self._instance.screen.is_muted = is_muted
 
     async def retire(self, reason: str) -> None:
         """Deliver the last observations, let calls in flight finish, and end the process."""
-        self._attending.cancel()
+        self._background.cancel()
         self.warm()
         try:
             if self._manifest.runtime:
-                with trio.move_on_after(FAREWELL_SECONDS):
+                with trio.move_on_after(SHUTDOWN_SECONDS):
                     await self._bus.caught_up()
-                    await self.presence.observe("session_close", {"reason": reason})
+                    await self._instance.observe("session_close", {"reason": reason})
         finally:
             await self.supervisor.close(reason)
 
-    async def _attend(self) -> None:
-        with self._attending:
-            await self._warm.wait()
-            await self.presence.attend()
+    async def _run_in_background(self) -> None:
+        with self._background:
+            await self._may_start.wait()
+            await self._instance.run_in_background()
 
     def _footprint(self, tool: ToolEntry | CommandTool, session: Session) -> Footprint:
         if isinstance(tool, CommandTool):
             return Footprint("execute", tool.name, approved=True)
         store = self.supervisor.store
-        roots = reach_of(self.supervisor.package, confinement_of(session), store).writes
+        roots = grants_for(self.supervisor.package, confinement_of(session), store).writes
         writes = tuple(root for root in roots if root != store)
         return Footprint(tool.action_class, tool.name, writes=writes, approved=True)
 
     async def _run_tool(self, request: ForeignToolRequest) -> ToolResult:
-        try:
+        with naming_failures(self._manifest):
             tool = self._tools.get(request.call.name)
             if tool is None:
                 raise UserError("It no longer has this tool.")
             if isinstance(tool, CommandTool):
-                with self.supervisor.lend_copy() as package:
-                    return await run_command_tool(self._host, tool, package, request)
-            return await self.presence.tool(request.call.session, tool, request.arguments)
-        except UserError as error:
-            raise self._failed(error) from None
+                with self.supervisor.using_copy() as package:
+                    return await run_command_tool(self._host_bus, tool, package, request)
+            return await self._instance.tool(request.call.session, tool, request.arguments)
 
     async def _run_command(self, request: views.RunSlashCommand) -> views.Response:
         command = self.slash_names[request.name]
         check_arguments(request.arguments)
+        seconds, text = command.timeout_ms / 1000, request.arguments
         try:
-            seconds = command.timeout_ms / 1000
-            return await self.presence.respond("command", command.name, request.arguments, seconds)
-        except UserError as error:
-            raise self._failed(error) from None
+            with naming_failures(self._manifest):
+                return await self._instance.respond("command", command.name, text, seconds)
         finally:
             self.warm()
 
     async def _act(self, request: views.Act) -> views.Response:
         if request.action == LEAVE:
-            await self.presence.leave_workspace()
+            await self._instance.leave_workspace()
             return views.Response()
         source = "leader" if request.view_id == "workspace" else request.view_id.partition(":")[0]
         given = {"id": request.action, "source": source}
         given |= {} if request.key is None else {"key": request.key}
-        try:
-            return await self.presence.respond("action", request.action, given, ACTION_SECONDS)
-        except UserError as error:
-            raise self._failed(error) from None
+        with naming_failures(self._manifest):
+            return await self._instance.respond("action", request.action, given, ACTION_SECONDS)
 
     async def _observe(self, event: Observed) -> None:
         if event.session.id == self._session.id:
-            await self._warm.wait()
+            await self._may_start.wait()
             text = event.prompt if event.answer is None else event.answer
             details = {**event.details, **({} if text is None else {"text": text})}
-            await self.presence.observe(event.name, details)
+            await self._instance.observe(event.name, details)
 
-    def _failed(self, error: UserError) -> UserError:
-        return UserError(f"The extension {self._manifest.id} failed. {error}")
+
+@contextmanager
+def naming_failures(manifest: ExtensionManifest) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"The extension {manifest.id} failed. {error}") from None
 
 
 def check_arguments(text: str) -> None:

@@ -15,6 +15,8 @@ MAX_BYTES = {"state": 256 << 10, "store": 1 << 20}
 
 
 class Entry(Data):
+    """A table's value for one key. Each write raises the version."""
+
     value: Any
     version: int
 

@@ -50,13 +50,6 @@ class Tick(Closed):
 
     tick: int | Annotated[str, Meta(pattern=r"^[0-9]{1,9}(ms|s|m)$")]
 
-    @property
-    def milliseconds(self) -> int:
-        if isinstance(self.tick, int):
-            return self.tick
-        digits = self.tick.rstrip("ms\n")
-        return int(digits) * {"ms": 1, "s": 1000, "m": 60_000}[self.tick[len(digits) :].strip()]
-
 
 class HookEntry(Closed):
     """A point at which the code is consulted. A before_tool hook that fails refuses the call,
@@ -67,10 +60,6 @@ class HookEntry(Closed):
     timeout_ms: Annotated[int, Meta(ge=50, le=60_000)] = 250
     on_timeout: Policy | None = None
     on_error: Policy | None = None
-
-    def blocks(self, *, is_late: bool) -> bool:
-        policy = self.on_timeout if is_late else self.on_error
-        return policy == "block" or (policy is None and self.on == "before_tool")
 
 
 class ToolEntry(Closed):
@@ -163,10 +152,6 @@ class Runtime(Closed):
         return [option.key for option in self.config if option.type == "secret"]
 
     @property
-    def tick_ms(self) -> int | None:
-        return next((e.milliseconds for e in self.events if isinstance(e, Tick)), None)
-
-    @property
     def event_names(self) -> list[str]:
         return ["tick" if isinstance(event, Tick) else event for event in self.events]
 
@@ -218,10 +203,3 @@ class ExtensionManifest(Closed):
 
     def tool_name(self, name: str) -> str:
         return f"extension_{self.id}__{name}"
-
-
-def covers(tools: tuple[str, ...] | None, tool: str) -> bool:
-    """Whether a hook's `tools` take in this one."""
-    return tools is None or any(
-        tool.startswith(name[:-1]) if name.endswith("*") else tool == name for name in tools
-    )

@@ -20,17 +20,11 @@ class HookFailed(Data):
 
 
 class RunHook(Request[tuple[Effect, ...] | HookFailed], rename="camel"):
-    """Consult one extension at a point."""
+    """Run one extension's hook for a point."""
 
     directed = True
     point: ClassVar[Point]
     session: Session
-
-    def event(self) -> dict[str, Any]:
-        """Return the event as a hook gets it. What the kernel blanked is left out altogether."""
-        names = zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True)
-        fields = {key: getattr(self, name) for name, key in names if name != "session"}
-        return {"point": self.point} | {k: v for k, v in fields.items() if v is not None}
 
 
 class OnPromptSubmit(RunHook):

@@ -91,7 +91,7 @@ def arguments_of(function: ast.FunctionDef) -> str:
 
 def fields_of(kind: type[Record]) -> str:
     types = {k: v for base in kind.__mro__ for k, v in inspect.get_annotations(base).items()}
-    names = [*kind._positional, *["*"] * bool(kind._named), *kind._named]
+    names = [*kind._positional, "*", *kind._named] if kind._named else kind._positional
     fields = [
         f"{name}: {types[name]}" + (f" = {getattr(kind, name)!r}" if hasattr(kind, name) else "")
         if name != "*"

@@ -11,7 +11,7 @@ from clio_coder.schemas.policy import ListPathRules
 from clio_coder.schemas.sandbox import DescribeSandbox, RunToEnd, Spawn
 from clio_coder.schemas.tools import AdmitCall, ForeignToolRequest, ReviewResult
 
-EXTENSION_LIMIT = Envelope(
+MAX_EXTENSION_ENVELOPE = Envelope(
     sends=(sessions.Notice, views.ViewShown, views.ViewCleared, views.AskUser),
     handles=(extensions.RunHook, ForeignToolRequest, views.RunSlashCommand, views.Act),
     listens=(extensions.Observed,),
@@ -22,19 +22,19 @@ OBSERVED = (
     *(agent.TurnEnded, agent.Compacting, views.QuestionAsked, views.QuestionSettled),
 )
 COMMANDS = {
-    "init": ("authoring:init", "Start a package from a template"),
-    "validate": ("authoring:validate", "Check a package, and show what it asks for"),
-    "test": ("authoring:run_tests", "Run a package's tests"),
-    "install": ("installing:install", "Review a package and install it"),
-    "update": ("installing:update", "Fetch an extension again, and show what changed"),
-    "config": ("configuring:configure", "Set an extension's options, secrets and environment"),
-    "logs": ("cli:logs", "Show what an extension has printed"),
-    "list": ("cli:list_installed", "List the installed extensions"),
-    "discover": ("cli:discover", "List the packages in a folder"),
-    "enable": ("cli:enable", "Let an extension load again"),
-    "disable": ("cli:disable", "Keep an extension from loading"),
-    "remove": ("cli:remove", "Remove an extension"),
-    "run": ("cli:run", "Run one command of an extension"),
+    "init": ("cli.authoring:init", "Start a package from a template"),
+    "validate": ("cli.authoring:validate", "Check a package, and show what it asks for"),
+    "test": ("cli.authoring:run_tests", "Run a package's tests"),
+    "install": ("cli.installing:install", "Review a package and install it"),
+    "update": ("cli.installing:update", "Fetch an extension again, and show what changed"),
+    "config": ("cli.configuring:configure", "Set an extension's options, secrets and environment"),
+    "logs": ("cli.managing:logs", "Show what an extension has printed"),
+    "list": ("cli.managing:list_installed", "List the installed extensions"),
+    "discover": ("cli.managing:discover", "List the packages in a folder"),
+    "enable": ("cli.managing:enable", "Let an extension load again"),
+    "disable": ("cli.managing:disable", "Keep an extension from loading"),
+    "remove": ("cli.managing:remove", "Remove an extension"),
+    "run": ("cli.managing:run", "Run one command of an extension"),
 }
 GATES = (AdmitCall, ReviewResult, agent.SubmitPrompt, agent.FinishTurn)
 
@@ -43,13 +43,15 @@ PLUGIN = Plugin(
     {
         sessions.PrepareSession: "service:ExtensionService.prepare",
         views.Act: "service:ExtensionService.act",
-        Diagnose: "service:ExtensionService.diagnose",
-        extensions.ReviewExtensions: "service:ExtensionService.review",
-        extensions.KeepApproved: "service:ExtensionService.keep_approved",
+        Diagnose: "review:diagnose",
+        extensions.ReviewExtensions: "review:review_project",
+        extensions.KeepApproved: "catalog:keep_approved",
         ListPathRules: "service:ExtensionService.path_rules",
-        sessions.SessionDeleted: "service:ExtensionService.forget",
-        Command("extensions", "Write, install and manage extensions"): "cli:list_installed",
-        Command("ext", "", hidden=True): "cli:list_installed",
+        sessions.SessionDeleted: "service:ExtensionService.delete_state",
+        Command(
+            "extensions", "Write, install and manage extensions"
+        ): "cli.managing:list_installed",
+        Command("ext", "", hidden=True): "cli.managing:list_installed",
         **{
             Command(f"{group} {word}", summary, hidden=group == "ext"): handler
             for group in ("extensions", "ext")
@@ -72,6 +74,6 @@ PLUGIN = Plugin(
         *(settings.SaveSettings, settings.GrantTrust, views.ViewShown),
     ),
     sends_if_served=(ListPackages,),
-    hosts=EXTENSION_LIMIT,
+    hosts=MAX_EXTENSION_ENVELOPE,
     settings=[ExtensionOptions, ExtensionSettings],
 )

@@ -13,8 +13,9 @@ from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
 from clio_coder.builtin_plugins.common.text import timestamp
 from clio_coder.builtin_plugins.extensions.contract import APPROVED_FOLDER
-from clio_coder.builtin_plugins.extensions.hook_files import HookFiles, can_refuse
-from clio_coder.builtin_plugins.extensions.hooks import Guards
+from clio_coder.builtin_plugins.extensions.hooks.files import HookFiles, can_refuse
+from clio_coder.builtin_plugins.extensions.hooks.runner import Guards
+from clio_coder.extension_host.manifest_rules import failure_blocks
 from clio_coder.extension_host.package import Package, parse_package
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import declaration_digest, tree_digest
@@ -22,14 +23,11 @@ from clio_coder.kernel.failures import describe
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import FORMAT_LEVEL, ID_PATTERN, ExtensionManifest, Id
+from clio_coder.schemas.extensions import KeepApproved
 from clio_coder.schemas.library import ListPackages
 from clio_coder.schemas.plugins import Seal, TreeNode
 from clio_coder.schemas.reader.tree import read_tree, write_tree
-from clio_coder.schemas.settings import CheckTrust, Settings, Trust
-
-# A folder of installed packages, and the record of what was approved for each. Writing the record
-# is what installs a package. Before that its files wait whole under a pending name, and they count
-# from there until they have been moved into place.
+from clio_coder.schemas.settings import CheckTrust, LoadSettings, Settings, Trust
 
 PENDING = ".pending-"
 Scope = Literal["user", "project", "session"]
@@ -37,7 +35,9 @@ DRAFTS_FOLDER = Path(PROJECT_FOLDER, "dev/extensions")
 TRUST_COMMAND = "clio-coder config trust extensions"
 UNTRUSTED = f"The project is not trusted with it. To review: {TRUST_COMMAND}"
 CHANGED = f"The project has changed it, so what you approved runs. To review: {TRUST_COMMAND}"
-NARROW = "It was approved to write only a subfolder named workspace. For more, install it again."
+SUBFOLDER_ONLY = (
+    "It was approved to write only a subfolder named workspace. For more, install it again."
+)
 DROPPED = (
     "The project has dropped this guard or turned it off, and it runs until you agree: "
     "clio-coder extensions remove {} --project"
@@ -45,6 +45,8 @@ DROPPED = (
 
 
 class InstallRecord(Data, rename="camel"):
+    """What the user approved of one package."""
+
     content_digest: str = ""
     envelope_digest: str | None = None
     source: Any = None
@@ -53,7 +55,7 @@ class InstallRecord(Data, rename="camel"):
     """The tools of each hook that refuses while it is down, for when the manifest is gone too."""
 
 
-class State(Data):
+class StateFile(Data):
     version: int = VERSION
     disabled: tuple[str, ...] = ()
     installed: dict[Id, InstallRecord] = {}
@@ -70,29 +72,34 @@ def record_of(package: Package, source: Any = None) -> InstallRecord:
 
 
 def guards_of(package: Package) -> Guards:
-    runtime, files = package.manifest.runtime, HookFiles()
-    files.add_package(package)
+    runtime, files = package.manifest.runtime, HookFiles([package])
     hooks = [h for h in (runtime.hooks if runtime else ()) if h.on == "before_tool"]
     return (
-        *(hook.tools for hook in hooks if hook.blocks(is_late=False)),
+        *(hook.tools for hook in hooks if failure_blocks(hook, is_late=False)),
         *(found.hook.tools for found in files.enabled if can_refuse(found.hook)),
     )
 
 
 class InstallStore:
+    """A folder of installed packages, and the record of what was approved for each.
+
+    Writing the record is what installs a package. Before that its files wait whole under a pending
+    name, and they are read from there until they have been moved into place.
+    """
+
     def __init__(self, folder: Path, locks: Path | None = None) -> None:
         self.folder, self.state_file, self._locks = folder, folder / "state.json", locks
 
-    def state(self, approved: bytes | None = None) -> State:
-        return read_stored(self.state_file, State, VERSION, approved)
+    def state(self, approved: bytes | None = None) -> StateFile:
+        return read_stored(self.state_file, StateFile, VERSION, approved)
 
-    def ids(self, state: State) -> list[str]:
+    def ids(self, state: StateFile) -> list[str]:
         folders = self.folder.iterdir() if self.folder.is_dir() else ()
         names = {folder.name for folder in folders if folder.is_dir()} | set(state.installed)
         return sorted(name for name in names if re.fullmatch(ID_PATTERN, name))
 
     def files(self, extension_id: str, record: InstallRecord | None) -> tuple[TreeNode, ...]:
-        if record and (pending := self._committed(extension_id, record)):
+        if record and (pending := self._pending_files(extension_id, record)):
             return pending
         if not (self.folder / extension_id).exists():
             raise UserError(f"Its folder {self.folder / extension_id} is gone.")
@@ -116,26 +123,28 @@ class InstallStore:
     @contextmanager
     def _changing(self, extension_id: str, *, disabled: bool = False) -> Iterator[dict[str, Any]]:
         with locked(self.state_file, self._locks):
-            self._settle()
+            self._finish_pending()
             try:
                 with changing_state(self.state_file, extension_id, disabled=disabled) as installed:
                     yield installed
             finally:
-                self._settle()
+                self._finish_pending()
 
-    def _settle(self) -> None:
+    def _finish_pending(self) -> None:
         """Move in the pending copies that the record names, and clear away the others."""
         installed = self.state().installed
         for pending in self.folder.glob(f"{PENDING}*"):
             extension_id = pending.name.removeprefix(PENDING)
             record = installed.get(extension_id)
-            if record and self._committed(extension_id, record):
+            if record and self._pending_files(extension_id, record):
                 remove_tree(self.folder / extension_id)
                 pending.rename(self.folder / extension_id)
             else:
                 remove_tree(pending)
 
-    def _committed(self, extension_id: str, record: InstallRecord) -> tuple[TreeNode, ...] | None:
+    def _pending_files(
+        self, extension_id: str, record: InstallRecord
+    ) -> tuple[TreeNode, ...] | None:
         with suppress(UserError, OSError):
             nodes = read_tree(self.folder / f"{PENDING}{extension_id}")
             return nodes if tree_digest(nodes) == record.content_digest else None
@@ -143,6 +152,8 @@ class InstallStore:
 
 
 class CatalogEntry(Data):
+    """One installed copy of an extension, and whether it may load."""
+
     id: str
     scope: Scope
     state: str
@@ -153,7 +164,7 @@ class CatalogEntry(Data):
     is_enabled: bool = True
     guards: Guards = ()
     """What is refused while it should load and can't."""
-    is_held: bool = False
+    is_approved_copy: bool = False
     """Whether this is the copy that the user approved, in place of what the project has now."""
 
     @property
@@ -165,10 +176,12 @@ class CatalogEntry(Data):
 
 
 class Catalog(Data):
+    """The user's and the project's extensions, as seen from one workspace."""
+
     entries: tuple[CatalogEntry, ...]
     problems: tuple[str, ...]
     """Why a whole folder of packages can't load."""
-    install_stores: dict[Scope, InstallStore]
+    stores: dict[Scope, InstallStore]
     trust: Trust
     approved: InstallStore
     """Our copies of the project's packages, as the user approved them."""
@@ -178,33 +191,40 @@ class Catalog(Data):
         return [entry for entry in self.entries if entry.state == "eligible"]
 
 
+def approved_copies(settings: Settings, project_store: Path) -> InstallStore:
+    return InstallStore(settings.directories.data / APPROVED_FOLDER / name_for(project_store))
+
+
 async def read_catalog(
     bus: Bus, settings: Settings, workspace: Path, *, reads_untrusted: bool = True
 ) -> Catalog:
     trust = await bus.request(CheckTrust(settings.project_root, "extensions", workspace))
-    ours, at_root = settings.directories, settings.project_root / PROJECT_FOLDER / "extensions"
+    directories, at_root = (
+        settings.directories,
+        settings.project_root / PROJECT_FOLDER / "extensions",
+    )
     folder = trust.paths[0].parent if trust.paths else at_root
-    install_stores: dict[Scope, InstallStore] = {
-        "user": InstallStore(ours.config / "extensions"),
-        "project": InstallStore(folder, ours.state),
+    stores: dict[Scope, InstallStore] = {
+        "user": InstallStore(directories.config / "extensions"),
+        "project": InstallStore(folder, directories.state),
     }
-    approved = InstallStore(ours.data / APPROVED_FOLDER / name_for(folder))
+    approved = approved_copies(settings, folder)
     entries: list[CatalogEntry] = []
     problems = []
-    for scope, install_store in install_stores.items():
+    for scope, store in stores.items():
         is_trusted = scope == "user" or trust.verdict == "trusted"
         try:
-            state, damage = install_store.state(trust.approved.get(install_store.state_file)), ""
+            state, damage = store.state(trust.approved.get(store.state_file)), ""
         except UserError as error:
-            state, damage = State(), f"{error} Mend or delete that file."
+            state, damage = StateFile(), f"{error} Mend or delete that file."
             problems.append(f"No {scope} extension can load. {damage}")
-        for name in install_store.ids(state):
+        for name in store.ids(state):
             entry = CatalogEntry(name, scope, "untrusted", is_enabled=name not in state.disabled)
             record = state.installed.get(name)
             digests = record and (record.content_digest, record.envelope_digest)
             is_approved = is_trusted or (record and trust.packages.get(name) == digests)
             if is_approved or reads_untrusted or trust.has_lapsed:
-                entry = examine(entry, install_store, record)
+                entry = check_entry(entry, store, record)
             if is_trusted and damage and entry.package:
                 entry = replace(entry, problem=damage, guards=guards_of(entry.package))
             if record and not is_approved:
@@ -213,7 +233,7 @@ async def read_catalog(
                 entry = replace(entry, state="untrusted", problem=UNTRUSTED, guards=guards)
             entries.append(entry)
     entries = _with_approved(entries, approved, trust)
-    return Catalog(_with_shadows(entries), tuple(problems), install_stores, trust, approved)
+    return Catalog(_with_shadows(entries), tuple(problems), stores, trust, approved)
 
 
 def _with_approved(
@@ -223,25 +243,32 @@ def _with_approved(
     if trust.verdict == "untrusted":
         remove_tree(approved.folder)
         return entries
-    held, own = approved.state().installed, {e.id: e for e in entries if e.scope == "project"}
-    for name in dict.fromkeys([*own, *held]):
-        now, record = own.get(name), held.get(name)
-        if now and now.state == "eligible" and now.package and now.record:
-            if not record or record.content_digest != now.record.content_digest:
-                approved.install(now.package, now.record.source)
-        elif now and record and now.state == "invalid" and now.record:
-            own[name] = replace(now, guards=(*now.guards, *record.guards))
-        elif record and (record.guards or (now and now.state == "untrusted" and now.is_enabled)):
-            old = examine(CatalogEntry(name, "project", ""), approved, record)
-            is_changed = now and now.state == "untrusted"
+    approved_records, projects = (
+        approved.state().installed,
+        {e.id: e for e in entries if e.scope == "project"},
+    )
+    for name in dict.fromkeys([*projects, *approved_records]):
+        current, record = projects.get(name), approved_records.get(name)
+        if current and current.state == "eligible" and current.package and current.record:
+            if not record or record.content_digest != current.record.content_digest:
+                approved.install(current.package, current.record.source)
+        elif current and record and current.state == "invalid" and current.record:
+            projects[name] = replace(current, guards=(*current.guards, *record.guards))
+        elif record and (
+            record.guards or (current and current.state == "untrusted" and current.is_enabled)
+        ):
+            old = check_entry(CatalogEntry(name, "project", ""), approved, record)
+            is_changed = current and current.state == "untrusted"
             note = CHANGED if is_changed else DROPPED.format(name)
-            own[name] = replace(old, problem=old.problem or note, is_held=True)
-    return [*(entry for entry in entries if entry.scope != "project"), *own.values()]
+            projects[name] = replace(old, problem=old.problem or note, is_approved_copy=True)
+    return [*(entry for entry in entries if entry.scope != "project"), *projects.values()]
 
 
-def forget_unlisted(catalog: Catalog) -> None:
-    """The user has trusted the project as it is, with whatever it has dropped or turned off."""
-    loading = {e.id for e in catalog.entries if e.scope == "project" and not e.is_held}
+async def keep_approved(bus: Bus, request: KeepApproved) -> None:
+    """Copy the packages that the user has just trusted, and forget those the project dropped."""
+    settings = await bus.request(LoadSettings(request.workspace))
+    catalog = await read_catalog(bus, settings, request.workspace)
+    loading = {e.id for e in catalog.entries if e.scope == "project" and not e.is_approved_copy}
     for name in catalog.approved.state().installed.keys() - loading:
         catalog.approved.remove(name)
 
@@ -256,15 +283,14 @@ def _with_shadows(entries: list[CatalogEntry]) -> tuple[CatalogEntry, ...]:
     return tuple(sorted(marked, key=lambda entry: entry.id))
 
 
-def examine(
-    entry: CatalogEntry, install_store: InstallStore, record: InstallRecord | None
+def check_entry(
+    entry: CatalogEntry, store: InstallStore, record: InstallRecord | None
 ) -> CatalogEntry:
+    """Return the entry with its package, and its state once that is checked against the record."""
     entry = replace(entry, record=record, state="invalid", guards=record.guards if record else ())
     again = f"clio-coder extensions install <path> --{entry.scope} --force"
     try:
-        package = parse_package(
-            install_store.folder / entry.id, install_store.files(entry.id, record)
-        )
+        package = parse_package(store.folder / entry.id, store.files(entry.id, record))
     except (UserError, OSError) as error:
         return replace(entry, problem=describe(error))
     entry = replace(entry, package=package)
@@ -272,9 +298,9 @@ def examine(
         return replace(entry, problem=f"Its manifest has another id, {package.manifest.id}.")
     if record is None:
         return replace(entry, problem=f"It was never approved. To review it: {again}")
-    narrow = replace(package, is_narrow=True, warnings=(*package.warnings, NARROW))
-    if package.writes_workspace and record.envelope_digest == declaration_digest(narrow.envelope):
-        entry = replace(entry, package=narrow)
+    limited = replace(package, is_subfolder_only=True, warnings=(*package.warnings, SUBFOLDER_ONLY))
+    if package.writes_workspace and record.envelope_digest == declaration_digest(limited.envelope):
+        entry = replace(entry, package=limited)
     seal = entry.seal
     found = declaration_digest(seal.declaration), tree_digest(seal.files)
     if found != (seal.approved_declaration, seal.approved_files):
@@ -287,14 +313,12 @@ def examine(
 async def served_plugin(
     bus: Bus, manifest: ExtensionManifest, settings: Settings, workspace: Path
 ) -> dict[str, Any] | None:
-    """Return the plugin package that an extension names, as its code is told of it."""
+    """Return the plugin package that an extension names, as `ctx.plugin` shows it."""
     if manifest.plugin and bus.serves(ListPackages):
         for package in await bus.request(ListPackages(settings, workspace)):
             if package.name == manifest.plugin:
-                return {
-                    "id": package.name,
-                    "prompts": [f"{package.name}:{p}" for p in package.prompts],
-                }
+                prompts = [f"{package.name}:{prompt}" for prompt in package.prompts]
+                return {"id": package.name, "prompts": prompts}
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from clio_coder.builtin_plugins.extensions.hooks import Hooks
+from clio_coder.builtin_plugins.extensions.hooks.runner import HookRunner
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Compacting, SubmitPrompt, TurnEnded
 from clio_coder.schemas.conversation import AssistantMessage, ToolMessage, Usage
@@ -19,22 +19,18 @@ OUTCOMES = {"done": "completed", "interrupted": "aborted"}
 
 class Observer:
     def __init__(
-        self,
-        bus: Bus,
-        family: Mapping[str, Session],
-        hooks: Hooks,
-        warm: Callable[[], None],
+        self, bus: Bus, family: Mapping[str, Session], hooks: HookRunner, warm: Callable[[], None]
     ) -> None:
         self._bus, self._family, self._hooks, self._warm = bus, family, hooks, warm
-        self._top = next(iter(family.values()))
+        self._root = next(iter(family.values()))
         self.wanted: frozenset[str] = frozenset()
         self._turn_id = self._model = ""
         self._workers: dict[str, str] = {}
-        """The agent of each worker whose end has not been told yet."""
+        """The agent of each worker whose end has not been published yet."""
         self._tools: dict[str, str] = {}
         """The tool of each call that has no result yet."""
         self._approvals: dict[str, tuple[str, str]] = {}
-        """For each open card: its tool, and the answer that denies it."""
+        """For each open approval: its tool, and the answer that denies it."""
 
     def child_opened(self, child: Session) -> None:
         if child.origin == "workers":
@@ -49,11 +45,11 @@ class Observer:
             self._publish(name, runId=session_id, agentId=self._workers.pop(session_id), **details)
 
     def prompt_sent(self, gate: SubmitPrompt) -> None:
-        if gate.starts_turn and gate.session.id == self._top.id:
+        if gate.starts_turn and gate.session.id == self._root.id:
             self._turn_id = gate.turn_id
             self._publish("turn_start", prompt=gate.text, turnId=gate.turn_id)
 
-    async def overhear(self, event: SessionEvent) -> None:
+    async def observe(self, event: SessionEvent) -> None:
         match event:
             case RequestSent():
                 self._warm()
@@ -99,9 +95,9 @@ class Observer:
         outcome, usage = OUTCOMES.get(turn.ending, "error"), self._usage(turn.usage)
         if turn.ending == "cost_limit":
             with suppress(UserError):
-                tally = await self._bus.request(TallySession(self._top.id))
+                tally = await self._bus.request(TallySession(self._root.id))
                 self._publish("budget_alert", costUsd=tally.known_cost_usd)
-        if session.id == self._top.id:
+        if session.id == self._root.id:
             self._publish(
                 "turn_end", answer=turn.text, turnId=event.turn_id, outcome=outcome, usage=usage
             )
@@ -131,4 +127,4 @@ class Observer:
         self, name: str, prompt: str | None = None, answer: str | None = None, **details: Any
     ) -> None:
         if name in self.wanted:
-            self._bus.publish(Observed(self._top, name, details, prompt, answer))
+            self._bus.publish(Observed(self._root, name, details, prompt, answer))

@@ -1,4 +1,4 @@
-"""Checks a package, and puts what it may do into words for whoever is to approve it."""
+"""Checks packages, and describes them for whoever is to approve them and for `doctor`."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,17 +7,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.extensions.catalog import (
     CatalogEntry,
     InstallStore,
-    examine,
+    approved_copies,
+    check_entry,
     incompatibility,
+    read_catalog,
     record_of,
 )
-from clio_coder.builtin_plugins.extensions.hook_files import HookFiles, summary
+from clio_coder.builtin_plugins.extensions.hooks.files import HookFiles, read_hook_files, summary
+from clio_coder.builtin_plugins.extensions.user_data import user_config
+from clio_coder.extension_host.interpreters import find_node, find_python
+from clio_coder.extension_host.manifest_rules import covers_tool, failure_blocks, tick_ms
 from clio_coder.extension_host.package import Package, read_source
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import (
     CommandTool,
@@ -26,10 +32,10 @@ from clio_coder.schemas.extension_manifest import (
     Permissions,
     Runtime,
     ToolEntry,
-    covers,
 )
+from clio_coder.schemas.extensions import ReviewExtensions
 from clio_coder.schemas.sandbox import Confinement, DescribeSandbox
-from clio_coder.schemas.settings import Settings
+from clio_coder.schemas.settings import LoadSettings, Settings
 
 CONTENT = {
     "prompt": "your messages",
@@ -45,14 +51,13 @@ HOOK_POWERS = {
     "turn_start": "give the model notes as a turn starts",
     "turn_end": "send the model back to work",
 }
-BRIEF_MS = 2000
+NOTABLE_TIMEOUT_MS = 2000
 CONTAINED_AS_SHELL = "with all that a shell command may do"
 
 
 def powers(package: Package) -> list[str]:
     """Return one line for each thing that the package may do, so that two can be compared."""
-    manifest, files = package.manifest, HookFiles()
-    files.add_package(package)
+    manifest, files = package.manifest, HookFiles([package])
     lines = list(_runtime_powers(package, manifest.runtime)) if manifest.runtime else []
     lines += [
         f"run its script {shlex.quote(tool.entrypoint)} as the tool {tool.name}, "
@@ -69,7 +74,7 @@ def new_powers(package: Package, earlier: Package) -> list[str]:
     had, now, before = set(powers(earlier)), package.manifest.runtime, earlier.manifest.runtime
     if now and before:
         for hook, old in product(now.hooks, before.hooks):
-            is_within = all(covers(old.tools, tool) for tool in hook.tools or ["*"])
+            is_within = all(covers_tool(old.tools, tool) for tool in hook.tools or ["*"])
             if is_within and _hook_power(replace(hook, tools=old.tools), now) in had:
                 had.add(_hook_power(hook, now))
         if before.permissions.net is True:
@@ -91,8 +96,8 @@ def _runtime_powers(package: Package, runtime: Runtime) -> Iterator[str]:
             yield f"take over /{manifest.plugin}:{command.name}"
     yield from (f"hear of {name}" for name in runtime.event_names if name != "tick")
     yield from (f"watch {pattern}" for pattern in runtime.watch)
-    if runtime.tick_ms:
-        yield f"run every {runtime.tick_ms / 1000:g} s"
+    if interval := tick_ms(runtime):
+        yield f"run every {interval / 1000:g} s"
     yield from (f"use the {slot} slot" for slot in runtime.ui)
     yield from (f"open the workspace {w.id} ({', '.join(w.regions)})" for w in runtime.workspaces)
     if runtime.state.session:
@@ -128,9 +133,9 @@ def _hook_power(hook: HookEntry, runtime: Runtime) -> str:
     if hook.on.endswith("_tool"):
         text += f" calls to {', '.join(hook.tools)}" if hook.tools else " all tool calls"
     if hook.on in ("before_tool", "prompt_submit"):
-        is_closed = hook.blocks(is_late=True) and hook.blocks(is_late=False)
-        text += f" (while it is down they {'are refused' if is_closed else 'may pass'})"
-    if hook.timeout_ms > BRIEF_MS:
+        fails_closed = failure_blocks(hook, is_late=True) and failure_blocks(hook, is_late=False)
+        text += f" (while it is down they {'are refused' if fails_closed else 'may pass'})"
+    if hook.timeout_ms > NOTABLE_TIMEOUT_MS:
         text += f", taking up to {hook.timeout_ms / 1000:g} s"
     return text
 
@@ -144,13 +149,10 @@ def review(package: Package, earlier: Package | None = None) -> str:
         *(f"  {'+' if line in new else '-'} {line}" for line in lines),
         *_limits(manifest),
     ]
-    if manifest.runtime and (libraries := ", ".join(manifest.runtime.requires)):
+    if libraries := ", ".join(package.libraries):
         text.append(one_line(f"It needs these libraries: {libraries}.", 999))
     if earlier:
-        was, now = earlier.manifest.runtime, manifest.runtime
-        new += [
-            f"need {r}" for r in (now.requires if now else ()) if not was or r not in was.requires
-        ]
+        new += [f"need {name}" for name in package.libraries if name not in earlier.libraries]
         since = f"since {one_line(earlier.manifest.version, 40)}"
         text.append(f"New {since}: {'; '.join(new)}." if new else f"Nothing is new {since}.")
     text += [f"Envelope digest: {record.envelope_digest}", f"Files digest: {record.content_digest}"]
@@ -170,30 +172,43 @@ def _limits(manifest: ExtensionManifest) -> list[str]:
     return [f"In the sandbox it may not: {', '.join(denied)}."] if denied else []
 
 
-def review_install_store(folder: Path, approved: InstallStore) -> str:
-    install_store, held = InstallStore(folder), approved.state().installed
+async def review_project(bus: Bus, request: ReviewExtensions) -> str:
+    folder = request.state_file.parent
+    root = folder.parent.parent
+    settings = await bus.request(LoadSettings(root))
+    reviews = _review_store(folder, approved_copies(settings, folder))
+    return f"{reviews}\n{await sandbox_summary(bus, settings, root)}"
+
+
+def _review_store(folder: Path, approved: InstallStore) -> str:
+    store, approved_records = InstallStore(folder), approved.state().installed
     try:
-        installed = install_store.state().installed
+        installed = store.state().installed
     except UserError as error:
         return str(error)
     reviews = []
     for name, record in installed.items():
-        entry = examine(CatalogEntry(name, "project", "untrusted"), install_store, record)
+        entry = check_entry(CatalogEntry(name, "project", "untrusted"), store, record)
         if entry.package and not entry.problem:
-            old = examine(entry, approved, held[name]) if name in held else None
-            earlier = old.package if old and old.state != "invalid" else None
-            lead = [f"{name} is new to this project."] * bool(held and not old)
-            reviews.append(
-                "\n".join([*lead, review(entry.package, earlier), *entry.package.warnings])
+            old = (
+                check_entry(entry, approved, approved_records[name])
+                if name in approved_records
+                else None
             )
+            earlier = old.package if old and old.state != "invalid" else None
+            lead = [f"{name} is new to this project."] if approved_records and not old else []
+            lines = [*lead, review(entry.package, earlier), *entry.package.warnings]
+            reviews.append("\n".join(lines))
         else:
             # Files that match the record could arrive later, and would then load unreviewed.
             reviews.append(f"{name} can't be reviewed, so don't approve this. {entry.problem}")
-    reviews += [f"{name} is gone, and will stop running." for name in held.keys() - installed]
+    reviews += [
+        f"{name} is gone, and will stop running." for name in approved_records.keys() - installed
+    ]
     return "\n\n".join(reviews)
 
 
-async def confinement_line(bus: Bus, settings: Settings, workspace: Path) -> str:
+async def sandbox_summary(bus: Bus, settings: Settings, workspace: Path) -> str:
     found = await bus.request(DescribeSandbox(Confinement(settings, workspace)))
     if found.refuses:
         return f"Extensions can't run: a sandbox is required. {found.problem}"
@@ -204,13 +219,12 @@ async def confinement_line(bus: Bus, settings: Settings, workspace: Path) -> str
 
 def read_checked(path: Path) -> Package:
     package = read_source(path.absolute())
-    manifest, hooks = package.manifest, HookFiles()
+    manifest = package.manifest
     if problem := incompatibility(manifest):
         raise UserError(f"{manifest.id} can't run here. {problem}")
     for tool in manifest.all_tools:
         _check_schema(tool)
-    hooks.add_package(package)
-    return replace(package, warnings=(*package.warnings, *hooks.problems))
+    return replace(package, warnings=(*package.warnings, *HookFiles([package]).problems))
 
 
 def _check_schema(tool: ToolEntry | CommandTool) -> None:
@@ -221,3 +235,37 @@ def _check_schema(tool: ToolEntry | CommandTool) -> None:
     except SchemaError as error:
         where = f"The inputSchema of {tool.name} is wrong at {error.json_path}"
         raise UserError(f"{where}: {error.message[:300]}.") from None
+
+
+async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
+    """Return the doctor's rows on extensions and hooks. No extension's code runs for them."""
+    settings, workspace = request.settings, request.workspace
+    catalog = await read_catalog(bus, settings, workspace)
+    packages = [entry.package for entry in catalog.eligible if entry.package]
+    detail = "none installed" if not catalog.entries else f"{len(packages)} eligible."
+    if packages:
+        detail += f" {await sandbox_summary(bus, settings, workspace)}"
+    rows = [Finding("OK", "extensions", detail, dull=not catalog.entries)]
+    rows += [Finding("FAIL", "extensions", problem) for problem in catalog.problems]
+    rows += [Finding("WARN", f"extension {e.id}", e.problem) for e in catalog.entries if e.problem]
+    for entry in catalog.eligible:
+        try:
+            await _check_can_start(bus, entry, Confinement(settings, workspace))
+        except UserError as error:
+            rows.append(Finding("FAIL", f"extension {entry.id}", str(error)))
+    files = await read_hook_files(bus, settings, workspace, packages)
+    rows += [Finding("WARN", "hooks", problem) for problem in files.problems]
+    if count := len(files.enabled) + len(files.claude_hooks):
+        rows.append(Finding("OK", "hooks", f"{counted(count, 'hook')} from files"))
+    return rows
+
+
+async def _check_can_start(bus: Bus, entry: CatalogEntry, confinement: Confinement) -> None:
+    assert entry.package
+    manifest, config = entry.package.manifest, user_config(confinement.settings, entry)
+    if config.problem:
+        raise UserError(config.problem)
+    if manifest.runtime and manifest.runtime.is_python:
+        await find_python(bus, confinement, manifest, config.environment)
+    elif manifest.runtime:
+        await find_node(bus, confinement, needs_types=manifest.runtime.needs_types)

@@ -1,17 +1,14 @@
-"""Hands each message to its session's suite. Most sessions have none, and load only this."""
+"""Routes each message to its session's extensions. Most sessions have none, and load only this."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import name_for
 from clio_coder.builtin_plugins.extensions.contract import APPROVED_FOLDER
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import FinishTurn, SubmitPrompt
 from clio_coder.schemas.bus import Refuse, Verdict
-from clio_coder.schemas.doctor import Diagnose, Finding
-from clio_coder.schemas.extensions import KeepApproved, ReviewExtensions
 from clio_coder.schemas.policy import ListPathRules, PathRule
 from clio_coder.schemas.sessions import (
     PrepareSession,
@@ -20,13 +17,13 @@ from clio_coder.schemas.sessions import (
     SessionDeleted,
     SessionEvent,
 )
-from clio_coder.schemas.settings import CheckTrust, FindDirectories, LoadSettings, Surface
+from clio_coder.schemas.settings import CheckTrust, FindDirectories, Surface
 from clio_coder.schemas.tools import AdmitCall, ReviewResult
 from clio_coder.schemas.views import Act, Response, RunSlashCommand
 
 if TYPE_CHECKING:
-    from clio_coder.builtin_plugins.extensions.commands import Drafts
-    from clio_coder.builtin_plugins.extensions.suite import SessionExtensions
+    from clio_coder.builtin_plugins.extensions.commands import DraftLoader
+    from clio_coder.builtin_plugins.extensions.session import SessionExtensions
 
 SURFACES: tuple[Surface, ...] = ("extensions", "hooks")
 
@@ -35,31 +32,33 @@ class ExtensionService:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._families: dict[str, dict[str, Session]] = {}
-        """For each open session: the user's session that it stems from, and then its children."""
-        self._suites: dict[str, SessionExtensions] = {}
-        self._drafting: dict[str, Drafts] = {}
+        """For each open session: its root session, and then all that descend from the root."""
+        self._by_root: dict[str, SessionExtensions] = {}
+        self._draft_loaders: dict[str, DraftLoader] = {}
         bus.on_close(self._close)
 
     async def path_rules(self, request: ListPathRules) -> list[PathRule]:
-        suite = self._suites.get(self._top(request.session.id))
-        return suite.hooks.path_rules(request.session) if suite else []
+        extensions = self._by_root.get(self._root_id(request.session.id))
+        return extensions.hooks.path_rules(request.session) if extensions else []
 
-    def _top(self, session_id: str) -> str:
+    def _root_id(self, session_id: str) -> str:
         return next(iter(self._families.get(session_id, ())), "")
 
-    def _suite(self, session_id: str) -> "SessionExtensions":
-        from clio_coder.builtin_plugins.extensions.suite import SessionExtensions
+    def _extensions_of(self, session_id: str) -> "SessionExtensions":
+        from clio_coder.builtin_plugins.extensions.session import SessionExtensions
 
-        top = self._top(session_id)
-        if top not in self._suites:
-            self._suites[top] = SessionExtensions(self._bus, self._families[top])
-        return self._suites[top]
+        root_id = self._root_id(session_id)
+        if root_id not in self._by_root:
+            self._by_root[root_id] = SessionExtensions(self._bus, self._families[root_id])
+        return self._by_root[root_id]
 
-    def _drafts(self, session_id: str) -> "Drafts":
-        from clio_coder.builtin_plugins.extensions.commands import Drafts
+    def _draft_loader(self, session_id: str) -> "DraftLoader":
+        from clio_coder.builtin_plugins.extensions.commands import DraftLoader
 
-        suite = self._suite(session_id)
-        return self._drafting.setdefault(self._top(session_id), Drafts(self._bus, suite))
+        extensions = self._extensions_of(session_id)
+        return self._draft_loaders.setdefault(
+            extensions.session.id, DraftLoader(self._bus, extensions)
+        )
 
     async def prepare(self, request: PrepareSession) -> None:
         session = request.session
@@ -69,15 +68,19 @@ class ExtensionService:
         family = self._families[session.id] = self._families.get(session.parent_id or "", {})
         family[session.id] = session
         if len(family) > 1:
-            if suite := self._suites.get(self._top(session.id)):
-                suite.observer.child_opened(session)
+            if extensions := self._by_root.get(self._root_id(session.id)):
+                extensions.observer.child_opened(session)
         elif await self._has_any(session):
-            await self._suite(session.id).load()
+            await self._extensions_of(session.id).load()
 
     async def _has_any(self, session: Session) -> bool:
-        ours = session.settings.directories
-        kept = (ours.config / "extensions", ours.config / "hooks.yaml", ours.data / APPROVED_FOLDER)
-        if any(path.exists() for path in (*kept, Path.home() / ".claude/settings.json")):
+        directories = session.settings.directories
+        paths = (
+            directories.config / "extensions",
+            directories.config / "hooks.yaml",
+            directories.data / APPROVED_FOLDER,
+        )
+        if any(path.exists() for path in (*paths, Path.home() / ".claude/settings.json")):
             return True
         for surface in SURFACES:
             check = CheckTrust(session.project_root, surface, session.workspace)
@@ -88,63 +91,38 @@ class ExtensionService:
     async def guard(self, gate: AdmitCall | ReviewResult | SubmitPrompt | FinishTurn) -> Verdict:
         if isinstance(gate, AdmitCall) and gate.session.id not in self._families:
             return Refuse("guard-failed", "The session has closed, and its guards with it.")
-        suite = self._suites.get(self._top(gate.session.id))
-        return await suite.hooks.guard(gate) if suite else None
+        extensions = self._by_root.get(self._root_id(gate.session.id))
+        return await extensions.hooks.guard(gate) if extensions else None
 
     async def observe(self, event: SessionEvent) -> None:
-        top = self._top(event.session_id)
-        suite = self._suites.get(top)
+        root_id = self._root_id(event.session_id)
+        extensions = self._by_root.get(root_id)
         if not isinstance(event, SessionClosed):
-            if suite:
-                await suite.observer.overhear(event)
+            if extensions:
+                await extensions.observer.observe(event)
             return
         self._families.pop(event.session_id, {}).pop(event.session_id, None)
-        if suite and top == event.session_id:
-            self._drafting.pop(top, None)
-            await self._suites.pop(top).close()
-        elif suite:
-            suite.observer.child_closed(event.session_id)
-            suite.release_unused()
+        if extensions and root_id == event.session_id:
+            self._draft_loaders.pop(root_id, None)
+            await self._by_root.pop(root_id).close()
+        elif extensions:
+            extensions.observer.child_closed(event.session_id)
+            extensions.release_unused()
 
     async def _close(self) -> None:
         async with trio.open_nursery() as nursery:
-            for suite in self._suites.values():
-                nursery.start_soon(suite.close)
+            for extensions in self._by_root.values():
+                nursery.start_soon(extensions.close)
 
     async def run_command(self, request: RunSlashCommand) -> Response:
-        from clio_coder.builtin_plugins.extensions.commands import answer
+        from clio_coder.builtin_plugins.extensions.commands import run_slash_command
 
-        return await answer(self._bus, self._drafts(request.session.id), request)
+        return await run_slash_command(self._bus, self._draft_loader(request.session.id), request)
 
     async def act(self, request: Act) -> Response:
-        return await self._drafts(request.session.id).decide(request)
+        return await self._draft_loader(request.session.id).decide(request)
 
-    async def diagnose(self, request: Diagnose) -> list[Finding]:
-        from clio_coder.builtin_plugins.extensions.commands import diagnose
-
-        return await diagnose(self._bus, request)
-
-    async def review(self, request: ReviewExtensions) -> str:
-        from clio_coder.builtin_plugins.extensions.catalog import InstallStore
-        from clio_coder.builtin_plugins.extensions.review import (
-            confinement_line,
-            review_install_store,
-        )
-
-        folder = request.state_file.parent
-        root = folder.parent.parent
-        settings = await self._bus.request(LoadSettings(root))
-        approved = InstallStore(settings.directories.data / APPROVED_FOLDER / name_for(folder))
-        confinement = await confinement_line(self._bus, settings, root)
-        return f"{review_install_store(folder, approved)}\n{confinement}"
-
-    async def keep_approved(self, request: KeepApproved) -> None:
-        from clio_coder.builtin_plugins.extensions.catalog import forget_unlisted, read_catalog
-
-        settings = await self._bus.request(LoadSettings(request.workspace))
-        forget_unlisted(await read_catalog(self._bus, settings, request.workspace))
-
-    async def forget(self, event: SessionDeleted) -> None:
+    async def delete_state(self, event: SessionDeleted) -> None:
         state = (await self._bus.request(FindDirectories())).state
         for path in state.glob(f"extensions/*/sessions/{event.session_id}.json"):
             path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-// The test kit. A Python referee holds the code to its manifest, by the rules of a real session.
+// The test kit. A Python subprocess checks the code against its manifest, as a real session would.
 import { spawn } from "node:child_process";
 import { mkdtempSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -10,8 +10,8 @@ import { load, table, toJson } from "./dispatch.mjs";
 const RealDate = Date;
 let loads = 0;
 
-function startReferee() {
-  const [program, ...rest] = JSON.parse(process.env.CLIO_CODER_REFEREE);
+function startChecker() {
+  const [program, ...rest] = JSON.parse(process.env.CLIO_CODER_MANIFEST_CHECKER);
   const child = spawn(program, rest, { stdio: ["pipe", "pipe", "inherit"] });
   const waiting = [];
   // A test that never disposes of its host must still end.
@@ -47,7 +47,7 @@ export async function createExtensionTestHost(packageRoot, settings = {}) {
   const isUrl = String(packageRoot).startsWith("file:");
   const root = resolve(isUrl ? fileURLToPath(packageRoot) : packageRoot);
   const { workspace = mkdtempSync(join(tmpdir(), "workspace-")), sessionId = "test" } = settings;
-  const { ask, stop } = startReferee();
+  const { ask, stop } = startChecker();
   const start = await ask("start", root, workspace);
   const options = { ...start.options, ...settings.options };
   let now = 0;
@@ -106,7 +106,7 @@ export async function createExtensionTestHost(packageRoot, settings = {}) {
     tick,
     command: (name, args = "") => call("command", name, args),
     async tool(name, input) {
-      const text = await ask("fault_in_arguments", name, input ?? {});
+      const text = await ask("argument_problem", name, input ?? {});
       return text ? { text, isError: true } : call("tool", name, input ?? {});
     },
     action: (id, key) => call("action", id, { id, key, source: "panel" }),

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from clio_coder.builtin_plugins.extensions.catalog import incompatibility
+from clio_coder.extension_host.manifest_rules import failure_blocks
 from clio_coder.extension_host.package import parse_package
 from clio_coder.kernel.digest import declaration_digest
 from clio_coder.schemas.errors import UserError
@@ -39,8 +40,8 @@ def test_a_guard_without_a_policy_refuses_while_down_but_digests_as_pass():
     silent = package(HEAD + "  hooks: [{on: before_tool}]")
     outright = package(HEAD + "  hooks: [{on: before_tool, onError: pass, onTimeout: pass}]")
     assert silent.envelope == outright.envelope
-    assert silent.manifest.runtime.hooks[0].blocks(is_late=False)
-    assert not outright.manifest.runtime.hooks[0].blocks(is_late=False)
+    assert failure_blocks(silent.manifest.runtime.hooks[0], is_late=False)
+    assert not failure_blocks(outright.manifest.runtime.hooks[0], is_late=False)
 
 
 def test_optional_parts_enter_the_envelope_only_when_used():

@@ -46,6 +46,8 @@ def _reply(call: Frame, **outcome: Any) -> bytes:
 
 
 class Server:
+    """Answers the host's calls, each on a worker thread."""
+
     def __init__(self, start: Frame) -> None:
         given = start["input"]
         self._root, self._options = Path(given["root"]), given["options"]

@@ -13,7 +13,7 @@ from clio_coder.sdk.outputs import Display, HookResult, Output, ToolOutput
 from clio_coder.sdk.record import to_json
 
 REGISTERED_KINDS = ("command", "event", "hook", "tool", "action", "interview")
-_GIVEN: Mapping[str, type[events.Given]] = {
+_INPUT_TYPES: Mapping[str, type[events.Given]] = {
     "event": events.Observation,
     "action": events.Action,
     "interview": events.Answers,
@@ -47,13 +47,17 @@ def dispatch(extension: Extension, call: Frame, context: Context) -> object:
     kind, name, given = call["kind"], call["name"], call["input"]
     if kind == "dispose":
         for name in extension.names("dispose"):
-            _finish(extension.handlers["dispose", name](given), context)
+            _awaited(extension.handlers["dispose", name](given), context)
         return None
     if (handler := extension.handlers.get((kind, name))) is None:
         raise LookupError(f"No {kind} {name} is registered.")
-    if shape := events.ToolCall if kind == "hook" and name.endswith("_tool") else _GIVEN.get(kind):
+    if (
+        shape := events.ToolCall
+        if kind == "hook" and name.endswith("_tool")
+        else _INPUT_TYPES.get(kind)
+    ):
         given = events.read_given(shape, given)
-    answer = _finish(handler(given, context), context)
+    answer = _awaited(handler(given, context), context)
     if isinstance(answer, str) and kind != "hook":
         return ToolOutput(answer) if kind == "tool" else Output(answer)
     return _hook_result(answer) if kind == "hook" else answer
@@ -72,7 +76,7 @@ def _hook_result(answer: Any) -> object:
     return HookResult(effects, next((part for part in parts if isinstance(part, Display)), None))
 
 
-def _finish(answer: Any, context: Context) -> Any:
+def _awaited(answer: Any, context: Context) -> Any:
     if not isinstance(answer, Awaitable):
         return answer
     import asyncio

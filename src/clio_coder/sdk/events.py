@@ -9,7 +9,7 @@ from clio_coder.sdk.record import Record, camel
 
 
 class Given(Record):
-    pass
+    """The base of what handlers are given."""
 
 
 class Target(Given):

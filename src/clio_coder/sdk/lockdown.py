@@ -17,7 +17,7 @@ _X32_CALLS, _CLONE3, _CLONE_THREAD = 0x40000000, 435, 0x10000
 _SET_NO_NEW_PRIVS, _SET_SECCOMP, _MODE_FILTER = 38, 22, 2
 
 
-class Machine(NamedTuple):
+class Syscalls(NamedTuple):
     architecture: int
     clone: int
     refused: tuple[int, ...]
@@ -25,24 +25,24 @@ class Machine(NamedTuple):
 
 
 MACHINES = {
-    "x86_64": Machine(0xC000003E, 56, (59, 322, 101, 311, 57, 58)),
-    "aarch64": Machine(0xC00000B7, 220, (221, 281, 117, 271)),
-    "ppc64le": Machine(0xC0000015, 120, (11, 362, 26, 352, 2, 189)),
+    "x86_64": Syscalls(0xC000003E, 56, (59, 322, 101, 311, 57, 58)),
+    "aarch64": Syscalls(0xC00000B7, 220, (221, 281, 117, 271)),
+    "ppc64le": Syscalls(0xC0000015, 120, (11, 362, 26, 352, 2, 189)),
 }
 
 
 def main() -> None:
-    """Become the program in our arguments, which can then start no other process."""
-    forbid_programs(may_become_one=True)
+    """Execute the program in our arguments, which can then start no other process."""
+    forbid_programs(allow_execve=True)
     os.execv(sys.argv[1], sys.argv[1:])
 
 
-def forbid_programs(*, may_become_one: bool = False) -> None:
+def forbid_programs(*, allow_execve: bool = False) -> None:
     machine = MACHINES.get(os.uname().machine) if sys.platform == "linux" else None
     if machine is None:
         resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
         return
-    steps = _filter(machine._replace(refused=machine.refused[may_become_one:]))
+    steps = _filter(machine._replace(refused=machine.refused[1:]) if allow_execve else machine)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
     prctl = ctypes.CDLL(None, use_errno=True).prctl
@@ -54,7 +54,7 @@ def forbid_programs(*, may_become_one: bool = False) -> None:
         raise OSError(f"This system can't hold it to `exec: false`: seccomp says {cause}.")
 
 
-def _filter(machine: Machine) -> list[tuple[int, int, int, int]]:
+def _filter(machine: Syscalls) -> list[tuple[int, int, int, int]]:
     def answer(test: int, value: int, verdict: int) -> list[tuple[int, int, int, int]]:
         return [(test, 0, 1, value), (_RETURN, 0, 0, verdict)]
 

@@ -1,4 +1,4 @@
-"""What handlers return. A test holds these to the host's schemas."""
+"""What handlers return. A test checks that these match the host's schemas."""
 
 from __future__ import annotations
 

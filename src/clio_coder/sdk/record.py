@@ -85,10 +85,10 @@ def to_json(value: Any) -> Any:
         return {to_json(key): to_json(part) for key, part in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [to_json(part) for part in value]
-    return _foreign(value)
+    return _other_to_json(value)
 
 
-def _foreign(value: Any) -> Any:
+def _other_to_json(value: Any) -> Any:
     if fields := getattr(value, "__dataclass_fields__", getattr(value, "__struct_fields__", None)):
         return {name: to_json(getattr(value, name)) for name in fields}
     if isinstance(value, bytes):

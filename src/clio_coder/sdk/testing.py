@@ -35,10 +35,10 @@ class Host:
         options: dict[str, Any] | None = None,
     ) -> None:
         # The manifest's rules need libraries that this environment may lack.
-        own = [sys.executable, "-P", "-m", "clio_coder.extension_host.referee"]
-        command = json.loads(os.environ.get("CLIO_CODER_REFEREE", "0")) or own
-        self._referee = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        weakref.finalize(self, self._referee.communicate)
+        own = [sys.executable, "-P", "-m", "clio_coder.extension_host.manifest_checker"]
+        command = json.loads(os.environ.get("CLIO_CODER_MANIFEST_CHECKER", "0")) or own
+        self._checker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        weakref.finalize(self, self._checker.communicate)
         self._start = self._ask("start", Path(path).resolve(), workspace)
         self._options = self._start["options"] | (options or {})
         self._extension = load(Path(self._start["root"]), self._start["entrypoint"])
@@ -62,7 +62,7 @@ class Host:
 
     def tool(self, name: str, /, **arguments: Any) -> ToolOutput:
         """Arguments that don't fit the schema give an error result, as the model would get."""
-        if problem := self._ask("fault_in_arguments", name, arguments):
+        if problem := self._ask("argument_problem", name, arguments):
             return ToolOutput(problem, is_error=True)
         result: ToolOutput = self._call("tool", name, arguments)
         return result
@@ -94,11 +94,11 @@ class Host:
         self._run("dispose", "", "exit")
 
     def _ask(self, *message: Any) -> Any:
-        assert self._referee.stdin
-        assert self._referee.stdout
-        self._referee.stdin.write(json.dumps(to_json(message)).encode() + b"\n")
-        self._referee.stdin.flush()
-        answer = json.loads(self._referee.stdout.readline())
+        assert self._checker.stdin
+        assert self._checker.stdout
+        self._checker.stdin.write(json.dumps(to_json(message)).encode() + b"\n")
+        self._checker.stdin.flush()
+        answer = json.loads(self._checker.stdout.readline())
         if "error" in answer:
             raise (TableError if message[0] == "use_table" else ManifestError)(answer["error"])
         return answer["value"]

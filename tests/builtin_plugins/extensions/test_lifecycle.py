@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from clio_coder.builtin_plugins.common.console import response_text
-from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry, InstallStore, examine
+from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry, InstallStore, check_entry
 from clio_coder.extension_host.package import read_source
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import Notice
@@ -105,9 +105,9 @@ from pathlib import Path
 import clio_coder.builtin_plugins.common.locks, filelock
 from clio_coder.builtin_plugins.extensions.catalog import InstallStore
 from clio_coder.extension_host.package import read_source
-shelf, package = Path(sys.argv[1]), read_source(Path(sys.argv[2]))
+store, package = Path(sys.argv[1]), read_source(Path(sys.argv[2]))
 for last in itertools.count():
-    copy = shutil.copytree(shelf, shelf.with_name(f"killed-{last:03}"))
+    copy = shutil.copytree(store, store.with_name(f"killed-{last:03}"))
     if not os.fork():
         steps = itertools.count()
         touches_disk = lambda event: event == "open" or event.startswith("os.")
@@ -126,18 +126,18 @@ def test_an_install_killed_at_any_step_leaves_one_whole_copy(clio):
         [sys.executable, "-c", KILLED_INSTALLS, clio.config / "extensions", source], check=True
     )
 
-    def version(shelf):
-        entry = examine(CatalogEntry("lab", "user", ""), shelf, shelf.state().installed["lab"])
+    def version(store):
+        entry = check_entry(CatalogEntry("lab", "user", ""), store, store.state().installed["lab"])
         assert entry.state == "eligible", entry.problem
         return entry.package.file("main.py")[-4:-1].decode()
 
-    shelves = [InstallStore(folder) for folder in sorted(clio.config.glob("killed-*"))]
-    found = [version(shelf) for shelf in shelves]
+    stores = [InstallStore(folder) for folder in sorted(clio.config.glob("killed-*"))]
+    found = [version(store) for store in stores]
     assert found == sorted(found, reverse=True)
     assert min(found.count("old"), found.count("new")) > 3
-    for shelf in shelves:
-        shelf.install(read_source(source))
-        assert (version(shelf), list(shelf.folder.glob(".pending-*"))) == ("new", [])
+    for store in stores:
+        store.install(read_source(source))
+        assert (version(store), list(store.folder.glob(".pending-*"))) == ("new", [])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from clio_coder.extension_host.interpreters import Interpreter
-from clio_coder.extension_host.launch import _allowing
+from clio_coder.extension_host.launch import _path_flags
 from clio_coder.schemas.views import ViewCleared, ViewShown
 from harness.extensions import need_node
 
@@ -97,4 +97,4 @@ async def test_a_package_written_for_api_2_runs_unchanged(clio, live):
 )
 def test_each_node_is_given_its_folders_in_the_form_that_it_reads(version, flags):
     node = Interpreter(Path("node"), (), version)
-    assert _allowing(node, "-r", tuple(map(Path, ("/a", "/b", "/a", "/b/c")))) == flags
+    assert _path_flags(node, "-r", tuple(map(Path, ("/a", "/b", "/a", "/b/c")))) == flags

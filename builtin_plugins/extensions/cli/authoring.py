@@ -11,11 +11,11 @@ import clio_coder
 from clio_coder.builtin_plugins.common.console import remark, say, say_json
 from clio_coder.builtin_plugins.extensions import cli
 from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER, record_of
-from clio_coder.builtin_plugins.extensions.review import confinement_line, read_checked, review
-from clio_coder.builtin_plugins.extensions.setup import environment_of
+from clio_coder.builtin_plugins.extensions.review import read_checked, review, sandbox_summary
+from clio_coder.builtin_plugins.extensions.user_data import environment_of
 from clio_coder.extension_host.author_tests import run_author_tests
 from clio_coder.extension_host.package import Package, parse_package
-from clio_coder.extension_host.supervisor import Setup, Supervisor
+from clio_coder.extension_host.supervisor import Supervisor, UserConfig
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.extension_manifest import ID_PATTERN
@@ -74,9 +74,8 @@ def _template(template: str, language: str, name: str) -> tuple[TreeNode, ...]:
             else:
                 # Quoted, an id such as 1.0 or null stays text.
                 data = path.read_bytes().replace(b"id: " + PLACEHOLDER, b'id: "%s"' % PLACEHOLDER)
-                nodes.append(
-                    TreeNode("file", str(relative), data.replace(PLACEHOLDER, name.encode()))
-                )
+                data = data.replace(PLACEHOLDER, name.encode())
+                nodes.append(TreeNode("file", str(relative), data))
     return tuple(dict.fromkeys(nodes))
 
 
@@ -108,11 +107,10 @@ async def validate(
         remark(warning)
     if errors:
         raise UserError(errors[0])
-    say(
-        "Valid. Its code registers what it declares."
-        if status == "ok"
-        else "Its manifest is valid."
-    )
+    if status == "ok":
+        say("Valid. Its code registers what it declares.")
+    else:
+        say("Its manifest is valid.")
     return 0
 
 
@@ -122,16 +120,15 @@ async def _try_to_start(
     if package.manifest.runtime is None:
         return "skipped"
     settings = await bus.request(LoadSettings(Path.cwd()))
-    place = Confinement(settings, Path.cwd())
-    if (await bus.request(DescribeSandbox(place))).backend is None:
-        warnings.append(
-            f"Its code was not started. {await confinement_line(bus, settings, Path.cwd())}"
-        )
+    confinement = Confinement(settings, Path.cwd())
+    if (await bus.request(DescribeSandbox(confinement))).backend is None:
+        reason = await sandbox_summary(bus, settings, Path.cwd())
+        warnings.append(f"Its code was not started. {reason}")
         return "skipped"
-    setup = Setup(environment=python or environment_of(settings, package.manifest.id))
-    supervisor = Supervisor(bus, package, settings.directories, setup, is_trial=True)
+    config = UserConfig(environment=python or environment_of(settings, package.manifest.id))
+    supervisor = Supervisor(bus, package, settings.directories, config, is_trial=True)
     try:
-        await supervisor.start(place)
+        await supervisor.start(confinement)
     except UserError as error:
         raise UserError(f"{package.manifest.id} did not start. {error}") from None
     finally:
@@ -143,10 +140,10 @@ async def _try_to_start(
 async def run_tests(bus: Bus, path: cli.Folder, python: cli.Python = None) -> int:
     """Run a package's tests on a copy of it, in the sandbox: pytest, or node --test."""
     package = read_checked(path)
-    place = Confinement(await bus.request(LoadSettings(Path.cwd())), Path.cwd())
-    if (await bus.request(DescribeSandbox(place))).backend is None:
-        remark(await confinement_line(bus, place.settings, place.workspace))
-    python = python or environment_of(place.settings, package.manifest.id)
-    passed, output = await run_author_tests(bus, package, place, python)
+    confinement = Confinement(await bus.request(LoadSettings(Path.cwd())), Path.cwd())
+    if (await bus.request(DescribeSandbox(confinement))).backend is None:
+        remark(await sandbox_summary(bus, confinement.settings, confinement.workspace))
+    python = python or environment_of(confinement.settings, package.manifest.id)
+    passed, output = await run_author_tests(bus, package, confinement, python)
     say(output.rstrip())
     return 0 if passed else 1

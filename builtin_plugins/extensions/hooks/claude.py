@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from clio_coder.builtin_plugins.common.fs import spelled
-from clio_coder.builtin_plugins.extensions.hooks import AskFirst, HookAnswer, Source
+from clio_coder.builtin_plugins.extensions.hooks.runner import AskFirst, HookAnswer, HookSource
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_outputs as effects
 from clio_coder.schemas import extensions as points
@@ -40,7 +40,7 @@ TOOLS = {
     "skill": "Skill",
 }
 ALIASES = {"Edit": "MultiEdit", "Task": "Agent"}
-BLOCKS, CANNOT_RUN = 2, 126
+EXIT_BLOCKS, EXIT_CANNOT_RUN = 2, 126
 MAX_SECONDS, MAX_TEXT, MAX_HOOKS, MAX_ANSWER = 600, 2000, 64, 10_000
 
 
@@ -52,7 +52,7 @@ class HookCommand(Data):
     condition: str = msgspec.field(default="", name="if")
 
 
-class Group(Data):
+class MatcherGroup(Data):
     hooks: list[HookCommand]
     matcher: str | None = None
 
@@ -75,7 +75,7 @@ def read_claude_hooks(data: bytes, path: Path, problems: list[str]) -> list[Clau
     for event in groups:
         for number, given in enumerate(groups[event], 1):
             try:
-                group = msgspec.convert(given, Group, strict=False)
+                group = msgspec.convert(given, MatcherGroup, strict=False)
                 pattern = _pattern(group.matcher if event in POINTS else None)
                 found += [ClaudeHook(path, event, pattern, entry) for entry in group.hooks]
             except (ValueError, re.error) as error:
@@ -96,14 +96,16 @@ def _pattern(matcher: str | None) -> re.Pattern[str]:
 
 
 class ClaudeRunner:
+    """Runs one hook, translating our events into Claude Code's and its answers into effects."""
+
     def __init__(self, bus: Bus, hook: ClaudeHook) -> None:
         self._bus, self._hook, self._event = bus, hook, hook.event
         self._last_turn: dict[str, str] = {}
-        way_out = f"remove it from {hook.file}, then /trust and /reload extensions"
+        disable_hint = f"remove it from {hook.file}, then /trust and /reload extensions"
         if hook.file.parent.parent == Path.home():
-            way_out = "set extensions.claudeHooks to false, then /reload extensions"
+            disable_hint = "set extensions.claudeHooks to false, then /reload extensions"
         name = f"hook:.claude/{hook.file.name}:{hook.event}"
-        self.source = Source(name, frozenset({POINTS[hook.event]}), self._run, way_out)
+        self.source = HookSource(name, frozenset({POINTS[hook.event]}), self._run, disable_hint)
 
     async def _run(self, request: RunHook) -> HookAnswer:
         found: list[Effect] = []
@@ -120,14 +122,13 @@ class ClaudeRunner:
         self._last_turn[session.id] = getattr(request, "turn_id", "")
         if isinstance(request, points.OnTool):
             name = TOOLS.get(request.tool) or re.sub("^mcp_", "mcp__", request.tool)
-            is_named = matches(name) or matches(ALIASES.get(name, name))
-            for given in (
-                _tool_inputs(name, request.args or {}, session.workspace) if is_named else ()
-            ):
+            if not (matches(name) or matches(ALIASES.get(name, name))):
+                return
+            for given in _tool_inputs(name, request.args or {}, session.workspace):
                 fields = {"tool_name": name, "tool_input": given, "tool_use_id": request.turn_id}
                 if isinstance(request, points.OnAfterTool):
                     fields["tool_response"] = {"stdout": request.result, "success": True}
-                if getattr(request, "outcome", "ok") == "ok" and self._holds(name, given):
+                if getattr(request, "outcome", "ok") == "ok" and self._meets_condition(name, given):
                     yield fields
         elif isinstance(request, points.OnPromptSubmit):
             yield {"prompt": request.text}
@@ -139,8 +140,8 @@ class ClaudeRunner:
         elif isinstance(request, points.OnTurnStart) and last_turn is None and matches("startup"):
             yield {"source": "startup"}
 
-    def _holds(self, name: str, given: Mapping[str, Any]) -> bool:
-        """Read `if: Bash(git push *)` widely: a guard that runs too often is the safe slip."""
+    def _meets_condition(self, name: str, given: Mapping[str, Any]) -> bool:
+        """Read `if: Bash(git push *)` widely: a guard that runs too often is the safe mistake."""
         tool, _, pattern = self._hook.entry.condition.removesuffix(")").partition("(")
         subject = str(given.get("command") or given.get("file_path") or "")
         pattern = re.sub(r"[: ]\*$", "*", pattern).replace("**/", "").lstrip("./")
@@ -161,9 +162,8 @@ class ClaudeRunner:
         }
         argv: tuple[str, ...] = ("bash", "-c", entry.command)
         if entry.args is not None:
-            argv = tuple(
-                w.replace("${CLAUDE_PROJECT_DIR}", top) for w in (entry.command, *entry.args)
-            )
+            words = entry.command, *entry.args
+            argv = tuple(word.replace("${CLAUDE_PROJECT_DIR}", top) for word in words)
         spawn = Spawn(confinement_of(session), argv, session.workspace, {"CLAUDE_PROJECT_DIR": top})
         seconds, given = min(entry.timeout, MAX_SECONDS), json.dumps(common | fields).encode()
         done = await self._bus.request(RunToEnd(spawn, seconds, input=given))
@@ -172,31 +172,31 @@ class ClaudeRunner:
         return done
 
     def _effects(self, done: Completed) -> list[Effect]:
-        said, errors = (s.decode(errors="replace").strip() for s in (done.stdout, done.stderr))
-        if done.exit_code == BLOCKS:
-            return self._objection(errors)
-        if done.exit_code and done.exit_code >= CANNOT_RUN:
+        output, errors = (s.decode(errors="replace").strip() for s in (done.stdout, done.stderr))
+        if done.exit_code == EXIT_BLOCKS:
+            return self._refusal(errors)
+        if done.exit_code and done.exit_code >= EXIT_CANNOT_RUN:
             raise UserError(f"It could not run (exit code {done.exit_code}). {errors[-MAX_TEXT:]}")
         if done.exit_code:
             text = f"It ended with exit code {done.exit_code}. {errors[-MAX_TEXT:]}"
             return [effects.NotifyOperator(text, "exit")]
         # A byte order mark, or a line that a shell's profile prints, may come before the answer.
-        for start in re.finditer(r"(?m)^\ufeff?(?=\{)", said[:MAX_ANSWER]):
+        for start in re.finditer(r"(?m)^\ufeff?(?=\{)", output[:MAX_ANSWER]):
             with suppress(ValueError, AttributeError, RecursionError):
-                return self._of_json(json.loads(said[start.end() :]))
-        is_context = said and self._event in ("UserPromptSubmit", "SessionStart")
-        return [effects.InjectReminder(said[:MAX_TEXT])] if is_context else []
+                return self._json_effects(json.loads(output[start.end() :]))
+        is_context = output and self._event in ("UserPromptSubmit", "SessionStart")
+        return [effects.InjectReminder(output[:MAX_TEXT])] if is_context else []
 
-    def _of_json(self, answer: dict[str, Any]) -> list[Effect]:
+    def _json_effects(self, answer: dict[str, Any]) -> list[Effect]:
         own = answer.get("hookSpecificOutput") or {}
         decision = own.get("permissionDecision") or answer.get("decision")
         reason = str(own.get("permissionDecisionReason") or answer.get("reason") or "")
         if answer.get("continue") is False and self._event != "Stop":
-            return self._objection(str(answer.get("stopReason") or ""))
+            return self._refusal(str(answer.get("stopReason") or ""))
         if decision in ("deny", "block") or answer.get("decision") == "block":
-            return self._objection(reason)
+            return self._refusal(reason)
         if changed := own.get("updatedInput"):
-            return self._objection(f"It wants these arguments instead: {json.dumps(changed)}")
+            return self._refusal(f"It wants these arguments instead: {json.dumps(changed)}")
         found: list[Effect] = [AskFirst(reason or "A hook asks.")] if decision == "ask" else []
         if context := own.get("additionalContext"):
             found.append(effects.InjectReminder(str(context)[:MAX_TEXT]))
@@ -204,7 +204,7 @@ class ClaudeRunner:
             found.append(effects.NotifyOperator(str(message)[:MAX_TEXT], "message"))
         return found
 
-    def _objection(self, reason: str) -> list[Effect]:
+    def _refusal(self, reason: str) -> list[Effect]:
         reason = reason[:MAX_TEXT] or "The hook gave no reason."
         kinds = {
             "PreToolUse": effects.BlockTool,

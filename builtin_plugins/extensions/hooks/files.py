@@ -12,21 +12,20 @@ import msgspec
 
 from clio_coder.builtin_plugins.common.fs import is_under, resolved
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.extensions.claude_hooks import ClaudeHook, read_claude_hooks
 from clio_coder.builtin_plugins.extensions.contract import ExtensionSettings
-from clio_coder.builtin_plugins.extensions.hooks import HookAnswer, Source, disabling
+from clio_coder.builtin_plugins.extensions.hooks.claude import ClaudeHook, read_claude_hooks
+from clio_coder.builtin_plugins.extensions.hooks.runner import (
+    HookAnswer,
+    HookSource,
+    how_to_disable,
+)
+from clio_coder.extension_host.manifest_rules import covers_tool
 from clio_coder.extension_host.package import Package
-from clio_coder.extension_host.results import check_effect
+from clio_coder.extension_host.payloads import check_effect, hook_event
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas import extension_outputs as effects
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import covers
-from clio_coder.schemas.extension_outputs import (
-    AnnotateToolResult,
-    BlockTool,
-    InjectReminder,
-    ProtectPath,
-)
 from clio_coder.schemas.extensions import HookFailed, RunHook
 from clio_coder.schemas.hooks_file import AnyHook, CommandHook, EffectHook, PromptHook
 from clio_coder.schemas.reader import Document, FileError, load_bytes, read_bytes
@@ -37,26 +36,30 @@ FILE_NAME = "hooks.yaml"
 MAX_MESSAGE = 2000
 MAX_OUTPUT = 4000
 MAX_HOOKS = 64
-SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq")
+SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jq")
 
 
 class FileHook(Data):
     name: str
     hook: AnyHook
-    place: str
+    location: str
     """Its file and line."""
     is_own: bool
-    """Whether it is the user's or the project's, and so is told what the event holds."""
+    """Whether it is the user's or the project's, and so gets the event as input."""
 
 
 class HookFiles:
     """The hooks of several files, where a later one replaces an earlier one with its id."""
 
-    def __init__(self) -> None:
+    def __init__(self, packages: Iterable[Package]) -> None:
         self._hooks: list[FileHook] = []
-        self._fixed: list[FileHook] = []
-        self.claudes: list[ClaudeHook] = []
+        self._locked: list[FileHook] = []
+        self.claude_hooks: list[ClaudeHook] = []
         self.problems: list[str] = []
+        for package in packages:
+            if (data := package.file(FILE_NAME)) is not None:
+                runtime = package.manifest.runtime
+                self.add(data, package.folder / FILE_NAME, runtime.access if runtime else ())
 
     @property
     def enabled(self) -> list[FileHook]:
@@ -66,7 +69,7 @@ class HookFiles:
         """Yield the project's files that a guard runs, by which the agent could switch it off."""
         lines = [
             " ".join([hook.entry.command, *(hook.entry.args or ())])
-            for hook in self.claudes
+            for hook in self.claude_hooks
             if hook.event == "PreToolUse"
         ]
         for found in self.enabled:
@@ -75,33 +78,30 @@ class HookFiles:
         text = re.sub(r"""["']|\$\{?CLAUDE_PROJECT_DIR\}?["']?/""", "", " ".join(lines))
         for word in set(re.findall(r"[^\s;|&<>()\0]{1,255}", text)):
             for path in {workspace / word, project_root / word}:
-                is_script = path.suffix in SCRIPTS or os.access(path, os.X_OK)
+                is_script = path.suffix in SCRIPT_SUFFIXES or os.access(path, os.X_OK)
                 if is_script and os.path.isfile(path) and is_under(resolved(path), [project_root]):
                     yield path
 
     def add_approved(self, files: Mapping[Path, bytes], *, only_guards: bool) -> bool:
-        """Say whether the files held anything to add."""
-        before = len(self._hooks) + len(self.claudes)
+        """Add the hooks of these files, and return whether there were any."""
+        before = len(self._hooks) + len(self.claude_hooks)
         for path, data in files.items():
             if path.suffix == ".json":
                 found = read_claude_hooks(data, path, self.problems)
-                self.claudes += [h for h in found if h.event == "PreToolUse" or not only_guards]
+                self.claude_hooks += [
+                    h for h in found if h.event == "PreToolUse" or not only_guards
+                ]
             else:
                 earlier = list(self._hooks)
                 self.add(data, path)
                 if only_guards:
                     new = [f for f in self._hooks if f not in earlier and can_refuse(f.hook)]
                     self._hooks = earlier + new
-        return len(self._hooks) + len(self.claudes) > before
+        return len(self._hooks) + len(self.claude_hooks) > before
 
-    def fix_guards(self) -> None:
+    def lock_guards(self) -> None:
         """Let nothing that is added later replace the guards so far."""
-        self._fixed = [found for found in self.enabled if can_refuse(found.hook)]
-
-    def add_package(self, package: Package) -> None:
-        if (data := package.file(FILE_NAME)) is not None:
-            runtime = package.manifest.runtime
-            self.add(data, package.folder / FILE_NAME, runtime.access if runtime else ())
+        self._locked = [found for found in self.enabled if can_refuse(found.hook)]
 
     def add(self, data: bytes, path: Path, access: tuple[str, ...] | None = None) -> None:
         try:
@@ -111,7 +111,7 @@ class HookFiles:
             return
         for at in entries:
             try:
-                hook = _hook(at, access)
+                hook = _read_hook(at, access)
             except FileError as error:
                 self.problems.append(f"Skipped a hook of {error}")
             else:
@@ -121,10 +121,10 @@ class HookFiles:
     def _put(self, new: FileHook) -> None:
         # A package replaces nothing, or one could switch off the guards of another.
         if new.is_own and new.hook.id:
-            self._hooks = [f for f in self._hooks if f.hook.id != new.hook.id or f in self._fixed]
+            self._hooks = [f for f in self._hooks if f.hook.id != new.hook.id or f in self._locked]
             self.problems += [
-                f"The guard {found.name} at {found.place} stays: a project can't replace it."
-                for found in self._fixed
+                f"The guard {found.name} at {found.location} stays: a project can't replace it."
+                for found in self._locked
                 if found.hook.id == new.hook.id
             ]
         self._hooks.append(new)
@@ -133,9 +133,7 @@ class HookFiles:
 async def read_hook_files(
     bus: Bus, settings: Settings, workspace: Path, packages: Iterable[Package]
 ) -> HookFiles:
-    files = HookFiles()
-    for package in packages:
-        files.add_package(package)
+    files = HookFiles(packages)
     own = settings.directories.config / FILE_NAME
     try:
         with contextlib.suppress(FileNotFoundError):
@@ -143,7 +141,7 @@ async def read_hook_files(
     except FileError as error:
         files.problems.append(f"Skipped all hooks of {error}")
     trust = await bus.request(CheckTrust(settings.project_root, "hooks", workspace))
-    files.fix_guards()
+    files.lock_guards()
     if settings.of(ExtensionSettings).claude_hooks:
         with contextlib.suppress(FileNotFoundError, FileError):
             users = Path.home() / ".claude/settings.json"
@@ -156,9 +154,11 @@ async def read_hook_files(
             "clio-coder config trust hooks --revoke"
         )
     if trust.verdict in ("untrusted", "changed"):
-        fate = "Running the hooks that you approved, and ignoring" if trust.earlier else "Ignoring"
+        action = (
+            "Running the hooks that you approved, and ignoring" if trust.earlier else "Ignoring"
+        )
         files.problems.append(
-            f"{fate} the project's hooks, which are {trust.verdict}. "
+            f"{action} the project's hooks, which are {trust.verdict}. "
             "To review: clio-coder config trust hooks"
         )
     return files
@@ -175,7 +175,7 @@ def _entries(document: Document) -> list[Document]:
     return [document.at(index) for index in range(len(listed))]
 
 
-def _hook(at: Document, access: tuple[str, ...] | None) -> AnyHook:
+def _read_hook(at: Document, access: tuple[str, ...] | None) -> AnyHook:
     hook: AnyHook = at.convert(AnyHook)
     if hook.tools is not None and not hook.on.endswith("_tool"):
         raise at.at("tools").error(f"{hook.on} is not about a tool")
@@ -193,7 +193,7 @@ def can_refuse(hook: AnyHook) -> bool:
     if hook.on != "before_tool":
         return False
     if isinstance(hook, EffectHook):
-        return isinstance(hook.effect, BlockTool | ProtectPath)
+        return isinstance(hook.effect, effects.BlockTool | effects.ProtectPath)
     return hook.role == "guard" if isinstance(hook, CommandHook) else hook.severity == "hard-block"
 
 
@@ -206,37 +206,37 @@ def summary(hook: AnyHook) -> str:
     return f"at {when}, says ({hook.severity}) {one_line(hook.message, MAX_MESSAGE)}"
 
 
-def source_of(bus: Bus, found: FileHook) -> Source:
-    edit = f"set `enabled: false` at {found.place}, then /reload extensions"
-    way_out = edit if found.is_own else disabling(Path(found.place).parent.name)
-    return Source(
-        f"hook:{found.name}", frozenset({found.hook.on}), partial(_run, bus, found), way_out
-    )
+def source_of(bus: Bus, found: FileHook) -> HookSource:
+    edit = f"set `enabled: false` at {found.location}, then /reload extensions"
+    disable_hint = edit if found.is_own else how_to_disable(Path(found.location).parent.name)
+    run = partial(_run, bus, found)
+    return HookSource(f"hook:{found.name}", frozenset({found.hook.on}), run, disable_hint)
 
 
 async def _run(bus: Bus, found: FileHook, request: RunHook) -> HookAnswer:
     hook = found.hook
-    if not covers(hook.tools, getattr(request, "tool", "")):
+    if not covers_tool(hook.tools, getattr(request, "tool", "")):
         return ()
     if isinstance(hook, EffectHook):
         return (hook.effect,)
     if isinstance(hook, PromptHook):
         message = hook.message[:MAX_MESSAGE]
-        return (BlockTool(message) if can_refuse(hook) else InjectReminder(message),)
+        kind = effects.BlockTool if can_refuse(hook) else effects.InjectReminder
+        return (kind(message),)
     try:
-        return await _run_command(bus, hook, request, is_told=found.is_own)
+        return await _run_command(bus, hook, request, gets_event=found.is_own)
     except (UserError, OSError) as error:
         return HookFailed(str(error), blocks=hook.role == "guard")
 
 
 async def _run_command(
-    bus: Bus, hook: CommandHook, request: RunHook, *, is_told: bool
+    bus: Bus, hook: CommandHook, request: RunHook, *, gets_event: bool
 ) -> HookAnswer:
     workspace = request.session.workspace
     cwd = resolved(workspace / hook.cwd)
     if not (is_under(cwd, [workspace]) and cwd.is_dir()):
         raise UserError(f"Its cwd, {hook.cwd}, is not a folder inside the workspace.")
-    given = msgspec.json.encode(request.event()) if is_told else b""
+    given = msgspec.json.encode(hook_event(request)) if gets_event else b""
     spawn = Spawn(confinement_of(request.session), hook.argv, cwd, with_input=True)
     done = await bus.request(RunToEnd(spawn, hook.timeout_ms / 1000, input=given))
     return _effects_of(hook, done)
@@ -251,7 +251,8 @@ def _effects_of(hook: CommandHook, done: Completed) -> HookAnswer:
     if done.exit_code:
         output = f"{output}\n({hook.argv[0]} ended with exit code {done.exit_code}.)".strip()
     if hook.role == "guard":
-        return (BlockTool(output),) if done.exit_code else ()
+        return (effects.BlockTool(output),) if done.exit_code else ()
     if not output:
         return ()
-    return (AnnotateToolResult(output) if hook.role == "annotate" else InjectReminder(output),)
+    kind = effects.AnnotateToolResult if hook.role == "annotate" else effects.InjectReminder
+    return (kind(output),)

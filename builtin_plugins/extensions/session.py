@@ -1,17 +1,12 @@
-"""The extensions and hooks of one session and its children, and their stored tables."""
+"""Loads and reloads the extensions and hooks of one session and its children."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import msgspec
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import write_atomically
-from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.extensions.catalog import (
     TRUST_COMMAND,
     Catalog,
@@ -21,77 +16,32 @@ from clio_coder.builtin_plugins.extensions.catalog import (
     record_of,
     served_plugin,
 )
-from clio_coder.builtin_plugins.extensions.claude_hooks import ClaudeHook, ClaudeRunner
-from clio_coder.builtin_plugins.extensions.hook_files import FileHook, read_hook_files, source_of
-from clio_coder.builtin_plugins.extensions.hooks import (
+from clio_coder.builtin_plugins.extensions.hooks.claude import ClaudeHook, ClaudeRunner
+from clio_coder.builtin_plugins.extensions.hooks.files import FileHook, read_hook_files, source_of
+from clio_coder.builtin_plugins.extensions.hooks.runner import (
     HookAnswer,
-    Hooks,
-    Source,
-    disabling,
+    HookRunner,
+    HookSource,
+    how_to_disable,
     missing_guard,
 )
 from clio_coder.builtin_plugins.extensions.observer import Observer
-from clio_coder.builtin_plugins.extensions.setup import options_in, setup_of
-from clio_coder.extension_host import tables
-from clio_coder.extension_host.channel import TableUse
-from clio_coder.extension_host.launch import data_folder
+from clio_coder.builtin_plugins.extensions.user_data import StoredTables, options_in, user_config
 from clio_coder.extension_host.package import Package
 from clio_coder.extension_host.proxy import Proxy
 from clio_coder.extension_host.supervisor import Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data, Refuse
-from clio_coder.schemas.errors import NewerFormat, UserError
-from clio_coder.schemas.extension_manifest import ExtensionManifest, State
+from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extensions import OnPromptSubmit, OnTurnStart, RunHook
 from clio_coder.schemas.sandbox import confinement_of
 from clio_coder.schemas.sessions import Notice, Session
-from clio_coder.schemas.settings import CheckTrust, Directories, LoadSettings, Settings
+from clio_coder.schemas.settings import CheckTrust, LoadSettings, Settings
 
-VERSION = 1
 CLOSE_SECONDS = 4
 
 
-class TableFile(Data):
-    version: int
-    entries: dict[str, tables.Entry] = {}
-
-
-class StoredTables:
-    def __init__(
-        self, directories: Directories, manifest: ExtensionManifest, session_id: str | None
-    ) -> None:
-        self._folder, self._session_id = data_folder(directories, manifest.id), session_id
-        self._declared = manifest.runtime.state if manifest.runtime else State()
-        self._without_session: dict[str, tables.Entry] = {}
-
-    def use(self, use: TableUse) -> Any:
-        tables.check_declared(self._declared, use)
-        if use.table == "state" and self._session_id is None:
-            return tables.apply(self._without_session, use)
-        is_store = use.table == "store"
-        path = self._folder / ("store.json" if is_store else f"sessions/{self._session_id}.json")
-        if use.op in ("get", "keys"):
-            return tables.apply(_read(path), use)
-        with locked(path) if is_store else nullcontext():
-            entries = _read(path)
-            answer = tables.apply(entries, use)
-            write_atomically(path, msgspec.json.encode(TableFile(VERSION, entries)), 0o600)
-        return answer
-
-
-def _read(path: Path) -> dict[str, tables.Entry]:
-    try:
-        found = msgspec.json.decode(path.read_bytes(), type=TableFile)
-    except FileNotFoundError:
-        return {}
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}). Mend or delete it.") from None
-    if found.version > VERSION:
-        raise NewerFormat(path)
-    return found.entries
-
-
-class Loaded(Data):
+class LoadedExtension(Data):
     name: str
     """Its proxy's name on the bus."""
     entry: CatalogEntry
@@ -106,14 +56,16 @@ class Draft(Data):
 
 
 class SessionExtensions:
+    """The extensions and hooks that a root session and its children share."""
+
     def __init__(self, bus: Bus, family: Mapping[str, Session]) -> None:
         self._bus, self._family = bus, family
         self.session = next(iter(family.values()))
-        self.hooks = Hooks(bus, self.session, lambda gate: self.observer.prompt_sent(gate))
-        self.hooks.on_protection = self._renew_writers
-        self._held_options: dict[str, dict[str, Any]] = {}
+        self.hooks = HookRunner(bus, self.session, lambda gate: self.observer.prompt_sent(gate))
+        self.hooks.on_protection = self._restart_writers
+        self._approved_options: dict[str, dict[str, Any]] = {}
         self.observer: Observer = Observer(bus, family, self.hooks, self._warm)
-        self.loaded: dict[str, Loaded] = {}
+        self.loaded: dict[str, LoadedExtension] = {}
         self.file_hooks: list[FileHook] = []
         self.claude_hooks: list[ClaudeHook] = []
         self.closed = trio.Event()
@@ -137,7 +89,7 @@ class SessionExtensions:
         self._warm()
         return problems
 
-    async def try_out(self, package: Package) -> list[str]:
+    async def load_draft(self, package: Package) -> list[str]:
         """Load an approved package in place of any with its id, and return how that went."""
         name, earlier = package.manifest.id, self._drafts
         entry = CatalogEntry(name, "session", "eligible", "", package, record_of(package))
@@ -151,6 +103,7 @@ class SessionExtensions:
         return problems
 
     async def catalog(self, *, reads_untrusted: bool = True) -> Catalog:
+        """Return what is installed, with this session's drafts in place of those with their ids."""
         found = await self._installed(reads_untrusted=reads_untrusted)
         drafts = {
             name: draft.entry
@@ -166,33 +119,34 @@ class SessionExtensions:
         found = nearest = await read(workspace)
         # Packages that a pull has put in a subfolder must not hide the approved ones above it.
         while found.trust.verdict == "untrusted":
-            holder = found.install_stores["project"].folder.parent.parent
-            if holder == settings.project_root or not holder.is_relative_to(settings.project_root):
+            folder = found.stores["project"].folder.parent.parent
+            if folder == settings.project_root or not folder.is_relative_to(settings.project_root):
                 return nearest
-            found = await read(holder.parent)
+            found = await read(folder.parent)
         if found is nearest or found.trust.verdict == "absent":
             return nearest
-        ignored = f"Ignoring {nearest.install_stores['project'].folder}. To review: {TRUST_COMMAND}"
+        ignored = f"Ignoring {nearest.stores['project'].folder}. To review: {TRUST_COMMAND}"
         return replace(found, problems=(*found.problems, ignored))
 
     def release_unused(self) -> None:
-        places = [confinement_of(session) for session in self._family.values()]
+        """End the processes that served only children which have closed."""
+        confinements = [confinement_of(session) for session in self._family.values()]
         for loaded in self.loaded.values():
             if loaded.package.manifest.runtime:
-                loaded.proxy.supervisor.keep_only(places)
+                loaded.proxy.supervisor.keep_only(confinements)
 
     async def close(self) -> None:
         self.closed.set()
         loaded, self.loaded = self.loaded, {}
         with trio.move_on_after(CLOSE_SECONDS):
             async with trio.open_nursery() as nursery:
-                for one in loaded.values():
-                    self._bus.detach(one.name)
-                    nursery.start_soon(one.proxy.retire, "exit")
+                for extension in loaded.values():
+                    self._bus.detach(extension.name)
+                    nursery.start_soon(extension.proxy.retire, "exit")
 
-    def _renew_writers(self) -> None:
+    def _restart_writers(self) -> None:
         for loaded in self.loaded.values():
-            loaded.proxy.supervisor.renew_writers()
+            loaded.proxy.supervisor.restart_writers()
 
     def _warm(self) -> None:
         for loaded in self.loaded.values():
@@ -202,27 +156,24 @@ class SessionExtensions:
         async with self._loading:
             self._generation += 1
             settings, workspace = self.session.settings, self.session.workspace
+            root = settings.project_root
             if is_reload:
-                settings = await self._bus.request(
-                    LoadSettings(workspace, {}, settings.project_root)
-                )
+                settings = await self._bus.request(LoadSettings(workspace, {}, root))
             catalog = await self.catalog(reads_untrusted=False)
             problems = _problems(catalog)
-            trust = await self._bus.request(
-                CheckTrust(settings.project_root, "settings", workspace)
-            )
-            self._held_options = options_in(trust.earlier)
+            trust = await self._bus.request(CheckTrust(root, "settings", workspace))
+            self._approved_options = options_in(trust.earlier)
             ready: dict[str, Supervisor] = {}
             try:
                 async with trio.open_nursery() as nursery:
                     for entry in catalog.eligible:
                         nursery.start_soon(
-                            self._get_ready, entry, settings, ready, problems, is_reload
+                            self._prepare, entry, settings, ready, problems, is_reload
                         )
                 kept = {
                     name: loaded
                     for name, loaded in self.loaded.items()
-                    if name not in ready and _outlasts(loaded.entry, catalog)
+                    if name not in ready and _keeps_running(loaded.entry, catalog)
                 }
                 fresh = [entry for entry in catalog.eligible if entry.id in ready]
                 packages = [loaded.package for loaded in kept.values()]
@@ -237,14 +188,14 @@ class SessionExtensions:
                 self._unload(self.loaded.pop(name))
             for entry in fresh:
                 self._attach(entry, ready[entry.id], "reload" if is_reload else "startup")
-            self.file_hooks, self.claude_hooks = files.enabled, files.claudes
-            for script in files.guard_scripts(workspace, settings.project_root):
+            self.file_hooks, self.claude_hooks = files.enabled, files.claude_hooks
+            for script in files.guard_scripts(workspace, root):
                 self.hooks.protect(str(script), Refuse("guard-script", "A guard runs that file."))
             self._connect_hooks(catalog)
         problems += [f"The earlier version of {name} goes on running." for name in kept]
         return problems + files.problems
 
-    async def _get_ready(
+    async def _prepare(
         self,
         entry: CatalogEntry,
         settings: Settings,
@@ -253,18 +204,18 @@ class SessionExtensions:
         is_reload: bool,
     ) -> None:
         assert entry.package
-        bus, package, setup = (
+        manifest = entry.package.manifest
+        supervisor = ready[entry.id] = Supervisor(
             self._bus,
             entry.package,
-            setup_of(settings, entry, self._held_options),
+            settings.directories,
+            user_config(settings, entry, self._approved_options),
+            StoredTables(settings.directories, manifest, self.session.id).use,
+            generation=self._generation,
+            plugin=await served_plugin(self._bus, manifest, settings, self.session.workspace),
         )
-        plugin = await served_plugin(bus, package.manifest, settings, self.session.workspace)
-        supervisor = Supervisor(
-            bus, package, settings.directories, setup, generation=self._generation, plugin=plugin
-        )
-        ready[entry.id] = supervisor
         try:
-            if is_reload and package.manifest.runtime:
+            if is_reload and manifest.runtime:
                 await supervisor.start(confinement_of(self.session))
         except UserError as error:
             problems.append(f"The extension {entry.id} did not start. {error}")
@@ -277,12 +228,11 @@ class SessionExtensions:
         session, name = self.session, f"ext:{entry.id}"
         if name in self._bus.manifests:  # Another session of this process has it too.
             name += f"@{session.id}"
-        tables = StoredTables(session.settings.directories, entry.package.manifest, session.id)
-        proxy = Proxy(self._bus, supervisor, session, self._family, tables.use, reason)
+        proxy = Proxy(self._bus, supervisor, session, self._family, reason)
         self._bus.attach(name, proxy, entry.seal)
-        self.loaded[entry.id] = Loaded(name, entry, entry.package, proxy)
+        self.loaded[entry.id] = LoadedExtension(name, entry, entry.package, proxy)
 
-    def _unload(self, loaded: Loaded) -> None:
+    def _unload(self, loaded: LoadedExtension) -> None:
         loaded.proxy.mute(is_muted=True)
         self._bus.detach(loaded.name)
         self._bus.spawn(partial(loaded.proxy.retire, "reload"))
@@ -302,7 +252,7 @@ class SessionExtensions:
             if runtime := loaded.package.manifest.runtime:
                 points = frozenset(hook.on for hook in runtime.hooks)
                 run = partial(self._run_hook, name)
-                sources.append(Source(f"extension:{name}", points, run, disabling(name)))
+                sources.append(HookSource(f"extension:{name}", points, run, how_to_disable(name)))
                 events.update(runtime.event_names)
         for entry in catalog.entries:
             is_down = _is_broken(entry) or (entry.state == "untrusted" and entry.is_enabled)
@@ -319,23 +269,23 @@ def _is_broken(entry: CatalogEntry) -> bool:
     return entry.is_enabled and entry.state in ("invalid", "incompatible")
 
 
-def _outlasts(running: CatalogEntry, catalog: Catalog) -> bool:
-    """Whether a running version stays when no new one starts: only the user's word ends it."""
+def _keeps_running(running: CatalogEntry, catalog: Catalog) -> bool:
+    """Whether a running version stays when no new one starts: only the user ends it."""
     if running.scope == "project" and catalog.trust.verdict not in ("trusted", "changed"):
         return False
-    rivals = [entry for entry in catalog.entries if entry.id == running.id]
+    copies = [entry for entry in catalog.entries if entry.id == running.id]
     is_turned_off = any(
         entry.state == "disabled" or (entry.scope == running.scope and not entry.is_enabled)
-        for entry in rivals
+        for entry in copies
     )
-    return not is_turned_off and bool(rivals or catalog.problems)
+    return not is_turned_off and bool(copies or catalog.problems)
 
 
 def _problems(catalog: Catalog) -> list[str]:
     broken = [
         f"The extension {e.id} did not load. {e.problem}" for e in catalog.entries if _is_broken(e)
     ]
-    broken += [f"{e.id}: {e.problem}" for e in catalog.eligible if e.is_held]
+    broken += [f"{e.id}: {e.problem}" for e in catalog.eligible if e.is_approved_copy]
     if names := [entry.id for entry in catalog.entries if entry.state == "untrusted"]:
         broken.append(
             f"Ignoring the project's extensions ({', '.join(names)}), which are not trusted. "

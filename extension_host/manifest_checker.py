@@ -1,6 +1,6 @@
-"""Stands in for a session in an author's tests, and holds their code to the manifest as one would.
+"""Checks an extension's code against its manifest in an author's tests, as a session would.
 
-The Python and the Node kit both send it JSON lines, so they have the same rules.
+It runs as a subprocess of the Python or the Node test kit, which send it JSON lines.
 """
 
 import sys
@@ -11,20 +11,27 @@ import msgspec
 
 from clio_coder.extension_host import tables
 from clio_coder.extension_host.channel import Kind, TableUse
-from clio_coder.extension_host.package import read_source, start_input
-from clio_coder.extension_host.results import Result, check_registration, check_result, file_target
+from clio_coder.extension_host.manifest_rules import covers_tool, tick_ms
+from clio_coder.extension_host.package import has_manifest, read_source
+from clio_coder.extension_host.payloads import (
+    Result,
+    check_registration,
+    check_result,
+    file_target,
+    start_input,
+)
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import FILE_NAMES, covers
 from clio_coder.schemas.extensions import HOOK_REQUESTS
 from clio_coder.schemas.reader import Document
 
 FILE_TOOLS = ("read", "write", "edit", "ls", "find", "grep")
 
 
-class Referee:
+class ManifestChecker:
+    """Each method is a request that a test kit can send by name."""
+
     def __init__(self, start: Path, workspace: Path) -> None:
-        folders = (start, *start.parents)
-        root = next((f for f in folders if any((f / n).exists() for n in FILE_NAMES)), start)
+        root = next(filter(has_manifest, (start, *start.parents)), start)
         runtime = read_source(root).manifest.runtime
         if runtime is None:
             raise UserError(f"The manifest in {root} has no runtime, so there is no code to test.")
@@ -32,12 +39,12 @@ class Referee:
         self._tables: dict[str, dict[str, tables.Entry]] = {"state": {}, "store": {}}
 
     def start(self) -> dict[str, Any]:
-        return start_input(self.runtime, self.root) | {"tickMs": self.runtime.tick_ms}
+        return start_input(self.runtime, self.root) | {"tickMs": tick_ms(self.runtime)}
 
     def register(self, registration: object) -> None:
         check_registration(self.runtime, registration)
 
-    def fault_in_arguments(self, name: str, given: Any) -> str:
+    def argument_problem(self, name: str, given: Any) -> str:
         try:
             for tool in (tool for tool in self.runtime.tools if tool.name == name):
                 Document(f"The input of {name}", given).validate(tool.input_schema)
@@ -49,8 +56,8 @@ class Referee:
         """Return what the handler would get, or None if a session would not call it."""
         if kind not in ("hook", "event"):
             return given
-        hooks = [hook for hook in self.runtime.hooks if hook.on == name]
-        if kind == "hook" and hooks and not any(covers(h.tools, given.get("tool")) for h in hooks):
+        hooks = [hook for hook in self.runtime.hooks if kind == "hook" and hook.on == name]
+        if hooks and not any(covers_tool(hook.tools, given.get("tool")) for hook in hooks):
             return None
         path = (given.get("args") or {}).get("path")
         if given.get("tool") in FILE_TOOLS and isinstance(path, str):
@@ -72,15 +79,15 @@ class Referee:
 
 
 def main() -> None:
-    referee: Any = None
+    checker: Any = None
     for line in sys.stdin.buffer:
         method, *given = msgspec.json.decode(line)
         try:
             if method == "start":
-                referee, given = Referee(*map(Path, given)), []
+                checker, given = ManifestChecker(*map(Path, given)), []
             if method == "use_table":
                 given[0] = msgspec.convert(given[0], TableUse)
-            answer = {"value": getattr(referee, method)(*given)}
+            answer = {"value": getattr(checker, method)(*given)}
         except (UserError, OSError, msgspec.ValidationError) as error:
             answer = {"error": str(error)}
         print(msgspec.json.encode(answer).decode(), flush=True)

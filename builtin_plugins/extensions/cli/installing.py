@@ -24,31 +24,35 @@ from clio_coder.builtin_plugins.extensions.catalog import (
     Scope,
     record_of,
 )
-from clio_coder.builtin_plugins.extensions.cli import Here
-from clio_coder.builtin_plugins.extensions.configuring import set_environment
+from clio_coder.builtin_plugins.extensions.cli import Context
+from clio_coder.builtin_plugins.extensions.cli.configuring import set_environment
 from clio_coder.builtin_plugins.extensions.review import (
-    confinement_line,
     new_powers,
     read_checked,
     review,
+    sandbox_summary,
 )
-from clio_coder.builtin_plugins.extensions.setup import environment_of, forget_secrets, setup_of
+from clio_coder.builtin_plugins.extensions.user_data import (
+    environment_of,
+    forget_secrets,
+    user_config,
+)
 from clio_coder.extension_host.interpreters import find_python, python_in
-from clio_coder.extension_host.package import Package, read_source
+from clio_coder.extension_host.package import Package, has_manifest, read_source
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.sandbox import Confinement
 
-ADDRESS = r"(git\+)?(https?|ssh|git|file)://\S|\w[\w.-]*@\w[\w.-]*:"
+GIT_ADDRESS = r"(git\+)?(https?|ssh|git|file)://\S|\w[\w.-]*@\w[\w.-]*:"
 GIT_SECONDS, MAX_COMMITS = 600, 20
 # The same bytes, and so the same digest, on every machine. None of the repository's code runs.
-SETTINGS = (
+GIT_SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.autocrlf=false",
     "core.eol=lf",
     "core.fsmonitor=false",
 )
+REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 MAX_LISTED_FILES = 30
 Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
 Ref = Annotated[str, Option(help="A branch, tag or commit of the git repository.")]
@@ -68,12 +72,12 @@ class Fetched(NamedTuple):
     """Those since the source's earlier commit that touch the package."""
 
 
-def is_address(text: str) -> bool:
-    return re.match(ADDRESS, text) is not None
+def _is_git_address(text: str) -> bool:
+    return re.match(GIT_ADDRESS, text) is not None
 
 
-async def fetch(source: GitSource) -> Fetched:
-    if not is_address(source.url) or source.ref.startswith("-"):
+async def _fetch(source: GitSource) -> Fetched:
+    if not _is_git_address(source.url) or source.ref.startswith("-"):
         raise UsageError(
             f"{one_line(source.url)} {one_line(source.ref)} is no git address and ref."
         )
@@ -95,10 +99,10 @@ async def fetch(source: GitSource) -> Fetched:
         try:
             package = read_checked(folder)
         except UserError as error:
-            hint = "" if source.subdir else " If it is in a subfolder, name that with --subdir."
-            raise UserError(
-                str(error).replace(str(clone), url) + hint * ("has no clio" in str(error))
-            ) from None
+            problem = str(error).replace(str(clone), url)
+            if not (source.subdir or has_manifest(folder)):
+                problem += " If it is in a subfolder, name that with --subdir."
+            raise UserError(problem) from None
         commits = []
         if re.fullmatch("[0-9a-f]+", source.commit):
             span = f"{source.commit}..{commit}"
@@ -118,12 +122,8 @@ async def _commit_at(clone: Path, ref: str) -> str:
 async def _git(folder: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
     if not (git := find_program("git", Path.cwd())):
         raise UserError("Installing from an address needs git, and there is none on PATH.")
-    command = [git, *(part for setting in SETTINGS for part in ("-c", setting)), *words]
-    env = {
-        k: v
-        for k, v in os.environ.items()
-        if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
+    command = [git, *(part for setting in GIT_SETTINGS for part in ("-c", setting)), *words]
+    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
     with trio.move_on_after(GIT_SECONDS):
         return await trio.run_process(
             command, cwd=folder, env=env, capture_stdout=True, capture_stderr=True, check=False
@@ -147,12 +147,16 @@ async def install(
     json: cli.Json = False,
 ) -> None:
     """Show what a package may do, and install it. None of its code runs."""
-    scope, here = cli.chosen_scope(user, project) or "user", await cli.look_around(bus)
+    scope, context = cli.chosen_scope(user, project) or "user", await cli.load_context(bus)
     python = python and python_in(python)
     source: GitSource | None = None
-    if is_address(path) or ref or (Path(path, "objects").is_dir() and Path(path, "HEAD").exists()):
-        address = path if is_address(path) else Path(path).absolute().as_uri()
-        package, source, _ = await fetch(GitSource(address, ref, subdir))
+    if (
+        _is_git_address(path)
+        or ref
+        or (Path(path, "objects").is_dir() and Path(path, "HEAD").exists())
+    ):
+        address = path if _is_git_address(path) else Path(path).absolute().as_uri()
+        package, source, _ = await _fetch(GitSource(address, ref, subdir))
     else:
         package = read_checked(Path(path, subdir))
     name, record = package.manifest.id, record_of(package)
@@ -162,16 +166,16 @@ async def install(
             f"Did not install {name}: it doesn't have the digest that you gave. Its files have "
             f"{digests[0]} and its envelope {digests[1]}."
         )
-    old = next((e for e in here.catalog.entries if (e.id, e.scope) == (name, scope)), None)
-    await _show_review(bus, here, package, old, source, json)
+    old = next((e for e in context.catalog.entries if (e.id, e.scope) == (name, scope)), None)
+    await _show_review(bus, context, package, old, source, json)
     if is_interactive() and not yes:
         if not await confirm(f"{'Replace' if old and old.record else 'Install'} {name}?"):
             raise UserError(f"Did not install {name}. Nothing changed.")
     elif old and old.record and not force:
         raise UserError(_already_there(old, package))
-    folder = _put(here, scope, package, source)
+    folder = _store_package(context, scope, package, source)
     is_other = old and old.record and _origin(old.record.source) != (source and source.url)
-    if old and is_other and forget_secrets(here.settings, old):
+    if old and is_other and forget_secrets(context.settings, old):
         remark(f"This {name} is from another source, so the secrets of the last were deleted.")
     if json:
         found = {"contentDigest": digests[0], "envelopeDigest": digests[1]}
@@ -181,8 +185,8 @@ async def install(
     else:
         say(f"Installed {name} in {folder}. A session that is open needs /reload extensions.")
     if python:
-        await set_environment(bus, here, package.manifest, python)
-    await _say_what_is_left(bus, scope, package, json, has_checked_python=bool(python))
+        await set_environment(bus, context, package.manifest, python)
+    await _say_next_steps(bus, scope, package, json, has_checked_python=bool(python))
 
 
 async def update(
@@ -194,33 +198,33 @@ async def update(
     yes: Yes = False,
 ) -> int:
     """Fetch an extension again, show what changed and what it newly asks for, and replace it."""
-    scope, here = cli.chosen_scope(user, project), await cli.look_around(bus)
+    scope, context = cli.chosen_scope(user, project), await cli.load_context(bus)
     if ref and not name:
         raise UsageError("With --ref, name the extension.")
     # A clone's records name addresses that the user has yet to see.
     listed = (
-        e for e in here.catalog.entries if scope in (None, e.scope) and e.state != "untrusted"
+        e for e in context.catalog.entries if scope in (None, e.scope) and e.state != "untrusted"
     )
-    entries = here.copies(name, scope)[-1:] if name else list(listed)
+    entries = context.copies(name, scope)[-1:] if name else list(listed)
     failures = 0
     for entry in entries:
         try:
-            await _update(bus, here, entry, ref, yes)
+            await _update(bus, context, entry, ref, yes)
         except UserError as error:
             remark(f"Did not update {entry.id}. {error}")
             failures += 1
     if not entries:
         say("No extension is installed.")
-    return int(bool(failures))
+    return 1 if failures else 0
 
 
-async def _update(bus: Bus, here: Here, old: CatalogEntry, ref: str, yes: bool) -> None:
+async def _update(bus: Bus, context: Context, old: CatalogEntry, ref: str, yes: bool) -> None:
     recorded, source, commits = old.record and old.record.source, None, list[str]()
     if isinstance(recorded, dict) and isinstance(recorded.get("url"), str):
         known = GitSource(*(str(recorded.get(key, "")) for key in GitSource.__struct_fields__))
-        package, source, commits = await fetch(replace(known, ref=ref or known.ref))
+        package, source, commits = await _fetch(replace(known, ref=ref or known.ref))
     elif isinstance(recorded, str) and not ref:
-        package = read_checked(here.settings.project_root / recorded)
+        package = read_checked(context.settings.project_root / recorded)
     else:
         raise UserError(
             "It did not come from git or a known folder. Install it again with --force."
@@ -228,31 +232,25 @@ async def _update(bus: Bus, here: Here, old: CatalogEntry, ref: str, yes: bool) 
     if package.manifest.id != old.id:
         raise UserError(f"Its source now holds {package.manifest.id}. Install that instead.")
     if old.package and package.nodes == old.package.nodes and not (ref or old.problem):
-        say(
-            f"{old.id} {one_line(package.manifest.version, 40)} is up to date"
-            + (f" at {source.ref}." if source and source.ref else ".")
-        )
+        at_ref = f" at {source.ref}" if source and source.ref else ""
+        say(f"{old.id} {one_line(package.manifest.version, 40)} is up to date{at_ref}.")
         return
-    await _show_review(bus, here, package, old, source, json=False)
+    await _show_review(bus, context, package, old, source, json=False)
     changes = list(_changed_files(old.package, package)) if old.package else []
     for title, lines in (("Commits", commits), ("Files", changes[:MAX_LISTED_FILES])):
         if lines:
             say("\n".join([f"{title}:", *(f"  {one_line(line)}" for line in lines)]))
-    if changes[MAX_LISTED_FILES:]:
+    if len(changes) > MAX_LISTED_FILES:
         say(f"  and {len(changes) - MAX_LISTED_FILES} more")
-    if old.package and _libraries(package) - _libraries(old.package):
-        environment = environment_of(here.settings, old.id)
-        place = Confinement(here.settings, here.workspace)
-        await find_python(bus, place, package.manifest, environment)  # Or the old one stays.
+    if old.package and set(package.libraries) - set(old.package.libraries):
+        # This raises if a library is missing, so that the old version stays.
+        environment = environment_of(context.settings, old.id)
+        await find_python(bus, context.confinement, package.manifest, environment)
     if not (yes or (is_interactive() and await confirm(f"Update {old.id}?"))):
         raise UserError("Nothing changed. To update it without a question: --yes")
-    _put(here, old.scope, package, source, is_enabled=old.is_enabled)
+    _store_package(context, old.scope, package, source, is_enabled=old.is_enabled)
     say(f"Updated {old.id}. A session that is open needs /reload extensions.")
-    await _say_what_is_left(bus, old.scope, package, json=False, has_checked_python=False)
-
-
-def _libraries(package: Package) -> set[str]:
-    return set(package.manifest.runtime.requires if package.manifest.runtime else ())
+    await _say_next_steps(bus, old.scope, package, json=False, has_checked_python=False)
 
 
 def _origin(recorded: object) -> object:
@@ -277,7 +275,7 @@ def _already_there(old: CatalogEntry, package: Package) -> str:
 
 async def _show_review(
     bus: Bus,
-    here: Here,
+    context: Context,
     package: Package,
     old: CatalogEntry | None,
     source: GitSource | None,
@@ -290,37 +288,40 @@ async def _show_review(
     show(review(package, old.package if old and old.state != "invalid" else None))
     if source:
         show(f"From {one_line(source.url)} at commit {source.commit}")
-    show(await confinement_line(bus, here.settings, here.workspace))
+    show(await sandbox_summary(bus, context.settings, context.workspace))
 
 
-def _put(
-    here: Here, scope: Scope, package: Package, source: GitSource | None, *, is_enabled: bool = True
+def _store_package(
+    context: Context,
+    scope: Scope,
+    package: Package,
+    source: GitSource | None,
+    *,
+    is_enabled: bool = True,
 ) -> Path:
     recorded: Any = msgspec.to_builtins(source)
     if source is None:
         _check_unchanged(package)
-        is_shared, root = scope == "project", here.settings.project_root
+        is_shared, root = scope == "project", context.settings.project_root
         named = portable(package.folder, root) if is_shared else str(package.folder)
         recorded = named and encodable(named)
-    install_store = here.install_store_to_change(scope)
-    install_store.install(package, recorded, is_enabled=is_enabled)
-    return install_store.folder / package.manifest.id
+    store = context.store_to_change(scope)
+    store.install(package, recorded, is_enabled=is_enabled)
+    return store.folder / package.manifest.id
 
 
-async def _say_what_is_left(
+async def _say_next_steps(
     bus: Bus, scope: Scope, package: Package, json: bool, has_checked_python: bool
 ) -> None:
-    here, manifest = await cli.look_around(bus), package.manifest
-    if scope == "project" and here.catalog.trust.verdict != "trusted":
+    context, manifest = await cli.load_context(bus), package.manifest
+    if scope == "project" and context.catalog.trust.verdict != "trusted":
         (remark if json else say)(f"It loads once you trust it: {TRUST_COMMAND}")
-    setup = setup_of(here.settings, CatalogEntry(manifest.id, scope, "", package=package))
-    if setup.problem:
-        remark(setup.problem)
+    config = user_config(context.settings, CatalogEntry(manifest.id, scope, "", package=package))
+    if config.problem:
+        remark(config.problem)
     try:
         if not has_checked_python:
-            await find_python(
-                bus, Confinement(here.settings, here.workspace), manifest, setup.environment
-            )
+            await find_python(bus, context.confinement, manifest, config.environment)
     except UserError as error:
         remark(str(error))
 

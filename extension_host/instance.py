@@ -8,15 +8,16 @@ import trio
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from clio_coder.extension_host.channel import Kind, Late, UseTable
-from clio_coder.extension_host.package import watch
-from clio_coder.extension_host.results import Result
-from clio_coder.extension_host.supervisor import Down, Supervisor
+from clio_coder.extension_host.channel import CallTimeout, Kind
+from clio_coder.extension_host.file_watcher import watch_files
+from clio_coder.extension_host.manifest_rules import covers_tool, failure_blocks, tick_ms
+from clio_coder.extension_host.payloads import Result, hook_event
+from clio_coder.extension_host.supervisor import NotRunning, Supervisor
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Event
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.extension_manifest import ToolEntry, WorkspaceEntry, covers
+from clio_coder.schemas.extension_manifest import ToolEntry, WorkspaceEntry
 from clio_coder.schemas.extension_outputs import (
     Display,
     HookResult,
@@ -55,32 +56,32 @@ ACTION_SECONDS = 30
 MAX_LATE_HOOKS = 3
 
 
-class Interviewed(NamedTuple):
+class InterviewResult(NamedTuple):
     output: Output
     answers: dict[str, Any]
     """By step, and then by question."""
     cancelled_by: str | None = None
 
 
-async def conduct(
+async def run_interview(
     interview: Interview,
     name: str,
     ask: Callable[[Question], Awaitable[Answer]],
-    tell: Callable[[dict[str, Any]], Awaitable[Result]],
-) -> Interviewed:
+    submit_answers: Callable[[dict[str, Any]], Awaitable[Result]],
+) -> InterviewResult:
+    """Ask the user each step, and submit the answers, until the extension returns an output."""
     step, answers = interview.step, dict[str, Any]()
     for _ in range(MAX_STEPS):
         answer = await ask(_question(f"{name}: {step.title or interview.title}", step))
-        given = {"id": interview.id, "step": step.key, **_outcome(step, answer)}
-        result = await tell(given)
+        given = {"id": interview.id, "step": step.key, **_step_answers(step, answer)}
+        result = await submit_answers(given)
         if given["nav"] == "cancel":
-            output = (
-                result if isinstance(result, Output) else Output("The interview was cancelled.")
-            )
-            return Interviewed(output, answers, given["reason"])
+            if not isinstance(result, Output):
+                result = Output("The interview was cancelled.")
+            return InterviewResult(result, answers, given["reason"])
         answers[step.key] = given["answers"]
         if isinstance(result, Output):
-            return Interviewed(result, answers)
+            return InterviewResult(result, answers)
         assert isinstance(result, NextStep)
         step = result.step
     raise UserError(f"Its interview did not end within {MAX_STEPS} steps.")
@@ -99,7 +100,7 @@ def _as_tuple(value: str | tuple[str, ...]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value
 
 
-def _outcome(step: InterviewStep, answer: Answer) -> dict[str, Any]:
+def _step_answers(step: InterviewStep, answer: Answer) -> dict[str, Any]:
     if answer.by != "user" or not answer.values:
         reason = {"user": "operator", "timeout": "timeout"}.get(answer.by, "headless")
         return {"answers": {}, "nav": "cancel", "reason": reason}
@@ -111,6 +112,8 @@ def _outcome(step: InterviewStep, answer: Answer) -> dict[str, Any]:
 
 
 class Screen:
+    """The views that one extension shows in a session, and the workspace that it has open."""
+
     def __init__(self, owner: str, session_id: str, publish: Callable[[Event], None]) -> None:
         self._owner, self._session_id, self._publish = owner, session_id, publish
         self._shown: dict[str, View] = {}
@@ -121,15 +124,17 @@ class Screen:
     def show(self, display: Display) -> None:
         if display.status is not UNSET:
             status = display.status
-            self._keep("status", "status", Label(status.text, tone=status.tone) if status else None)
+            self._update(
+                "status", "status", Label(status.text, tone=status.tone) if status else None
+            )
         if display.band is not UNSET:
-            self._keep("band", "band", display.band)
+            self._update("band", "band", display.band)
         if display.dock is not UNSET:
-            self._keep("dock", "dock", display.dock)
+            self._update("dock", "dock", display.dock)
         if display.toast:
-            self._flash("toast", Label(display.toast.text, tone=display.toast.tone))
+            self._show_once("toast", Label(display.toast.text, tone=display.toast.tone))
         if display.card:
-            self._flash("card", display.card)
+            self._show_once("card", display.card)
         if self.workspace:
             self._show_regions(display, self.workspace)
 
@@ -156,7 +161,7 @@ class Screen:
             self._clear(lambda view: view.slot in REGIONS)
         for region, body in (display.regions or {}).items():
             if region in workspace.regions:
-                self._keep(region, region, body)
+                self._update(region, region, body)
         if display.islands is not UNSET and "islands" in workspace.regions:
             islands = {f"island:{island.key}": island for island in display.islands or ()}
             self._clear(lambda view: view.slot == "island" and view.id not in islands)
@@ -167,7 +172,7 @@ class Screen:
         self._revision += 1
         return View(self._owner, view_id, body, title, meta, slot, self._revision)
 
-    def _keep(self, view_id: str, slot: Slot, body: Node | None) -> None:
+    def _update(self, view_id: str, slot: Slot, body: Node | None) -> None:
         if body is None:
             self._clear(lambda view: view.id == view_id)
         elif view_id not in self._shown or self._shown[view_id].body != body:
@@ -178,7 +183,7 @@ class Screen:
             self._shown[view.id] = view
             self._publish(ViewShown(self._session_id, view))
 
-    def _flash(self, slot: Slot, body: Node) -> None:
+    def _show_once(self, slot: Slot, body: Node) -> None:
         # The title says whose it is, so that it can't pass for one of ours.
         view = self._view(f"{slot}:{self._revision}", slot, body, self._owner.partition("@")[0])
         if not self.is_muted:
@@ -190,57 +195,57 @@ class Screen:
             self._publish(ViewCleared(self._session_id, self._owner, view.id))
 
 
-class ExtensionSession:
-    def __init__(
-        self, bus: Bus, supervisor: Supervisor, session: Session, use_table: UseTable, reason: str
-    ) -> None:
+class ExtensionInstance:
+    """Calls one extension's handlers for a session, and shows what they return."""
+
+    def __init__(self, bus: Bus, supervisor: Supervisor, session: Session, reason: str) -> None:
         self._bus, self._supervisor, self._session = bus, supervisor, session
         self._runtime, self._id = supervisor.runtime, supervisor.manifest.id
-        self._use_table, self._reason = use_table, reason
+        self._reason = reason
         self.screen = Screen(bus.name, session.id, bus.publish)
-        self._greeting = trio.Lock()
-        self._is_greeted = "session_open" not in self._runtime.events
+        self._opening = trio.Lock()
+        self._is_open = "session_open" not in self._runtime.events
         self._late_hooks: dict[str, int] = {}
         self._last_warning = ""
 
-    async def attend(self) -> None:
-        """Start the process, and then keep its timer and its watch until cancelled."""
+    async def run_in_background(self) -> None:
+        """Start the process, and then run its timer and its file watcher until cancelled."""
         try:
-            await self._supervisor.start_once(confinement_of(self._session))
+            await self._supervisor.prestart(confinement_of(self._session))
         except UserError as error:
             self._warn(f"did not start. {error}")
-        await self._greet()
+        await self._send_session_open()
         async with trio.open_nursery() as nursery:
-            if self._runtime.watch:
+            if patterns := self._runtime.watch:
                 nursery.start_soon(
-                    watch, self._session.workspace, self._runtime.watch, self._changed
+                    watch_files, self._session.workspace, patterns, self._files_changed
                 )
-            while interval := self._runtime.tick_ms:
+            while interval := tick_ms(self._runtime):
                 await trio.sleep(interval / 1000)
                 await self.observe("tick", {"intervalMs": interval})
 
     async def observe(self, name: str, details: Mapping[str, Any]) -> None:
         if name in self._runtime.event_names:
-            await self._greet()
+            await self._send_session_open()
             await self._observe(name, details)
 
     async def hook(self, request: RunHook) -> tuple[Effect, ...] | HookFailed:
         point, tool = request.point, getattr(request, "tool", "")
-        entries = [h for h in self._runtime.hooks if h.on == point and covers(h.tools, tool)]
+        entries = [h for h in self._runtime.hooks if h.on == point and covers_tool(h.tools, tool)]
         if not entries:
             return ()
         try:
             if self._late_hooks.get(point) == MAX_LATE_HOOKS:
-                raise Late(
+                raise CallTimeout(
                     f"It was late {MAX_LATE_HOOKS} times in a row, and is off until a reload."
                 )
             seconds = max(entry.timeout_ms for entry in entries) / 1000
-            result = await self._call(request.session, "hook", point, request.event(), seconds)
+            result = await self._call(request.session, "hook", point, hook_event(request), seconds)
         except UserError as error:
-            is_late = isinstance(error, Late)
+            is_late = isinstance(error, CallTimeout)
             count = min(self._late_hooks.get(point, 0) + 1, MAX_LATE_HOOKS)
             self._late_hooks[point] = count if is_late else 0
-            return HookFailed(str(error), any(e.blocks(is_late=is_late) for e in entries))
+            return HookFailed(str(error), any(failure_blocks(e, is_late=is_late) for e in entries))
         assert isinstance(result, HookResult)
         self._late_hooks[point] = 0
         if result.ui:
@@ -254,10 +259,8 @@ class ExtensionSession:
         if result.interview:
             output, answers, reason = await self._interview(session, result.interview)
             self.screen.show(output)
-            ending = (
-                {"interview": "cancelled", "reason": reason} if reason else {"interview": "done"}
-            )
-            outcome = ending | {"answers": answers, "text": output.text}
+            end = {"interview": "cancelled", "reason": reason} if reason else {"interview": "done"}
+            outcome = end | {"answers": answers, "text": output.text}
             return ToolResult(msgspec.json.encode(outcome).decode(), bool(reason))
         if result.data is None:
             return ToolResult(result.text, result.is_error)
@@ -269,33 +272,30 @@ class ExtensionSession:
         output = await self._call(self._session, kind, name, given, seconds)
         assert isinstance(output, Output)
         texts = [self._text_of(output)]
-        await self._follow(output)
+        await self._apply(output)
         if output.interview:
             # Yolo answers questions for the user, but not one that they have just asked for.
             asking = replace(self._session, autonomy="default")
             output = (await self._interview(asking, output.interview)).output
             texts.append(self._text_of(output))
-            await self._follow(output)
+            await self._apply(output)
         view = self.screen.panel(output.panel) if output.panel else None
         fill, submit = (output.prompt.fill, output.prompt.submit) if output.prompt else (None, None)
         return Response("\n".join(filter(None, texts)), view, fill, submit)
 
     def _text_of(self, output: Output) -> str:
         """The text is for where a card can't be shown."""
-        return (
-            ""
-            if output.card and self._session.attended and not self.screen.is_muted
-            else output.text
-        )
+        shows_card = output.card and self._session.attended and not self.screen.is_muted
+        return "" if shows_card else output.text
 
     async def leave_workspace(self) -> None:
         if left := self.screen.workspace:
             self.screen.leave()
             await self.observe("workspace_leave", {"workspace": left.id})
 
-    async def _follow(self, output: Output) -> None:
-        present = self.screen.workspace.id if self.screen.workspace else None
-        if output.workspace and output.workspace.enter != present:
+    async def _apply(self, output: Output) -> None:
+        current = self.screen.workspace.id if self.screen.workspace else None
+        if output.workspace and output.workspace.enter != current:
             await self.leave_workspace()
             for workspace in self._runtime.workspaces:
                 if workspace.id == output.workspace.enter:
@@ -303,34 +303,34 @@ class ExtensionSession:
                     await self.observe("workspace_enter", {"workspace": workspace.id})
         self.screen.show(output)
 
-    async def _interview(self, session: Session, interview: Interview) -> Interviewed:
+    async def _interview(self, session: Session, interview: Interview) -> InterviewResult:
         async def ask(question: Question) -> Answer:
             if not self._session.attended:
                 return Answer("nobody")
             return await self._bus.request(AskUser(session, question))
 
-        async def tell(given: dict[str, Any]) -> Result:
+        async def submit_answers(given: dict[str, Any]) -> Result:
             return await self._call(session, "interview", interview.id, given, ACTION_SECONDS)
 
-        return await conduct(interview, self._id, ask, tell)
+        return await run_interview(interview, self._id, ask, submit_answers)
 
-    async def _changed(self, paths: list[str]) -> None:
+    async def _files_changed(self, paths: list[str]) -> None:
         await self.observe("fs_changed", {"paths": paths})
 
-    async def _greet(self) -> None:
+    async def _send_session_open(self) -> None:
         """Let `session_open` come before all else, however late the process starts."""
-        if not self._is_greeted:
-            async with self._greeting:
-                if not self._is_greeted:
+        if not self._is_open:
+            async with self._opening:
+                if not self._is_open:
                     await self._observe("session_open", {"reason": self._reason})
-                    self._is_greeted = True
+                    self._is_open = True
 
     async def _observe(self, name: str, details: Mapping[str, Any]) -> None:
         given = {"event": name, **details}
         try:
             output = await self._send(self._session, "event", name, given, OBSERVATION_SECONDS)
         except UserError as error:
-            if not isinstance(error, Down):
+            if not isinstance(error, NotRunning):
                 self._warn(f"failed at {name}. {error}")
         else:
             if isinstance(output, Output):
@@ -339,7 +339,7 @@ class ExtensionSession:
     async def _call(
         self, session: Session, kind: Kind, name: str, given: object, seconds: float
     ) -> Result:
-        await self._greet()
+        await self._send_session_open()
         return await self._send(session, kind, name, given, seconds)
 
     async def _send(
@@ -351,12 +351,11 @@ class ExtensionSession:
             "mode": "interactive" if self._session.attended else "headless",
             "activeWorkspace": active.id if active else None,
         }
-        caller = self._supervisor.caller(confinement_of(session), self._use_table, about)
-        return await self._supervisor.call(caller, kind, name, given, seconds)
+        confinement = confinement_of(session)
+        return await self._supervisor.call(confinement, kind, name, given, seconds, about)
 
     def _warn(self, text: str) -> None:
         if text != self._last_warning:
             self._last_warning = text
-            self._bus.publish(
-                Notice(self._session.id, f"The extension {self._id} {text}", "warning")
-            )
+            warning = f"The extension {self._id} {text}"
+            self._bus.publish(Notice(self._session.id, warning, "warning"))

@@ -1,4 +1,4 @@
-"""Holds what an extension registers and returns to what its manifest declares."""
+"""What an extension's code is given, and the checks of what it registers and returns."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -24,16 +24,15 @@ from clio_coder.schemas.extension_outputs import (
     RewriteToolInput,
     ToolOutput,
 )
-from clio_coder.schemas.extensions import Effect
-from clio_coder.schemas.views import Node
+from clio_coder.schemas.extensions import Effect, RunHook
 
 MAX_DEPTH = 6
 MAX_NODES = 400
 MAX_TREE_ITEMS = 200
 MAX_LABEL = 120
 MAX_TEXT = 2000
-LABELS = frozenset({"label", "title", "meta", "columns", "mark", "hotkey"})
-SIZES: dict[tuple[type, str], int] = {
+LABEL_FIELDS = frozenset({"label", "title", "meta", "columns", "mark", "hotkey"})
+MAX_LENGTHS: dict[tuple[type, str], int] = {
     (views.Markdown, "text"): 8000,
     (views.Code, "text"): 8000,
     (views.Diff, "text"): 8000,
@@ -49,11 +48,38 @@ SIZES: dict[tuple[type, str], int] = {
     (views.Art, "lines"): 12,
     (views.Buttons, "items"): 6,
 }
-NUMBERS = {"size": 4, "gap": 8, "pad": 8, "width": 1000}
+MAX_NUMBERS = {"size": 4, "gap": 8, "pad": 8, "width": 1000}
 MAX_RESULT_BYTES = 256 << 10
 NEEDS_ACCESS = {RewriteToolInput: "tool-args", RewritePrompt: "prompt"}
 Shape = TypeVar("Shape")
 Result = Output | HookResult | ToolOutput | NextStep | None
+
+
+def start_input(runtime: Runtime, package: Path) -> dict[str, Any]:
+    """Return what a process is told first, before any of the package's code loads."""
+    return {
+        "root": str(package),
+        "entrypoint": runtime.entrypoint,
+        "api": runtime.api,
+        "exec": runtime.permissions.exec,
+        "options": {
+            option.key: "" if option.default is None else option.default
+            for option in runtime.config
+        },
+    }
+
+
+def hook_event(request: RunHook) -> dict[str, Any]:
+    """Return the event as a hook gets it. What the kernel blanked is left out altogether."""
+    names = zip(request.__struct_fields__, request.__struct_encode_fields__, strict=True)
+    fields = {key: getattr(request, name) for name, key in names if name != "session"}
+    return {"point": request.point} | {k: v for k, v in fields.items() if v is not None}
+
+
+def file_target(path: Path, real_workspace: Path) -> dict[str, Any]:
+    real = Path(os.path.realpath(path))
+    inside = str(real.relative_to(real_workspace)) if real.is_relative_to(real_workspace) else None
+    return {"arg": "path", "path": str(real), "resolved": True, "workspacePath": inside}
 
 
 def check_view(view: views.Node) -> None:
@@ -73,7 +99,7 @@ def _parts(value: object, depth: int) -> Iterator[Struct]:
             yield from _parts(item, depth)
     elif isinstance(value, Struct):
         # A tree's items may nest as deep again as the boxes around it.
-        depth += isinstance(value, views.BaseNode | views.Item)
+        depth += 1 if isinstance(value, views.BaseNode | views.Item) else 0
         if depth > MAX_DEPTH * (1 if isinstance(value, views.BaseNode) else 2):
             raise UserError(f"Its view is more than {MAX_DEPTH} levels deep.")
         yield value
@@ -83,15 +109,15 @@ def _parts(value: object, depth: int) -> Iterator[Struct]:
 
 def _check_field(part: Struct, name: str) -> None:
     value, where = getattr(part, name), f"{type(part).__name__}.{name}"
-    longest = MAX_LABEL if name in LABELS else MAX_TEXT
+    longest = MAX_LABEL if name in LABEL_FIELDS else MAX_TEXT
     if isinstance(value, str | tuple):
-        limit = SIZES.get((type(part), name), longest)
+        limit = MAX_LENGTHS.get((type(part), name), longest)
         if len(value) > limit:
             raise UserError(f"In its view, {where} is longer than {limit:,}.")
     if isinstance(value, tuple) and any(len(text) > longest for text in _texts(value)):
         raise UserError(f"In its view, a text in {where} is longer than {longest:,}.")
-    if name in NUMBERS and value is not None and not 0 <= value <= NUMBERS[name]:
-        raise UserError(f"In its view, {where} is not between 0 and {NUMBERS[name]}.")
+    if name in MAX_NUMBERS and value is not None and not 0 <= value <= MAX_NUMBERS[name]:
+        raise UserError(f"In its view, {where} is not between 0 and {MAX_NUMBERS[name]}.")
 
 
 def _texts(value: tuple[object, ...]) -> Iterator[str]:
@@ -102,15 +128,9 @@ def _texts(value: tuple[object, ...]) -> Iterator[str]:
             yield from _texts(item)
 
 
-def file_target(path: Path, real_workspace: Path) -> dict[str, Any]:
-    # Strings, as every guarded call comes through here and pathlib takes several times as long.
-    real, top = os.path.realpath(path), os.path.join(real_workspace, "")
-    is_inside = f"{real}/".startswith(top)
-    inside = (real[len(top) :] or ".") if is_inside else None
-    return {"arg": "path", "path": real, "resolved": True, "workspacePath": inside}
-
-
 class Registration(Data):
+    """The names of the handlers that the code registered, by kind."""
+
     command: frozenset[str] = frozenset()
     event: frozenset[str] = frozenset()
     hook: frozenset[str] = frozenset()
@@ -119,7 +139,7 @@ class Registration(Data):
     interview: frozenset[str] = frozenset()
 
 
-def check_registration(runtime: Runtime, value: object) -> Registration:
+def check_registration(runtime: Runtime, value: object) -> None:
     registered = _convert(value, Registration)
     declared = {
         "command": {command.name for command in runtime.commands},
@@ -130,25 +150,21 @@ def check_registration(runtime: Runtime, value: object) -> Registration:
     problems = []
     for kind, names in declared.items():
         found = getattr(registered, kind)
-        problems += [
-            f"the {kind} {n} is registered but not declared" for n in sorted(found - names)
-        ]
-        problems += [
-            f"the {kind} {n} is declared but not registered" for n in sorted(names - found)
-        ]
+        undeclared, unregistered = sorted(found - names), sorted(names - found)
+        problems += [f"the {kind} {name} is registered but not declared" for name in undeclared]
+        problems += [f"the {kind} {name} is declared but not registered" for name in unregistered]
     bound = {key.action for workspace in runtime.workspaces for key in workspace.keys or ()}
     problems += [f"a key's action {n} is not registered" for n in sorted(bound - registered.action)]
     if problems:
         raise UserError(f"Its code and its manifest disagree: {'; '.join(problems)}.")
-    return registered
 
 
 def check_result(runtime: Runtime, kind: Kind, name: str, value: Any) -> Result:
     """Return a handler's answer as its type, or say what is wrong with it."""
-    if kind != "hook" and len(msgspec.json.encode(value)) > MAX_RESULT_BYTES:
-        raise UserError(f"Its answer is over the limit of {MAX_RESULT_BYTES:,} bytes.")
     if kind == "hook":
         return _check_hook(runtime, name, value)
+    if len(msgspec.json.encode(value)) > MAX_RESULT_BYTES:
+        raise UserError(f"Its answer is over the limit of {MAX_RESULT_BYTES:,} bytes.")
     if kind == "tool":
         result = _convert(value, ToolOutput)
         _check_display(runtime, Display(card=result.card))
@@ -162,7 +178,12 @@ def check_result(runtime: Runtime, kind: Kind, name: str, value: Any) -> Result:
         value = {key: part for key, part in value.items() if key != "done"}
     output = _convert(value, Output)
     _check_display(runtime, output)
-    _check_moves(runtime, output, is_asked_for=kind != "event")
+    if kind == "event" and (output.workspace or output.prompt or output.interview):
+        raise UserError("Only a command or an action may set workspace, prompt or interview.")
+    _check_interview(runtime, output.interview)
+    entered = output.workspace and output.workspace.enter
+    if entered and entered not in (workspace.id for workspace in runtime.workspaces):
+        raise UserError(f"It entered the workspace {entered}, which is not in its manifest.")
     return output
 
 
@@ -206,19 +227,10 @@ def _check_display(runtime: Runtime, display: Display) -> None:
         check_view(view)
 
 
-def _views(display: Display) -> Iterator[Node]:
-    regions: Mapping[Any, Node | None] = display.regions or {}
+def _views(display: Display) -> Iterator[views.Node]:
+    regions: Mapping[Any, views.Node | None] = display.regions or {}
     yield from filter(None, (display.band, display.card, display.dock, *regions.values()))
     yield from (framed.view for framed in (display.panel, *(display.islands or ())) if framed)
-
-
-def _check_moves(runtime: Runtime, output: Output, *, is_asked_for: bool) -> None:
-    if not is_asked_for and (output.workspace or output.prompt or output.interview):
-        raise UserError("Only a command or an action may set workspace, prompt or interview.")
-    _check_interview(runtime, output.interview)
-    entered = output.workspace and output.workspace.enter
-    if entered and entered not in (workspace.id for workspace in runtime.workspaces):
-        raise UserError(f"It entered the workspace {entered}, which is not in its manifest.")
 
 
 def _check_interview(runtime: Runtime, interview: Interview | None) -> None:

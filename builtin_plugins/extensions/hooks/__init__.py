@@ -1,0 +1,1 @@
+"""Hooks from files and from extensions, and running them at each gate."""
