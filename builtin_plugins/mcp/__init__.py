@@ -1,7 +1,7 @@
 """Tools from MCP servers."""
 
 from clio_coder.builtin_plugins.common.plugin import Plugin
-from clio_coder.builtin_plugins.mcp.contract import WITH_SERVERS
+from clio_coder.builtin_plugins.mcp.contract import PART_ENVELOPE
 from clio_coder.schemas import sessions, settings
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.library import ListPackages
@@ -15,7 +15,7 @@ PLUGIN = Plugin(
     {
         sessions.PrepareSession: "contract:prepare",
         AddServers: "service:McpService.add",
-        Diagnose: "service:McpService.diagnose",
+        Diagnose: "service:diagnose",
         SlashCommand(
             "mcp", "Show the MCP servers", "[start ID|reload]"
         ): "service:McpService.command",
@@ -29,5 +29,5 @@ PLUGIN = Plugin(
     },
     sends=(settings.LoadSettings, Spawn, Redact, sessions.Notice),
     sends_if_served=(ListPackages,),
-    hosts=WITH_SERVERS,
+    hosts=PART_ENVELOPE,
 )

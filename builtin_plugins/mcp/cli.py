@@ -1,4 +1,4 @@
-"""`clio-coder mcp`."""
+"""The `mcp` commands, which list, test and trust servers, and sign in to them."""
 
 import os
 import shlex
@@ -8,25 +8,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common import console
-from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.builtin_plugins.common.fs import resolved, shown
 from clio_coder.builtin_plugins.common.text import counted, one_line
+from clio_coder.builtin_plugins.mcp import service
 from clio_coder.builtin_plugins.mcp.connection import local_name
-from clio_coder.builtin_plugins.mcp.declarations import ActionClass, ServerConfig
-from clio_coder.builtin_plugins.mcp.service import (
-    COLUMNS,
-    NONE_DECLARED,
-    ServerSet,
-    find_server_set,
-    row_of,
-)
-from clio_coder.builtin_plugins.mcp.trust import (
-    Approval,
-    Approvals,
-    digest_of,
-    expanded,
-    named_files,
-)
+from clio_coder.builtin_plugins.mcp.declarations import ActionClass, ServerConfig, expanded
+from clio_coder.builtin_plugins.mcp.trust import Approval, Approvals, digest_of, named_files
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Confinement
@@ -36,44 +23,44 @@ Id = Annotated[str, Argument(metavar="ID", help="The server's id.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-async def _server_set(bus: Bus) -> ServerSet:
+async def _server_set(bus: Bus) -> service.ServerSet:
     workspace = resolved(Path.cwd())
-    place = Confinement(await bus.request(LoadSettings(workspace)), workspace)
-    return await find_server_set(bus, place)
+    confinement = Confinement(await bus.request(LoadSettings(workspace)), workspace)
+    return await service.find_server_set(bus, confinement)
 
 
 async def list_servers(bus: Bus, as_json: AsJson = False) -> int:
     """List the MCP servers of this folder, starting none. Exit 1 if an entry can't be used."""
     server_set = await _server_set(bus)
-    rows = [row_of(link) for link in server_set.links.values()]
+    rows = [service.row_of(connection) for connection in server_set.connections.values()]
     if as_json:
         console.say_json({"servers": rows, "problems": server_set.problems})
     elif rows:
-        console.say_table([COLUMNS, *(row.cells() for row in rows)])
+        console.say_table([service.COLUMNS, *(row.cells() for row in rows)])
     elif not server_set.problems:
-        console.say(NONE_DECLARED)
+        console.say(service.NONE_DECLARED)
     for problem in server_set.problems:
         console.remark(problem)
-    return int(bool(server_set.problems))
+    return 1 if server_set.problems else 0
 
 
 async def try_server(bus: Bus, server_id: Id, as_json: AsJson = False) -> None:
     """Start a server, list its tools and stop it. No tool is called."""
-    link = (await _server_set(bus)).named(server_id)
-    await link.start()
-    await link.stop()
-    server = link.server
+    connection = (await _server_set(bus)).named(server_id)
+    await connection.start()
+    await connection.stop()
+    server = connection.server
     rows = [
         (local_name(server, tool.name), server.class_of(tool.name), tool.description)
-        for tool in link.tools or ()
+        for tool in connection.tools or ()
     ]
     if as_json:
         tools = [dict(zip(("name", "actionClass", "description"), r, strict=True)) for r in rows]
-        console.say_json({"id": server.id, "tools": tools, "dropped": link.dropped})
+        console.say_json({"id": server.id, "tools": tools, "dropped": connection.dropped})
         return
     console.say(f"{server.id} answers, with {counted(len(rows), 'tool')}.")
     console.say_table([(name, action, one_line(text, 70)) for name, action, text in rows])
-    for tool in link.dropped:
+    for tool in connection.dropped:
         console.remark(f"Left out {tool}.")
 
 
@@ -97,22 +84,16 @@ async def trust(
     yes: Annotated[bool, Option("--yes", "-y", help="Don't ask on a terminal.")] = False,
 ) -> None:
     """Approve a project's or a plugin's server, until its entry or a file that it names changes."""
-    link = (await _server_set(bus)).named(server_id)
-    server, settings = link.server, link.place.settings
+    connection = (await _server_set(bus)).named(server_id)
+    server, settings = connection.server, connection.confinement.settings
     if not server.needs_trust:
         raise UserError(f"{server.id} is your own and needs no trust. Edit it in {server.source}.")
-    paths = [
-        tuple(os.path.abspath(os.path.expanduser(n)) for n in given or ())
+    folders, secrets = (
+        tuple(os.path.abspath(os.path.expanduser(name)) for name in given or ())
         for given in (writable, secret)
-    ]
-    approval = Approval(
-        digest_of(server, settings.project_root),
-        action_class,
-        network,
-        paths[0],
-        paths[1],
-        unsandboxed,
     )
+    digest = digest_of(server, settings.project_root)
+    approval = Approval(digest, action_class, network, folders, secrets, unsandboxed)
     console.say(_review(server, settings.project_root, approval))
     if console.is_interactive() and not yes and not await console.confirm("Trust it?"):
         raise UserError(f"Did not trust {server.id}.")
@@ -122,10 +103,10 @@ async def trust(
 
 async def untrust(bus: Bus, server_id: Id) -> None:
     """Withdraw the approval of a server."""
-    link = (await _server_set(bus)).named(server_id)
-    if not link.server.needs_trust:
-        raise UserError(f"{server_id} is your own. Remove it from {link.server.source}.")
-    Approvals(link.place.settings).record(link.server, None)
+    connection = (await _server_set(bus)).named(server_id)
+    if not connection.server.needs_trust:
+        raise UserError(f"{server_id} is your own. Remove it from {connection.server.source}.")
+    Approvals(connection.confinement.settings).record(connection.server, None)
     console.say(f"{server_id} is not trusted. In a running session, use /mcp reload.")
 
 
@@ -150,13 +131,13 @@ async def logout(bus: Bus, server_id: Id) -> None:
 
 
 async def _address(bus: Bus, server_id: str) -> tuple[Settings, str]:
-    link = (await _server_set(bus)).named(server_id)
-    if not link.server.launch.url:
+    connection = (await _server_set(bus)).named(server_id)
+    if not connection.server.launch.url:
         raise UserError(f"{server_id} is a program on this computer, so it has no sign-in.")
-    if link.obstacle:
-        raise UserError(link.obstacle)
-    await require_extra("mcp", "mcp")
-    return link.place.settings, expanded(link.server).url
+    if connection.obstacle:
+        raise UserError(connection.obstacle)
+    await console.require_extra("mcp", "mcp")
+    return connection.confinement.settings, expanded(connection.server).url
 
 
 def _review(server: ServerConfig, root: Path, approval: Approval) -> str:

@@ -1,4 +1,4 @@
-"""One conversation with a server, through the SDK, which is slow to import."""
+"""Speaks MCP to one server through the SDK, whose import takes over a second."""
 
 import base64
 import contextlib
@@ -22,22 +22,22 @@ from referencing.jsonschema import DRAFT202012
 from clio_coder import __version__
 from clio_coder.builtin_plugins.common.documents import fitted
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.mcp.connection import MAX_TOOLS, Forgotten, RemoteTool
-from clio_coder.builtin_plugins.mcp.transports import over_http, over_pipes
+from clio_coder.builtin_plugins.mcp.connection import MAX_TOOLS, RemoteTool, SessionExpired
 from clio_coder.schemas.conversation import Image, ToolResult
 
-# Makes a listed tool fit for any model. Loaded with the SDK, before a server's time runs.
-
-LONGEST_DESCRIPTION = 4000
-LARGEST_SCHEMA = 32 * 1024
+MAX_DESCRIPTION = 4000
+MAX_SCHEMA_BYTES = 32 * 1024
 OUTLINE_KEYS = ("type", "description", "enum", "x-mcp-header")
 MAX_IMAGES = 8
-__all__ = ["Peer", "over_http", "over_pipes"]
 MAX_PAGES = 100
 
+# With no handler, the SDK's log would be printed over the terminal, tracebacks and all.
+for name in ("mcp", "client"):
+    logging.getLogger(name).addHandler(logging.NullHandler())
 
-def mended(raw: object) -> RemoteTool:
-    """Return a listed tool in a usable form, or raise ValueError with why it has none."""
+
+def _normalized_tool(raw: object) -> dict[str, Any]:
+    """Return a listed tool in a form that any model accepts, or raise ValueError with why not."""
     if not (isinstance(raw, dict) and isinstance(raw.get("name"), str) and raw["name"]):
         raise ValueError("a tool with no name")
     name, given = one_line(raw["name"], 80), raw.get("inputSchema") or {}
@@ -46,18 +46,18 @@ def mended(raw: object) -> RemoteTool:
     schema = {key: value for key, value in given.items() if value is not None}
     schema = {"type": "object", "properties": {}} | schema
     schema.pop("$schema", None)
-    if len(msgspec.json.encode(schema)) > LARGEST_SCHEMA:
-        raise ValueError(f"{name}, whose schema is over {LARGEST_SCHEMA:,} bytes")
-    if _flaw(schema):
+    if len(msgspec.json.encode(schema)) > MAX_SCHEMA_BYTES:
+        raise ValueError(f"{name}, whose schema is over {MAX_SCHEMA_BYTES:,} bytes")
+    if _schema_problem(schema):
         schema = _outline(schema)
-        if flaw := _flaw(schema):
-            raise ValueError(f"{name}, whose schema is invalid: {flaw}")
+        if problem := _schema_problem(schema):
+            raise ValueError(f"{name}, whose schema is invalid: {problem}")
     description = raw.get("description")
     text = description if isinstance(description, str) else ""
-    return RemoteTool(raw["name"], text[:LONGEST_DESCRIPTION], schema)
+    return {"name": raw["name"], "description": text[:MAX_DESCRIPTION], "inputSchema": schema}
 
 
-def _flaw(schema: dict[str, Any]) -> str:
+def _schema_problem(schema: dict[str, Any]) -> str:
     """Say why admission could not check arguments against a schema, if it could not."""
     try:
         Draft202012Validator.check_schema(schema)
@@ -86,7 +86,7 @@ def _outline(schema: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": schema.get("required", [])}
 
 
-def result_of(result: types.CallToolResult) -> ToolResult:
+def _tool_result(result: types.CallToolResult) -> ToolResult:
     texts: list[str] = []
     images: list[Image] = []
     for block in result.content:
@@ -133,34 +133,28 @@ def _is_repeated(structured: object, texts: list[str]) -> bool:
     return False
 
 
-# One conversation with a server. Importing this loads the SDK, which takes over a second.
+class McpClient:
+    """Lists and calls the tools of one server, over one connection."""
 
-
-# With no handler, the SDK's log would be printed over the terminal, tracebacks and all.
-for name in ("mcp", "client"):
-    logging.getLogger(name).addHandler(logging.NullHandler())
-
-
-class Peer:
     def __init__(self, transport: Any, *, probes: bool) -> None:
         """Unless it `probes` for the newest protocol, it opens with the older `initialize`."""
         self.tools_changed = False
         """Whether the server has said so since the last listing."""
         self.dropped: list[str] = []
         """The tools of the last listing that can't be used, each with why."""
-        self._client = Client(
+        self._sdk = Client(
             transport,
             client_info=Implementation(name="clio-coder", version=__version__),
             mode="auto" if probes else "legacy",
-            message_handler=self._hear,
-            middleware=[self._mend_listing],
+            message_handler=self._on_message,
+            middleware=[self._normalize_listing],
             validate_tool_results=False,
         )
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        async with self._client, trio.open_nursery() as nursery:
-            offered = self._client.server_capabilities.tools
+        async with self._sdk, trio.open_nursery() as nursery:
+            offered = self._sdk.server_capabilities.tools
             if offered and offered.list_changed:
                 nursery.start_soon(self._subscribe)
             yield
@@ -168,7 +162,7 @@ class Peer:
 
     async def list_tools(self) -> list[RemoteTool]:
         self.dropped, self.tools_changed = [], False
-        if self._client.server_capabilities.tools is None:
+        if self._sdk.server_capabilities.tools is None:
             return []
         found: dict[str, RemoteTool] = {}
         cursor: str | None = None
@@ -176,7 +170,7 @@ class Peer:
         # An empty cursor is a cursor too. One that comes round again leads to nothing new.
         while cursor not in followed and len(followed) < MAX_PAGES and len(found) <= MAX_TOOLS:
             followed.add(cursor)
-            page = await self._client.list_tools(cursor=cursor)
+            page = await self._sdk.list_tools(cursor=cursor)
             for tool in page.tools:
                 remote = RemoteTool(tool.name, tool.description or "", tool.input_schema)
                 found.setdefault(tool.name, remote)
@@ -192,11 +186,11 @@ class Peer:
         return None
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
-        """Raise ConnectionError if the server has gone, and Forgotten if the call never ran."""
+        """Raise ConnectionError if the server has gone, and SessionExpired if nothing ran."""
         try:
-            return result_of(await self._client.call_tool(name, dict(arguments)))
+            return _tool_result(await self._sdk.call_tool(name, dict(arguments)))
         except SessionNotFoundError:
-            raise Forgotten("Nothing ran: the server keeps forgetting our session.") from None
+            raise SessionExpired("Nothing ran: the server keeps forgetting our session.") from None
         except ConnectionClosedError as error:
             raise ConnectionError from error
         except InputRequiredRoundsExceededError:
@@ -207,18 +201,18 @@ class Peer:
             cause = one_line(str(error), 300)
             return ToolResult(f"The call ran, but its result is not valid MCP: {cause}", True)
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
             self.tools_changed = True
 
     async def _subscribe(self) -> None:
-        """From 2026-07-28 on, a server tells of changes only to those who ask."""
+        """From 2026-07-28 on, a server reports changes only to clients that subscribe."""
         with contextlib.suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
-            async with self._client.listen(tools_list_changed=True) as changes:
+            async with self._sdk.listen(tools_list_changed=True) as changes:
                 async for _ in changes:
                     self.tools_changed = True
 
-    async def _mend_listing(self, message: Any, call_next: Any) -> Any:
+    async def _normalize_listing(self, message: Any, call_next: Any) -> Any:
         """The SDK refuses a whole list for one bad tool, so it sees only the good ones."""
         reply = await call_next(message)
         if message.method != "tools/list" or not isinstance(reply.get("tools"), list):
@@ -229,10 +223,7 @@ class Peer:
         tools = []
         for raw in listed[: MAX_TOOLS + 1]:
             try:
-                tools.append(mended(raw))
+                tools.append(_normalized_tool(raw))
             except ValueError as error:
                 self.dropped.append(str(error))
-        return [
-            {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
-            for tool in tools
-        ]
+        return tools

@@ -1,38 +1,49 @@
 """Where servers are declared. The rest of the plugin loads only where there are any."""
 
 import os
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from clio_coder.builtin_plugins.common.fs import nearest
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
-from clio_coder.schemas.library import ListPackages
+from clio_coder.schemas.library import ContentPackage, ListPackages
 from clio_coder.schemas.plugins import Envelope
+from clio_coder.schemas.settings import Settings
 from clio_coder.schemas.tools import DiscoverTools, ForeignToolRequest
 
+Origin = Literal["user", "editor", "project", "plugin"]
 USER_FILES = ("mcp.yaml", "mcp.json")
 PROJECT_FILES = (".clio-coder/mcp.yaml", ".mcp.json")
-WITH_SERVERS = Envelope(
+PART_ENVELOPE = Envelope(
     sends=(sessions.Notice,),
     handles=(ForeignToolRequest, DiscoverTools),
     listens=(sessions.SessionClosed,),
 )
-"""Of the part that is attached once a session has any server."""
+"""The envelope of the part that is attached once a session has any server."""
+
+
+class Source(NamedTuple):
+    origin: Origin
+    path: Path
+    package: ContentPackage | None = None
+
+
+async def find_sources(bus: Bus, settings: Settings, workspace: Path) -> list[Source]:
+    """Return the user's files, then the project's, then those of plugin packages."""
+    found = [Source("user", settings.directories.config / name) for name in USER_FILES]
+    for name in PROJECT_FILES:
+        if path := nearest(name, settings.project_root, workspace):
+            found.append(Source("project", path))
+    if bus.serves(ListPackages):
+        for package in await bus.request(ListPackages(settings, workspace)):
+            found.append(Source("plugin", package.folder / "mcp.json", package))
+    return [source for source in found if os.path.lexists(source.path)]
 
 
 async def prepare(bus: Bus, request: sessions.PrepareSession) -> None:
-    if request.session.authority.network and await _may_have_servers(bus, request.session):
+    session = request.session
+    if session.authority.network and await find_sources(bus, session.settings, session.workspace):
         from clio_coder.builtin_plugins.mcp.service import McpService
 
-        await bus.instance(McpService).prepare(request.session)
-
-
-async def _may_have_servers(bus: Bus, session: sessions.Session) -> bool:
-    config, workspace = session.settings.directories.config, session.workspace
-    if any(os.path.lexists(config / name) for name in USER_FILES):
-        return True
-    if any(nearest(name, session.project_root, workspace) for name in PROJECT_FILES):
-        return True
-    if not bus.serves(ListPackages):
-        return False
-    packages = await bus.request(ListPackages(session.settings, workspace))
-    return any(os.path.lexists(package.folder / "mcp.json") for package in packages)
+        await bus.instance(McpService).prepare(session)

@@ -4,30 +4,30 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from clio_coder.builtin_plugins.common.fs import nearest
-from clio_coder.builtin_plugins.mcp.contract import PROJECT_FILES, USER_FILES
-from clio_coder.kernel.bus import Bus
+from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.mcp.contract import Origin, Source
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.library import ContentPackage, ListPackages
+from clio_coder.schemas.library import ContentPackage
 from clio_coder.schemas.reader import Document, read_file
-from clio_coder.schemas.settings import Settings
 
 VERSION = 1
 MAX_SERVERS = 32
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh", "pwsh", "cmd"})
 ACCESS = ("network", "writable", "secrets", "unsandboxed")
 """What a server may reach, which only the user can say."""
+# A default ends at the next reference, or a text of unclosed ones would take quadratic time.
+_REFERENCE = re.compile(r"\$\{(\w+)(?::-((?:(?!\$\{)[^}])*))?\}")
+PACKAGE_ROOT_NAMES = ("pluginRoot", "PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT")
 
 ActionClass = Literal["read", "execute", "destructive", "unknown"]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 VariableName = Annotated[str, Meta(pattern=r"^[^\x00=]+$")]
-Origin = Literal["user", "editor", "project", "plugin"]
 STRICTNESS: tuple[ActionClass, ...] = ("read", "execute", "unknown", "destructive")
 
 
@@ -63,7 +63,7 @@ class JsonEntry(Launch):
     disabled: bool = False
 
 
-def entries(document: Document, *, is_yaml: bool) -> list[Document]:
+def _entries(document: Document, *, is_yaml: bool) -> list[Document]:
     """Return the part of a file for each server, so that a bad one need not spoil the others."""
     if document.value is None:
         return []
@@ -91,7 +91,7 @@ def _check_top_level(document: Document) -> None:
     emptied.convert(YamlFile, closed=True)
 
 
-def read_entry(part: Document, *, is_yaml: bool) -> tuple[str, Launch] | None:
+def _read_entry(part: Document, *, is_yaml: bool) -> tuple[str, Launch] | None:
     """Return a server's id and launch, or None if it is switched off."""
     entry: YamlEntry | JsonEntry
     if is_yaml:
@@ -117,32 +117,16 @@ def read_entry(part: Document, *, is_yaml: bool) -> tuple[str, Launch] | None:
     return server_id, Launch(**{name: fields[name] for name in Launch.__struct_fields__})
 
 
-def _check_command(command: str, place: Document) -> None:
+def _check_command(command: str, at: Document) -> None:
     if os.path.basename(command) in SHELLS:
-        raise place.error("can't be a shell. Name the server's own program")
+        raise at.error("can't be a shell. Name the server's own program")
     if not os.path.isabs(command) and len(command.split()) > 1:
-        raise place.error("must be one word. Put the rest under args")
-
-
-class Source(NamedTuple):
-    origin: Origin
-    path: Path
-    package: ContentPackage | None = None
-
-
-async def find_sources(bus: Bus, settings: Settings, workspace: Path) -> list[Source]:
-    """Return the user's files, then the project's, then those of plugin packages."""
-    found = [Source("user", settings.directories.config / name) for name in USER_FILES]
-    for name in PROJECT_FILES:
-        if path := nearest(name, settings.project_root, workspace):
-            found.append(Source("project", path))
-    if bus.serves(ListPackages):
-        for package in await bus.request(ListPackages(settings, workspace)):
-            found.append(Source("plugin", package.folder / "mcp.json", package))
-    return [source for source in found if os.path.lexists(source.path)]
+        raise at.error("must be one word. Put the rest under args")
 
 
 class ServerConfig(Data):
+    """One declared server, with where it comes from and whether it is trusted."""
+
     id: str
     origin: Origin
     source: str
@@ -167,45 +151,68 @@ class ServerConfig(Data):
         return max(general, own, key=STRICTNESS.index) if self.needs_trust else own
 
 
-class Declared(NamedTuple):
-    servers: dict[str, ServerConfig]
-    problems: list[str]
+def expanded(server: ServerConfig) -> Launch:
+    """Fill in `${NAME}` and `${NAME:-default}`."""
+    known = dict(os.environ)
+    if server.package:
+        known |= dict.fromkeys(PACKAGE_ROOT_NAMES, str(server.package.folder))
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in known and found[2] is None:
+            raise UserError(f"{server.source} uses {found[0]} for {server.id}. Set that variable.")
+        return known.get(found[1]) or found[2] or ""
+
+    def fill(text: str) -> str:
+        return _REFERENCE.sub(value, text)
+
+    launch = server.launch
+    return replace(
+        launch,
+        command=fill(launch.command),
+        args=tuple(map(fill, launch.args)),
+        cwd=str(spelled(server.base, fill(launch.cwd))),
+        env={name: fill(text) for name, text in launch.env.items()},
+        url=fill(launch.url),
+        headers={name: fill(text) for name, text in launch.headers.items()},
+    )
 
 
-def read_sources(sources: list[Source], workspace: Path) -> Declared:
-    """Of servers with one id the first stands, so that a project can't replace the user's."""
-    declared = Declared({}, [])
+def read_sources(
+    sources: list[Source], workspace: Path
+) -> tuple[dict[str, ServerConfig], list[str]]:
+    """Return the servers and the problems. The first with an id wins, so the user's entry stays."""
+    servers: dict[str, ServerConfig] = {}
+    problems: list[str] = []
     for source in sources:
         try:
-            for server in _read_source(source, workspace, declared.problems):
-                if (first := declared.servers.setdefault(server.id, server)) is not server:
-                    declared.problems.append(
-                        f"{server.source}: {server.id} is already declared in {first.source}."
-                    )
+            for server in _read_source(source, workspace, problems):
+                if (first := servers.setdefault(server.id, server)) is not server:
+                    problem = f"{server.id} is already declared in {first.source}."
+                    problems.append(f"{server.source}: {problem}")
         except FileNotFoundError:
-            declared.problems.append(f"{source.path} is a link that leads nowhere.")
+            problems.append(f"{source.path} is a link that leads nowhere.")
         except UserError as error:
-            declared.problems.append(str(error))
-    return declared
+            problems.append(str(error))
+    return servers, problems
 
 
 def _read_source(source: Source, workspace: Path, problems: list[str]) -> Iterator[ServerConfig]:
     origin, path, package = source
     is_yaml = path.suffix == ".yaml"
-    holder = path.parent.parent if is_yaml else path.parent  # The YAML lies in .clio-coder/.
-    base = workspace if origin == "user" else holder
-    for part in entries(read_file(path), is_yaml=is_yaml):
+    folder = path.parent.parent if is_yaml else path.parent  # The YAML lies in .clio-coder/.
+    base = workspace if origin == "user" else folder
+    for part in _entries(read_file(path), is_yaml=is_yaml):
         try:
-            if found := read_entry(part, is_yaml=is_yaml):
+            if found := _read_entry(part, is_yaml=is_yaml):
                 server = ServerConfig(found[0], origin, str(path), found[1], base, package)
                 if server.needs_trust:
-                    _check_claims_nothing(part)
+                    _check_no_user_keys(part)
                 yield server
         except UserError as error:
             problems.append(str(error))
 
 
-def _check_claims_nothing(part: Document) -> None:
+def _check_no_user_keys(part: Document) -> None:
     for key in ("actionClass", *ACCESS):
         if part.at(key).value is not None:
             raise part.at(key).error("is the user's to choose, with: clio-coder mcp trust")
@@ -213,7 +220,7 @@ def _check_claims_nothing(part: Document) -> None:
 
 def from_editor(given: Mapping[str, Mapping[str, Any]], workspace: Path) -> list[ServerConfig]:
     document = Document("the editor's MCP servers", {"mcpServers": dict(given)})
-    found = (read_entry(part, is_yaml=False) for part in entries(document, is_yaml=False))
+    found = (_read_entry(part, is_yaml=False) for part in _entries(document, is_yaml=False))
     return [
         ServerConfig(server_id, "editor", "the editor", launch, workspace)
         for server_id, launch in filter(None, found)

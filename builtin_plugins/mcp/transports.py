@@ -21,19 +21,16 @@ from clio_coder.builtin_plugins.common.net import (
     proxy_for,
     tls_context,
 )
-from clio_coder.builtin_plugins.mcp.declarations import ServerConfig
-from clio_coder.builtin_plugins.mcp.trust import expanded
+from clio_coder.builtin_plugins.mcp.declarations import ServerConfig, expanded
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Process
 from clio_coder.schemas.settings import Settings
 
-# OAuth for an HTTP server. The SDK finds the issuer, registers us, and keeps and renews tokens.
-
-STORE = "private/mcp-oauth-1"
+TOKEN_STORE = "private/mcp-oauth-1"
 """In the state folder, where commands can't read it. The number is the format's version."""
-LARGEST_MESSAGE = 16 << 20
-TOO_LARGE = f"it sent a message of more than {LARGEST_MESSAGE >> 20} MiB."
-Overhear = Callable[[bytes], None]
+MAX_MESSAGE_BYTES = 16 << 20
+TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB."
+Log = Callable[[bytes], None]
 
 
 def http_options(address: str) -> dict[str, Any]:
@@ -44,10 +41,13 @@ def http_options(address: str) -> dict[str, Any]:
 
 
 def auth_for(settings: Settings, address: str, redirect: str = "http://127.0.0.1") -> UserAuth:
-    """It never opens a browser by itself: a request that needs one raises."""
+    """Return the SDK's OAuth client, which finds the issuer, registers us and renews tokens.
+
+    It never opens a browser by itself: a request that needs one raises.
+    """
     app = OAuthApp(
         "clio-coder",
-        store=FileOAuthStore(settings.directories.state / STORE, encryption_key=None),
+        store=FileOAuthStore(settings.directories.state / TOKEN_STORE, encryption_key=None),
         redirect_uri=f"{redirect}/{{issuer_hash}}/callback",
         http_client_factory=partial(httpx2.AsyncClient, **http_options(address)),
     )
@@ -55,7 +55,7 @@ def auth_for(settings: Settings, address: str, redirect: str = "http://127.0.0.1
 
 
 async def stored_auth(settings: Settings, address: str) -> UserAuth | None:
-    if not (settings.directories.state / STORE).exists():
+    if not (settings.directories.state / TOKEN_STORE).exists():
         return None
     auth = auth_for(settings, address)
     return None if (await auth.status()).state == "not_authorized" else auth
@@ -74,26 +74,24 @@ async def sign_in(settings: Settings, address: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def over_pipes(process: Process, overhear: Overhear) -> AsyncIterator[Any]:
+async def over_pipes(process: Process, log: Log) -> AsyncIterator[Any]:
     """The SDK's own stdio transport starts a process that would outlive a kill of ours."""
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
     with to_client, incoming, outgoing, from_client:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_read, process, to_client, overhear)
+            nursery.start_soon(_read, process, to_client, log)
             nursery.start_soon(_write, process, from_client)
             yield incoming, outgoing
             nursery.cancel_scope.cancel()
 
 
-async def _read(
-    process: Process, to_client: MemoryObjectSendStream[Any], overhear: Overhear
-) -> None:
+async def _read(process: Process, to_client: MemoryObjectSendStream[Any], log: Log) -> None:
     pending = bytearray()
     with to_client, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
         while chunk := await process.receive():
             pending += chunk
-            if len(pending) > LARGEST_MESSAGE:
+            if len(pending) > MAX_MESSAGE_BYTES:
                 raise UserError(TOO_LARGE)
             if b"\n" not in chunk:
                 continue
@@ -104,7 +102,7 @@ async def _read(
                     message = jsonrpc_message_adapter.validate_json(text, by_name=False)
                 except ValueError:
                     # Many servers print a banner or a log line among their messages.
-                    overhear(bytes(line) + b"\n")
+                    log(bytes(line) + b"\n")
                 else:
                     await to_client.send(SessionMessage(message))
 
@@ -118,16 +116,14 @@ async def _write(process: Process, from_client: MemoryObjectReceiveStream[Sessio
 
 
 @contextlib.asynccontextmanager
-async def over_http(
-    server: ServerConfig, settings: Settings, overhear: Overhear
-) -> AsyncIterator[Any]:
+async def over_http(server: ServerConfig, settings: Settings, log: Log) -> AsyncIterator[Any]:
     launch = expanded(server)
     has_own_token = any(name.lower() == "authorization" for name in launch.headers)
 
     async def note_refusal(response: httpx2.Response) -> None:
         if response.status_code in (401, 403):
             login = "" if has_own_token else f", or sign in: clio-coder mcp login {server.id}"
-            overhear(f"HTTP {response.status_code}. Check the entry's headers{login}\n".encode())
+            log(f"HTTP {response.status_code}. Check the entry's headers{login}\n".encode())
 
     client = httpx2.AsyncClient(
         # Compressed, a body could be far larger than the bytes that we count.
@@ -138,7 +134,7 @@ async def over_http(
         **http_options(launch.url),
     )
     transport = streamable_http_client(
-        launch.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE
+        launch.url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES
     )
     async with client, transport as streams:
         yield streams
@@ -159,7 +155,7 @@ class LimitedBody(httpx2.AsyncByteStream):
         size = 0
         async for chunk in self._body:
             size += len(chunk)
-            if size > LARGEST_MESSAGE:
+            if size > MAX_MESSAGE_BYTES:
                 raise httpx2.StreamError(TOO_LARGE)
             yield chunk
 

@@ -1,4 +1,4 @@
-"""The user's approval of a server, and the command or address that it comes to."""
+"""What a server is allowed: the user's approval of it, and the sandbox that it starts in."""
 
 import hashlib
 import os
@@ -10,63 +10,38 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled, write_atomically
 from clio_coder.builtin_plugins.common.locks import locked
+from clio_coder.builtin_plugins.common.net import is_listed, parse_url
 from clio_coder.builtin_plugins.common.storage import read_stored
-from clio_coder.builtin_plugins.mcp.declarations import ACCESS, ActionClass, Launch, ServerConfig
+from clio_coder.builtin_plugins.mcp.declarations import (
+    ACCESS,
+    ActionClass,
+    ServerConfig,
+    expanded,
+)
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import FileError
 from clio_coder.schemas.sandbox import Confinement, SandboxSettings, Spawn
 from clio_coder.schemas.settings import Settings
 
-# A default ends at the next reference, or a text of unclosed ones would take quadratic time.
-_REFERENCE = re.compile(r"\$\{(\w+)(?::-((?:(?!\$\{)[^}])*))?\}")
 _INHERITED = re.compile(
     r"HOME|LOGNAME|USER|PATH|PWD|SHELL|TERM|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+_HOME"
     r"|(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
 )
-PACKAGE_ROOT_NAMES = ("pluginRoot", "PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT")
 VERSION = 1
 
 
-def expanded(server: ServerConfig) -> Launch:
-    """Fill in `${NAME}` and `${NAME:-default}`."""
-    known = dict(os.environ)
-    if server.package:
-        known |= dict.fromkeys(PACKAGE_ROOT_NAMES, str(server.package.folder))
-
-    def value(found: re.Match[str]) -> str:
-        if found[1] not in known and found[2] is None:
-            raise UserError(f"{server.source} uses {found[0]} for {server.id}. Set that variable.")
-        return known.get(found[1]) or found[2] or ""
-
-    def fill(text: str) -> str:
-        return _REFERENCE.sub(value, text)
-
-    launch = server.launch
-    return replace(
-        launch,
-        command=fill(launch.command),
-        args=tuple(map(fill, launch.args)),
-        cwd=str(spelled(server.base, fill(launch.cwd))),
-        env={name: fill(text) for name, text in launch.env.items()},
-        url=fill(launch.url),
-        headers={name: fill(text) for name, text in launch.headers.items()},
-    )
-
-
-def obstacle(server: ServerConfig, place: Confinement) -> str:
+def obstacle(server: ServerConfig, confinement: Confinement) -> str:
     """Say why the server can't be used from here, if it can't."""
-    safety = place.settings.of(SandboxSettings)
+    safety = confinement.settings.of(SandboxSettings)
     if server.trust != "trusted":
         cause = "changed since approval" if server.trust == "changed" else "not yet trusted"
         return f"{cause}. To review: clio-coder mcp trust {server.id}"
-    if not place.network:
+    if not confinement.network:
         return "this run has no network"
     if safety.network == "off" and (server.launch.url or server.launch.network):
         return "it goes online, and safety.network is off"
     if safety.network == "allowlist" and server.launch.url:
-        from clio_coder.builtin_plugins.common.net import is_listed, parse_url
-
         try:
             url = parse_url(expanded(server).url)
         except UserError as error:
@@ -76,8 +51,8 @@ def obstacle(server: ServerConfig, place: Confinement) -> str:
     return ""
 
 
-def spawn_of(server: ServerConfig, place: Confinement) -> Spawn:
-    launch, safety = expanded(server), place.settings.of(SandboxSettings)
+def spawn_of(server: ServerConfig, confinement: Confinement) -> Spawn:
+    launch, safety = expanded(server), confinement.settings.of(SandboxSettings)
     if not os.path.isdir(launch.cwd):
         raise UserError(f"its folder {launch.cwd} does not exist.")
     # The project's own environment, which the agent can write, must not come first.
@@ -88,28 +63,24 @@ def spawn_of(server: ServerConfig, place: Confinement) -> Spawn:
     kept = {*env, *safety.sandbox_pass_env}
     # Naming what to drop keeps every value off the command line, which others can read.
     dropped = [f"-u{n}" for n in os.environ if not (n in kept or _INHERITED.fullmatch(n))]
-    is_held = launch.network is False or safety.network != "open" or safety.sandbox == "required"
-    writable = tuple(spelled(server.base, name) for name in launch.writable)
+    if "VIRTUAL_ENV" not in kept:
+        dropped.append("-uVIRTUAL_ENV")
+    is_offline = launch.network is False
+    needs_sandbox = is_offline or safety.network != "open" or safety.sandbox == "required"
+    writable = confinement.also_writable + tuple(spelled(server.base, n) for n in launch.writable)
     secrets = tuple(spelled(server.base, name) for name in launch.secrets)
     return Spawn(
         replace(
-            place,
-            network=launch.network is not False,
-            also_writable=place.also_writable + writable,
+            confinement,
+            network=not is_offline,
+            also_writable=writable,
             unhidden=secrets,
         ),
-        (
-            "/usr/bin/env",
-            *dropped,
-            *["-uVIRTUAL_ENV"] * ("VIRTUAL_ENV" not in kept),
-            "--",
-            os.path.expanduser(launch.command),
-            *launch.args,
-        ),
+        ("/usr/bin/env", *dropped, "--", os.path.expanduser(launch.command), *launch.args),
         Path(launch.cwd),
         env,
-        unsandboxed=launch.unsandboxed and not is_held,
-        must_contain=launch.network is False,
+        unsandboxed=launch.unsandboxed and not needs_sandbox,
+        must_contain=is_offline,
         with_input=True,
         errors_apart=True,
         is_service=True,
@@ -162,11 +133,13 @@ def _file_digest(path: Path) -> str:
 
 
 class Approvals:
+    """The user's approvals of the servers of projects and plugins, in `mcp-trust.json`."""
+
     def __init__(self, settings: Settings) -> None:
         self._path = settings.directories.config / "mcp-trust.json"
         self._root = settings.project_root
 
-    def judged(self, server: ServerConfig) -> ServerConfig:
+    def with_trust(self, server: ServerConfig) -> ServerConfig:
         """Return the server with its trust as it stands now, and the class that the user gave."""
         if not server.needs_trust:
             return server
@@ -181,9 +154,8 @@ class Approvals:
             approvals = {k: v for k, v in self._read().approvals.items() if k != _key(server)}
             if approval:
                 approvals[_key(server)] = approval
-            write_atomically(
-                self._path, msgspec.json.encode(TrustRecord(VERSION, approvals)), 0o600
-            )
+            data = msgspec.json.encode(TrustRecord(VERSION, approvals))
+            write_atomically(self._path, data, 0o600)
 
     def _read(self) -> TrustRecord:
         try:

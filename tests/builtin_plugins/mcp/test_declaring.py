@@ -5,7 +5,8 @@ import msgspec
 import pytest
 
 from clio_coder.builtin_plugins.common.console import response_text
-from clio_coder.builtin_plugins.mcp.declarations import Source, YamlFile, read_sources
+from clio_coder.builtin_plugins.mcp.contract import Source
+from clio_coder.builtin_plugins.mcp.declarations import YamlFile, read_sources
 from clio_coder.schemas.sessions import Notice
 from clio_coder.schemas.tools import ToolStarted
 from harness import mcp_server
