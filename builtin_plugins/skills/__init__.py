@@ -1,7 +1,7 @@
 """Skills, prompts, playbooks and the plugin packages that carry them."""
 
 from clio_coder.builtin_plugins.common.plugin import Plugin
-from clio_coder.builtin_plugins.skills.contract import EXTRA_SKILL, NO_SKILLS, WITH_CONTENT
+from clio_coder.builtin_plugins.skills.contract import EXTRA_SKILL, NO_SKILLS, PART_ENVELOPE
 from clio_coder.schemas import sessions
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.library import ListPackages
@@ -14,7 +14,7 @@ PLUGIN = Plugin(
     {
         sessions.PrepareSession: "contract:prepare",
         ListPackages: "contract:list_packages",
-        Diagnose: "service:SkillService.diagnose",
+        Diagnose: "service:diagnose",
         SlashCommand("skills", "List the skills and playbooks"): "service:SkillService.command",
         SlashCommand(
             "skill", "Use a skill or a playbook", "NAME [TASK]"
@@ -25,12 +25,12 @@ PLUGIN = Plugin(
         SlashCommand(
             "reload library", "Read skills, prompts and packages again"
         ): "service:SkillService.command",
-        Command("library", "Install and list skills, prompts and playbooks"): "service:list_all",
-        Command("library list", "List the packages, skills and prompts here"): "service:list_all",
-        Command("library install", "Install a plugin package from a folder"): "service:install",
-        Command("library remove", "Remove a plugin package"): "service:remove",
+        Command("library", "Install and list skills, prompts and playbooks"): "cli:list_all",
+        Command("library list", "List the packages, skills and prompts here"): "cli:list_all",
+        Command("library install", "Install a plugin package from a folder"): "cli:install",
+        Command("library remove", "Remove a plugin package"): "cli:remove",
     },
     sends=(LoadSettings, CheckTrust, sessions.Notice),
-    hosts=WITH_CONTENT,
+    hosts=PART_ENVELOPE,
     flags=[EXTRA_SKILL, NO_SKILLS],
 )

@@ -25,12 +25,12 @@ class UseSkill(ToolRequest):
         return Footprint("read", self.name)
 
 
-WITH_CONTENT = Envelope(
+PART_ENVELOPE = Envelope(
     handles=(UseSkill, RunSlashCommand),
     listens=(sessions.SessionClosed, TurnEnded),
     guards=((AdmitCall, "hooks"),),
 )
-"""Of the part that is attached once a session has any content."""
+"""The envelope of the part that is attached once a session has any content."""
 
 
 async def prepare(bus: Bus, request: sessions.PrepareSession) -> None:
@@ -46,6 +46,6 @@ async def list_packages(bus: Bus, request: ListPackages) -> list[ContentPackage]
     projects = nearest(f"{PROJECT_FOLDER}/{STATE_FILE}", settings.project_root, request.workspace)
     if not (projects or os.path.lexists(settings.directories.config / STATE_FILE)):
         return []
-    from clio_coder.builtin_plugins.skills.service import SkillService
+    from clio_coder.builtin_plugins.skills.packages import list_active
 
-    return await bus.instance(SkillService).list_packages(request)
+    return await list_active(bus, request)

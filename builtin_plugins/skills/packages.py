@@ -13,12 +13,13 @@ from clio_coder.builtin_plugins.common.fs import remove_tree
 from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
 from clio_coder.builtin_plugins.common.text import encodable
+from clio_coder.builtin_plugins.skills.content import KINDS, Location, files_in
 from clio_coder.builtin_plugins.skills.contract import STATE_FILE
-from clio_coder.builtin_plugins.skills.pages import KINDS, Place
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import tree_digest
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.library import ContentPackage, ListPackages
 from clio_coder.schemas.plugins import TreeNode
 from clio_coder.schemas.reader import read_file
 from clio_coder.schemas.reader.tree import BY_PRODUCTS, read_tree, write_tree
@@ -54,7 +55,7 @@ class PluginManifest(Data):
         return sorted(self.extensions.ours.resources.keys() - {f"{kind}s" for kind in KINDS})
 
 
-def read_manifest(folder: Path) -> tuple[PluginManifest, list[Place]]:
+def read_manifest(folder: Path) -> tuple[PluginManifest, list[Location]]:
     try:
         document = read_file(folder / "plugin.json")
     except FileNotFoundError:
@@ -62,7 +63,7 @@ def read_manifest(folder: Path) -> tuple[PluginManifest, list[Place]]:
         hint = " It is an extension: use clio-coder extensions install." if is_extension else ""
         raise UserError(f"{folder} has no plugin.json, so it is no plugin package.{hint}") from None
     manifest = document.convert(PluginManifest)
-    places = []
+    locations = []
     for kind in KINDS:
         key = f"{kind}s"
         named = manifest.extensions.ours.resources.get(key, [])
@@ -71,14 +72,11 @@ def read_manifest(folder: Path) -> tuple[PluginManifest, list[Place]]:
             if path.is_absolute() or ".." in path.parts or not (folder / path).exists():
                 at = document.at("extensions", NAMESPACE, "resources", key)
                 raise at.error(f"{path} is not a folder inside the package")
-        places += [
-            Place(kind, folder / path, f"plugin {manifest.name}", folder, manifest.name)
+        locations += [
+            Location(kind, folder / path, f"plugin {manifest.name}", folder, manifest.name)
             for path in dict.fromkeys([*paths, PurePosixPath(key)])
         ]
-    return manifest, places
-
-
-# A folder of installed packages. Writing its `state.json` is what installs or removes one.
+    return manifest, locations
 
 
 class PackageRecord(Data, rename="camel"):
@@ -88,19 +86,21 @@ class PackageRecord(Data, rename="camel"):
     """An upgrade is put beside the old copy, so that a kill leaves one of the two whole."""
 
 
-class State(Data):
+class StateFile(Data):
     version: int = VERSION
     disabled: tuple[str, ...] = ()
     installed: dict[Name, PackageRecord] = {}
 
 
 class PackageStore:
+    """A folder of installed packages. Writing its `state.json` is what installs or removes one."""
+
     def __init__(self, state_file: Path, locks: Path | None = None) -> None:
         self._locks = locks
         self.folder, self.state_file = state_file.parent, state_file
 
-    def state(self, approved: bytes | None = None) -> State:
-        return read_stored(self.state_file, State, VERSION, approved)
+    def state(self, approved: bytes | None = None) -> StateFile:
+        return read_stored(self.state_file, StateFile, VERSION, approved)
 
     def folder_of(self, name: str, record: PackageRecord) -> Path:
         return self.folder / (record.folder or name)
@@ -113,9 +113,8 @@ class PackageStore:
             remove_tree(self.folder / PENDING)
             write_tree(nodes, self.folder / PENDING, sync=True)
             (self.folder / PENDING).rename(target)
-            installed[name] = PackageRecord(
-                tree_digest(nodes), source and encodable(source), target.name
-            )
+            source = source and encodable(source)
+            installed[name] = PackageRecord(tree_digest(nodes), source, target.name)
         return target
 
     def remove(self, name: str) -> None:
@@ -142,11 +141,11 @@ class Package(Data):
     state: Status
     version: str = ""
     description: str = ""
-    places: tuple[Place, ...] = ()
+    locations: tuple[Location, ...] = ()
 
 
 class Packages:
-    """A trusted project's package hides the user's of the same name."""
+    """The installed packages. One of a trusted project hides the user's of the same name."""
 
     def __init__(self, settings: Settings, trust: Trust) -> None:
         self.all: list[Package] = []
@@ -182,14 +181,23 @@ class Packages:
                     f"The project's plugin {name} changed after approval. Install it again."
                 )
                 return Package(name, scope, folder, digest, "changed")
-            manifest, places = read_manifest(folder)
+            manifest, locations = read_manifest(folder)
         except (UserError, OSError) as error:
             self.problems.append(f"The plugin {name} can't be read: {error}")
             return Package(name, scope, folder, digest, "broken")
         about = manifest.version, manifest.description
-        return Package(name, scope, folder, digest, "active", *about, tuple(places))
+        return Package(name, scope, folder, digest, "active", *about, tuple(locations))
 
 
 async def find_packages(bus: Bus, settings: Settings, workspace: Path) -> Packages:
     trust = await bus.request(CheckTrust(settings.project_root, "plugins", workspace))
     return await trio.to_thread.run_sync(Packages, settings, trust)
+
+
+async def list_active(bus: Bus, request: ListPackages) -> list[ContentPackage]:
+    listed = []
+    for package in (await find_packages(bus, request.settings, request.workspace)).active:
+        locations = (location for location in package.locations if location.kind == "prompt")
+        prompts = tuple(name for location in locations for _, name in files_in(location))
+        listed.append(ContentPackage(package.name, package.folder, package.digest, prompts))
+    return listed

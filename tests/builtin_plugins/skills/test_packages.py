@@ -74,15 +74,15 @@ async def test_a_prompt_gives_way_to_the_extension_that_replaces_it(live, clio):
 
 
 async def test_an_upgrade_that_fails_at_its_last_step_leaves_the_old_copy(live, clio, monkeypatch):
-    shelf = packages.PackageStore(clio.config / "plugins/state.json")
-    shelf.install("kit", read_tree(kit(clio)), None)
+    store = packages.PackageStore(clio.config / "plugins/state.json")
+    store.install("kit", read_tree(kit(clio)), None)
 
     def full(*_):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("clio_coder.builtin_plugins.common.storage.write_atomically", full)
     with pytest.raises(OSError, match="No space"):
-        shelf.install("kit", read_tree(kit(clio, "2.0.0")), None)
+        store.install("kit", read_tree(kit(clio, "2.0.0")), None)
     assert (await fit(live)).endswith("Version 1.0.0.")
 
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from clio_coder.builtin_plugins.common.console import response_text, run_slash_command
-from clio_coder.builtin_plugins.skills.offering import INDEX_BYTES, LEAD
+from clio_coder.builtin_plugins.skills.service import INDEX_BYTES, INDEX_HEADING
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.sessions import Authority, Notice
 from harness import call, say
@@ -52,7 +52,7 @@ async def test_many_skills_add_names_and_descriptions_within_the_cap(
         skill(clio.config, f"skill-{n:03}", description=f"Topic{n}é. " + "Much to say. " * 70)
     model.script(call("skill", name=f"topic{count - 1}é"), say("Done."))
     await live.ask("Go.")
-    section = LEAD + system_prompt(model).partition(LEAD)[2].partition("\n\n")[0]
+    section = INDEX_HEADING + system_prompt(model).partition(INDEX_HEADING)[2].partition("\n\n")[0]
     assert INDEX_BYTES * 0.9 < len(section.encode()) <= INDEX_BYTES
     assert (section.count("\n- skill-") == count) is are_all_named
     assert "The body" not in model.requests[0].text
@@ -62,7 +62,7 @@ async def test_many_skills_add_names_and_descriptions_within_the_cap(
 async def test_with_no_content_the_model_hears_nothing_of_skills(live, model):
     model.script(say("Hello."))
     await live.ask("Hello.")
-    assert LEAD not in system_prompt(model)
+    assert INDEX_HEADING not in system_prompt(model)
     assert "skill" not in [tool["function"]["name"] for tool in model.requests[0].body["tools"]]
 
 
@@ -182,9 +182,9 @@ async def test_a_bad_skill_is_named_and_the_others_load(live, clio):
 @pytest.mark.parametrize(
     ("limit", "said"),
     [
-        ("pages.MAX_IN_A_FOLDER", "read only the first 2"),
-        ("pages.MAX_FILE_BYTES", "Stopped at"),
-        ("pages.LONGEST_FRONT_MATTER", "front matter is over 2 characters"),
+        ("content.MAX_IN_A_FOLDER", "read only the first 2"),
+        ("content.MAX_TOTAL_BYTES", "Stopped at"),
+        ("content.MAX_FRONT_MATTER", "front matter is over 2 characters"),
     ],
 )
 async def test_content_past_a_limit_is_left_out_and_named(live, clio, monkeypatch, limit, said):
