@@ -16,7 +16,7 @@ import msgspec
 from clio_coder.schemas.extension_manifest import ExtensionManifest
 from clio_coder.schemas.extension_outputs import EFFECTS_AT
 from clio_coder.schemas.hooks_file import AnyHook, HooksFile
-from clio_coder.sdk import context, events, extension, outputs, testing, views
+from clio_coder.sdk import extension, inputs, outputs, testing, views
 from clio_coder.sdk.record import Record
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -32,10 +32,10 @@ SCHEMAS = {"extension-manifest": ExtensionManifest, "hooks": list[AnyHook] | Hoo
 
 
 def generate() -> dict[str, str]:
-    effects = outputs.Effect.__subclasses__()
+    events, effects = inputs.Given.__subclasses__(), outputs.Effect.__subclasses__()
     parts = {
-        "Handlers": classes_of(extension, context),
-        "What handlers get": classes_of(events),
+        "Handlers": [kind for kind in classes_of(extension, inputs) if kind not in events],
+        "What handlers get": events,
         "Effects": effects,
         "What handlers return": [kind for kind in classes_of(outputs) if kind not in effects],
         "Views, in `clio_coder.sdk.views`": classes_of(views),

@@ -4,17 +4,19 @@ It needs only the standard library of Python 3.10, since it runs in the user's e
 """
 
 from clio_coder.sdk import views
-from clio_coder.sdk.context import Context, Store, TableError
-from clio_coder.sdk.events import (
+from clio_coder.sdk.extension import Extension
+from clio_coder.sdk.inputs import (
     Action,
     Answers,
+    Context,
     Observation,
+    Store,
+    TableError,
     Target,
     ToolCall,
     Turn,
     Usage,
 )
-from clio_coder.sdk.extension import Extension
 from clio_coder.sdk.outputs import (
     AnnotateToolResult,
     BlockPrompt,

@@ -9,8 +9,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from clio_coder.sdk.context import Context, Frame, TableError
-from clio_coder.sdk.dispatch import answer_json, describe, dispatch, load, registration
+from clio_coder.sdk.extension import answer_json, describe, dispatch, load, registration
+from clio_coder.sdk.inputs import Context, Frame, TableError
 from clio_coder.sdk.lockdown import forbid_programs
 
 INPUT, OUTPUT = 3, 4

@@ -8,8 +8,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from clio_coder.sdk.context import Context, Frame, Store, TableError
-from clio_coder.sdk.dispatch import answer_json, dispatch, load, registration
+from clio_coder.sdk.extension import answer_json, dispatch, load, registration
+from clio_coder.sdk.inputs import Context, Frame, Store, TableError
 from clio_coder.sdk.outputs import HookResult, NextStep, Output, ToolOutput
 from clio_coder.sdk.record import camel, to_json
 
