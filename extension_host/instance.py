@@ -124,13 +124,11 @@ class Screen:
     def show(self, display: Display) -> None:
         if display.status is not UNSET:
             status = display.status
-            self._update(
-                "status", "status", Label(status.text, tone=status.tone) if status else None
-            )
+            self._update("status", Label(status.text, tone=status.tone) if status else None)
         if display.band is not UNSET:
-            self._update("band", "band", display.band)
+            self._update("band", display.band)
         if display.dock is not UNSET:
-            self._update("dock", "dock", display.dock)
+            self._update("dock", display.dock)
         if display.toast:
             self._show_once("toast", Label(display.toast.text, tone=display.toast.tone))
         if display.card:
@@ -161,7 +159,7 @@ class Screen:
             self._clear(lambda view: view.slot in REGIONS)
         for region, body in (display.regions or {}).items():
             if region in workspace.regions:
-                self._update(region, region, body)
+                self._update(region, body)
         if display.islands is not UNSET and "islands" in workspace.regions:
             islands = {f"island:{island.key}": island for island in display.islands or ()}
             self._clear(lambda view: view.slot == "island" and view.id not in islands)
@@ -172,11 +170,12 @@ class Screen:
         self._revision += 1
         return View(self._owner, view_id, body, title, meta, slot, self._revision)
 
-    def _update(self, view_id: str, slot: Slot, body: Node | None) -> None:
+    def _update(self, slot: Slot, body: Node | None) -> None:
+        """Fill or clear a slot that holds one view, whose id is the slot's name."""
         if body is None:
-            self._clear(lambda view: view.id == view_id)
-        elif view_id not in self._shown or self._shown[view_id].body != body:
-            self._put(self._view(view_id, slot, body))
+            self._clear(lambda view: view.id == slot)
+        elif slot not in self._shown or self._shown[slot].body != body:
+            self._put(self._view(slot, slot, body))
 
     def _put(self, view: View) -> None:
         if not self.is_muted:

@@ -103,9 +103,8 @@ async def find_node(bus: Bus, confinement: Confinement, *, needs_types: bool) ->
     found = "there is none"
     candidates = shutil.which(str(ours)), _users_node(confinement.settings.project_root)
     for program in filter(None, candidates):
-        spawn = Spawn(
-            confinement, (program, "-p", _NODE_PROBE), Path("/"), env={"NODE_OPTIONS": ""}
-        )
+        argv = (program, "-p", _NODE_PROBE)
+        spawn = Spawn(confinement, argv, Path("/"), env={"NODE_OPTIONS": ""})
         done = await bus.request(RunToEnd(spawn, timeout_seconds=30))
         try:
             path, version = msgspec.json.decode(done.stdout, type=tuple[str, tuple[int, int]])
@@ -123,7 +122,7 @@ async def find_node(bus: Bus, confinement: Confinement, *, needs_types: bool) ->
     )
 
 
-class PythonProbeResult(Data):
+class PythonInfo(Data):
     version: tuple[int, int]
     folders: list[str]
     versions: dict[str, str | None]
@@ -160,9 +159,7 @@ async def find_python(
     done = await bus.request(RunToEnd(spawn, PROBE_SECONDS))
     found = None
     with suppress(msgspec.DecodeError):
-        found = msgspec.json.decode(
-            done.stdout.strip().rpartition(b"\n")[2], type=PythonProbeResult
-        )
+        found = msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=PythonInfo)
     if not found or found.version < OLDEST_PYTHON:
         raise UserError(
             f"{program} is no Python 3.10 or later that starts. Name another with --python."

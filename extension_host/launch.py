@@ -141,10 +141,10 @@ async def launch(
     if interpreter.is_users and (libraries := os.environ.get("LD_LIBRARY_PATH")):
         env["LD_LIBRARY_PATH"] = libraries
     env |= {"PATH": ":".join([*map(str, path), SYSTEM_PATH]), "HOME": str(Path.home())}
-    hosts = runtime.permissions.net
+    hosts, workspace = runtime.permissions.net, confinement.workspace
     sandbox = Confinement(
         confinement.settings,
-        confinement.workspace,
+        workspace,
         network=grants.network,
         is_worktree=confinement.is_worktree,
         also_writable=grants.writes,
@@ -155,9 +155,7 @@ async def launch(
     spawn = Spawn(
         sandbox,
         ("/bin/sh", "-c", _WRAPPER, "sh", *argv),
-        cwd=confinement.workspace
-        if confinement.workspace in (*reads, *grants.writes)
-        else copy.package,
+        cwd=workspace if workspace in (*reads, *grants.writes) else copy.package,
         env=FIXED_VARIABLES | env,
         must_contain=must_contain,
         with_input=True,

@@ -9,17 +9,10 @@ from typing import Any
 
 import msgspec
 
-from clio_coder.extension_host import tables
+from clio_coder.extension_host import payloads, tables
 from clio_coder.extension_host.channel import Kind, TableUse
 from clio_coder.extension_host.manifest_rules import covers_tool, tick_ms
 from clio_coder.extension_host.package import has_manifest, read_source
-from clio_coder.extension_host.payloads import (
-    Result,
-    check_registration,
-    check_result,
-    file_target,
-    start_input,
-)
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extensions import HOOK_REQUESTS
 from clio_coder.schemas.reader import Document
@@ -39,10 +32,10 @@ class ManifestChecker:
         self._tables: dict[str, dict[str, tables.Entry]] = {"state": {}, "store": {}}
 
     def start(self) -> dict[str, Any]:
-        return start_input(self.runtime, self.root) | {"tickMs": tick_ms(self.runtime)}
+        return payloads.start_input(self.runtime, self.root) | {"tickMs": tick_ms(self.runtime)}
 
     def register(self, registration: object) -> None:
-        check_registration(self.runtime, registration)
+        payloads.check_registration(self.runtime, registration)
 
     def argument_problem(self, name: str, given: Any) -> str:
         try:
@@ -61,14 +54,14 @@ class ManifestChecker:
             return None
         path = (given.get("args") or {}).get("path")
         if given.get("tool") in FILE_TOOLS and isinstance(path, str):
-            target = file_target(self.workspace / path, self.workspace.resolve())
+            target = payloads.file_target(self.workspace / path, self.workspace.resolve())
             given = {"target": target, **given}
         labels = HOOK_REQUESTS[name].content if name in HOOK_REQUESTS else {}
         hidden = {key for key, label in labels.items() if label not in self.runtime.access}
         return {key: value for key, value in given.items() if key not in hidden}
 
-    def check(self, kind: Kind, name: str, value: object) -> Result:
-        return check_result(self.runtime, kind, name, value)
+    def check(self, kind: Kind, name: str, value: object) -> payloads.Result:
+        return payloads.check_result(self.runtime, kind, name, value)
 
     def use_table(self, use: TableUse, is_test: bool = False) -> Any:
         if not is_test:

@@ -56,18 +56,16 @@ def _milliseconds(tick: int | str) -> int:
 
 
 def check_manifest(manifest: ExtensionManifest, at: Document, files: Collection[str]) -> None:
-    _require(re.fullmatch(ID_PATTERN, manifest.id), at.at("id"), "must be one line")
+    _need(re.fullmatch(ID_PATTERN, manifest.id), at.at("id"), "must be one line")
     runtime = manifest.runtime
     names = [tool.name for tool in manifest.all_tools]
     if names:
         is_plain = "." not in manifest.id and "__" not in manifest.id
-        _require(is_plain, at.at("id"), "an extension with tools can't have . or __ in its id")
+        _need(is_plain, at.at("id"), "an extension with tools can't have . or __ in its id")
     for index, name in enumerate(names):
         full = manifest.tool_name(name)
-        _require(name not in names[:index], at, f"two tools are named {name}")
-        _require(
-            len(full) <= MAX_TOOL_NAME, at, f"the name {full} is over {MAX_TOOL_NAME} characters"
-        )
+        _need(name not in names[:index], at, f"two tools are named {name}")
+        _need(len(full) <= MAX_TOOL_NAME, at, f"the name {full} is over {MAX_TOOL_NAME} characters")
     for index in range(len(manifest.capabilities.tools)):
         here = at.at("capabilities", "tools", index)
         _check_file(here.at("entrypoint"), files)
@@ -77,12 +75,10 @@ def check_manifest(manifest: ExtensionManifest, at: Document, files: Collection[
         _check_runtime(runtime, at.at("runtime"), files)
         for index, command in enumerate(runtime.commands):
             here = at.at("runtime", "commands", index, "replaces")
-            _require(
-                manifest.plugin or not command.replaces, here, "needs the top-level key plugin"
-            )
+            _need(manifest.plugin or not command.replaces, here, "needs the top-level key plugin")
 
 
-def _require(condition: object, at: Document, problem: str) -> None:
+def _need(condition: object, at: Document, problem: str) -> None:
     if not condition:
         raise at.error(problem)
 
@@ -106,18 +102,18 @@ def _check_runtime(runtime: Runtime, at: Document, files: Collection[str]) -> No
         _check_tool(runtime, tool, at.at("tools", index))
     for index, name in enumerate(runtime.promote):
         is_known = name in (tool.name for tool in runtime.tools)
-        _require(is_known, at.at("promote", index), "is not one of runtime.tools")
+        _need(is_known, at.at("promote", index), "is not one of runtime.tools")
     for index, workspace in enumerate(runtime.workspaces):
         here = at.at("workspaces", index)
         _check_unique(workspace.regions, here.at("regions"))
         _check_unique([key.key for key in workspace.keys or ()], here.at("keys"))
         if workspace.skin:
-            _require(workspace.skin.endswith(".json"), here.at("skin"), "must end in .json")
+            _need(workspace.skin.endswith(".json"), here.at("skin"), "must end in .json")
             _check_file(here.at("skin"), files)
     _check_config(runtime, at.at("config"))
     for index in range(len(runtime.requires)):
         problem = "is for Python. Bundle a Node package's modules"
-        _require(runtime.is_python, at.at("requires"), problem)
+        _need(runtime.is_python, at.at("requires"), problem)
         _check_requirement(at.at("requires", index))
 
 
@@ -133,9 +129,7 @@ def _check_config(runtime: Runtime, at: Document) -> None:
     for index, option in enumerate(runtime.config):
         here = at.at(index, "default")
         if option.type == "secret":
-            _require(
-                option.default in (None, ""), here, 'a secret has none, or "" if it is optional'
-            )
+            _need(option.default in (None, ""), here, 'a secret has none, or "" if it is optional')
         elif problem := option_problem(option, option.default):
             raise here.error(problem)
 
@@ -155,14 +149,14 @@ def _check_requirement(at: Document) -> None:
 def _check_unique(names: Iterable[str], at: Document) -> None:
     seen = set()
     for index, name in enumerate(names):
-        _require(name not in seen, at.at(index), f"{name} is listed twice")
+        _need(name not in seen, at.at(index), f"{name} is listed twice")
         seen.add(name)
 
 
 def _check_relative(at: Document) -> None:
     path = at.value
     is_odd = path.startswith("~") or "\\" in path or "\0" in path
-    _require(
+    _need(
         not is_odd and {"", ".."}.isdisjoint(path.split("/")),
         at,
         "must be a relative path such as data/raw, with no .., ~, backslash or slash at either end",
@@ -171,12 +165,12 @@ def _check_relative(at: Document) -> None:
 
 def _check_file(at: Document, files: Collection[str]) -> None:
     _check_relative(at)
-    _require(posixpath.normpath(at.value) in files, at, f"the package has no plain file {at.value}")
+    _need(posixpath.normpath(at.value) in files, at, f"the package has no plain file {at.value}")
 
 
 def _check_entrypoint(runtime: Runtime, at: Document, files: Collection[str]) -> None:
     suffixes = ENTRY_SUFFIXES if runtime.api == 2 else (".mjs",)
-    _require(runtime.entrypoint.endswith(suffixes), at, f"must end in {', '.join(suffixes)}")
+    _need(runtime.entrypoint.endswith(suffixes), at, f"must end in {', '.join(suffixes)}")
     python = next((path for path in files if posixpath.basename(path) == "extension.py"), None)
     if python and not runtime.is_python and posixpath.normpath(runtime.entrypoint) not in files:
         raise at.error(
@@ -188,23 +182,21 @@ def _check_entrypoint(runtime: Runtime, at: Document, files: Collection[str]) ->
 
 def _check_api_1(at: Document) -> None:
     for key in at.value:
-        _require(key in ("api", "entrypoint", "commands", *API_1), at.at(key), "needs api: 2")
+        _need(key in ("api", "entrypoint", "commands", *API_1), at.at(key), "needs api: 2")
     for key, allowed in API_1.items():
         for index, name in enumerate(at.at(key).value or ()):
-            _require(name in allowed, at.at(key, index), "needs api: 2")
+            _need(name in allowed, at.at(key, index), "needs api: 2")
 
 
 def _check_events(runtime: Runtime, at: Document) -> None:
     for index, event in enumerate(runtime.events):
         here = at.at("events", index)
         if isinstance(event, Tick):
-            _require(
-                _milliseconds(event.tick) in TICK_MILLISECONDS, here, "a tick is from 5s to 60m"
-            )
+            _need(_milliseconds(event.tick) in TICK_MILLISECONDS, here, "a tick is from 5s to 60m")
         elif event.startswith("workspace_"):
-            _require(runtime.workspaces, here, "needs an entry under workspaces")
+            _need(runtime.workspaces, here, "needs an entry under workspaces")
     is_paired = bool(runtime.watch) == ("fs_changed" in runtime.events)
-    _require(is_paired, at.at("watch"), "watch and the event fs_changed need each other")
+    _need(is_paired, at.at("watch"), "watch and the event fs_changed need each other")
     for index in range(len(runtime.watch)):
         _check_relative(at.at("watch", index))
 
@@ -212,12 +204,10 @@ def _check_events(runtime: Runtime, at: Document) -> None:
 def _check_hooks(runtime: Runtime, at: Document) -> None:
     for index, hook in enumerate(runtime.hooks):
         here = at.at(index, "tools")
-        _require(
-            not hook.tools or hook.on.endswith("_tool"), here, f"{hook.on} is not about a tool"
-        )
+        _need(not hook.tools or hook.on.endswith("_tool"), here, f"{hook.on} is not about a tool")
         for position, name in enumerate(hook.tools or ()):
             problem = "the only wildcards are mcp_* and mcp_<server>__*"
-            _require(_WILDCARD.fullmatch(name), here.at(position), problem)
+            _need(_WILDCARD.fullmatch(name), here.at(position), problem)
 
 
 def _check_folders(runtime: Runtime, at: Document) -> None:
@@ -230,7 +220,7 @@ def _check_folders(runtime: Runtime, at: Document) -> None:
         _check_relative(here)
         first = posixpath.normpath(root).split("/")[0].lower()
         is_allowed = first not in (".", ".clio-coder", ".git")
-        _require(is_allowed, here, "name store, workspace or a subfolder")
+        _need(is_allowed, here, "name store, workspace or a subfolder")
 
 
 def _check_tool(runtime: Runtime, tool: ToolEntry, at: Document) -> None:
@@ -239,31 +229,31 @@ def _check_tool(runtime: Runtime, tool: ToolEntry, at: Document) -> None:
     starts_programs, here = runtime.permissions.exec, at.at("actionClass")
     if tool.action_class == "read":
         problem = "can't be read while the extension starts programs or writes in the workspace"
-        _require(not writes and not starts_programs, here, problem)
+        _need(not writes and not starts_programs, here, problem)
     if tool.action_class == "write":
         problem = "write needs a workspace folder under permissions.fs.write, and no exec"
-        _require(writes and not starts_programs, here, problem)
+        _need(writes and not starts_programs, here, problem)
     size = len(msgspec.json.encode([tool.name, tool.description, tool.input_schema]))
     is_small = tool.name not in runtime.promote or size <= MAX_PROMOTED_BYTES
-    _require(is_small, at, f"a promoted tool is at most {MAX_PROMOTED_BYTES} bytes")
+    _need(is_small, at, f"a promoted tool is at most {MAX_PROMOTED_BYTES} bytes")
 
 
 def _check_object_schema(at: Document) -> None:
-    _require(at.at("type").value == "object", at.at("type"), "must be object")
+    _need(at.at("type").value == "object", at.at("type"), "must be object")
 
 
 def _check_plain_schema(at: Document, depth: int) -> None:
     """A command tool's schema keeps to the keywords that every provider accepts."""
     schema = at.value
-    _require(isinstance(schema, dict), at, "expected a JSON Schema")
-    _require(depth <= MAX_SCHEMA_DEPTH, at, f"nested deeper than {MAX_SCHEMA_DEPTH} levels")
+    _need(isinstance(schema, dict), at, "expected a JSON Schema")
+    _need(depth <= MAX_SCHEMA_DEPTH, at, f"nested deeper than {MAX_SCHEMA_DEPTH} levels")
     for key in schema:
         if key not in SCHEMA_KEYWORDS:
             raise at.at(key).error(at.at(key).describe_unknown(SCHEMA_KEYWORDS))
     if schema.get("type") == "object":
         is_closed = schema.get("additionalProperties") is False
         problem = "an object needs properties and additionalProperties: false"
-        _require(is_closed and isinstance(schema.get("properties"), dict), at, problem)
+        _need(is_closed and isinstance(schema.get("properties"), dict), at, problem)
         for name in schema["properties"]:
             _check_plain_schema(at.at("properties", name), depth + 1)
     if schema.get("type") == "array":

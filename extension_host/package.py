@@ -35,9 +35,8 @@ class Package(Data):
     @property
     def writes_workspace(self) -> bool:
         runtime = self.manifest.runtime
-        return bool(
-            runtime and "workspace" in runtime.permissions.fs.write and not self.is_subfolder_only
-        )
+        writes = runtime.permissions.fs.write if runtime else ()
+        return "workspace" in writes and not self.is_subfolder_only
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -84,9 +83,8 @@ def parse_package(folder: Path, nodes: tuple[TreeNode, ...]) -> Package:
     warnings = _drop_ignorable(document)
     manifest = document.convert(ExtensionManifest)
     check_manifest(manifest, document, files)
-    warnings += (
-        _no_effect_warnings(manifest.runtime, document.at("runtime")) if manifest.runtime else ()
-    )
+    if manifest.runtime:
+        warnings += _no_effect_warnings(manifest.runtime, document.at("runtime"))
     if manifest.runtime and manifest.runtime.api == 1:
         runtime = msgspec.structs.replace(manifest.runtime, permissions=API_1_PERMISSIONS)
         manifest = msgspec.structs.replace(manifest, runtime=runtime)

@@ -97,13 +97,13 @@ class Proxy:
 
     def __init__(
         self,
-        bus: Bus,
+        host_bus: Bus,
         supervisor: Supervisor,
         session: Session,
         family: Container[str],
         reason: str,
     ) -> None:
-        self._host_bus, self.supervisor, self._session = bus, supervisor, session
+        self._host_bus, self.supervisor, self._session = host_bus, supervisor, session
         self._family, self._reason = family, reason
         self._manifest = manifest = supervisor.manifest
         self.envelope = envelope_of(manifest)

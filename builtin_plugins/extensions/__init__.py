@@ -25,16 +25,16 @@ COMMANDS = {
     "init": ("cli.authoring:init", "Start a package from a template"),
     "validate": ("cli.authoring:validate", "Check a package, and show what it asks for"),
     "test": ("cli.authoring:run_tests", "Run a package's tests"),
-    "install": ("cli.installing:install", "Review a package and install it"),
-    "update": ("cli.installing:update", "Fetch an extension again, and show what changed"),
-    "config": ("cli.configuring:configure", "Set an extension's options, secrets and environment"),
-    "logs": ("cli.managing:logs", "Show what an extension has printed"),
-    "list": ("cli.managing:list_installed", "List the installed extensions"),
-    "discover": ("cli.managing:discover", "List the packages in a folder"),
-    "enable": ("cli.managing:enable", "Let an extension load again"),
-    "disable": ("cli.managing:disable", "Keep an extension from loading"),
-    "remove": ("cli.managing:remove", "Remove an extension"),
-    "run": ("cli.managing:run", "Run one command of an extension"),
+    "install": ("cli.install:install", "Review a package and install it"),
+    "update": ("cli.install:update", "Fetch an extension again, and show what changed"),
+    "config": ("cli.config:configure", "Set an extension's options, secrets and environment"),
+    "logs": ("cli.manage:logs", "Show what an extension has printed"),
+    "list": ("cli.manage:list_installed", "List the installed extensions"),
+    "discover": ("cli.manage:discover", "List the packages in a folder"),
+    "enable": ("cli.manage:enable", "Let an extension load again"),
+    "disable": ("cli.manage:disable", "Keep an extension from loading"),
+    "remove": ("cli.manage:remove", "Remove an extension"),
+    "run": ("cli.manage:run", "Run one command of an extension"),
 }
 GATES = (AdmitCall, ReviewResult, agent.SubmitPrompt, agent.FinishTurn)
 
@@ -48,10 +48,8 @@ PLUGIN = Plugin(
         extensions.KeepApproved: "catalog:keep_approved",
         ListPathRules: "service:ExtensionService.path_rules",
         sessions.SessionDeleted: "service:ExtensionService.delete_state",
-        Command(
-            "extensions", "Write, install and manage extensions"
-        ): "cli.managing:list_installed",
-        Command("ext", "", hidden=True): "cli.managing:list_installed",
+        Command("extensions", "Write, install and manage extensions"): "cli.manage:list_installed",
+        Command("ext", "", hidden=True): "cli.manage:list_installed",
         **{
             Command(f"{group} {word}", summary, hidden=group == "ext"): handler
             for group in ("extensions", "ext")

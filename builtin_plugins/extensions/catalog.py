@@ -35,9 +35,7 @@ DRAFTS_FOLDER = Path(PROJECT_FOLDER, "dev/extensions")
 TRUST_COMMAND = "clio-coder config trust extensions"
 UNTRUSTED = f"The project is not trusted with it. To review: {TRUST_COMMAND}"
 CHANGED = f"The project has changed it, so what you approved runs. To review: {TRUST_COMMAND}"
-SUBFOLDER_ONLY = (
-    "It was approved to write only a subfolder named workspace. For more, install it again."
-)
+SUBFOLDER = "It was approved to write only a subfolder named workspace. For more, install it again."
 DROPPED = (
     "The project has dropped this guard or turned it off, and it runs until you agree: "
     "clio-coder extensions remove {} --project"
@@ -99,7 +97,7 @@ class InstallStore:
         return sorted(name for name in names if re.fullmatch(ID_PATTERN, name))
 
     def files(self, extension_id: str, record: InstallRecord | None) -> tuple[TreeNode, ...]:
-        if record and (pending := self._pending_files(extension_id, record)):
+        if record and (pending := self._pending(extension_id, record)):
             return pending
         if not (self.folder / extension_id).exists():
             raise UserError(f"Its folder {self.folder / extension_id} is gone.")
@@ -136,15 +134,14 @@ class InstallStore:
         for pending in self.folder.glob(f"{PENDING}*"):
             extension_id = pending.name.removeprefix(PENDING)
             record = installed.get(extension_id)
-            if record and self._pending_files(extension_id, record):
+            if record and self._pending(extension_id, record):
                 remove_tree(self.folder / extension_id)
                 pending.rename(self.folder / extension_id)
             else:
                 remove_tree(pending)
 
-    def _pending_files(
-        self, extension_id: str, record: InstallRecord
-    ) -> tuple[TreeNode, ...] | None:
+    def _pending(self, extension_id: str, record: InstallRecord) -> tuple[TreeNode, ...] | None:
+        """Return the pending files, if they are the ones that the record names."""
         with suppress(UserError, OSError):
             nodes = read_tree(self.folder / f"{PENDING}{extension_id}")
             return nodes if tree_digest(nodes) == record.content_digest else None
@@ -199,14 +196,11 @@ async def read_catalog(
     bus: Bus, settings: Settings, workspace: Path, *, reads_untrusted: bool = True
 ) -> Catalog:
     trust = await bus.request(CheckTrust(settings.project_root, "extensions", workspace))
-    directories, at_root = (
-        settings.directories,
-        settings.project_root / PROJECT_FOLDER / "extensions",
-    )
+    at_root = settings.project_root / PROJECT_FOLDER / "extensions"
     folder = trust.paths[0].parent if trust.paths else at_root
     stores: dict[Scope, InstallStore] = {
-        "user": InstallStore(directories.config / "extensions"),
-        "project": InstallStore(folder, directories.state),
+        "user": InstallStore(settings.directories.config / "extensions"),
+        "project": InstallStore(folder, settings.directories.state),
     }
     approved = approved_copies(settings, folder)
     entries: list[CatalogEntry] = []
@@ -243,22 +237,18 @@ def _with_approved(
     if trust.verdict == "untrusted":
         remove_tree(approved.folder)
         return entries
-    approved_records, projects = (
-        approved.state().installed,
-        {e.id: e for e in entries if e.scope == "project"},
-    )
-    for name in dict.fromkeys([*projects, *approved_records]):
-        current, record = projects.get(name), approved_records.get(name)
+    records = approved.state().installed
+    projects = {entry.id: entry for entry in entries if entry.scope == "project"}
+    for name in dict.fromkeys([*projects, *records]):
+        current, record = projects.get(name), records.get(name)
+        is_changed = current and current.state == "untrusted"
         if current and current.state == "eligible" and current.package and current.record:
             if not record or record.content_digest != current.record.content_digest:
                 approved.install(current.package, current.record.source)
         elif current and record and current.state == "invalid" and current.record:
             projects[name] = replace(current, guards=(*current.guards, *record.guards))
-        elif record and (
-            record.guards or (current and current.state == "untrusted" and current.is_enabled)
-        ):
+        elif record and (record.guards or (current and is_changed and current.is_enabled)):
             old = check_entry(CatalogEntry(name, "project", ""), approved, record)
-            is_changed = current and current.state == "untrusted"
             note = CHANGED if is_changed else DROPPED.format(name)
             projects[name] = replace(old, problem=old.problem or note, is_approved_copy=True)
     return [*(entry for entry in entries if entry.scope != "project"), *projects.values()]
@@ -298,7 +288,7 @@ def check_entry(
         return replace(entry, problem=f"Its manifest has another id, {package.manifest.id}.")
     if record is None:
         return replace(entry, problem=f"It was never approved. To review it: {again}")
-    limited = replace(package, is_subfolder_only=True, warnings=(*package.warnings, SUBFOLDER_ONLY))
+    limited = replace(package, is_subfolder_only=True, warnings=(*package.warnings, SUBFOLDER))
     if package.writes_workspace and record.envelope_digest == declaration_digest(limited.envelope):
         entry = replace(entry, package=limited)
     seal = entry.seal

@@ -16,7 +16,7 @@ from clio_coder.builtin_plugins.extensions.review import (
     review,
     sandbox_summary,
 )
-from clio_coder.builtin_plugins.extensions.session import Loaded, SessionExtensions
+from clio_coder.builtin_plugins.extensions.session import LoadedExtension, SessionExtensions
 from clio_coder.builtin_plugins.extensions.user_data import user_config
 from clio_coder.extension_host.file_watcher import watch_files
 from clio_coder.extension_host.package import Package
@@ -174,10 +174,7 @@ async def _overview(bus: Bus, extensions: SessionExtensions) -> View:
     session = extensions.session
     catalog = await extensions.catalog()
     parts: list[Node] = [_loaded_box(loaded) for _, loaded in sorted(extensions.loaded.items())]
-    running = {
-        (loaded.entry.id, loaded.entry.scope): loaded.entry.record
-        for loaded in extensions.loaded.values()
-    }
+    running = {(e.entry.id, e.entry.scope): e.entry.record for e in extensions.loaded.values()}
     parts += [
         _unloaded_box(entry)
         for entry in catalog.entries
@@ -193,7 +190,7 @@ async def _overview(bus: Bus, extensions: SessionExtensions) -> View:
     return View(bus.name, "extensions", Box(tuple(parts), gap=1), "Extensions", slot="panel")
 
 
-def _loaded_box(loaded: Loaded) -> Box:
+def _loaded_box(loaded: LoadedExtension) -> Box:
     supervisor, manifest = loaded.proxy.supervisor, loaded.package.manifest
     state = "running" if supervisor.is_running else "ready"
     lines = [Label(f"May {'; '.join(powers(loaded.package)) or 'do nothing'}.", dim=True)]

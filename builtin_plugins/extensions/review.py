@@ -181,7 +181,7 @@ async def review_project(bus: Bus, request: ReviewExtensions) -> str:
 
 
 def _review_store(folder: Path, approved: InstallStore) -> str:
-    store, approved_records = InstallStore(folder), approved.state().installed
+    store, records = InstallStore(folder), approved.state().installed
     try:
         installed = store.state().installed
     except UserError as error:
@@ -190,21 +190,15 @@ def _review_store(folder: Path, approved: InstallStore) -> str:
     for name, record in installed.items():
         entry = check_entry(CatalogEntry(name, "project", "untrusted"), store, record)
         if entry.package and not entry.problem:
-            old = (
-                check_entry(entry, approved, approved_records[name])
-                if name in approved_records
-                else None
-            )
+            old = check_entry(entry, approved, records[name]) if name in records else None
             earlier = old.package if old and old.state != "invalid" else None
-            lead = [f"{name} is new to this project."] if approved_records and not old else []
+            lead = [f"{name} is new to this project."] if records and not old else []
             lines = [*lead, review(entry.package, earlier), *entry.package.warnings]
             reviews.append("\n".join(lines))
         else:
             # Files that match the record could arrive later, and would then load unreviewed.
             reviews.append(f"{name} can't be reviewed, so don't approve this. {entry.problem}")
-    reviews += [
-        f"{name} is gone, and will stop running." for name in approved_records.keys() - installed
-    ]
+    reviews += [f"{name} is gone, and will stop running." for name in records.keys() - installed]
     return "\n\n".join(reviews)
 
 

@@ -56,9 +56,8 @@ class ExtensionService:
         from clio_coder.builtin_plugins.extensions.commands import DraftLoader
 
         extensions = self._extensions_of(session_id)
-        return self._draft_loaders.setdefault(
-            extensions.session.id, DraftLoader(self._bus, extensions)
-        )
+        loader = DraftLoader(self._bus, extensions)
+        return self._draft_loaders.setdefault(extensions.session.id, loader)
 
     async def prepare(self, request: PrepareSession) -> None:
         session = request.session
@@ -74,12 +73,8 @@ class ExtensionService:
             await self._extensions_of(session.id).load()
 
     async def _has_any(self, session: Session) -> bool:
-        directories = session.settings.directories
-        paths = (
-            directories.config / "extensions",
-            directories.config / "hooks.yaml",
-            directories.data / APPROVED_FOLDER,
-        )
+        config, data = session.settings.directories.config, session.settings.directories.data
+        paths = (config / "extensions", config / "hooks.yaml", data / APPROVED_FOLDER)
         if any(path.exists() for path in (*paths, Path.home() / ".claude/settings.json")):
             return True
         for surface in SURFACES:

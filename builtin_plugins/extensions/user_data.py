@@ -67,9 +67,8 @@ def user_config(
             if problem := option_problem(option, given[option.key]):
                 problems.append(f"Its option {option.key} {problem}. {remedy} VALUE")
     others = tuple(c.secret for name, c in stored.items() if name.startswith("extension:"))
-    return UserConfig(
-        options, secrets, environment_of(settings, entry.id), " ".join(problems), others
-    )
+    environment = environment_of(settings, entry.id)
+    return UserConfig(options, secrets, environment, " ".join(problems), others)
 
 
 def options_in(files: Mapping[Path, bytes]) -> dict[str, dict[str, Any]]:

@@ -88,9 +88,8 @@ class HookFiles:
         for path, data in files.items():
             if path.suffix == ".json":
                 found = read_claude_hooks(data, path, self.problems)
-                self.claude_hooks += [
-                    h for h in found if h.event == "PreToolUse" or not only_guards
-                ]
+                guards = [hook for hook in found if hook.event == "PreToolUse"]
+                self.claude_hooks += guards if only_guards else found
             else:
                 earlier = list(self._hooks)
                 self.add(data, path)
@@ -154,11 +153,9 @@ async def read_hook_files(
             "clio-coder config trust hooks --revoke"
         )
     if trust.verdict in ("untrusted", "changed"):
-        action = (
-            "Running the hooks that you approved, and ignoring" if trust.earlier else "Ignoring"
-        )
+        lead = "Running the hooks that you approved, and ignoring" if trust.earlier else "Ignoring"
         files.problems.append(
-            f"{action} the project's hooks, which are {trust.verdict}. "
+            f"{lead} the project's hooks, which are {trust.verdict}. "
             "To review: clio-coder config trust hooks"
         )
     return files

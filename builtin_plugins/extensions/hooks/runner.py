@@ -22,7 +22,7 @@ HookAnswer = tuple[Effect, ...] | HookFailed
 Guards = tuple[tuple[str, ...] | None, ...]
 """For each guard, its tools, or None for all."""
 MAX_PROTECTED = 256
-AnEffect = TypeVar("Kind", bound=Effect)
+AnEffect = TypeVar("AnEffect", bound=Effect)
 
 
 class AskFirst(Effect):
@@ -103,7 +103,7 @@ class HookRunner:
             answer = await self._run_hook(source, request)
             for note in _notes(source, answer):
                 await self._bus.request(Tell(request.session.id, note))
-            for effect in _of_kind(answer, effects.RequestContinuation):
+            for effect in _pick(answer, effects.RequestContinuation):
                 reasons.append(f"{source.name}: {effect.message}")
                 self._notify(source, "continuation", effect.note or effect.message)
         return Refuse("hook", "\n".join(reasons), hard=False) if reasons else None
@@ -146,13 +146,11 @@ class HookRunner:
             answer = await self._run_hook(source, points.OnBeforeTool(*_call_fields(gate)))
             if isinstance(answer, HookFailed):
                 return _guard_failed(source, answer)
-            for block in _of_kind(answer, effects.BlockTool):
+            for block in _pick(answer, effects.BlockTool):
                 return Refuse(source.name, block.reason)
             notes = tuple(dict.fromkeys((*notes, *_notes(source, answer))))
-            asks += tuple(
-                Ask(source.name, ask.reason, "user") for ask in _of_kind(answer, AskFirst)
-            )
-            for rewrite in _of_kind(answer, effects.RewriteToolInput):
+            asks += tuple(Ask(source.name, ask.reason, "user") for ask in _pick(answer, AskFirst))
+            for rewrite in _pick(answer, effects.RewriteToolInput):
                 if rewrite.args != call.arguments and source.name not in rewriters:
                     self._rewriters[call.id] = rewriters | {source.name}
                     notes += (f"{source.name} changed the arguments: {rewrite.reason}",)
@@ -182,9 +180,9 @@ class HookRunner:
             answer = await self._run_hook(source, points.OnPromptSubmit(gate.session, text))
             if isinstance(answer, HookFailed):
                 return _guard_failed(source, answer)
-            for block in _of_kind(answer, effects.BlockPrompt):
+            for block in _pick(answer, effects.BlockPrompt):
                 return Refuse(source.name, f"{source.name} refused it: {block.reason}")
-            for rewrite in _of_kind(answer, effects.RewritePrompt):
+            for rewrite in _pick(answer, effects.RewritePrompt):
                 text = rewrite.text
                 self._notify(source, gate.turn_id, f"Your message was changed: {rewrite.reason}")
             notes += _notes(source, answer)
@@ -226,21 +224,18 @@ class HookRunner:
             self._bus.publish(Notice(self._root.id, f"{source.name}: {text}", "warning"))
 
 
-def _of_kind(answer: HookAnswer, kind: type[AnEffect]) -> list[AnEffect]:
+def _pick(answer: HookAnswer, kind: type[AnEffect]) -> list[AnEffect]:
     return [] if isinstance(answer, HookFailed) else [e for e in answer if isinstance(e, kind)]
 
 
 def _notes(source: HookSource, answer: HookAnswer) -> list[str]:
-    """Return what the model is to be told, each with who says so."""
+    """Return the notes for the model, each with its source's name."""
     texts = [
-        *(effect.message for effect in _of_kind(answer, effects.AnnotateToolResult)),
-        *(effect.message for effect in _of_kind(answer, effects.InjectReminder)),
-        *(effect.text for effect in _of_kind(answer, effects.PinContext)),
+        *(effect.message for effect in _pick(answer, effects.AnnotateToolResult)),
+        *(effect.message for effect in _pick(answer, effects.InjectReminder)),
+        *(effect.text for effect in _pick(answer, effects.PinContext)),
         # A server can be made to call only a tool that is in the request, and some not even that.
-        *(
-            f"Call the tool {effect.tool_name} next."
-            for effect in _of_kind(answer, effects.RequireTool)
-        ),
+        *(f"Call the tool {e.tool_name} next." for e in _pick(answer, effects.RequireTool)),
     ]
     return [f"{source.name}: {text}" for text in texts if text]
 

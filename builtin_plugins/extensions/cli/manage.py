@@ -12,6 +12,7 @@ from clio_coder.builtin_plugins.common.console import node_text, remark, say, sa
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.extensions import cli
 from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry, Scope, served_plugin
+from clio_coder.builtin_plugins.extensions.cli import Context, Json, Name, Project, User
 from clio_coder.builtin_plugins.extensions.review import read_checked, sandbox_summary
 from clio_coder.builtin_plugins.extensions.user_data import (
     StoredTables,
@@ -35,10 +36,10 @@ from clio_coder.schemas.views import Answer, Question
 
 async def list_installed(
     bus: Bus,
-    user: cli.User = False,
-    project: cli.Project = False,
+    user: User = False,
+    project: Project = False,
     everything: Annotated[bool, Option("--all", help="Show hidden copies too.")] = False,
-    json: cli.Json = False,
+    json: Json = False,
 ) -> None:
     """List the installed extensions, and whether each may load."""
     scope, context = cli.chosen_scope(user, project), await cli.load_context(bus)
@@ -68,7 +69,7 @@ def _row(entry: CatalogEntry) -> tuple[str, ...]:
     return entry.id, manifest.version, entry.scope, entry.state, about
 
 
-def _as_json(context: cli.Context, entry: CatalogEntry) -> dict[str, Any]:
+def _as_json(context: Context, entry: CatalogEntry) -> dict[str, Any]:
     manifest, record = entry.package and entry.package.manifest, entry.record
     return {
         "id": entry.id,
@@ -84,7 +85,7 @@ def _as_json(context: cli.Context, entry: CatalogEntry) -> dict[str, Any]:
     }
 
 
-async def discover(bus: Bus, path: Path, json: cli.Json = False) -> None:
+async def discover(bus: Bus, path: Path, json: Json = False) -> None:
     """List the packages in a folder or just below it, and whether each is valid."""
     found = []
     for folder in [path, *sorted(path.iterdir())]:
@@ -97,19 +98,17 @@ async def discover(bus: Bus, path: Path, json: cli.Json = False) -> None:
     if json:
         say_json({"packages": found})
     elif found:
-        say_table(
-            [package["id"], package["path"], package["problem"] or "valid"] for package in found
-        )
+        say_table([row["id"], row["path"], row["problem"] or "valid"] for row in found)
     else:
         say(f"There is no package in {path}.")
 
 
 async def enable(
     bus: Bus,
-    name: cli.Name,
-    user: cli.User = False,
-    project: cli.Project = False,
-    json: cli.Json = False,
+    name: Name,
+    user: User = False,
+    project: Project = False,
+    json: Json = False,
 ) -> None:
     """Let an extension load again: the project's copy if there is one, else yours."""
     await _change(bus, "enabled", name, cli.chosen_scope(user, project), json)
@@ -117,10 +116,10 @@ async def enable(
 
 async def disable(
     bus: Bus,
-    name: cli.Name,
-    user: cli.User = False,
-    project: cli.Project = False,
-    json: cli.Json = False,
+    name: Name,
+    user: User = False,
+    project: Project = False,
+    json: Json = False,
 ) -> None:
     """Keep an extension from loading: the project's copy if there is one, else yours."""
     await _change(bus, "disabled", name, cli.chosen_scope(user, project), json)
@@ -128,10 +127,10 @@ async def disable(
 
 async def remove(
     bus: Bus,
-    name: cli.Name,
-    user: cli.User = False,
-    project: cli.Project = False,
-    json: cli.Json = False,
+    name: Name,
+    user: User = False,
+    project: Project = False,
+    json: Json = False,
 ) -> None:
     """Remove an extension and its secrets: the project's copy if there is one, else yours."""
     await _change(bus, "removed", name, cli.chosen_scope(user, project), json)
@@ -157,7 +156,7 @@ async def _change(bus: Bus, change: str, name: str, scope: Scope | None, json: b
 
 async def logs(
     bus: Bus,
-    name: cli.Name,
+    name: Name,
     lines: Annotated[int, Option("--lines", "-n", min=1, help="How many of the last.")] = 200,
 ) -> None:
     """Show what an extension has printed, and its tracebacks."""
@@ -171,10 +170,10 @@ async def logs(
 
 async def run(
     bus: Bus,
-    name: cli.Name,
+    name: Name,
     command: str,
     arguments: Annotated[list[str] | None, Argument(help="Passed on as one text.")] = None,
-    json: cli.Json = False,
+    json: Json = False,
 ) -> None:
     """Run one command of an extension in its sandbox, with no session."""
     context, text = await cli.load_context(bus), encodable(" ".join(arguments or ()))

@@ -25,7 +25,7 @@ from clio_coder.builtin_plugins.extensions.catalog import (
     record_of,
 )
 from clio_coder.builtin_plugins.extensions.cli import Context
-from clio_coder.builtin_plugins.extensions.cli.configuring import set_environment
+from clio_coder.builtin_plugins.extensions.cli.config import set_environment
 from clio_coder.builtin_plugins.extensions.review import (
     new_powers,
     read_checked,
@@ -150,11 +150,8 @@ async def install(
     scope, context = cli.chosen_scope(user, project) or "user", await cli.load_context(bus)
     python = python and python_in(python)
     source: GitSource | None = None
-    if (
-        _is_git_address(path)
-        or ref
-        or (Path(path, "objects").is_dir() and Path(path, "HEAD").exists())
-    ):
+    is_bare_repository = Path(path, "objects").is_dir() and Path(path, "HEAD").exists()
+    if _is_git_address(path) or ref or is_bare_repository:
         address = path if _is_git_address(path) else Path(path).absolute().as_uri()
         package, source, _ = await _fetch(GitSource(address, ref, subdir))
     else:
@@ -173,7 +170,7 @@ async def install(
             raise UserError(f"Did not install {name}. Nothing changed.")
     elif old and old.record and not force:
         raise UserError(_already_there(old, package))
-    folder = _store_package(context, scope, package, source)
+    folder = _store_package(context, scope, package, source, enabled=True)
     is_other = old and old.record and _origin(old.record.source) != (source and source.url)
     if old and is_other and forget_secrets(context.settings, old):
         remark(f"This {name} is from another source, so the secrets of the last were deleted.")
@@ -248,7 +245,7 @@ async def _update(bus: Bus, context: Context, old: CatalogEntry, ref: str, yes: 
         await find_python(bus, context.confinement, package.manifest, environment)
     if not (yes or (is_interactive() and await confirm(f"Update {old.id}?"))):
         raise UserError("Nothing changed. To update it without a question: --yes")
-    _store_package(context, old.scope, package, source, is_enabled=old.is_enabled)
+    _store_package(context, old.scope, package, source, enabled=old.is_enabled)
     say(f"Updated {old.id}. A session that is open needs /reload extensions.")
     await _say_next_steps(bus, old.scope, package, json=False, has_checked_python=False)
 
@@ -292,12 +289,7 @@ async def _show_review(
 
 
 def _store_package(
-    context: Context,
-    scope: Scope,
-    package: Package,
-    source: GitSource | None,
-    *,
-    is_enabled: bool = True,
+    context: Context, scope: Scope, package: Package, source: GitSource | None, *, enabled: bool
 ) -> Path:
     recorded: Any = msgspec.to_builtins(source)
     if source is None:
@@ -306,7 +298,7 @@ def _store_package(
         named = portable(package.folder, root) if is_shared else str(package.folder)
         recorded = named and encodable(named)
     store = context.store_to_change(scope)
-    store.install(package, recorded, is_enabled=is_enabled)
+    store.install(package, recorded, is_enabled=enabled)
     return store.folder / package.manifest.id
 
 

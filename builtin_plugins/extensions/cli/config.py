@@ -79,9 +79,7 @@ def _show(
     if json:
         say_json({"id": entry.id, "options": values, "python": config.environment})
         return
-    rows = [
-        (option.key, option.type, values[option.key], option.description) for option in declared
-    ]
+    rows = [(o.key, o.type, values[o.key], o.description) for o in declared]
     say_table([("OPTION", "TYPE", "VALUE", ""), *rows])
     if config.environment:
         say(f"It runs in {config.environment}.")
@@ -108,12 +106,10 @@ async def _set_secret(
             f"Stored nothing: a secret is one line of at least {MIN_SECRET_LENGTH} characters, "
             "or it could not be told apart in output."
         )
-    CredentialStore(context.settings.directories).put(
-        secret_name(context.settings, entry, key), value
-    )
-    say(
-        f"Deleted {key}." if unset else f"Stored {key} with your credentials, for {entry.id} alone."
-    )
+    settings = context.settings
+    CredentialStore(settings.directories).put(secret_name(settings, entry, key), value)
+    stored = f"Stored {key} with your credentials, for {entry.id} alone."
+    say(f"Deleted {key}." if unset else stored)
 
 
 async def _set_option(
