@@ -1,4 +1,4 @@
-"""The rules of a manifest that span several keys, or need the package's files."""
+"""What a manifest's values mean, and its rules that span several keys or need the files."""
 
 import posixpath
 import re
@@ -10,6 +10,7 @@ import msgspec
 from clio_coder.schemas.extension_manifest import (
     ID_PATTERN,
     ExtensionManifest,
+    HookEntry,
     Option,
     Runtime,
     Tick,
@@ -28,6 +29,30 @@ SCHEMA_KEYWORDS = (
 )
 API_1 = {"events": ("session_open", "turn_end"), "ui": ("status", "panel")}
 _WILDCARD = re.compile(r"[^*]+|mcp_\*|mcp_[^*]+__\*")
+
+
+def covers_tool(tools: tuple[str, ...] | None, tool: str) -> bool:
+    """Whether a hook's `tools` include this one."""
+    return tools is None or any(
+        tool.startswith(name[:-1]) if name.endswith("*") else tool == name for name in tools
+    )
+
+
+def failure_blocks(hook: HookEntry, *, is_late: bool) -> bool:
+    """Whether a timeout or an error of the hook refuses what it was asked about."""
+    policy = hook.on_timeout if is_late else hook.on_error
+    return policy == "block" or (policy is None and hook.on == "before_tool")
+
+
+def tick_ms(runtime: Runtime) -> int | None:
+    return next((_milliseconds(e.tick) for e in runtime.events if isinstance(e, Tick)), None)
+
+
+def _milliseconds(tick: int | str) -> int:
+    if isinstance(tick, int):
+        return tick
+    digits = tick.rstrip("ms\n")
+    return int(digits) * {"ms": 1, "s": 1000, "m": 60_000}[tick[len(digits) :].strip()]
 
 
 def check_manifest(manifest: ExtensionManifest, at: Document, files: Collection[str]) -> None:
@@ -53,8 +78,8 @@ def check_manifest(manifest: ExtensionManifest, at: Document, files: Collection[
             _need(manifest.plugin or not command.replaces, here, "needs the top-level key plugin")
 
 
-def _need(holds: object, at: Document, problem: str) -> None:
-    if not holds:
+def _need(condition: object, at: Document, problem: str) -> None:
+    if not condition:
         raise at.error(problem)
 
 
@@ -87,13 +112,12 @@ def _check_runtime(runtime: Runtime, at: Document, files: Collection[str]) -> No
             _check_file(here.at("skin"), files)
     _check_config(runtime, at.at("config"))
     for index in range(len(runtime.requires)):
-        _need(
-            runtime.is_python, at.at("requires"), "is for Python. Bundle a Node package's modules"
-        )
+        problem = "is for Python. Bundle a Node package's modules"
+        _need(runtime.is_python, at.at("requires"), problem)
         _check_requirement(at.at("requires", index))
 
 
-def fault_in_value(option: Option, value: object) -> str:
+def option_problem(option: Option, value: object) -> str:
     found = {str: "string", bool: "boolean", int: "number", float: "number"}.get(type(value))
     if found != option.type:
         return f"must be a {option.type}"
@@ -106,7 +130,7 @@ def _check_config(runtime: Runtime, at: Document) -> None:
         here = at.at(index, "default")
         if option.type == "secret":
             _need(option.default in (None, ""), here, 'a secret has none, or "" if it is optional')
-        elif problem := fault_in_value(option, option.default):
+        elif problem := option_problem(option, option.default):
             raise here.error(problem)
 
 
@@ -168,7 +192,7 @@ def _check_events(runtime: Runtime, at: Document) -> None:
     for index, event in enumerate(runtime.events):
         here = at.at("events", index)
         if isinstance(event, Tick):
-            _need(event.milliseconds in TICK_MILLISECONDS, here, "a tick is from 5s to 60m")
+            _need(_milliseconds(event.tick) in TICK_MILLISECONDS, here, "a tick is from 5s to 60m")
         elif event.startswith("workspace_"):
             _need(runtime.workspaces, here, "needs an entry under workspaces")
     is_paired = bool(runtime.watch) == ("fs_changed" in runtime.events)
@@ -181,9 +205,9 @@ def _check_hooks(runtime: Runtime, at: Document) -> None:
     for index, hook in enumerate(runtime.hooks):
         here = at.at(index, "tools")
         _need(not hook.tools or hook.on.endswith("_tool"), here, f"{hook.on} is not about a tool")
-        for place, name in enumerate(hook.tools or ()):
+        for position, name in enumerate(hook.tools or ()):
             problem = "the only wildcards are mcp_* and mcp_<server>__*"
-            _need(_WILDCARD.fullmatch(name), here.at(place), problem)
+            _need(_WILDCARD.fullmatch(name), here.at(position), problem)
 
 
 def _check_folders(runtime: Runtime, at: Document) -> None:
@@ -195,9 +219,8 @@ def _check_folders(runtime: Runtime, at: Document) -> None:
         here = at.at("write", index)
         _check_relative(here)
         first = posixpath.normpath(root).split("/")[0].lower()
-        _need(
-            first not in (".", ".clio-coder", ".git"), here, "name store, workspace or a subfolder"
-        )
+        is_allowed = first not in (".", ".clio-coder", ".git")
+        _need(is_allowed, here, "name store, workspace or a subfolder")
 
 
 def _check_tool(runtime: Runtime, tool: ToolEntry, at: Document) -> None:

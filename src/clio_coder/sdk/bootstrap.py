@@ -9,8 +9,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from clio_coder.sdk.context import Context, Frame, TableError
-from clio_coder.sdk.dispatch import answer_json, describe, dispatch, load, registration
+from clio_coder.sdk.extension import answer_json, describe, dispatch, load, registration
+from clio_coder.sdk.inputs import Context, Frame, TableError
 from clio_coder.sdk.lockdown import forbid_programs
 
 INPUT, OUTPUT = 3, 4
@@ -46,6 +46,8 @@ def _reply(call: Frame, **outcome: Any) -> bytes:
 
 
 class Server:
+    """Answers the host's calls, each on a worker thread."""
+
     def __init__(self, start: Frame) -> None:
         given = start["input"]
         self._root, self._options = Path(given["root"]), given["options"]
