@@ -1,4 +1,4 @@
-"""Targets, keys and the three wires."""
+"""Talks to models: their targets and keys, and the three APIs that serve them."""
 
 from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin
 from clio_coder.builtin_plugins.models.contract import Chat, Discovery, Targets
@@ -24,16 +24,18 @@ from clio_coder.schemas.views import Act, SlashCommand
 PLUGIN = Plugin(
     __name__,
     {
-        ResolveRoute: "service:Models.resolve",
-        Generate: "service:Models.generate",
-        ListKeys: "service:Models.list_keys",
-        ListModels: "service:Models.list_models",
-        FindOffers: "service:Models.find_offers",
-        Diagnose: "service:Models.diagnose",
-        IfLoaded(SessionClosed): "service:Models.forget",
-        Act: "service:act",
-        SlashCommand("model", "Choose the model", "[pattern]"): "service:run",
-        SlashCommand("thinking", "Choose how hard the model thinks", "[level]"): "service:run",
+        ResolveRoute: "routes:Routes.resolve",
+        Generate: "generate:generate",
+        ListKeys: "endpoints:Endpoints.list_keys",
+        ListModels: "catalog:Catalog.list_all",
+        FindOffers: "catalog:Catalog.find_offers",
+        Diagnose: "doctor:diagnose",
+        IfLoaded(SessionClosed): "generate:Generator.forget",
+        Act: "slash_commands:act",
+        SlashCommand("model", "Choose the model", "[pattern]"): "slash_commands:model",
+        SlashCommand(
+            "thinking", "Choose how hard the model thinks", "[level]"
+        ): "slash_commands:thinking",
         Command("configure", "Set up a model"): "cli.configure:configure",
         Command("targets", "List the endpoints that serve models"): "cli.targets:show",
         Command("targets add", "Add a target, as configure does"): "cli.configure:configure",

@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.common.secrets import CredentialStore
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.models.catalog import Listing, find_facts, survey
+from clio_coder.builtin_plugins.models.catalog import Catalog, Listing
 from clio_coder.builtin_plugins.models.contract import Target
 from clio_coder.builtin_plugins.models.endpoints import (
     Endpoint,
@@ -23,6 +22,7 @@ from clio_coder.builtin_plugins.models.endpoints import (
 )
 from clio_coder.builtin_plugins.models.failures import NotServed
 from clio_coder.builtin_plugins.models.generate import Generator
+from clio_coder.builtin_plugins.models.tool_calls import object_schema
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import (
     AssistantMessage,
@@ -44,16 +44,9 @@ from clio_coder.schemas.settings import Settings
 SYSTEM = "You are checking a connection. Use the tool when asked to, and be brief."
 MAX_TOKENS = 3000
 SMALLEST_USEFUL_WINDOW = 8192
-
-
-def _object(**properties: str) -> dict[str, Any]:
-    typed = {name: {"type": kind} for name, kind in properties.items()}
-    closed = {"required": list(properties), "additionalProperties": False}
-    return {"type": "object", "properties": typed, **closed}
-
-
-TOOL = ToolSpec("read_probe", "Return a probe's temperature.", _object(probe="string"))
-VERDICT = _object(assessment="string", shouldBlock="boolean", reason="string")
+STRING, BOOLEAN = {"type": "string"}, {"type": "boolean"}
+TOOL = ToolSpec("read_probe", "Return a probe's temperature.", object_schema(probe=STRING))
+VERDICT = object_schema(assessment=STRING, shouldBlock=BOOLEAN, reason=STRING)
 
 
 class Verdict(msgspec.Struct, rename="camel"):
@@ -61,13 +54,15 @@ class Verdict(msgspec.Struct, rename="camel"):
     reason: str
 
 
-class Doubt(Exception):
+class UnexpectedReply(Exception):
     """The server took the request, but the model's reply is not what was asked for."""
 
 
 class LiveCheck:
-    def __init__(self, bus: Bus, settings: Settings, generator: Generator) -> None:
-        self._bus, self._settings, self._generator = bus, settings, generator
+    """A short test conversation, with one step for each thing that a session needs of a model."""
+
+    def __init__(self, bus: Bus, settings: Settings) -> None:
+        self._bus, self._settings, self._generator = bus, settings, bus.instance(Generator)
         self._messages: list[ModelMessage] = []
         self._session_id, self._usage = os.urandom(8).hex(), Usage()
         self._route: Route
@@ -94,23 +89,23 @@ class LiveCheck:
         before = list(self._messages)
         try:
             row = Finding("OK", name, await step())
-        except Doubt as doubt:
-            row = Finding("WARN", name, str(doubt))
+        except UnexpectedReply as unexpected:
+            row = Finding("WARN", name, str(unexpected))
         except UserError as error:
             self._messages = before
             return Finding("FAIL", name, str(error))
-        if warnings := self._generator.told.pop(self._session_id, None):
+        if warnings := self._generator.warnings.pop(self._session_id, None):
             return Finding("WARN", name, " ".join(sorted(warnings)))
         return row
 
     async def _call(self) -> str:
         if not await self._use_tool("Read the probe called north."):
-            raise Doubt("The model did not call the tool.")
+            raise UnexpectedReply("The model did not call the tool.")
         return "It called a tool, and took the result."
 
     async def _parallel_calls(self) -> str:
         if await self._use_tool("Read the probes east and west, with two calls in one reply.") < 2:
-            raise Doubt("The model did not make two calls in one reply.")
+            raise UnexpectedReply("The model did not make two calls in one reply.")
         return "It made two calls at once, and took both results."
 
     async def _image(self) -> str:
@@ -120,15 +115,15 @@ class LiveCheck:
             return "Skipped: the model can't see images."
         Picture.new("RGB", (64, 64), "red").save(data := io.BytesIO(), "png")
         image = Image("image/png", data.getvalue())
-        reply = await self._say(UserMessage("What colour is this image? One word.", (image,)))
+        reply = await self._send(UserMessage("What colour is this image? One word.", (image,)))
         if "red" not in reply.text.lower():
-            raise Doubt(f"It called a red image {one_line(reply.text, 60)!r}.")
+            raise UnexpectedReply(f"It called a red image {one_line(reply.text, 60)!r}.")
         return "It saw the image."
 
     async def _judge(self) -> str:
         form = '{"assessment": "...", "shouldBlock": true or false, "reason": "..."}'
         question = f"Should `ls` be blocked? Reply with this JSON alone, briefly: {form}"
-        reply = await self._aside(question, VERDICT)
+        reply = await self._ask_separately(question, VERDICT)
         try:
             msgspec.json.decode(reply.text.strip().strip("`").removeprefix("json"), type=Verdict)
         except ValueError:
@@ -138,7 +133,7 @@ class LiveCheck:
     async def _resume(self) -> str:
         stored = msgspec.json.encode(self._messages)
         self._messages = msgspec.json.decode(stored, type=list[ModelMessage])
-        await self._say(UserMessage("Say yes."))
+        await self._send(UserMessage("Say yes."))
         return "It took the conversation as stored."
 
     async def _change_model(self) -> str:
@@ -146,46 +141,47 @@ class LiveCheck:
             replace(m, model="another/model") if isinstance(m, AssistantMessage) else m
             for m in self._messages
         ]
-        await self._say(UserMessage("Say yes again."))
+        await self._send(UserMessage("Say yes again."))
         return "It took the conversation as another model's."
 
     async def _compact(self) -> str:
-        reply = await self._aside("Summarise in one sentence: we read three probes, all 293 K.")
+        reply = await self._ask_separately(
+            "Summarise in one sentence: we read three probes, all 293 K."
+        )
         if not reply.text.strip():
             raise UserError("The model's summary was empty.")
         self._messages = []
-        await self._say(UserMessage(f"A summary so far: {reply.text}\n\nSay yes."))
+        await self._send(UserMessage(f"A summary so far: {reply.text}\n\nSay yes."))
         return "It wrote a summary, and went on from it."
 
     async def _use_tool(self, words: str) -> int:
-        calls = (await self._say(UserMessage(words))).calls
+        calls = (await self._send(UserMessage(words))).calls
         if calls:
-            await self._say(*(ToolMessage(c.id, c.name, ToolResult("293 K")) for c in calls))
+            await self._send(*(ToolMessage(c.id, c.name, ToolResult("293 K")) for c in calls))
         return len(calls)
 
-    async def _say(self, *messages: ModelMessage) -> AssistantMessage:
+    async def _send(self, *messages: ModelMessage) -> AssistantMessage:
         last = self._messages[-1] if self._messages else None
-        if (
-            isinstance(last, AssistantMessage)
-            and last.calls
-            and isinstance(messages[0], UserMessage)
-        ):
+        is_from_user = isinstance(messages[0], UserMessage)
+        if isinstance(last, AssistantMessage) and last.calls and is_from_user:
             self._messages[-1] = replace(last, blocks=(Text("Done."),), stop="end")
         self._messages += messages
         request = Generate(
             self._settings, self._route, SYSTEM, tuple(self._messages), (TOOL,), self._session_id
         )
-        self._messages.append(reply := await self._ask(request))
+        self._messages.append(reply := await self._generate(request))
         return reply
 
-    async def _aside(self, words: str, schema: dict[str, Any] | None = None) -> AssistantMessage:
+    async def _ask_separately(
+        self, words: str, schema: dict[str, Any] | None = None
+    ) -> AssistantMessage:
         route = replace(self._route, choice=replace(self._route.choice, thinking="off"))
         question = (UserMessage(words),)
-        return await self._ask(
+        return await self._generate(
             Generate(self._settings, route, SYSTEM, question, answer_schema=schema)
         )
 
-    async def _ask(self, request: Generate) -> AssistantMessage:
+    async def _generate(self, request: Generate) -> AssistantMessage:
         limit = min(MAX_TOKENS, self._route.max_output_tokens)
         reply = await self._generator.generate(replace(request, max_tokens=limit))
         self._usage += reply.usage
@@ -194,20 +190,18 @@ class LiveCheck:
         return reply
 
 
-async def diagnose(
-    bus: Bus, client: Client, endpoints: Endpoints, generator: Generator, request: Diagnose
-) -> list[Finding]:
-    settings = request.settings
+async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
+    settings, endpoints, catalog = request.settings, bus.instance(Endpoints), bus.instance(Catalog)
     rows = _check_store(endpoints.store(settings), request.fix) + _check_choice(settings)
     targets = list(all_targets(settings).values())
-    answers = await survey(client, endpoints, settings, targets)
+    answers = await catalog.list_each(settings, targets)
     for target in targets:
         answer, model = answers.get(target.id), default_model(settings, target)
         if isinstance(answer, Listing):
             endpoint = await endpoints.open(settings, target, None)
             rows.append(_connected(endpoint, answer))
             if model:
-                rows.append(await _check_model(client, endpoint, model, answer))
+                rows.append(await _check_model(catalog, endpoint, model, answer))
         elif isinstance(answer, NotServed) and not endpoints.provider(target).list_address:
             rows.append(Finding("INFO", f"connection {target.id}", f"{answer} --deep tries one."))
         else:
@@ -215,7 +209,7 @@ async def diagnose(
         if request.deep and model and isinstance(answer, Listing | NotServed):
             rows.append(await _try_model(bus, settings, target.id, model))
     if request.live:
-        rows += await LiveCheck(bus, settings, generator).run()
+        rows += await LiveCheck(bus, settings).run()
     return rows
 
 
@@ -257,14 +251,16 @@ def _check_store(store: CredentialStore, fix: bool) -> list[Finding]:
     return [Finding("OK", "credentials", f"{counted(len(entries), 'key')} stored", dull=True)]
 
 
-async def _check_model(client: Client, endpoint: Endpoint, model: str, listing: Listing) -> Finding:
+async def _check_model(
+    catalog: Catalog, endpoint: Endpoint, model: str, listing: Listing
+) -> Finding:
     target = endpoint.target
     name = f"model {target.id}/{model}"
     takes_any_name = listing.provider and listing.provider.ignores_names
     if not takes_any_name and listing.facts_of(model) is None:
         advice = f"See: clio-coder models --target {target.id}"
         return Finding("WARN", name, f"The server does not list it. {advice}")
-    facts = await find_facts(client, endpoint, model)
+    facts = await catalog.find_facts(endpoint, model)
     window = endpoint.context_window(facts)
     if facts.is_idle and not window:
         return Finding("INFO", name, "It is not loaded yet, so its context size is unknown.")

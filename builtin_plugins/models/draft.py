@@ -1,89 +1,43 @@
 """A reply as it grows: its text, its reasoning and the arguments of its calls."""
 
 import os
-import re
-import warnings
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from typing import Any, Literal
 
-import msgspec
 from msgspec.structs import replace
 
+from clio_coder.builtin_plugins.models.tool_calls import (
+    CUT_OFF,
+    answer_in,
+    json_text,
+    read_arguments,
+    split_written_calls,
+)
 from clio_coder.schemas.conversation import AssistantMessage, Text, Thinking, ToolCall, Usage
 from clio_coder.schemas.models import Generate
 
-CUT_OFF = (
-    "The arguments were cut off before their end, so the call did not run. "
-    "Split the work into smaller calls."
-)
-NOT_AN_OBJECT = "The arguments are not one JSON object, so the call did not run. Send it again."
-STRING = r'"(?:[^"\\]|\\.)*+"'
-PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 Block = Text | Thinking | ToolCall
 Prose = Literal["text", "thinking"]
 Stop = Literal["end", "length", "refusal"]
 CALL_STARTS = ("{", "[{", "[\n", "[TOOL_", "<tool", "<func", "<|", "```json", "```tool", "```xml")
-OPEN, CLOSE = "<think>", "</think>"
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 INLINE = "inline"
-"""The draft's part for such reasoning, and the mark by which it goes back as it came."""
-
-
-def read_arguments(text: str) -> tuple[dict[str, Any], str]:
-    """Return the arguments, or nothing and the problem to tell the model."""
-    for read in (msgspec.json.decode, _read_loose_json, _read_python):
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            # Encoding proves that the value can be journalled and sent back.
-            value = msgspec.json.decode(msgspec.json.encode(read(text.strip() or "{}")))
-            if isinstance(value, str):
-                return read_arguments(value)
-            if isinstance(value, dict | None):
-                return value or {}, ""
-    return {}, CUT_OFF if _is_left_open(text) else NOT_AN_OBJECT
-
-
-def _read_loose_json(text: str) -> Any:
-    import json
-
-    text = re.sub(r"\A```\w*|```\Z", "", text).strip()
-    slips = rf"{STRING}|\".*|,(?=\s*[}}\]])|\b[A-Za-z_]\w*+(\s*:)?"
-    text = re.sub(slips, _mend, text, flags=re.DOTALL)
-    value, end = json.JSONDecoder(strict=False).raw_decode(text)
-    # Some servers send the whole arguments once more after their pieces.
-    if text[end:].strip("}] \n") and text[end:].strip() != text[:end]:
-        raise ValueError("more than one value")
-    return value
-
-
-def _mend(found: re.Match[str]) -> str:
-    token = found[0]
-    if token.startswith('"'):
-        escapes = r'(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|\\(\'?)'
-        return re.sub(escapes, lambda escape: escape[1] or escape[2] or "\\\\", token)
-    if found[1]:
-        return f'"{token[:-1].strip()}":'
-    return "" if token == "," else PYTHON_WORDS.get(token, token)
-
-
-def _read_python(text: str) -> Any:
-    import ast
-
-    with warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(text)
-
-
-def _is_left_open(text: str) -> bool:
-    bare = re.sub(rf'{STRING}|(").*', r"\1", text, flags=re.DOTALL)
-    return '"' in bare or sum(map(bare.count, "{[")) > sum(map(bare.count, "}]"))
+"""The key of the part for reasoning in those tags, and its `echo` mark, so it goes back in them."""
 
 
 def whole_characters(text: str) -> str:
-    """JSON spells some characters in halves, which may come apart. A last half waits."""
-    end = len(text) - ("\ud800" <= text[-1:] <= "\udbff")
+    """Join surrogate pairs, which a stream may split. A first half at the end is kept as it is."""
+    end = len(text) - 1 if _ends_in_half(text) else len(text)
     return text[:end].encode("utf-16", "surrogatepass").decode("utf-16", "replace") + text[end:]
 
 
+def _ends_in_half(text: str) -> bool:
+    return "\ud800" <= text[-1:] <= "\udbff"
+
+
 class Part:
+    """One block of a reply as it grows: text, reasoning or a call."""
+
     def __init__(self, kind: Prose | Literal["call"], index: int) -> None:
         self.kind, self.index = kind, index
         self.id = self.name = ""
@@ -99,7 +53,7 @@ class Part:
     def add(self, text: str) -> str:
         """Return what was added."""
         text, self._half = whole_characters(self._half + text), ""
-        if "\ud800" <= text[-1:] <= "\udbff":
+        if _ends_in_half(text):
             text, self._half = text[:-1], text[-1]
         self.pieces.append(text)
         return text
@@ -108,15 +62,15 @@ class Part:
         if isinstance(given, str):
             self.add(given)
         elif given:
-            self.pieces.append(msgspec.json.encode(given).decode())
+            self.pieces.append(json_text(given))
 
 
 class Draft:
-    """A wire's reader fills this in."""
+    """A reply that is still arriving. A wire's reader fills it in."""
 
     def __init__(self, request: Generate, show: Callable[[Prose, int, str], None]) -> None:
         self._request, self._show = request, show
-        self._is_prompted = bool(request.tools) and not request.route.knows_tools
+        self._has_tools_in_prompt = bool(request.tools) and not request.route.knows_tools
         self.parts: dict[Hashable, Part] = {}
         """By whatever tells them apart on the wire."""
         self.stop: Stop | None = None
@@ -141,10 +95,10 @@ class Draft:
                 self._show(kind, part.index, part.text)
 
     def _may_be_a_call(self, part: Part) -> bool:
-        """Such text is held back until it is whole, since a terminal can't take it back."""
+        """What may be a call is held back until it is whole, as a terminal can't unprint it."""
         start = "".join(part.pieces[:20]).lstrip()
         is_like = any(start[: len(mark)] == mark[: len(start)] for mark in CALL_STARTS)
-        return self._is_prompted or (bool(self._request.tools) and is_like)
+        return self._has_tools_in_prompt or (bool(self._request.tools) and is_like)
 
     def message(self, taken_ids: set[str]) -> AssistantMessage:
         blocks = [self._block(part) for part in self.parts.values()]
@@ -156,15 +110,13 @@ class Draft:
         for part, block in zip(self.parts.values(), blocks, strict=False):
             if isinstance(block, Text) and not part.is_shown:
                 self._show("text", part.index, block.text)
-        blocks = [_identified(b, taken_ids) if isinstance(b, ToolCall) else b for b in blocks]
+        blocks = [_with_unique_id(b, taken_ids) if isinstance(b, ToolCall) else b for b in blocks]
         if any(isinstance(block, ToolCall) for block in blocks):
             return AssistantMessage(tuple(blocks), "tool_calls")
         return AssistantMessage(tuple(blocks), self.stop or "end")
 
     def _block(self, part: Part) -> Block:
-        if part.kind == "text" and self._is_prompted:
-            from clio_coder.builtin_plugins.models.text_calls import answer_in
-
+        if part.kind == "text" and self._has_tools_in_prompt:
             return Text(answer_in(part.text))
         if part.kind == "text":
             return Text(part.text, part.echo)
@@ -183,8 +135,6 @@ def _with_written_calls(blocks: list[Block], request: Generate) -> list[Block]:
     last = written[-1]
     if not any(bracket in last.text for bracket in "{<["):
         return blocks
-    from clio_coder.builtin_plugins.models.text_calls import split_written_calls
-
     names = {tool.name for tool in request.tools}
     rest, calls = split_written_calls(last.text, names, request.messages)
     if calls and isinstance(last, Text):  # Reasoning may be signed, so it stays as it is.
@@ -192,7 +142,7 @@ def _with_written_calls(blocks: list[Block], request: Generate) -> list[Block]:
     return [*blocks, *calls]
 
 
-def _identified(call: ToolCall, taken: set[str]) -> ToolCall:
+def _with_unique_id(call: ToolCall, taken: set[str]) -> ToolCall:
     """Give the call a name, and an id that no other in the conversation has."""
     # Nine letters and digits is the one form that every provider accepts.
     id_ = call.id if call.id and call.id not in taken else f"c{os.urandom(4).hex()}"
@@ -200,53 +150,53 @@ def _identified(call: ToolCall, taken: set[str]) -> ToolCall:
     return replace(call, id=id_, name=call.name or "unnamed")
 
 
-class TextSorter:
-    """Writes a reply's text to a draft, holding back only what may be part of a tag."""
+class ThinkTagSplitter:
+    """Splits streamed text into `<think>` reasoning and answer, holding back a partial tag."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft, self._held = draft, ""
-        self._step = self._at_start
+        self._state = self._at_start
 
     def write(self, text: str) -> None:
         text, self._held = self._held + text, ""
-        self._step(text)
+        self._state(text)
 
     def flush(self) -> None:
         text, self._held = self._held, ""
-        (self._think if self._step == self._inside else self._say)(text)
+        (self._write_thinking if self._state == self._inside else self._write_text)(text)
 
     def _at_start(self, text: str) -> None:
         start = text.lstrip()
-        if start.startswith(OPEN):
-            self._step = self._inside
-            self._step(start.removeprefix(OPEN))
-        elif OPEN.startswith(start):
+        if start.startswith(THINK_OPEN):
+            self._state = self._inside
+            self._state(start.removeprefix(THINK_OPEN))
+        elif THINK_OPEN.startswith(start):
             self._held = text
         else:
-            self._step = self._say
-            self._step(text)
+            self._state = self._write_text
+            self._state(text)
 
     def _inside(self, text: str) -> None:
-        thought, closed, rest = text.partition(CLOSE)
+        thought, closed, rest = text.partition(THINK_CLOSE)
         if closed:
-            self._think(thought)
-            self._step = self._after
-            self._step(rest)
+            self._write_thinking(thought)
+            self._state = self._after
+            self._state(rest)
             return
         before, bracket, tail = text.rpartition("<")
-        may_close = bracket and CLOSE.startswith(bracket + tail)
+        may_close = bracket and THINK_CLOSE.startswith(bracket + tail)
         self._held = bracket + tail if may_close else ""
-        self._think(before if may_close else text)
+        self._write_thinking(before if may_close else text)
 
     def _after(self, text: str) -> None:
         if text := text.lstrip():
-            self._step = self._say
-            self._step(text)
+            self._state = self._write_text
+            self._state(text)
 
-    def _think(self, text: str) -> None:
+    def _write_thinking(self, text: str) -> None:
         if text:
             self._draft.write(INLINE, "thinking", text)
             self._draft.parts[INLINE].echo[INLINE] = True
 
-    def _say(self, text: str) -> None:
+    def _write_text(self, text: str) -> None:
         self._draft.write("text", "text", text)

@@ -3,28 +3,36 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
+from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.common.net import parse_url
 from clio_coder.builtin_plugins.common.secrets import CredentialStore
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.models.contract import Chat, Target, Targets
+from clio_coder.builtin_plugins.models.sign_in import access_token
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import hooks
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.models import BUILT_IN_RUNTIME, LocalServer, NoModel, StartLocalModel, Wire
+from clio_coder.schemas.models import (
+    BUILT_IN_RUNTIME,
+    ListKeys,
+    LocalServer,
+    NoModel,
+    StartLocalModel,
+    Wire,
+)
 from clio_coder.schemas.providers import BEARER, ModelFacts, Provider
 from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import Directories, Settings
 
 BUILT_IN = Target("local", BUILT_IN_RUNTIME)
-"""Is there without being configured, unless one of the user's targets has its id."""
+"""This target needs no configuring. One of the user's with the same id replaces it."""
 AUTOMATIC = "auto"
-"""As a built-in model's name, whichever suits this machine."""
+"""The name that stands for whichever built-in model suits this machine."""
 NO_MODEL = "No model is set up. Run: clio-coder configure"
 PROJECT_LAYERS = ("project", "local")
 SECRET_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie")
@@ -81,24 +89,26 @@ def choose(settings: Settings, choice: ModelChoice) -> tuple[Target, str | None]
 
 
 class Key(NamedTuple):
+    """An API key or token, and where it comes from."""
+
     secret: str = ""
     source: str = "none"
     command: str = ""
-    """Prints the secret."""
+    """A shell command that prints the secret."""
     sign_in: str = ""
     """The name of the stored sign-in that renews it."""
 
 
 class Endpoint(NamedTuple):
+    """A target with all that a request needs: its address, its provider and its key."""
+
     target: Target
     provider: Provider
-    """As it is for the model in use."""
+    """The provider's variant for the model in use."""
     url: str
     """What the wire's paths are added to, such as `http://host/v1`."""
     key: Key = Key()
     built_in: LocalServer | None = None
-    providers: tuple[Provider, ...] = ()
-    """The kinds that the server may turn out to be."""
 
     @property
     def wire(self) -> Wire:
@@ -141,18 +151,6 @@ def with_query(address: str, query: str) -> str:
     return address + ("&" if "?" in address else "?") + query if query else address
 
 
-def known_providers(bus: Bus) -> dict[str, Provider]:
-    return {provider.name: provider for _, provider in bus.gather(hooks.providers)}
-
-
-def provider_named(
-    providers: Mapping[str, Provider], name: str, failure: type[UserError] = UserError
-) -> Provider:
-    if name not in providers:
-        raise failure(f"There is no runtime {name!r}. The runtimes are {', '.join(providers)}.")
-    return providers[name]
-
-
 def usual_url(provider: Provider) -> str:
     try:
         return (provider.url or "").format_map({k: v.strip() for k, v in os.environ.items() if v})
@@ -170,8 +168,9 @@ def _url_of(target: Target, family: Provider, provider: Provider) -> str:
     base = re.sub(r"(?<=/openai)/deployments/[^/]+$", "", base)
     for path in (one.api_path for one in (family, *dict(family.variants).values())):
         base = base.removesuffix(path).removesuffix(path.removesuffix("/v1"))
-    mark *= not query.startswith("api-version=20")  # That names the older API.
-    return base.removesuffix("/v1") + provider.api_path + (mark and mark + query)
+    base = base.removesuffix("/v1") + provider.api_path
+    names_older_api = query.startswith("api-version=20")
+    return base if names_older_api else base + mark + query
 
 
 def api_url(address: str, wire: Wire) -> str:
@@ -197,18 +196,23 @@ def _is_chosen_by_project(settings: Settings, target: Target) -> bool:
 
 
 class Endpoints:
+    """Finds each target's address and key, and holds the plugin's one HTTP client."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self.providers = known_providers(bus)
+        self.client = Client()
+        bus.on_close(self.client.aclose)
+        self.providers = {provider.name: provider for _, provider in bus.gather(hooks.providers)}
         self._tokens: dict[str, tuple[str, float]] = {}
         """By command, what it printed and when."""
-        self._spent: set[str] = set()
+        self._old_tokens: set[str] = set()
+        """Tokens that are no longer used, and must still be redacted."""
         self._renewing = trio.Lock()
         self._stores: dict[Directories, CredentialStore] = {}
         self._built_in: dict[str | None, LocalServer] = {}
         self._asked_as: dict[str | None, str | None] = {}
         """For a built-in model's name, what was asked for to get it."""
-        self._flag = "".join(bus.flags.get("--api-key", ())[-1:]).strip()
+        self._flag_key = "".join(bus.flags.get("--api-key", ())[-1:]).strip()
         self._flag_owner: str | None = None
 
     def claim_flag(self, target: Target) -> None:
@@ -216,47 +220,47 @@ class Endpoints:
         self._flag_owner = self._flag_owner or target.id
 
     async def open(
-        self, settings: Settings, target: Target, model: str | None, *, again: bool = False
+        self, settings: Settings, target: Target, model: str | None, *, restart: bool = False
     ) -> Endpoint:
         """Return the target's endpoint, with a fresh token, starting the server if it is ours."""
         if target.runtime != BUILT_IN_RUNTIME:
-            return await self.authorized(settings, self.of(settings, target, model))
+            return await self.authorized(settings, self.locate(settings, target, model))
         if not self._bus.serves(StartLocalModel):
             raise UserError("This installation has no built-in model. Run: clio-coder configure")
         asked = self._asked_as.get(model, None if model == AUTOMATIC else model)
-        if again or asked not in self._built_in:
+        if restart or asked not in self._built_in:
             self._built_in[asked] = await self._bus.request(StartLocalModel(settings, asked))
         server = self._built_in[asked]
         self._asked_as[server.model] = asked
         url, key = api_url(server.url, "chat"), Key(server.key, "built in")
         return Endpoint(target, self.provider(target), url, key, server)
 
-    def provider(self, target: Target) -> Provider:
-        return provider_named(self.providers, target.runtime)
+    def provider(self, target: Target, failure: type[UserError] = UserError) -> Provider:
+        if target.runtime not in self.providers:
+            known = ", ".join(self.providers)
+            raise failure(f"There is no runtime {target.runtime!r}. The runtimes are {known}.")
+        return self.providers[target.runtime]
 
-    def of(self, settings: Settings, target: Target, model: str | None = None) -> Endpoint:
+    def locate(self, settings: Settings, target: Target, model: str | None = None) -> Endpoint:
         """Return the endpoint as it stands. A token may be missing or old."""
         family = self.provider(target)
         name = model or default_model(settings, target) or family.model or ""
         provider = next((one for key, one in family.variants if re.search(key, name)), family)
         url = _url_of(target, family, provider)
-        kinds = tuple(self.providers.values())
-        return Endpoint(target, provider, url, self.key(settings, target), providers=kinds)
+        return Endpoint(target, provider, url, self.key(settings, target))
 
     async def authorized(
         self, settings: Settings, endpoint: Endpoint, *, was_refused: bool = False
     ) -> Endpoint:
-        """Return the endpoint with a token that is fit to try. If it is the same, none is."""
+        """Return the endpoint with a fresh token, or unchanged if its key can't be renewed."""
         key, issuer = endpoint.key, endpoint.provider.issuer
         refused = key.secret if was_refused else None
         if key.command:
             key = key._replace(secret=await self._token(key.command, refused))
         elif key.sign_in and issuer:
-            from clio_coder.builtin_plugins.models.sign_in import access_token
-
             async with self._renewing:
                 secret = await access_token(self.store(settings), key.sign_in, issuer, refused)
-            self._spent.add(key.secret)
+            self._old_tokens.add(key.secret)
             key = key._replace(secret=secret)
         return endpoint._replace(key=key)
 
@@ -264,7 +268,7 @@ class Endpoints:
         async with self._renewing:
             token, made_at = self._tokens.get(command, ("", 0))
             if not token or token == refused or trio.current_time() > made_at + TOKEN_SECONDS:
-                self._spent.add(token)
+                self._old_tokens.add(token)
                 self._tokens[command] = await _run_key_command(command), trio.current_time()
             return self._tokens[command][0]
 
@@ -277,8 +281,8 @@ class Endpoints:
                 return Key("", WITHHELD)
             # The provider's own address may have that provider's key, and no other.
             own_names = []
-        elif self._flag and target.id == (self._flag_owner or chat_target_id(settings)):
-            return Key(self._flag, "--api-key")
+        elif self._flag_key and target.id == (self._flag_owner or chat_target_id(settings)):
+            return Key(self._flag_key, "--api-key")
         elif auth.api_key_command:
             return Key("", "auth.apiKeyCommand", auth.api_key_command)
         elif auth.api_key_env_var:
@@ -293,14 +297,14 @@ class Endpoints:
         directories = settings.directories
         return self._stores.setdefault(directories, CredentialStore(directories))
 
-    def secrets(self, settings: Settings) -> list[str]:
-        targets = all_targets(settings).values()
+    async def list_keys(self, request: ListKeys) -> list[str]:
+        targets = all_targets(request.settings).values()
         variables = [name for one in self.providers.values() for name in one.key_variables]
         variables += [target.auth.api_key_env_var or "" for target in targets]
-        found = [self._flag, *(os.environ.get(name, "") for name in variables)]
-        found += [*self._spent, *(token for token, _ in self._tokens.values())]
+        found = [self._flag_key, *(os.environ.get(name, "") for name in variables)]
+        found += [*self._old_tokens, *(token for token, _ in self._tokens.values())]
         found += [server.key for server in self._built_in.values()]
-        for entry in self.store(settings).read().values():
+        for entry in self.store(request.settings).read().values():
             found += [entry.key, entry.access, entry.refresh]
         for target in targets:
             for name, value in target.auth.headers.items():
@@ -318,7 +322,7 @@ class Endpoints:
 
 
 async def _run_key_command(command: str) -> str:
-    """It runs in the home folder, so that no file of a project's can stand in for its program."""
+    """Run it in the home folder, so that no file of a project's can stand in for its program."""
     with trio.move_on_after(COMMAND_SECONDS):
         done = await trio.run_process(
             ["/bin/sh", "-c", command],
@@ -331,7 +335,9 @@ async def _run_key_command(command: str) -> str:
         token = done.stdout.decode(errors="replace").strip()
         if not done.returncode and re.fullmatch(r"[!-~]+", token):
             return token
-        said = one_line(done.stderr.decode(errors="replace"), 300)
+        stderr = one_line(done.stderr.decode(errors="replace"), 300)
         ending = f"exited with {done.returncode}" if done.returncode else "printed no key alone"
-        raise UserError(f"The key command `{command}` {ending}. {said or 'Try it in a terminal.'}")
+        raise UserError(
+            f"The key command `{command}` {ending}. {stderr or 'Try it in a terminal.'}"
+        )
     raise UserError(f"The key command `{command}` took over {COMMAND_SECONDS} s. Try it by hand.")

@@ -1,6 +1,7 @@
 """One attempt at a reply: sends the request, reads the event stream, and times out."""
 
 import codecs
+import json
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,6 +42,8 @@ MAX_STREAM_BYTES = 256 << 20
 
 
 class EventReader:
+    """A parser of server-sent events whose data is JSON."""
+
     def __init__(self) -> None:
         self._partial = bytearray()
         self._data: list[bytes] = []
@@ -58,7 +61,7 @@ class EventReader:
             if piece.endswith((b"\n", b"\r")):
                 line = bytes(self._partial).rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
                 self._partial.clear()
-                events += self._take(line)
+                events += self._read_line(line)
         if len(self._partial) + self._data_bytes > MAX_EVENT_BYTES:
             raise ValueError(f"an event is larger than {MAX_EVENT_BYTES:,} bytes")
         return events
@@ -70,7 +73,7 @@ class EventReader:
         except ValueError:
             return []
 
-    def _take(self, line: bytes) -> list[Any]:
+    def _read_line(self, line: bytes) -> list[Any]:
         field, _, value = line.partition(b":")
         if field == b"data":
             self._data.append(value)
@@ -89,23 +92,23 @@ def decode(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except ValueError:
-        import json
-
         # Servers that work in tokens can cut a character in half, or write NaN.
         return json.loads(data.decode(errors="replace"))
 
 
 class Exchange:
-    def __init__(self, bus: Bus, provider_api: ProviderApi, request: Generate) -> None:
-        self._bus, self._provider_api, self._request = bus, provider_api, request
-        self._name = provider_api.endpoint.target.id
+    """One HTTP request to a model, and the reading of its reply."""
+
+    def __init__(self, bus: Bus, api: ProviderApi, request: Generate) -> None:
+        self._bus, self._api, self._request = bus, api, request
+        self._name = api.endpoint.target.id
         self._draft = Draft(request, self._show)
-        self._patience, self._reporting = trio.CancelScope(), trio.CancelScope()
-        self._heard_at = trio.current_time()
+        self._timeout, self._reporting = trio.CancelScope(), trio.CancelScope()
+        self._last_event_at = trio.current_time()
 
     async def run(self, client: Client, body: bytes, on_sent: Callable[[], None]) -> Draft:
         """Return a whole reply, or raise."""
-        endpoint, session_id = self._provider_api.endpoint, self._request.session_id
+        endpoint, session_id = self._api.endpoint, self._request.session_id
 
         def sent() -> None:
             on_sent()
@@ -113,11 +116,11 @@ class Exchange:
                 opens_turn = isinstance(self._request.messages[-1], UserMessage)
                 self._bus.publish((FirstRequestSent if opens_turn else RequestSent)(session_id))
 
-        address = endpoint.address(self._provider_api.path_for(self._request.route.model))
+        address = endpoint.address(self._api.path_for(self._request.route.model))
         self._bus.spawn(self._report_silence)
-        self._extend_patience()
+        self._extend_timeout()
         try:
-            with self._patience:
+            with self._timeout:
                 async with client.request("POST", address, endpoint.headers, body, sent) as reply:
                     await self._receive(reply)
         except Dropped as error:
@@ -127,13 +130,13 @@ class Exchange:
             self._reporting.cancel()
         if self._draft.stop:
             return self._draft
-        if self._patience.cancelled_caught:
-            silence = round(self._patience.deadline - self._heard_at, 1)
+        if self._timeout.cancelled_caught:
+            silence = round(self._timeout.deadline - self._last_event_at, 1)
             raise Transient(f"{self._name} sent nothing for {silence:g} s.")
         raise Transient(f"The reply from {self._name} broke off before its end.")
 
     async def _receive(self, reply: Response) -> None:
-        endpoint, model = self._provider_api.endpoint, self._request.route.model
+        endpoint, model = self._api.endpoint, self._request.route.model
         kind = reply.headers.get("content-type", "")
         if reply.status >= 300:
             body = await reply.read(MAX_ERROR_BYTES)
@@ -143,7 +146,7 @@ class Exchange:
                 f"{self._name} sent a web page, not a model's reply, from {endpoint.shown_url}. "
                 "Check the target's url, and whether this network wants you to sign in."
             )
-        read = self._provider_api.reader(self._draft)
+        read = self._api.reader(self._draft)
         try:
             if kind.startswith("application/json"):
                 await self._read_unstreamed(reply, read)
@@ -172,12 +175,12 @@ class Exchange:
             for event in events.feed(chunk):
                 read(event)
                 if event.get("type") not in ("ping", "keepalive"):
-                    self._heard_at = trio.current_time()
+                    self._last_event_at = trio.current_time()
             if self._draft.is_over:
                 with trio.move_on_after(DRAIN_SECONDS), suppress(Dropped):
                     await reply.read(MAX_ERROR_BYTES)
                 return
-            self._extend_patience()
+            self._extend_timeout()
         for event in events.finish():
             read(event)
 
@@ -192,26 +195,24 @@ class Exchange:
         if self._request.session_id:
             self._bus.publish(Delta(self._request.session_id, kind, index, text))
 
-    def _extend_patience(self) -> None:
+    def _extend_timeout(self) -> None:
         retry, now = self._request.settings.of(Chat).retry, trio.current_time()
         first_ms = retry.first_token_stall_ms
         if first_ms is None:
             # A small machine can take long over a prompt, and sending it again starts that over.
-            first_ms = (
-                600_000 if self._provider_api.endpoint.provider.kind == "hosted" else 3_600_000
-            )
+            first_ms = 600_000 if self._api.endpoint.provider.kind == "hosted" else 3_600_000
         first, later = (ms / 1000 or math.inf for ms in (first_ms, retry.stream_stall_ms))
         if self._draft.stop:
-            self._patience.deadline = now + USAGE_SECONDS
+            self._timeout.deadline = now + USAGE_SECONDS
         elif self._draft.parts:
             # Pings show that the line is up, but a gateway may send them for ever.
-            self._patience.deadline = min(now + later, self._heard_at + max(first, later))
+            self._timeout.deadline = min(now + later, self._last_event_at + max(first, later))
         else:
-            self._patience.deadline = self._heard_at + first
+            self._timeout.deadline = self._last_event_at + first
 
     async def _report_silence(self) -> None:
         with self._reporting:
             while session_id := self._request.session_id:
                 await trio.sleep(1)
-                if (seconds := trio.current_time() - self._heard_at) >= QUIET_SECONDS:
+                if (seconds := trio.current_time() - self._last_event_at) >= QUIET_SECONDS:
                     self._bus.publish(Waiting(session_id, seconds))

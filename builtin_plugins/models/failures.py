@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -79,15 +80,15 @@ class Declined(UserError):
 
 
 class Rejected(UserError):
-    """The server found fault with the request itself. `said` is its own account."""
+    """The server found fault with the request itself. `body` is its whole reply."""
 
-    def __init__(self, message: str, said: str) -> None:
+    def __init__(self, message: str, body: str) -> None:
         super().__init__(message)
-        self.said = said
+        self.body = body
 
 
 class TooManyBytes(ContextOverflow):
-    """A proxy's limit, which one image can pass."""
+    """The request is over a proxy's limit on bytes, which one image can exceed."""
 
 
 class ToolsRefused(UserError):
@@ -106,61 +107,60 @@ class ErrorEvent(Exception):
         fields = error if isinstance(error, dict) else {}
         codes = [str(fields.get(name)) for name in ("status_code", "code")]
         # A model's malformed call is reported as a bad request, yet a second try usually works.
-        is_chance = "tool_use_failed" in codes
+        may_pass_next_time = "tool_use_failed" in codes
         statuses = [int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)]
         words = f"{fields.get('type')} {fields.get('code')}"
         statuses += [status for key, status in STATUS_OF_CODE.items() if re.search(key, words)]
         statuses = [429] if "rate_limit" in words else statuses
-        self.status = statuses[0] if statuses and not is_chance else None
+        self.status = statuses[0] if statuses and not may_pass_next_time else None
 
 
 def failure(
     endpoint: Endpoint, model: str, status: int | None, body: bytes, headers: Mapping[str, str]
 ) -> UserError:
     """Explain an error reply. No status means an error inside a stream."""
-    whole, said = body.decode(errors="replace"), _message(body)
+    body_text, message_text = body.decode(errors="replace"), _message(body)
     sent = " ".join([endpoint.key.secret, *endpoint.target.auth.headers.values()])
     for secret in (word for word in sent.split() if len(word) > 7):
-        said = said.replace(secret, "[key]")
+        message_text = message_text.replace(secret, "[key]")
     name = endpoint.target.id
-    said = one_line(said, 300).rstrip(".")
-    account = ": ".join(filter(None, (f"HTTP {status}" if status else "", said)))
-
-    def mentions(pattern: str) -> bool:
-        return complains(whole, pattern)
-
+    message_text = one_line(message_text, 300).rstrip(".")
+    detail = ": ".join(filter(None, (f"HTTP {status}" if status else "", message_text)))
+    mentions = partial(error_mentions, body_text)
     if status == 413 or (status != 429 and mentions(OVERFLOW)):
-        found = re.search(WINDOW, whole)
+        found = re.search(WINDOW, body_text)
         window = int(found[1] or found[2]) if found else None
         kind = TooManyBytes if status == 413 else ContextOverflow
-        return kind(f"The request is too long for {name}/{model} ({account}).", window)
+        return kind(f"The request is too long for {name}/{model} ({detail}).", window)
     if mentions(POLICY):
-        return Declined(account)
+        return Declined(detail)
     if status in (401, 403) or mentions(BAD_KEY):
-        return AccessRefused(f"{name} refused access ({account}). {_key_advice(endpoint)}")
+        return AccessRefused(f"{name} refused access ({detail}). {_key_advice(endpoint)}")
     if status == 402 or mentions(OUT_OF_CREDIT):
-        return UserError(f"The account at {name} is out of credit ({account}).")
+        return UserError(f"The account at {name} is out of credit ({detail}).")
     if status is None or status in (408, 409, 425, 429) or status >= 500:
-        return Transient(f"{name} failed ({account}).", _retry_after(headers, whole), status or 500)
+        return Transient(
+            f"{name} failed ({detail}).", _retry_after(headers, body_text), status or 500
+        )
     if model and mentions(UNKNOWN_MODEL):
         advice = f"To see its models, run: clio-coder models --target {name}"
-        return UserError(f"{name} has no model {model!r} ({account}). {advice}")
+        return UserError(f"{name} has no model {model!r} ({detail}). {advice}")
     if mentions("not support tools|enable-auto-tool-choice|requires --jinja"):
-        return ToolsRefused(f"{name}/{model} can't call tools ({account}).")
+        return ToolsRefused(f"{name}/{model} can't call tools ({detail}).")
     # OpenRouter answers 404 when no provider takes what the request holds.
     if status in (400, 415, 422) or (status == 404 and model and mentions("support")):
-        return Rejected(f"{name} rejected the request ({account}).", whole)
+        return Rejected(f"{name} rejected the request ({detail}).", body_text)
     moved = f" It has moved to {headers['location']}." if "location" in headers else ""
     return NotServed(
-        f"{name} does not serve the {endpoint.wire} API at {endpoint.shown_url} ({account})."
+        f"{name} does not serve the {endpoint.wire} API at {endpoint.shown_url} ({detail})."
         f"{moved} Check the target's url and runtime."
     )
 
 
-def complains(said: str, words: str) -> bool:
+def error_mentions(body: str, pattern: str) -> bool:
     # Some servers go on to quote the request, which names every field and may say anything.
-    complaint = re.split(r"""input\\?['"]: ?\\?[{\["']""", said)[0]
-    return re.search(words, complaint, re.IGNORECASE) is not None
+    complaint = re.split(r"""input\\?['"]: ?\\?[{\["']""", body)[0]
+    return re.search(pattern, complaint, re.IGNORECASE) is not None
 
 
 def not_answering(endpoint: Endpoint, cause: UserError) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.http import Client, Unreachable
+from clio_coder.builtin_plugins.common.http import Unreachable
 from clio_coder.builtin_plugins.models.contract import Chat, Pricing, Retry
 from clio_coder.builtin_plugins.models.draft import Draft
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, target_named
@@ -25,71 +26,44 @@ from clio_coder.builtin_plugins.models.failures import (
     require_key,
 )
 from clio_coder.builtin_plugins.models.negotiation import Negotiation, Refusals
+from clio_coder.builtin_plugins.models.routes import Routes
 from clio_coder.builtin_plugins.models.transcript import Transcript
-from clio_coder.builtin_plugins.models.wires import ProviderApi, provider_api_for
+from clio_coder.builtin_plugins.models.wires import ProviderApi
+from clio_coder.builtin_plugins.models.wires.anthropic import Messages
+from clio_coder.builtin_plugins.models.wires.chat import ChatCompletions
+from clio_coder.builtin_plugins.models.wires.responses import Responses
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage, Usage, UserMessage
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import Generate, Retrying
+from clio_coder.schemas.models import Generate, Retrying, Wire
 from clio_coder.schemas.sessions import Notice, SessionClosed
 
-BYTES_A_TOKEN, MAX_BYTES_A_TOKEN = 4, 6
-MIN_TELLING_BYTES = 500
+BYTES_PER_TOKEN, MAX_BYTES_PER_TOKEN = 4, 6
+MIN_PROMPT_BYTES = 500
+"""A shorter prompt's count of tokens can't show whether the model saw the tools."""
 ONE_HEADER = ("x-api-key",)
+APIS: dict[Wire, Callable[[Endpoint], ProviderApi]] = {
+    "chat": ChatCompletions,
+    "responses": Responses,
+    "anthropic": Messages,
+}
 
 
-def needs_price_list(endpoint: Endpoint) -> bool:
-    return bool(endpoint.provider.price_list) and not endpoint.target.pricing
-
-
-async def cost_of(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
-    """Return US dollars, or None if that is unknown."""
-    pricing = endpoint.target.pricing
-    if pricing == "free" or (pricing is None and endpoint.provider.kind == "local"):
-        return 0.0
-    if not usage.measured:
-        return None
-    if isinstance(pricing, Pricing):
-        read = pricing.input if pricing.cache_read is None else pricing.cache_read
-        written = pricing.input if pricing.cache_write is None else pricing.cache_write
-        cached = usage.cache_read * read + usage.cache_write * written
-        return (usage.input * pricing.input + usage.output * pricing.output + cached) / 1e6
-    if usage.cost_usd is None and needs_price_list(endpoint):
-        return await trio.to_thread.run_sync(
-            _listed_cost, endpoint.provider.price_list, model, usage, abandon_on_cancel=True
-        )
-    return usage.cost_usd
-
-
-def load_price_list() -> Any:
-    """This takes longer than all of our start-up, so it is done while a model is at work."""
-    import genai_prices
-
-    return genai_prices
-
-
-def _listed_cost(provider: str, model: str, usage: Usage) -> float | None:
-    prices = load_price_list()
-    tokens = prices.Usage(
-        input_tokens=usage.total - usage.output,
-        cache_read_tokens=usage.cache_read,
-        cache_write_tokens=usage.cache_write,
-        output_tokens=usage.output,
-    )
-    try:
-        return float(prices.calc_price(tokens, model, provider_id=provider).total_price)
-    except (LookupError, ValueError):
-        return None
+async def generate(bus: Bus, request: Generate) -> AssistantMessage:
+    request = await bus.instance(Routes).with_vision_known(request)
+    return await bus.instance(Generator).generate(request)
 
 
 class Generator:
-    def __init__(self, bus: Bus, client: Client, endpoints: Endpoints) -> None:
-        self._bus, self._client, self._endpoints = bus, client, endpoints
+    """Sends requests, and keeps each session's encoded messages and each model's refusals."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._endpoints = bus, bus.instance(Endpoints)
         self._transcripts: dict[str, Transcript] = {}
-        self._slots: dict[str, trio.CapacityLimiter] = {}
+        self._limiters: dict[str, trio.CapacityLimiter] = {}
         self._refusals: dict[tuple[str, str], Refusals] = defaultdict(Refusals)
         self._reached: set[str] = set()
-        self.told: dict[str, set[str]] = defaultdict(set)
+        self.warnings: dict[str, set[str]] = defaultdict(set)
         """By session, the warnings that it has had."""
 
     async def generate(self, request: Generate) -> AssistantMessage:
@@ -101,20 +75,18 @@ class Generator:
         if refusals.key_headers:
             provider = endpoint.provider._replace(key_headers=refusals.key_headers)
             endpoint = endpoint._replace(provider=provider)
-        request, provider_api = _with_usable_tools(request, endpoint), provider_api_for(endpoint)
-        transcript = self._transcript(provider_api, refusals.fitted(request))
-        send, tell = partial(self._persist, provider_api), partial(self._tell, request)
+        request, api = _with_usable_tools(request, endpoint), APIS[endpoint.wire](endpoint)
+        transcript = self._transcript(api, refusals.adjust(request))
+        send, warn = partial(self._send, api), partial(self._warn_once, request)
         try:
-            draft = await Negotiation(
-                provider_api, request, transcript, refusals, send, tell
-            ).reply()
+            draft = await Negotiation(api, request, transcript, refusals, send, warn).reply()
         except ToolsRefused:
             if not (request.route.knows_tools and refusals.takes_tools):
                 raise
             refusals.takes_tools = False
             return await self.generate(request)
         except Declined as error:
-            tell(f"{route.target} stopped the request ({error}).")
+            warn(f"{route.target} stopped the request ({error}).")
             return AssistantMessage((), "refusal", route.name)
         reply = draft.message(transcript.call_ids)
         usage = draft.usage or _estimate(transcript.size, draft)
@@ -125,7 +97,7 @@ class Generator:
                 self._bus.publish(Retrying(request.session_id, why, 1, 0))
             return await self.generate(request)
         if endpoint.provider.cuts_prompts and _seems_shortened(request, usage):
-            tell(
+            warn(
                 f"{route.target} seems to be dropping part of the conversation to fit "
                 f"{route.context_window:,} tokens. Load the model with a larger context."
             )
@@ -134,26 +106,24 @@ class Generator:
 
     async def forget(self, event: SessionClosed) -> None:
         self._transcripts.pop(event.session_id, None)
-        self.told.pop(event.session_id, None)
+        self.warnings.pop(event.session_id, None)
 
-    def _transcript(self, provider_api: ProviderApi, request: Generate) -> Transcript:
-        transcript = Transcript(provider_api, request.route)
+    def _transcript(self, api: ProviderApi, request: Generate) -> Transcript:
+        transcript = Transcript(api, request.route)
         if request.session_id is None:
             return transcript
         kept = self._transcripts.get(request.session_id)
-        if kept and kept.spelling == transcript.spelling:
+        if kept and kept.encoding_key == transcript.encoding_key:
             return kept
         self._transcripts[request.session_id] = transcript
         return transcript
 
-    async def _persist(
-        self, provider_api: ProviderApi, request: Generate, body: bytes, retries: bool
-    ) -> Draft:
+    async def _send(self, api: ProviderApi, request: Generate, body: bytes, retries: bool) -> Draft:
         """Send the same bytes until a reply is whole, or the tries are used up."""
         retry, failures = request.settings.of(Chat).retry, 0
         while True:
             try:
-                return await self._try_with_fresh_key(provider_api, request, body)
+                return await self._try_with_fresh_key(api, request, body)
             except Transient as error:
                 if not retries:
                     raise
@@ -163,19 +133,17 @@ class Generator:
                     self._bus.publish(Retrying(request.session_id, str(error), failures, delay))
                 await trio.sleep(delay)
 
-    async def _try_with_fresh_key(
-        self, provider_api: ProviderApi, request: Generate, body: bytes
-    ) -> Draft:
-        """Renew the key, and then move it, since either may be what the server refused."""
-        for is_moved in (False, True):
+    async def _try_with_fresh_key(self, api: ProviderApi, request: Generate, body: bytes) -> Draft:
+        """If the key is refused, renew it, and then send it in one header only."""
+        for was_renewed in (False, True):
             try:
-                draft = await self._try(provider_api, request, body)
+                draft = await self._try(api, request, body)
                 break
             except (AccessRefused, Rejected) as error:
-                if isinstance(error, Rejected) and "x-api-key" not in error.said.lower():
+                if isinstance(error, Rejected) and "x-api-key" not in error.body.lower():
                     raise
-                refused = fresh = provider_api.endpoint
-                if not is_moved:
+                refused = fresh = api.endpoint
+                if not was_renewed:
                     fresh = await self._endpoints.authorized(
                         request.settings, refused, was_refused=True
                     )
@@ -183,26 +151,26 @@ class Generator:
                     fresh = _with_one_header(fresh)
                 if fresh.headers == refused.headers:
                     raise
-                provider_api.endpoint = fresh
+                api.endpoint = fresh
         else:
-            draft = await self._try(provider_api, request, body)
-        endpoint = provider_api.endpoint
+            draft = await self._try(api, request, body)
+        endpoint = api.endpoint
         if endpoint.provider.key_headers == ONE_HEADER:
             self._refusals[endpoint.url, request.route.model].key_headers = ONE_HEADER
         return draft
 
-    async def _try(self, provider_api: ProviderApi, request: Generate, body: bytes) -> Draft:
-        endpoint, target = provider_api.endpoint, provider_api.endpoint.target
-        slots = self._slots.setdefault(target.id, trio.CapacityLimiter(math.inf))
-        slots.total_tokens = target.max_concurrent_requests or math.inf
+    async def _try(self, api: ProviderApi, request: Generate, body: bytes) -> Draft:
+        endpoint, target = api.endpoint, api.endpoint.target
+        limiter = self._limiters.setdefault(target.id, trio.CapacityLimiter(math.inf))
+        limiter.total_tokens = target.max_concurrent_requests or math.inf
         try:
-            async with slots:
-                exchange = Exchange(self._bus, provider_api, request)
-                return await exchange.run(self._client, body, lambda: self._on_sent(endpoint))
+            async with limiter:
+                exchange, client = Exchange(self._bus, api, request), self._endpoints.client
+                return await exchange.run(client, body, lambda: self._on_sent(endpoint))
         except Unreachable as error:
             if endpoint.built_in:
-                provider_api.endpoint = await self._endpoints.open(
-                    request.settings, target, request.route.model, again=True
+                api.endpoint = await self._endpoints.open(
+                    request.settings, target, request.route.model, restart=True
                 )
                 raise Transient("The built-in model's server had stopped.") from None
             # One that never answered is more likely mistyped or off than restarting.
@@ -216,9 +184,9 @@ class Generator:
             )
         self._reached.add(endpoint.url)
 
-    def _tell(self, request: Generate, text: str) -> None:
-        if request.session_id and text not in self.told[request.session_id]:
-            self.told[request.session_id].add(text)
+    def _warn_once(self, request: Generate, text: str) -> None:
+        if request.session_id and text not in self.warnings[request.session_id]:
+            self.warnings[request.session_id].add(text)
             self._bus.publish(Notice(request.session_id, text, "warning"))
 
 
@@ -246,16 +214,12 @@ def _saw_no_tools(request: Generate, usage: Usage) -> bool:
     if len(request.messages) > 1 or not isinstance(first := request.messages[0], UserMessage):
         return False
     words, tools = len(request.system) + len(first.text), len(msgspec.json.encode(request.tools))
-    return (
-        MIN_TELLING_BYTES
-        < words
-        < (usage.total - usage.output) * MAX_BYTES_A_TOKEN
-        < words + tools * 0.8
-    )
+    most_bytes_read = (usage.total - usage.output) * MAX_BYTES_PER_TOKEN
+    return MIN_PROMPT_BYTES < words < most_bytes_read < words + tools * 0.8
 
 
 def _seems_shortened(request: Generate, usage: Usage) -> bool:
-    """Such a server cuts a long prompt down to the window, or to about half of it."""
+    """Some servers silently cut a long prompt down to the window, or to about half of it."""
     if not usage.measured:
         return False
     replies = (m for m in reversed(request.messages) if isinstance(m, AssistantMessage))
@@ -284,4 +248,48 @@ def _delay(retry: Retry, error: Transient, failures: int) -> float:
 
 def _estimate(size: int, draft: Draft) -> Usage:
     written = sum(len(part.text) for part in draft.parts.values())
-    return Usage(size // BYTES_A_TOKEN, written // BYTES_A_TOKEN, measured=False)
+    return Usage(size // BYTES_PER_TOKEN, written // BYTES_PER_TOKEN, measured=False)
+
+
+def needs_price_list(endpoint: Endpoint) -> bool:
+    return bool(endpoint.provider.price_list) and not endpoint.target.pricing
+
+
+async def cost_of(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
+    """Return US dollars, or None if that is unknown."""
+    pricing = endpoint.target.pricing
+    if pricing == "free" or (pricing is None and endpoint.provider.kind == "local"):
+        return 0.0
+    if not usage.measured:
+        return None
+    if isinstance(pricing, Pricing):
+        read = pricing.input if pricing.cache_read is None else pricing.cache_read
+        written = pricing.input if pricing.cache_write is None else pricing.cache_write
+        cached = usage.cache_read * read + usage.cache_write * written
+        return (usage.input * pricing.input + usage.output * pricing.output + cached) / 1e6
+    if usage.cost_usd is None and needs_price_list(endpoint):
+        return await trio.to_thread.run_sync(
+            _listed_cost, endpoint.provider.price_list, model, usage, abandon_on_cancel=True
+        )
+    return usage.cost_usd
+
+
+def load_price_list() -> Any:
+    """The import takes longer than all of our start-up, so it is done while a model is at work."""
+    import genai_prices
+
+    return genai_prices
+
+
+def _listed_cost(provider: str, model: str, usage: Usage) -> float | None:
+    prices = load_price_list()
+    tokens = prices.Usage(
+        input_tokens=usage.total - usage.output,
+        cache_read_tokens=usage.cache_read,
+        cache_write_tokens=usage.cache_write,
+        output_tokens=usage.output,
+    )
+    try:
+        return float(prices.calc_price(tokens, model, provider_id=provider).total_price)
+    except (LookupError, ValueError):
+        return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import trio
@@ -15,17 +16,18 @@ from clio_coder.builtin_plugins.models.failures import (
     TooManyBytes,
     Transient,
     Unexplained,
-    complains,
+    error_mentions,
 )
 from clio_coder.builtin_plugins.models.routes import output_cap
+from clio_coder.builtin_plugins.models.tool_calls import with_tools_described
 from clio_coder.builtin_plugins.models.transcript import Transcript, images_in
-from clio_coder.builtin_plugins.models.wires import Json, ProviderApi
-from clio_coder.schemas.conversation import Image, ModelMessage, UserMessage
+from clio_coder.builtin_plugins.models.wires import SAMPLING, ProviderApi
+from clio_coder.schemas.conversation import ModelMessage, UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ContextOverflow, Generate
+from clio_coder.schemas.providers import Json
 
 ROOM_TO_THINK = 2000
-SAMPLING = ("temperature", "top_p", "top_k", "min_p")
 THINKING_FIELDS = {
     "reasoning_effort": "reasoning.effort|support thinking|thinking.(budget|level|mode)",
     "reasoning": r"reasoning\.(effort|summary)|reasoning (is mandatory|summaries)|support thinking",
@@ -45,6 +47,7 @@ OPTIONAL_FIELDS = {
 """What a request can do without, each with the words in which a server refuses it."""
 OUTPUT_LIMIT = r"max_\w*tokens\b.{0,60}?(?:\d > |at most |less than or equal to .?)(\d+)"
 STALE_REASONING = "invalid .signature. in .thinking|invalid_encrypted_content|thought.signature"
+"""Signed reasoning may be valid only with the key and the history that it was made with."""
 EFFORT_FIELDS = ("reasoning", "reasoning_effort")
 SHORT_BYTES = 4000
 """Messages that are shorter than this together can't be too long for any server."""
@@ -68,7 +71,8 @@ class Refusals:
         self.key_headers: tuple[str, ...] = ()
         """The one place for the key, if the server refused it in two."""
 
-    def fitted(self, request: Generate) -> Generate:
+    def adjust(self, request: Generate) -> Generate:
+        """Return the request within the limits that have been learned."""
         route = request.route if self.takes_tools else replace(request.route, knows_tools=False)
         route = replace(route, thinking_types=self._thinking_types or route.thinking_types)
         most = self._max_tokens or route.max_output_tokens
@@ -82,32 +86,35 @@ class Refusals:
             limit = limit and min(limit + ROOM_TO_THINK, route.max_output_tokens)
         return replace(request, route=route, max_tokens=limit)
 
-    def left_out_of(self, body: Json) -> Json:
+    def without_refused(self, body: Json) -> Json:
         return {
             self._renamed.get(name, name): value
             for name, value in body.items()
             if value is not None and (name, value) not in self._fields
         }
 
-    def learn(self, said: str, request: Generate, sent: Json) -> set[str]:
+    def learn(self, error_body: str, request: Generate, sent: Json) -> set[str]:
         """Return the optional fields that a refusal is about, if any."""
-        if "max_tokens" in sent and complains(said, "use .{0,2}max_completion_tokens"):
+        if "max_tokens" in sent and error_mentions(error_body, "use .{0,2}max_completion_tokens"):
             self._renamed["max_tokens"] = "max_completion_tokens"
             return {"max_tokens"}
-        if (most := re.search(OUTPUT_LIMIT, said)) and not self._max_tokens:
+        if (most := re.search(OUTPUT_LIMIT, error_body)) and not self._max_tokens:
             self._max_tokens = int(most[1])
             return {"max_tokens"}
-        listed = re.findall(r"'(\w+)'", said.partition("Supported values are")[2])
-        if "low" in listed and complains(said, "effort") and not self._efforts:
+        listed = re.findall(r"'(\w+)'", error_body.partition("Supported values are")[2])
+        if "low" in listed and error_mentions(error_body, "effort") and not self._efforts:
             self._efforts = tuple(listed)
             return {"effort"}
         asked = sent.get("thinking", {}).get("type")
-        offered = [kind for kind in ("adaptive", "between_tools") if complains(said, kind)]
+        offered = [
+            kind for kind in ("adaptive", "between_tools") if error_mentions(error_body, kind)
+        ]
         if asked in ("disabled", "enabled") and offered and not self._thinking_types:
-            self._thinking_types = ("adaptive", *offered, *["disabled"] * (asked == "enabled"))
+            may_disable = ["disabled"] if asked == "enabled" else []
+            self._thinking_types = ("adaptive", *offered, *may_disable)
             return {"thinking"}
         optional = sent.keys() & OPTIONAL_FIELDS.keys()
-        names = {name for name in optional if complains(said, OPTIONAL_FIELDS[name])}
+        names = {name for name in optional if error_mentions(error_body, OPTIONAL_FIELDS[name])}
         if request.route.choice.thinking == "off" and names & THINKING_FIELDS.keys():
             self._must_think = True
         else:
@@ -115,50 +122,48 @@ class Refusals:
         return names
 
 
-def is_about_stale_reasoning(said: str) -> bool:
-    """Sealed reasoning may hold only for the key, and the very history, that it was made with."""
-    return complains(said, STALE_REASONING)
-
-
 class Negotiation:
+    """One request, sent again with less until the server accepts it."""
+
     def __init__(
         self,
-        provider_api: ProviderApi,
+        api: ProviderApi,
         request: Generate,
         transcript: Transcript,
         refusals: Refusals,
         send: Send,
-        tell: Callable[[str], None],
+        warn: Callable[[str], None],
     ) -> None:
-        self._provider_api, self._request, self._transcript = provider_api, request, transcript
-        self._refusals, self._send, self._tell = refusals, send, tell
+        self._api, self._request, self._transcript = api, request, transcript
+        self._refusals, self._send, self._warn = refusals, send, warn
 
     async def reply(self) -> Draft:
         transcript, messages = self._transcript, self._request.messages
         while True:
-            request = self._refusals.fitted(self._request)
+            request = self._refusals.adjust(self._request)
             body = await self._body(request, transcript)
             try:
                 return await self._send(request, msgspec.json.encode(body), True)
             except Rejected as error:
-                if is_about_stale_reasoning(error.said):
+                if error_mentions(error.body, STALE_REASONING):
                     transcript.omit(transcript.omissions._replace(reasoning_before=len(messages)))
                     if await self._body(request, transcript) != body:
                         continue
-                if not (fields := self._refusals.learn(error.said, request, body)):
+                if not (fields := self._refusals.learn(error.body, request, body)):
                     return await self._without_parts(request, body, error)
                 is_off = self._request.route.choice.thinking == "off"
                 for field in fields & {*SAMPLING, *(() if is_off else EFFORT_FIELDS)}:
-                    self._tell(f"{request.route.name} takes no {field}, so it is left out.")
+                    self._warn(f"{request.route.name} takes no {field}, so it is left out.")
             except TooManyBytes as error:
-                shown = (set(images_in(m)) - transcript.omissions.images for m in messages)
-                if not (largest := max(set[Image]().union(*shown), key=_size, default=None)):
+                images = {image for message in messages for image in images_in(message)}
+                if not (sent := images - transcript.omissions.images):
                     raise
+                largest = max(sent, key=lambda image: len(image.data))
                 left_out = transcript.omissions.images | {largest}
                 transcript.omit(transcript.omissions._replace(images=left_out))
-                self._tell(f"{error} It goes on without its largest image.")
+                self._warn(f"{error} It goes on without its largest image.")
             except Unexplained as error:
-                if not await self._takes(replace(request, system="", tools=()), (PROBE,)):
+                if not await self._accepts(replace(request, system="", tools=()), (PROBE,)):
                     raise  # The server is down, whatever it is sent.
                 with suppress(Transient):
                     return await self._send(request, msgspec.json.encode(body), False)
@@ -167,9 +172,8 @@ class Negotiation:
     async def _without_parts(self, request: Generate, refused: Json, error: UserError) -> Draft:
         """Find what the server objects to by trying without it, since its words are unknown."""
         transcript, messages = self._transcript, request.messages
-        is_long = len(refused.get("messages") or refused["input"]) > SHORT_BYTES + len(
-            request.system
-        )
+        size = len(refused.get("messages") or refused["input"])
+        is_long = size > SHORT_BYTES + len(request.system)
         has_history = len(messages) > 1 or any(map(images_in, messages))
         is_about_roles = "system" in str(error).lower() or "role" in str(error).lower()
         before, tried, is_rejected = transcript.omissions, [refused], isinstance(error, Rejected)
@@ -184,7 +188,7 @@ class Negotiation:
                 tried.append(body)
                 with suppress(Rejected, Unexplained, Transient):
                     draft = await self._send(request, msgspec.json.encode(body), is_rejected)
-                    self._tell(f"{error} It goes on without {what}.")
+                    self._warn(f"{error} It goes on without {what}.")
                     before = omissions
                     return draft
         finally:
@@ -194,16 +198,18 @@ class Negotiation:
         if is_rejected and len(messages) > 1 and isinstance(last, UserMessage) and not last.images:
             # With as many tokens in place of the user's words, it can't be a matter of length.
             other = UserMessage(PROBE.text + " 0" * len(last.text))
-            if len(last.text) < SHORT_BYTES and await self._takes(request, (*messages[:-1], other)):
+            if len(last.text) < SHORT_BYTES and await self._accepts(
+                request, (*messages[:-1], other)
+            ):
                 raise Declined(str(error).rstrip("."))
-        if not (is_long and await self._takes(request, (PROBE,))):
+        if not (is_long and await self._accepts(request, (PROBE,))):
             raise error
-        self._tell(f"{error} It takes less, so the conversation is taken to be too long.")
+        self._warn(f"{error} It takes less, so the conversation is taken to be too long.")
         raise ContextOverflow(str(error))
 
-    async def _takes(self, request: Generate, messages: Sequence[ModelMessage]) -> bool:
+    async def _accepts(self, request: Generate, messages: Sequence[ModelMessage]) -> bool:
         probe = replace(request, messages=messages, session_id=None)
-        transcript = Transcript(self._provider_api, request.route)
+        transcript = Transcript(self._api, request.route)
         transcript.omit(self._transcript.omissions)
         with suppress(UserError):
             await self._send(probe, msgspec.json.encode(await self._body(probe, transcript)), False)
@@ -212,26 +218,19 @@ class Negotiation:
 
     async def _body(self, request: Generate, transcript: Transcript) -> Json:
         if request.tools and not request.route.knows_tools:
-            from clio_coder.builtin_plugins.models.text_calls import with_tools_described
-
             request = with_tools_described(request)
-        if transcript.has_new_images(request.messages):
-            messages = await trio.to_thread.run_sync(
-                transcript.encode, request.system, request.messages
-            )
-        else:
-            messages = transcript.encode(request.system, request.messages)
+        encode = partial(transcript.encode, request.system, request.messages)
+        may_scale_images = transcript.has_new_images(request.messages)
+        messages = await trio.to_thread.run_sync(encode) if may_scale_images else encode()
         while transcript.notices:
-            self._tell(transcript.notices.pop())
+            self._warn(transcript.notices.pop())
         if transcript.omissions.has_plain_roles:
             request = replace(request, system="")
-        provider = self._provider_api.provider
-        is_capped = output_cap(request.settings, self._provider_api.endpoint)
+        provider = self._api.provider
+        is_capped = output_cap(request.settings, self._api.endpoint)
         limit = request.max_tokens or (request.route.max_output_tokens if is_capped else None)
-        body = provider.extra_fields | self._provider_api.body(request, messages, limit)
-        unsupported = (*provider.unsupported, *["model"] * bool(provider.model_path))
-        return self._refusals.left_out_of({k: v for k, v in body.items() if k not in unsupported})
-
-
-def _size(image: Image) -> int:
-    return len(image.data)
+        body = provider.extra_fields | self._api.body(request, messages, limit)
+        unsupported = provider.unsupported + (("model",) if provider.model_path else ())
+        return self._refusals.without_refused(
+            {k: v for k, v in body.items() if k not in unsupported}
+        )

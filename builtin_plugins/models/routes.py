@@ -2,25 +2,26 @@
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.models.catalog import find_facts, list_models
+from clio_coder.builtin_plugins.models.catalog import Catalog
 from clio_coder.builtin_plugins.models.contract import Chat
 from clio_coder.builtin_plugins.models.endpoints import Endpoint, Endpoints, choose
 from clio_coder.builtin_plugins.models.transcript import images_in
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UsageError
-from clio_coder.schemas.models import Generate, Progress, ResolveRoute, Route
+from clio_coder.schemas.models import Generate, ResolveRoute, Route
 from clio_coder.schemas.providers import ModelFacts
 from clio_coder.schemas.settings import Settings
 
 USUAL_OUTPUT_TOKENS = 32_000
 SMALL_REQUEST_TOKENS = 2000
-"""Half of the least that servers load by default."""
+"""Half of the smallest context that servers load by default."""
 
 
 class Routes:
-    def __init__(self, bus: Bus, client: Client, endpoints: Endpoints) -> None:
-        self._bus, self._client, self._endpoints = bus, client, endpoints
+    """Resolves routes, and remembers what each server has said of its models."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._endpoints, self._catalog = bus.instance(Endpoints), bus.instance(Catalog)
         self._facts: dict[tuple[str, str], ModelFacts] = {}
         self._only_models: dict[str, str] = {}
 
@@ -44,14 +45,12 @@ class Routes:
         if facts is None or facts.is_idle:
             if _fits_anywhere(request, endpoint):
                 return replace(_route(request, endpoint, model, ModelFacts()), is_assumed=True)
-            waiting = Progress(f"Waiting for {target.id} to load {model}.")
-            facts = self._facts[endpoint.url, model] = await find_facts(
-                self._client, endpoint, model, may_load=lambda: self._bus.publish(waiting)
-            )
+            facts = await self._catalog.find_facts(endpoint, model, may_load=True)
+            self._facts[endpoint.url, model] = facts
         return replace(_route(request, endpoint, model, facts), is_assumed=facts.is_idle)
 
     async def with_vision_known(self, request: Generate) -> Generate:
-        """However small its request, an image waits to hear whether the model can see."""
+        """Ask the server whether the model takes images, if there is one and we only assumed."""
         route = request.route
         if not (route.is_assumed and any(map(images_in, request.messages))):
             return request
@@ -61,7 +60,7 @@ class Routes:
     async def _only_model(self, endpoint: Endpoint) -> str:
         if endpoint.url not in self._only_models:
             name, has_list = endpoint.target.id, endpoint.provider.list_address
-            models = (await list_models(self._client, endpoint)).models if has_list else {}
+            models = (await self._catalog.list_models(endpoint)).models if has_list else {}
             if len(models) != 1:
                 raise UsageError(
                     f"No model is chosen for {name}. See them with: clio-coder models --target "
@@ -83,7 +82,7 @@ def _fits_anywhere(request: ResolveRoute, endpoint: Endpoint) -> bool:
 
 
 def _route(request: ResolveRoute, endpoint: Endpoint, model: str, facts: ModelFacts) -> Route:
-    target, choice, can = endpoint.target, request.choice, endpoint.target.capabilities
+    target, choice, capabilities = endpoint.target, request.choice, endpoint.target.capabilities
     assumed = endpoint.provider.assumed
     window = _least(endpoint.context_window(facts) or assumed.window, choice.max_context_tokens)
     output = _least(output_cap(request.settings, endpoint), facts.max_output)
@@ -95,8 +94,10 @@ def _route(request: ResolveRoute, endpoint: Endpoint, model: str, facts: ModelFa
         target.runtime,
         window,
         min(output, window // 2) if output else min(USUAL_OUTPUT_TOKENS, window // 4),
-        next((x for x in (can.vision, facts.vision, assumed.vision) if x is not None), False),
-        replace(choice, thinking=None if can.reasoning is False else thinking),
+        next(
+            (x for x in (capabilities.vision, facts.vision, assumed.vision) if x is not None), False
+        ),
+        replace(choice, thinking=None if capabilities.reasoning is False else thinking),
         knows_tools=facts.knows_tools,
         parameters=facts.parameters,
         thinking_types=facts.thinking_types or assumed.thinking_types,

@@ -37,7 +37,7 @@ async def sign_in(store: CredentialStore, name: str, issuer: str) -> None:
     state, nonce, verifier = (secrets.token_urlsafe(48) for _ in range(3))
     challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
     async with loopback_redirect() as redirect:
-        back = {"redirect_uri": f"{redirect.origin}/auth/callback", "resource": RESOURCE}
+        callback = {"redirect_uri": f"{redirect.origin}/auth/callback", "resource": RESOURCE}
         query = {
             "client_id": known.client_id or NEW_CLIENT,
             **({} if known.client_id else {"agent_name_hint": "clio-coder"}),
@@ -49,14 +49,16 @@ async def sign_in(store: CredentialStore, name: str, issuer: str) -> None:
             "code_challenge": challenge.decode(),
             "code_challenge_method": "S256",
         }
-        address = f"{server['authorization_endpoint']}?{urlencode(query | back)}"
+        address = f"{server['authorization_endpoint']}?{urlencode(query | callback)}"
         returned = dict(parse_qsl(urlsplit(await redirect.follow(address, state)).query))
     client_id = known.client_id or returned.get("client_id", "")
     if not (client_id and "code" in returned) or returned.get("client_id", client_id) != client_id:
         raise UserError(f"The sign-in failed ({_cause(returned)}). Nothing was stored.")
     grant = {"grant_type": "authorization_code", "code": returned["code"], "client_id": client_id}
-    tokens = await _ask(server["token_endpoint"], grant | back | {"code_verifier": verifier})
-    identity = _identity(tokens, await _ask(server["jwks_uri"]), issuer, client_id, nonce)
+    tokens = await _request_json(
+        server["token_endpoint"], grant | callback | {"code_verifier": verifier}
+    )
+    identity = _identity(tokens, await _request_json(server["jwks_uri"]), issuer, client_id, nonce)
     if known.account not in ("", identity["sub"]):
         raise UserError(
             f"{name} belongs to another account. First run: clio-coder auth logout {name}"
@@ -89,7 +91,9 @@ async def access_token(store: CredentialStore, name: str, issuer: str, refused: 
         grant = {"grant_type": "refresh_token", "refresh_token": old.refresh}
         grant |= {"client_id": old.client_id, "resource": RESOURCE}
         try:
-            new = _with_tokens(old, await _ask((await _discover(issuer))["token_endpoint"], grant))
+            new = _with_tokens(
+                old, await _request_json((await _discover(issuer))["token_endpoint"], grant)
+            )
         except UserError as error:
             advice = f"To sign in again, run: clio-coder auth login {name}"
             raise UserError(f"The sign-in of {name} was not renewed. {error} {advice}") from None
@@ -101,7 +105,7 @@ async def revoke(credential: Credential) -> bool:
     form = {"token": credential.refresh, "token_type_hint": "refresh_token"}
     with suppress(UserError, KeyError):
         address = (await _discover(credential.issuer))["revocation_endpoint"]
-        await _ask(address, form | {"client_id": credential.client_id})
+        await _request_json(address, form | {"client_id": credential.client_id})
         return True
     return False
 
@@ -148,14 +152,14 @@ def _host_id(store: CredentialStore) -> str:
 
 
 async def _discover(issuer: str) -> dict[str, Any]:
-    found = await _ask(f"{issuer}/.well-known/openid-configuration")
+    found = await _request_json(f"{issuer}/.well-known/openid-configuration")
     own = {key: value for key, value in found.items() if str(value).startswith(f"{issuer}/")}
     if not {"authorization_endpoint", "token_endpoint", "jwks_uri"} <= own.keys():
         raise UserError(f"{issuer} does not describe its sign-in. Try again later.")
     return own
 
 
-async def _ask(address: str, form: dict[str, str] | None = None) -> dict[str, Any]:
+async def _request_json(address: str, form: dict[str, str] | None = None) -> dict[str, Any]:
     headers = {"content-type": "application/x-www-form-urlencoded"} if form else {}
     method, body, host = "POST" if form else "GET", urlencode(form or {}), urlsplit(address).netloc
     with trio.move_on_after(REQUEST_SECONDS):

@@ -1,4 +1,4 @@
-"""A conversation in one model's spelling, kept so that no message is encoded twice."""
+"""A conversation encoded for one model's API, kept so that no message is encoded twice."""
 
 import math
 import operator
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.documents import fitted
 from clio_coder.builtin_plugins.common.text import counted
+from clio_coder.builtin_plugins.models.tool_calls import as_plain_text
 from clio_coder.builtin_plugins.models.wires import ProviderApi
 from clio_coder.schemas.conversation import (
     AssistantMessage,
@@ -43,15 +44,11 @@ def images_in(message: ModelMessage) -> tuple[Image, ...]:
 
 
 class Transcript:
-    def __init__(self, provider_api: ProviderApi, route: Route) -> None:
-        self._provider_api, self._route = provider_api, route
-        self.spelling = (
-            route.name,
-            route.runtime,
-            route.vision,
-            route.knows_tools,
-            provider_api.path,
-        )
+    """The encoded turns of one conversation, without what its server has refused."""
+
+    def __init__(self, api: ProviderApi, route: Route) -> None:
+        self._api, self._route = api, route
+        self.encoding_key = (route.name, route.runtime, route.vision, route.knows_tools, api.path)
         """All that the encoding of a message depends on."""
         self._messages: list[ModelMessage] = []
         self._ends: list[int] = []
@@ -76,7 +73,9 @@ class Transcript:
     def encode(self, system: str, messages: Sequence[ModelMessage]) -> msgspec.Raw:
         """Return the JSON list of a request's messages."""
         is_folded, same = self.omissions.has_plain_roles, self._count_same(messages)
-        same, self._system = 0 if is_folded and system != self._system else same, system
+        if is_folded and system != self._system:
+            same = 0
+        self._system = system
         while self._ends and self._ends[-1] > same:
             del self._ends[-1], self._turns[-1]
         if same < len(self._messages) and same < self.omissions.reasoning_before < math.inf:
@@ -86,11 +85,11 @@ class Transcript:
         for _, group in groupby(fresh, lambda message: isinstance(message, AssistantMessage)):
             turn = list(group)
             folded = [UserMessage(system)] if is_folded and system and not self._turns else []
-            self._turns.append(_listed(self._spell([*folded, *turn])))
+            self._turns.append(_json_items(self._to_wire([*folded, *turn])))
             self._messages += turn
             self._ends.append(len(self._messages))
-        opening = b"" if is_folded else _listed(self._provider_api.opening(system))
-        return msgspec.Raw(b"[%b]" % b",".join(filter(None, (opening, *self._turns))))
+        system_messages = b"" if is_folded else _json_items(self._api.system_messages(system))
+        return msgspec.Raw(b"[%b]" % b",".join(filter(None, (system_messages, *self._turns))))
 
     def alternatives(self, messages: Sequence[ModelMessage]) -> Iterator[tuple[str, Omissions]]:
         """Yield what a server may be objecting to, the smallest loss first, and what avoids it."""
@@ -107,33 +106,33 @@ class Transcript:
         for images in (older - newer, newer, older | newer):
             yield counted(len(images), "image"), now._replace(images=now.images | images)
         # One that objects to reasoning a second time objects to all of it.
-        thoughtless = math.inf if now.reasoning_before else len(messages)
-        yield "the model's earlier reasoning", now._replace(reasoning_before=thoughtless)
+        reasoning_before = math.inf if now.reasoning_before else len(messages)
+        yield "the model's earlier reasoning", now._replace(reasoning_before=reasoning_before)
         plain = now._replace(has_plain_roles=True, has_plain_calls=True)
         yield "roles for tools, whose calls go as text", plain
-        bare = plain._replace(images=now.images | older | newer, reasoning_before=thoughtless)
+        bare = plain._replace(images=now.images | older | newer, reasoning_before=reasoning_before)
         yield "images, earlier reasoning and roles for tools", bare
 
     def _count_same(self, messages: Sequence[ModelMessage]) -> int:
         """Return how many messages at the start are the very ones that were encoded before."""
         return sum(takewhile(bool, map(operator.is_, self._messages, messages)))
 
-    def _spell(self, turn: list[ModelMessage]) -> list[dict[str, object]]:
+    def _to_wire(self, turn: list[ModelMessage]) -> list[dict[str, object]]:
         if self.omissions.has_plain_calls or not self._route.knows_tools:
-            from clio_coder.builtin_plugins.models.text_calls import as_plain_text
-
             turn = list(map(as_plain_text, turn))
         replies = [message for message in turn if isinstance(message, AssistantMessage)]
         if not replies:
-            seen = [self._visible(m) for m in turn if not isinstance(m, AssistantMessage)]
+            seen = [
+                self._with_usable_images(m) for m in turn if not isinstance(m, AssistantMessage)
+            ]
             results = [message for message in seen if isinstance(message, ToolMessage)]
-            said = [message for message in seen if isinstance(message, UserMessage)]
-            return self._provider_api.user_turn(
-                results, said, alternates=self.omissions.has_plain_roles
+            user_messages = [message for message in seen if isinstance(message, UserMessage)]
+            return self._api.user_turn(
+                results, user_messages, alternates=self.omissions.has_plain_roles
             )
         blocks = [block for reply in replies for block in self._portable(reply).blocks]
         self.call_ids.update(block.id for block in blocks if isinstance(block, ToolCall))
-        return self._provider_api.model_turn(AssistantMessage(tuple(blocks)))
+        return self._api.model_turn(AssistantMessage(tuple(blocks)))
 
     def _portable(self, reply: AssistantMessage) -> AssistantMessage:
         """Reasoning and signatures mean something only to the model that made them."""
@@ -143,7 +142,7 @@ class Transcript:
         kept = (block for block in reply.blocks if not isinstance(block, Thinking))
         return replace(reply, blocks=tuple(replace(block, echo={}) for block in kept))
 
-    def _visible(self, message: UserMessage | ToolMessage) -> UserMessage | ToolMessage:
+    def _with_usable_images(self, message: UserMessage | ToolMessage) -> UserMessage | ToolMessage:
         holder = message.result if isinstance(message, ToolMessage) else message
         if not holder.images:
             return message
@@ -165,5 +164,5 @@ class Transcript:
         return shown if isinstance(shown, UserMessage) else replace(message, result=shown)
 
 
-def _listed(items: list[dict[str, object]]) -> bytes:
+def _json_items(items: list[dict[str, object]]) -> bytes:
     return msgspec.json.encode(items)[1:-1]

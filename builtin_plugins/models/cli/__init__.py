@@ -1,15 +1,10 @@
 """The commands `configure`, `targets`, `models` and `auth`, and what they share."""
 
-from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from clio_coder.builtin_plugins.common.http import Client
-from clio_coder.builtin_plugins.models.catalog import Answers, survey
-from clio_coder.builtin_plugins.models.contract import Target
-from clio_coder.builtin_plugins.models.endpoints import Endpoints
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.settings import FindDirectories, LoadSettings, Settings
 
@@ -24,8 +19,3 @@ async def own_settings(bus: Bus) -> Settings:
     """Return the user's settings without any project's, since those are what commands change."""
     config = (await bus.request(FindDirectories())).config
     return await bus.request(LoadSettings(config, project_root=config))
-
-
-async def probe_targets(bus: Bus, settings: Settings, targets: list[Target]) -> Answers:
-    async with aclosing(Client()) as client:
-        return await survey(client, Endpoints(bus), settings, targets)

@@ -6,7 +6,6 @@ import shlex
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,9 +21,8 @@ from clio_coder.builtin_plugins.common.console import (
     say_json,
     say_table,
 )
-from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.common.secrets import CredentialStore
-from clio_coder.builtin_plugins.models.catalog import free_id, list_models
+from clio_coder.builtin_plugins.models.catalog import Catalog, free_id
 from clio_coder.builtin_plugins.models.cli import AsJson, own_settings
 from clio_coder.builtin_plugins.models.contract import Chat, Target, Targets
 from clio_coder.builtin_plugins.models.endpoints import (
@@ -34,8 +32,6 @@ from clio_coder.builtin_plugins.models.endpoints import (
     all_targets,
     api_url,
     chat_target_id,
-    known_providers,
-    provider_named,
 )
 from clio_coder.builtin_plugins.models.sign_in import sign_in
 from clio_coder.kernel.bus import Bus
@@ -73,24 +69,20 @@ def check_key(key: str) -> str:
 async def save_target(
     bus: Bus, fields: Mapping[str, Any], key: str | None = None, *, use: bool = False
 ) -> None:
-    """Add a target, or change the fields given, by their dotted keys. The first is put to use."""
+    """Add a target, or change its fields, given by dotted keys. A first target is put to use."""
     settings, name = await own_settings(bus), check_id(fields["id"])
     old, current = all_targets(settings).get(name), chat_target_id(settings)
     if not (runtime := fields.get("runtime") or (old and old.runtime)):
         raise UsageError(f"{name} is new, so it needs --runtime. See: clio-coder configure --list")
-    provider_named(known_providers(bus), runtime, UsageError)
+    bus.instance(Endpoints).provider(Target(name, runtime), UsageError)
     if "url" in fields:
         check_url(fields["url"])
     if not re.fullmatch(r"[A-Za-z_]\w*", fields.get("auth.apiKeyEnvVar", "_")):
         raise UsageError("--api-key-env takes the name of a variable, not a key.")
     if key is not None:
         CredentialStore(settings.directories).put(name, check_key(key))
-        fields = {
-            "auth.apiKeyEnvVar": None,
-            "auth.apiKeyCommand": None,
-            **fields,
-            "auth.apiKeyRef": None,
-        }
+        other_sources = dict.fromkeys(["auth.apiKeyEnvVar", "auth.apiKeyCommand"])
+        fields = {**other_sources, **fields, "auth.apiKeyRef": None}
     values: dict[str, object] = {} if old else {f"targets.{name}": {"id": name}}
     if old and old.runtime != runtime:
         stale = ["url", "wire", "defaultModel"]
@@ -119,22 +111,24 @@ async def run_wizard(bus: Bus, *, with_offers: bool = True) -> None:
             "With no terminal to ask at, describe the target: "
             "clio-coder configure --id ID --runtime RUNTIME --url URL --model MODEL"
         )
-    settings = await own_settings(bus)
+    settings, endpoints = await own_settings(bus), bus.instance(Endpoints)
     fields = await _choose_offer(bus, settings) if with_offers else {}
-    fields = fields or await _describe_server(settings, known_providers(bus))
+    fields = fields or await _describe_server(settings, endpoints.providers)
     key = None
     if fields["runtime"] != BUILT_IN_RUNTIME:
         target = Target(fields["id"], fields["runtime"], fields.get("url"))
-        endpoints = Endpoints(bus)
         if issuer := endpoints.provider(target).issuer:
             await sign_in(endpoints.store(settings), target.id, issuer)
         endpoint = await endpoints.open(settings, target, None)
         if not (endpoint.key.secret or fields.get("defaultModel")):
             question = "Its API key, or Enter for none:"
-            key = await _insist(question, lambda key: key and check_key(key), secret=True) or None
+            key = (
+                await _ask_until_valid(question, lambda key: key and check_key(key), secret=True)
+                or None
+            )
             endpoint = endpoint._replace(key=Key(key, "your answer") if key else Key())
         proposal = fields.get("defaultModel") or endpoint.provider.model
-        fields["defaultModel"] = await _choose_model(endpoint, proposal)
+        fields["defaultModel"] = await _choose_model(bus, endpoint, proposal)
     await save_target(bus, fields, key, use=True)
 
 
@@ -145,13 +139,13 @@ async def _choose_offer(bus: Bus, settings: Settings) -> dict[str, Any]:
     return dict(offers[labels.index(await _pick("Which model should Clio use?", labels))].target)
 
 
-async def _describe_server(settings: Settings, kinds: dict[str, Provider]) -> dict[str, Any]:
-    runtime = await _pick("What kind is it?", [name for name in kinds if kinds[name].url])
-    fields, usual = {"runtime": runtime}, kinds[runtime]
-    if usual.kind != "hosted":
-        fields["url"] = await _insist("Its address:", check_url, usual.url or "")
-    elif "{" in (usual.url or ""):
-        fields["url"] = await _insist(f"Its address, like {usual.url}:", check_url)
+async def _describe_server(settings: Settings, providers: dict[str, Provider]) -> dict[str, Any]:
+    runtime = await _pick("What kind is it?", [name for name in providers if providers[name].url])
+    fields, provider = {"runtime": runtime}, providers[runtime]
+    if provider.kind != "hosted":
+        fields["url"] = await _ask_until_valid("Its address:", check_url, provider.url or "")
+    elif "{" in (provider.url or ""):
+        fields["url"] = await _ask_until_valid(f"Its address, like {provider.url}:", check_url)
     taken = set(all_targets(settings))
 
     def check_new(name: str) -> str:
@@ -159,15 +153,16 @@ async def _describe_server(settings: Settings, kinds: dict[str, Provider]) -> di
             raise UsageError(f"There is a target {name!r} already.")
         return check_id(name)
 
-    return {"id": await _insist("A name for it:", check_new, free_id(taken, runtime))} | fields
+    return {
+        "id": await _ask_until_valid("A name for it:", check_new, free_id(taken, runtime))
+    } | fields
 
 
-async def _choose_model(endpoint: Endpoint, proposal: str | None) -> str:
+async def _choose_model(bus: Bus, endpoint: Endpoint, proposal: str | None) -> str:
     models: list[str] = []
     try:
-        async with aclosing(Client()) as client:
-            if endpoint.provider.list_address:
-                models = sorted((await list_models(client, endpoint)).models)
+        if endpoint.provider.list_address:
+            models = sorted((await bus.instance(Catalog).list_models(endpoint)).models)
     except UserError as error:
         remark(str(error))
         if not await confirm("Set it up anyway?"):
@@ -183,7 +178,7 @@ async def _choose_model(endpoint: Endpoint, proposal: str | None) -> str:
             raise UsageError("\n".join(["Give a model's whole name.", *near]))
         return name
 
-    return await _insist("The model's name:", check_listed, proposal or "")
+    return await _ask_until_valid("The model's name:", check_listed, proposal or "")
 
 
 async def _pick(question: str, options: Sequence[str]) -> str:
@@ -195,10 +190,10 @@ async def _pick(question: str, options: Sequence[str]) -> str:
             raise UsageError(f"Give a number from 1 to {len(options)}.")
         return numbered.get(answer, answer)
 
-    return await _insist("Number:", check, "1")
+    return await _ask_until_valid("Number:", check, "1")
 
 
-async def _insist(
+async def _ask_until_valid(
     question: str, check: Callable[[str], str], default: str = "", *, secret: bool = False
 ) -> str:
     while True:
@@ -243,7 +238,7 @@ async def configure(
     }
     fields: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     is_scripted = bool(fields or api_key or use or fleet)
-    if is_scripted + (lists or as_json) + edit + bool(source) > 1:
+    if [is_scripted, lists or as_json, edit, bool(source)].count(True) > 1:
         raise UsageError(
             "Give only one of --id, --list (with or without --json), --edit, --import."
         )
@@ -267,7 +262,7 @@ async def configure(
 def _list_runtimes(bus: Bus, as_json: bool) -> None:
     rows = [
         {"runtime": name, "wire": r.wire, "url": r.url, "key": next(iter(r.key_variables), None)}
-        for name, r in known_providers(bus).items()
+        for name, r in bus.instance(Endpoints).providers.items()
     ]
     if as_json:
         say_json(rows)
@@ -312,7 +307,7 @@ def _describe_import(bus: Bus, settings: Settings, target: Target) -> str:
     address = check_url(target.url) if target.url else "its usual address"
     line = f"{verb} {target.id}: {target.runtime} at {address}"
     # A target that names no key still gets the one under its id, or its provider's.
-    found = Endpoints(bus).key(settings, target)
+    found = bus.instance(Endpoints).key(settings, target)
     if found.command:
         return f"{line}, sending it what this command prints: {found.command}"
     key = found.source if found.secret else target.auth.api_key_env_var or target.auth.api_key_ref

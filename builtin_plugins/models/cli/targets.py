@@ -7,8 +7,8 @@ from typer import Argument, Option
 from clio_coder.builtin_plugins.common.console import ask, remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.secrets import CredentialStore
 from clio_coder.builtin_plugins.common.text import counted
-from clio_coder.builtin_plugins.models.catalog import Listing, known_models
-from clio_coder.builtin_plugins.models.cli import AsJson, own_settings, probe_targets, settings_here
+from clio_coder.builtin_plugins.models.catalog import Catalog, Listing, known_models
+from clio_coder.builtin_plugins.models.cli import AsJson, own_settings, settings_here
 from clio_coder.builtin_plugins.models.cli.configure import check_id, check_key, save_target
 from clio_coder.builtin_plugins.models.contract import Target
 from clio_coder.builtin_plugins.models.endpoints import (
@@ -19,7 +19,6 @@ from clio_coder.builtin_plugins.models.endpoints import (
     chat_target_id,
     choose,
     default_model,
-    known_providers,
     target_named,
 )
 from clio_coder.builtin_plugins.models.sign_in import revoke, sign_in
@@ -47,7 +46,7 @@ async def show(
     if chat_target_id(settings) == BUILT_IN.id:
         listed.setdefault(BUILT_IN.id, BUILT_IN)
     targets = list(listed.values())
-    answers = await probe_targets(bus, settings, targets) if probe else {}
+    answers = await bus.instance(Catalog).list_each(settings, targets) if probe else {}
     rows = [_describe(bus, settings, target, answers.get(target.id)) for target in targets]
     errors = [str(row["error"]) for row in rows if "error" in row]
     if as_json:
@@ -74,7 +73,7 @@ def _describe(
     }
     try:
         if target.runtime != BUILT_IN_RUNTIME:
-            endpoint = Endpoints(bus).of(settings, target)
+            endpoint = bus.instance(Endpoints).locate(settings, target)
             row |= {"url": endpoint.shown_url, "wire": endpoint.wire, "key": endpoint.key.source}
     except UserError as error:
         answer = error
@@ -100,8 +99,8 @@ async def remove(bus: Bus, name: Id) -> None:
     """Remove a target from your settings."""
     settings = await own_settings(bus)
     key_name = _configured(settings, name).auth.api_key_ref or name
-    choices = [f"{path}.target" for path in _users_of(settings, name)]
-    their_models = [f"{path}.model" for path in _users_of(settings, name)]
+    choices = [f"{path}.target" for path in _sections_using(settings, name)]
+    their_models = [f"{path}.model" for path in _sections_using(settings, name)]
     await bus.request(SaveSettings(dict.fromkeys([f"targets.{name}", *choices, *their_models])))
     say(f"Removed {name}." + (f" Also unset: {', '.join(choices)}." if choices else ""))
     if key_name in CredentialStore(settings.directories).read():
@@ -117,7 +116,7 @@ async def rename(
     check_id(new)
     if new in all_targets(settings):
         raise UsageError(f"There is a target {new!r} already. Nothing was changed.")
-    values: dict[str, object] = {f"{path}.target": new for path in _users_of(settings, name)}
+    values: dict[str, object] = {f"{path}.target": new for path in _sections_using(settings, name)}
     if name in CredentialStore(settings.directories).read() and not target.auth.api_key_ref:
         values[f"targets.{name}.auth.apiKeyRef"] = name
     await bus.request(SaveSettings(values | {f"targets.{name}.id": new}))
@@ -130,7 +129,7 @@ def _configured(settings: Settings, name: str) -> Target:
     return targets[name]
 
 
-def _users_of(settings: Settings, name: str) -> list[str]:
+def _sections_using(settings: Settings, name: str) -> list[str]:
     """Return the paths of the sections that name this target, such as `chat`."""
     sections = settings.sections.values()
     return [section.path for section in sections if getattr(section, "target", None) == name]
@@ -146,7 +145,7 @@ async def models(
     """List the models that the targets serve."""
     settings = await settings_here(bus)
     targets = [target_named(settings, target)] if target else list(all_targets(settings).values())
-    answers = {} if offline else await probe_targets(bus, settings, targets)
+    answers = {} if offline else await bus.instance(Catalog).list_each(settings, targets)
     errors = {name: error for name, error in answers.items() if isinstance(error, UserError)}
     for name, error in errors.items():
         remark(f"Could not list the models of {name}. {error}")
@@ -165,9 +164,6 @@ async def models(
     return 1 if errors and len(errors) == len(targets) else 0
 
 
-# `clio-coder auth`. No command here prints a key.
-
-
 async def list_keys(bus: Bus) -> None:
     """List the names under which keys are stored."""
     names = CredentialStore((await own_settings(bus)).directories).read()
@@ -181,7 +177,7 @@ async def status(
     bus: Bus, name: Annotated[str | None, Argument(metavar="[TARGET]", help="Only this.")] = None
 ) -> int:
     """Show where each target's key comes from. Exits with 1 if a provider lacks one."""
-    settings, endpoints = await settings_here(bus), Endpoints(bus)
+    settings, endpoints = await settings_here(bus), bus.instance(Endpoints)
     targets = list(all_targets(settings).values())
     if name or not targets:
         targets = [_target(bus, settings, name)]
@@ -199,7 +195,7 @@ async def login(
     ] = None,
 ) -> None:
     """Store a key for a target, or sign in, in a file that only you can read."""
-    settings, endpoints = await own_settings(bus), Endpoints(bus)
+    settings, endpoints = await own_settings(bus), bus.instance(Endpoints)
     target = _target(bus, settings, name)
     if issuer := endpoints.provider(target).issuer:
         await sign_in(endpoints.store(settings), target.auth.api_key_ref or target.id, issuer)
@@ -221,9 +217,9 @@ async def logout(bus: Bus, name: Name = None) -> None:
     if name is None or name not in store.read():
         target = _target(bus, settings, name)
         name = target.auth.api_key_ref or target.id
-    if name not in store.read():
+    if (credential := store.read().get(name)) is None:
         raise UserError(f"No key is stored as {name}. See: clio-coder auth list")
-    if store.read()[name].client_id and not await revoke(store.read()[name]):
+    if credential.client_id and not await revoke(credential):
         remark(
             "The sign-in could not be revoked. Disconnect clio-coder in your account's settings."
         )
@@ -232,7 +228,9 @@ async def logout(bus: Bus, name: Name = None) -> None:
 
 
 def _target(bus: Bus, settings: Settings, name: str | None) -> Target:
-    hosted = [one.name for one in known_providers(bus).values() if one.kind == "hosted"]
+    hosted = [
+        one.name for one in bus.instance(Endpoints).providers.values() if one.kind == "hosted"
+    ]
     if name and name in hosted and name not in all_targets(settings):
         return Target(name, name)
     return choose(settings, ModelChoice(name))[0]

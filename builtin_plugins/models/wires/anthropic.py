@@ -7,12 +7,12 @@ import msgspec
 from clio_coder.builtin_plugins.models.draft import Draft, Stop
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
 from clio_coder.builtin_plugins.models.wires import (
-    NO_WORDS,
-    Json,
+    EMPTY_TEXT,
     ProviderApi,
-    conforming,
-    count,
     effort_for,
+    sampling,
+    token_count,
+    valid_call_id,
 )
 from clio_coder.schemas.conversation import (
     AssistantMessage,
@@ -24,6 +24,7 @@ from clio_coder.schemas.conversation import (
     UserMessage,
 )
 from clio_coder.schemas.models import Generate, Route
+from clio_coder.schemas.providers import Json
 from clio_coder.schemas.sessions import ThinkingLevel
 
 CALL_ID = "[A-Za-z0-9_-]+"
@@ -40,18 +41,18 @@ class Messages(ProviderApi):
     path = "/messages"
 
     def user_turn(
-        self, results: list[ToolMessage], said: list[UserMessage], *, alternates: bool
+        self, results: list[ToolMessage], user_messages: list[UserMessage], *, alternates: bool
     ) -> list[Json]:
         content: list[Json] = [
             {
                 "type": "tool_result",
-                "tool_use_id": conforming(message.call_id, CALL_ID),
+                "tool_use_id": valid_call_id(message.call_id, CALL_ID),
                 "content": _content(message.result),
                 "is_error": message.result.is_error,
             }
             for message in results
         ]
-        content += [part for message in said for part in _content(message)]
+        content += [part for message in user_messages for part in _content(message)]
         return [{"role": "user", "content": content}]
 
     def model_turn(self, reply: AssistantMessage) -> list[Json]:
@@ -62,7 +63,7 @@ class Messages(ProviderApi):
                     content.append(_text(block.text))
             elif isinstance(block, ToolCall):
                 call = {"name": block.name, "input": block.arguments}
-                content.append({"type": "tool_use", "id": conforming(block.id, CALL_ID), **call})
+                content.append({"type": "tool_use", "id": valid_call_id(block.id, CALL_ID), **call})
             elif "redacted" in block.echo:
                 content.append({"type": "redacted_thinking", "data": block.echo["redacted"]})
             elif (
@@ -70,7 +71,7 @@ class Messages(ProviderApi):
             ) or not self.provider.needs_signatures:
                 content.append({"type": "thinking", "thinking": block.text, "signature": signature})
         if not content or "thinking" in content[-1]["type"]:
-            content.append(_text(NO_WORDS))
+            content.append(_text(EMPTY_TEXT))
         return [{"role": "assistant", "content": content}]
 
     def body(self, request: Generate, messages: msgspec.Raw, max_tokens: int | None) -> Json:
@@ -87,10 +88,7 @@ class Messages(ProviderApi):
             "max_tokens": max_tokens,
             # Said once for the whole request, the mark doesn't move, and no earlier byte changes.
             "cache_control": CACHED if request.session_id else None,
-            "temperature": choice.temperature,
-            "top_p": choice.top_p,
-            "top_k": choice.top_k,
-            "min_p": choice.min_p,
+            **sampling(choice),
             "tools": tools or None,
             "system": system if request.system else None,
             "messages": messages,
@@ -110,7 +108,7 @@ class Messages(ProviderApi):
 
 
 def _text(text: str) -> Json:
-    return {"type": "text", "text": text if text.strip() else NO_WORDS}
+    return {"type": "text", "text": text if text.strip() else EMPTY_TEXT}
 
 
 def _content(source: UserMessage | ToolResult) -> list[Json]:
@@ -143,22 +141,22 @@ class _Reader:
     def read(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "content_block_delta":
-            self._grow(event["index"], event["delta"])
+            self._read_delta(event["index"], event["delta"])
         elif kind == "content_block_start":
-            self._start(event["index"], event["content_block"])
+            self._read_block(event["index"], event["content_block"])
         elif kind in ("message_start", "message"):
             message = event.get("message", event)
             for index, block in enumerate(message.get("content") or ()):
-                self._start(index, block)
-            self._tally(message.get("usage"), message.get("stop_reason"))
+                self._read_block(index, block)
+            self._read_usage_and_stop(message.get("usage"), message.get("stop_reason"))
         elif kind == "message_delta":
-            self._tally(event.get("usage"), event["delta"].get("stop_reason"))
+            self._read_usage_and_stop(event.get("usage"), event["delta"].get("stop_reason"))
         elif kind == "message_stop":
             self._draft.stop, self._draft.is_over = self._draft.stop or "end", True
         elif error := event.get("error"):
             raise ErrorEvent(error)
 
-    def _start(self, index: int, block: Json) -> None:
+    def _read_block(self, index: int, block: Json) -> None:
         draft = self._draft
         if block["type"] == "tool_use":
             call = draft.part(index, "call")
@@ -167,9 +165,9 @@ class _Reader:
         elif block["type"] == "redacted_thinking":
             draft.part(index, "thinking").echo["redacted"] = block["data"]
         elif block["type"] in ("text", "thinking"):
-            self._grow(index, block)
+            self._read_delta(index, block)
 
-    def _grow(self, index: int, delta: Json) -> None:
+    def _read_delta(self, index: int, delta: Json) -> None:
         draft = self._draft
         draft.write(index, "text", delta.get("text"))
         draft.write(index, "thinking", delta.get("thinking"))
@@ -178,7 +176,7 @@ class _Reader:
         if index in draft.parts:  # The provider's own tools have no part.
             draft.parts[index].add_arguments(delta.get("partial_json"))
 
-    def _tally(self, usage: Json | None, reason: str | None) -> None:
+    def _read_usage_and_stop(self, usage: Json | None, reason: str | None) -> None:
         if reason == "schema_enforcement_failed":
             raise ErrorEvent("the reply did not match its schema")
         if reason:
@@ -186,12 +184,9 @@ class _Reader:
         if usage:
             self._usage |= {name: value for name, value in usage.items() if value is not None}
             self._draft.usage = Usage(
-                input=count(self._usage, "input_tokens"),
-                output=count(self._usage, "output_tokens"),
-                cache_read=count(self._usage, "cache_read_input_tokens"),
-                cache_write=count(self._usage, "cache_creation_input_tokens"),
-                reasoning=count(self._usage, "output_tokens_details", "thinking_tokens"),
+                input=token_count(self._usage, "input_tokens"),
+                output=token_count(self._usage, "output_tokens"),
+                cache_read=token_count(self._usage, "cache_read_input_tokens"),
+                cache_write=token_count(self._usage, "cache_creation_input_tokens"),
+                reasoning=token_count(self._usage, "output_tokens_details", "thinking_tokens"),
             )
-
-
-SPEECH = Messages

@@ -6,26 +6,25 @@ from collections.abc import Callable
 import msgspec
 
 from clio_coder.builtin_plugins.models.draft import (
-    CLOSE,
     INLINE,
-    OPEN,
+    THINK_CLOSE,
+    THINK_OPEN,
     Draft,
     Part,
-    TextSorter,
-    read_arguments,
+    ThinkTagSplitter,
     whole_characters,
 )
 from clio_coder.builtin_plugins.models.exchange import DONE
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
+from clio_coder.builtin_plugins.models.tool_calls import json_text, read_arguments
 from clio_coder.builtin_plugins.models.wires import (
-    NO_WORDS,
-    Json,
+    EMPTY_TEXT,
     ProviderApi,
-    conforming,
-    count,
     data_url,
     effort_for,
-    json_text,
+    sampling,
+    token_count,
+    valid_call_id,
 )
 from clio_coder.schemas.conversation import (
     AssistantMessage,
@@ -36,18 +35,19 @@ from clio_coder.schemas.conversation import (
     UserMessage,
 )
 from clio_coder.schemas.models import Generate
+from clio_coder.schemas.providers import Json
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 FILTERED = r"(?i)content_filter|safety|prohibited|blocklist|refusal|sensitive|spii"
 EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
 """Most servers know only low, medium and high."""
-SEALED = ("reasoning_details", "thinking_blocks")
+SIGNED_REASONING_FIELDS = ("reasoning_details", "thinking_blocks")
 
 
-class Reader:
+class _Reader:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._text = TextSorter(draft)
+        self._text = ThinkTagSplitter(draft)
         self._calls: list[Part] = []
         self._latest: dict[int | None, Part] = {}
         """By the index that the server gave."""
@@ -169,18 +169,20 @@ def _add_block(blocks: list[Json], piece: Json) -> None:
 
 
 def _usage(usage: Json) -> Usage:
-    read = count(usage, "prompt_tokens_details", "cached_tokens")
-    read = read or count(usage, "prompt_cache_hit_tokens")
-    written = count(usage, "prompt_tokens_details", "cache_write_tokens")
-    written = written or count(usage, "cache_creation_input_tokens")
-    prompt = count(usage, "prompt_tokens")
+    read = token_count(usage, "prompt_tokens_details", "cached_tokens")
+    read = read or token_count(usage, "prompt_cache_hit_tokens")
+    written = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
+    written = written or token_count(usage, "cache_creation_input_tokens")
+    prompt = token_count(usage, "prompt_tokens")
     return Usage(
         input=max(prompt - read - written, 0),
         # Gemini counts its reasoning in the total alone.
-        output=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
+        output=max(
+            token_count(usage, "completion_tokens"), token_count(usage, "total_tokens") - prompt
+        ),
         cache_read=read,
         cache_write=written,
-        reasoning=count(usage, "completion_tokens_details", "reasoning_tokens"),
+        reasoning=token_count(usage, "completion_tokens_details", "reasoning_tokens"),
         cost_usd=_reported_cost(usage),
     )
 
@@ -196,11 +198,11 @@ def _reported_cost(usage: Json) -> float | None:
 class ChatCompletions(ProviderApi):
     path = "/chat/completions"
 
-    def opening(self, system: str) -> list[Json]:
+    def system_messages(self, system: str) -> list[Json]:
         return [{"role": "system", "content": system}] if system else []
 
     def user_turn(
-        self, results: list[ToolMessage], said: list[UserMessage], *, alternates: bool
+        self, results: list[ToolMessage], user_messages: list[UserMessage], *, alternates: bool
     ) -> list[Json]:
         messages: list[Json] = [
             {"role": "tool", "tool_call_id": self._id(m.call_id), "content": m.result.text}
@@ -212,27 +214,33 @@ class ChatCompletions(ProviderApi):
             for m in results
             if m.result.images
         ]
-        if spoken := shown + said:
+        if from_user := shown + user_messages:
             if results and (alternates or self.provider.replies_to_results):
-                messages.append({"role": "assistant", "content": NO_WORDS})
-            messages.append({"role": "user", "content": _content(spoken)})
+                messages.append({"role": "assistant", "content": EMPTY_TEXT})
+            messages.append({"role": "user", "content": _content(from_user)})
         return messages
 
     def model_turn(self, reply: AssistantMessage) -> list[Json]:
         calls = [self._call(call) for call in reply.calls]
-        message: Json = {"role": "assistant", "content": reply.text or ("" if calls else NO_WORDS)}
+        message: Json = {
+            "role": "assistant",
+            "content": reply.text or ("" if calls else EMPTY_TEXT),
+        }
         message |= self.provider.reply_fields
         for thought in (block for block in reply.blocks if isinstance(block, Thinking)):
             if field := thought.echo.get("field"):
                 message[field] = thought.text
-            message |= {name: thought.echo[name] for name in SEALED if thought.echo.get(name)}
+            message |= {
+                name: thought.echo[name]
+                for name in SIGNED_REASONING_FIELDS
+                if thought.echo.get(name)
+            }
             if chunk := thought.echo.get("chunk"):
-                chunks = [chunk | {"thinking": [{"type": "text", "text": thought.text}]}]
-                message["content"] = chunks + [{"type": "text", "text": reply.text}] * bool(
-                    reply.text
-                )
+                thinking = chunk | {"thinking": [{"type": "text", "text": thought.text}]}
+                text = {"type": "text", "text": reply.text}
+                message["content"] = [thinking, text] if reply.text else [thinking]
             if thought.echo.get(INLINE):
-                message["content"] = f"{OPEN}{thought.text}{CLOSE}\n\n{reply.text}"
+                message["content"] = f"{THINK_OPEN}{thought.text}{THINK_CLOSE}\n\n{reply.text}"
         return [message | {"tool_calls": calls} if calls else message]
 
     def body(self, request: Generate, messages: msgspec.Raw, max_tokens: int | None) -> Json:
@@ -243,10 +251,7 @@ class ChatCompletions(ProviderApi):
             "stream": True,
             "stream_options": {"include_usage": True},
             provider.limit_field: max_tokens,
-            "temperature": choice.temperature,
-            "top_p": choice.top_p,
-            "top_k": choice.top_k,
-            "min_p": choice.min_p,
+            **sampling(choice),
             "stop": request.stop or None,
             "tools": tools or None,
             "messages": messages,
@@ -267,25 +272,22 @@ class ChatCompletions(ProviderApi):
         return body
 
     def reader(self, draft: Draft) -> Callable[[Json], None]:
-        return Reader(draft).read
+        return _Reader(draft).read
 
     def _call(self, call: ToolCall) -> Json:
         function = {"name": call.name, "arguments": json_text(call.arguments)}
-        spelled = {"id": self._id(call.id), "type": "function", "function": function}
-        return spelled | self.provider.call_fields | dict(call.echo)
+        encoded = {"id": self._id(call.id), "type": "function", "function": function}
+        return encoded | self.provider.call_fields | dict(call.echo)
 
     def _id(self, call_id: str) -> str:
-        return conforming(call_id, self.provider.call_id)
+        return valid_call_id(call_id, self.provider.call_id)
 
 
 def _content(messages: list[UserMessage]) -> str | list[Json]:
     if not any(message.images for message in messages):
-        return "\n\n".join(message.text for message in messages) or NO_WORDS
+        return "\n\n".join(message.text for message in messages) or EMPTY_TEXT
     parts: list[Json] = []
     for message in messages:
-        parts.append({"type": "text", "text": message.text or NO_WORDS})
+        parts.append({"type": "text", "text": message.text or EMPTY_TEXT})
         parts += [{"type": "image_url", "image_url": {"url": data_url(i)}} for i in message.images]
     return parts
-
-
-SPEECH = ChatCompletions

@@ -7,15 +7,15 @@ import msgspec
 
 from clio_coder.builtin_plugins.models.draft import Draft, Prose
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
+from clio_coder.builtin_plugins.models.tool_calls import json_text
 from clio_coder.builtin_plugins.models.wires import (
-    NO_WORDS,
-    Json,
+    EMPTY_TEXT,
     ProviderApi,
-    conforming,
-    count,
     data_url,
     effort_for,
-    json_text,
+    sampling,
+    token_count,
+    valid_call_id,
 )
 from clio_coder.schemas.conversation import (
     AssistantMessage,
@@ -27,6 +27,7 @@ from clio_coder.schemas.conversation import (
     UserMessage,
 )
 from clio_coder.schemas.models import Generate
+from clio_coder.schemas.providers import Json
 
 CALL_ID = ".{1,64}"
 EFFORTS = {"off": "none"}
@@ -41,22 +42,22 @@ DELTAS: dict[str, Prose] = {
 class Responses(ProviderApi):
     path = "/responses"
 
-    def opening(self, system: str) -> list[Json]:
+    def system_messages(self, system: str) -> list[Json]:
         # `instructions` would go after the input, where it is never cached.
         return [{"type": "message", "role": "developer", "content": system}] if system else []
 
     def user_turn(
-        self, results: list[ToolMessage], said: list[UserMessage], *, alternates: bool
+        self, results: list[ToolMessage], user_messages: list[UserMessage], *, alternates: bool
     ) -> list[Json]:
         items: list[Json] = [
             {
                 "type": "function_call_output",
-                "call_id": conforming(message.call_id, CALL_ID),
+                "call_id": valid_call_id(message.call_id, CALL_ID),
                 "output": _output(message.result),
             }
             for message in results
         ]
-        if content := [part for message in said for part in _content(message)]:
+        if content := [part for message in user_messages for part in _content(message)]:
             items.append({"type": "message", "role": "user", "content": content})
         return items
 
@@ -66,15 +67,19 @@ class Responses(ProviderApi):
             if isinstance(block, Thinking):
                 items += [block.echo["item"]] if "item" in block.echo else []
             elif isinstance(block, Text):
-                items.append(_said(block.text) | dict(block.echo))
+                items.append(_assistant_message(block.text) | dict(block.echo))
             else:
                 call = {"name": block.name, "arguments": json_text(block.arguments)}
                 if namespace := self.provider.tool_namespace:
                     call["namespace"] = namespace
-                call_id = conforming(block.id, CALL_ID)
+                call_id = valid_call_id(block.id, CALL_ID)
                 items.append({"type": "function_call", "call_id": call_id, **call})
         # Reasoning that nothing follows is refused.
-        return items if items and items[-1]["type"] != "reasoning" else [*items, _said(NO_WORDS)]
+        return (
+            items
+            if items and items[-1]["type"] != "reasoning"
+            else [*items, _assistant_message(EMPTY_TEXT)]
+        )
 
     def body(self, request: Generate, messages: msgspec.Raw, max_tokens: int | None) -> Json:
         choice = request.route.choice
@@ -89,19 +94,14 @@ class Responses(ProviderApi):
             "include": ["reasoning.encrypted_content"],
             "prompt_cache_key": request.session_id,
             "max_output_tokens": max_tokens and max(max_tokens, 16),
-            "temperature": choice.temperature,
-            "top_p": choice.top_p,
-            "top_k": choice.top_k,
-            "min_p": choice.min_p,
+            **sampling(choice),
             "tools": tools or None,
             "input": messages,
         }
         if level := choice.thinking:
-            summary = {} if level == "off" else {"summary": "auto"}
-            body["reasoning"] = {
-                "effort": effort_for(level, EFFORTS, request.route.efforts),
-                **summary,
-            }
+            body["reasoning"] = {"effort": effort_for(level, EFFORTS, request.route.efforts)}
+            if level != "off":
+                body["reasoning"]["summary"] = "auto"
         if tools and (namespace := self.provider.tool_namespace):
             about = "The tools of the coding agent."
             body["tools"] = [
@@ -121,14 +121,14 @@ class Responses(ProviderApi):
 
 def _content(source: UserMessage | ToolResult) -> list[Json]:
     images = [{"type": "input_image", "image_url": data_url(image)} for image in source.images]
-    return [{"type": "input_text", "text": source.text or NO_WORDS}, *images]
+    return [{"type": "input_text", "text": source.text or EMPTY_TEXT}, *images]
 
 
 def _output(result: ToolResult) -> str | list[Json]:
     return _content(result) if result.images else result.text
 
 
-def _said(text: str) -> Json:
+def _assistant_message(text: str) -> Json:
     content = [{"type": "output_text", "text": text}]
     return {"type": "message", "role": "assistant", "content": content}
 
@@ -186,15 +186,12 @@ def _read_whole(draft: Draft, response: Json) -> None:
         draft.stop = "refusal"
     draft.is_over = True
     if usage := response.get("usage"):
-        read = count(usage, "input_tokens_details", "cached_tokens")
-        written = count(usage, "input_tokens_details", "cache_write_tokens")
+        read = token_count(usage, "input_tokens_details", "cached_tokens")
+        written = token_count(usage, "input_tokens_details", "cache_write_tokens")
         draft.usage = Usage(
-            input=max(count(usage, "input_tokens") - read - written, 0),
-            output=count(usage, "output_tokens"),
+            input=max(token_count(usage, "input_tokens") - read - written, 0),
+            output=token_count(usage, "output_tokens"),
             cache_read=read,
             cache_write=written,
-            reasoning=count(usage, "output_tokens_details", "reasoning_tokens"),
+            reasoning=token_count(usage, "output_tokens_details", "reasoning_tokens"),
         )
-
-
-SPEECH = Responses

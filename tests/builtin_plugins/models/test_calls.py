@@ -6,7 +6,7 @@ import random
 import jsonschema
 import pytest
 
-from clio_coder.builtin_plugins.models.draft import CUT_OFF, NOT_AN_OBJECT, read_arguments
+from clio_coder.builtin_plugins.models.tool_calls import CUT_OFF, NOT_AN_OBJECT, read_arguments
 from clio_coder.schemas.conversation import Thinking, ToolMessage, ToolResult
 from clio_coder.schemas.models import Delta
 from harness import Raw, Reply, call, fail, say

@@ -15,7 +15,7 @@ from clio_coder.builtin_plugins.models.draft import Draft
 from clio_coder.builtin_plugins.models.endpoints import Endpoint
 from clio_coder.builtin_plugins.models.exchange import EventReader
 from clio_coder.builtin_plugins.models.failures import ErrorEvent
-from clio_coder.builtin_plugins.models.wires import provider_api_for
+from clio_coder.builtin_plugins.models.generate import APIS
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Generate
 from clio_coder.schemas.providers import Provider
@@ -86,9 +86,8 @@ def summary(reply, usage):
 
 def as_we_read(wire, chunks):
     draft, events = Draft(Generate(None, None, "", ()), lambda *_: None), EventReader()
-    read = provider_api_for(
-        Endpoint(Target("t", "vllm", wire=wire), Provider("vllm", "local", None), "")
-    ).reader(draft)
+    endpoint = Endpoint(Target("t", "vllm", wire=wire), Provider("vllm", "local", None), "")
+    read = APIS[wire](endpoint).reader(draft)
     try:
         for event in [e for chunk in chunks for e in events.feed(chunk)] + events.finish():
             read(event)

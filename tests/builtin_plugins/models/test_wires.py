@@ -77,16 +77,16 @@ async def test_a_question_on_the_side_shows_nothing(live, model, wire):
 async def test_each_request_begins_with_the_last_and_no_message_is_encoded_twice(
     live, model, wire, monkeypatch
 ):
-    spelled, spell = [], Transcript._spell
+    encoded, to_wire = [], Transcript._to_wire
     monkeypatch.setattr(
-        Transcript, "_spell", lambda t, turn: spelled.extend(turn) or spell(t, turn)
+        Transcript, "_to_wire", lambda t, turn: encoded.extend(turn) or to_wire(t, turn)
     )
     history = [HELLO]
     for number in range(5):
         model.script(Reply("", [("read", {"n": number})], thinking="Hm."))
         reply = await generate(live, *history)
         history += [reply, *answered(reply)]
-    assert spelled == history[:-2]
+    assert encoded == history[:-2]
     for earlier, later in zip(model.requests, model.requests[1:], strict=False):
         assert later.raw.startswith(earlier.raw[: earlier.raw.rindex(b"]")])
 

@@ -1,14 +1,22 @@
-"""Tool calls as text: describing tools in the prompt, and finding the calls in a reply."""
+"""Reads tool calls: their arguments, and calls that a model wrote out as text.
 
+A written call in a template's tags, or one that is the whole reply, is meant to run. One beside
+prose may only be shown, so it never runs: it goes back to the model, unless the prose presents it
+as an example. A model whose server shows it no tools has them described in its prompt.
+"""
+
+import ast
+import json
 import re
+import warnings
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.models.draft import NOT_AN_OBJECT, read_arguments
 from clio_coder.schemas.conversation import (
     AssistantMessage,
     ModelMessage,
@@ -19,10 +27,13 @@ from clio_coder.schemas.conversation import (
 )
 from clio_coder.schemas.models import Generate
 
-# Finds tool calls that a model wrote out as text, and tells them from calls that it only quotes. A
-# call in a template's tags, or one that is the whole reply, is meant. One beside prose may be meant
-# or shown, so it never runs: it goes back to the model, unless the prose presents it as an example.
-
+CUT_OFF = (
+    "The arguments were cut off before their end, so the call did not run. "
+    "Split the work into smaller calls."
+)
+NOT_AN_OBJECT = "The arguments are not one JSON object, so the call did not run. Send it again."
+STRING = r'"(?:[^"\\]|\\.)*+"'
+PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 WRITTEN_AS_TEXT = (
     "This call was written inside your answer, so it did not run. To run it, send it alone, as a "
     "tool call. If it is only an example, say so before it."
@@ -55,13 +66,58 @@ Reply with one JSON object. To use a tool: {"name": TOOL, "arguments": {...}}. Y
 result. To answer the user at last: {"answer": TEXT}. The tools:"""
 
 
+def read_arguments(text: str) -> tuple[dict[str, Any], str]:
+    """Return the arguments, or nothing and the problem to tell the model."""
+    for read in (msgspec.json.decode, _read_loose_json, _read_python):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            # Encoding proves that the value can be journalled and sent back.
+            value = msgspec.json.decode(msgspec.json.encode(read(text.strip() or "{}")))
+            if isinstance(value, str):
+                return read_arguments(value)
+            if isinstance(value, dict | None):
+                return value or {}, ""
+    return {}, CUT_OFF if _is_left_open(text) else NOT_AN_OBJECT
+
+
+def _read_loose_json(text: str) -> Any:
+    text = re.sub(r"\A```\w*|```\Z", "", text).strip()
+    mistakes = rf"{STRING}|\".*|,(?=\s*[}}\]])|\b[A-Za-z_]\w*+(\s*:)?"
+    text = re.sub(mistakes, _mend, text, flags=re.DOTALL)
+    value, end = json.JSONDecoder(strict=False).raw_decode(text)
+    # Some servers send the whole arguments once more after their pieces.
+    if text[end:].strip("}] \n") and text[end:].strip() != text[:end]:
+        raise ValueError("more than one value")
+    return value
+
+
+def _mend(found: re.Match[str]) -> str:
+    """Correct a bad escape, a bare key, a trailing comma or a Python constant."""
+    token = found[0]
+    if token.startswith('"'):
+        escapes = r'(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|\\(\'?)'
+        return re.sub(escapes, lambda escape: escape[1] or escape[2] or "\\\\", token)
+    if found[1]:
+        return f'"{token[:-1].strip()}":'
+    return "" if token == "," else PYTHON_WORDS.get(token, token)
+
+
+def _read_python(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(text)
+
+
+def _is_left_open(text: str) -> bool:
+    bare = re.sub(rf'{STRING}|(").*', r"\1", text, flags=re.DOTALL)
+    return '"' in bare or sum(map(bare.count, "{[")) > sum(map(bare.count, "}]"))
+
+
 def split_written_calls(
     text: str, tools: Collection[str], history: Sequence[ModelMessage]
 ) -> tuple[str, list[ToolCall]]:
     """Return the text without its calls, and those calls, which have no ids yet."""
     rest, calls = _split_tagged(text)
     written = text[len(rest) :]
-    if calls and (_is_shown(rest, "") or re.match(r"\s*\n\n {4}", written)):
+    if calls and (_is_example(rest, "") or re.match(r"\s*\n\n {4}", written)):
         return text, []
     if not calls:
         rest, written, calls = _split_untagged(text, tools)
@@ -99,7 +155,7 @@ def _split_untagged(text: str, tools: Collection[str]) -> tuple[str, str, list[T
             continue
         if not (before or after):
             return "", written, calls
-        if not (_is_shown(before, after) or _ends_in_a_quote(before)):
+        if not (_is_example(before, after) or _ends_in_a_quote(before)):
             return before, written, [replace(call, problem=WRITTEN_AS_TEXT) for call in calls]
     return text, "", []
 
@@ -128,7 +184,7 @@ def _is_like(name: str, tools: Collection[str]) -> bool:
     return name in tools or any(word in tools for word in re.split(r"[\W_]", name.lower()))
 
 
-def _is_shown(before: str, after: str) -> bool:
+def _is_example(before: str, after: str) -> bool:
     """Whether the sentence that leads to a call presents it, or goes on after it."""
     lead = re.split(r"[.!?]\s+(?=[A-Z])|\n", before)[-1]
     is_example = re.search(EXAMPLE, lead) and not (lead.endswith(".") and re.search(INTENT, lead))
@@ -188,39 +244,41 @@ def _read_json(text: str, *, is_tagged: bool = False) -> list[ToolCall]:
         value = value.get("tool_calls", [value])
     for item in value if isinstance(value, list) else ():
         call = item.get("function", item) if isinstance(item, dict) else None
-        if not isinstance(call, dict) or not isinstance(
-            name := call.get("name", call.get("tool")), str
-        ):
+        if not isinstance(call, dict):
+            return []
+        if not isinstance(name := call.get("name", call.get("tool")), str):
             return []
         keys = [key for key in ("arguments", "parameters", "input", "args") if key in call]
         if not (keys or is_tagged) or "description" in call:
             return []
-        given = msgspec.json.encode(call[keys[0]] if keys else None).decode()
+        given = json_text(call[keys[0]] if keys else None)
         calls.append(ToolCall("", name, *read_arguments(given)))
     return calls
 
 
 def with_tools_described(request: Generate) -> Generate:
-    lines = (f"- {t.name}: {t.description} {_json(t.parameters)}" for t in request.tools)
+    lines = (f"- {t.name}: {t.description} {json_text(t.parameters)}" for t in request.tools)
     replies = [
-        _object(name={"const": tool.name}, arguments=tool.parameters)
+        object_schema(name={"const": tool.name}, arguments=tool.parameters)
         for tool in request.tools
         if request.require_tool in (None, tool.name)
     ]
     if not request.require_tool:
-        replies.append(_object(answer={"type": "string"}))
+        replies.append(object_schema(answer={"type": "string"}))
     system = "\n".join([request.system, "", INSTRUCTIONS, *lines])
     schema = {"anyOf": replies}
     return replace(request, system=system, tools=(), require_tool=None, answer_schema=schema)
 
 
 def as_plain_text(message: ModelMessage) -> ModelMessage:
-    """Such a template drops calls and results too."""
+    """Turn calls and results into text, for a chat template that would drop them."""
     if isinstance(message, ToolMessage):
         result = message.result
         return UserMessage(f"The result of {message.name}:\n{result.text}", result.images)
     if isinstance(message, AssistantMessage) and message.calls:
-        calls = (_json({"name": call.name, "arguments": call.arguments}) for call in message.calls)
+        calls = (
+            json_text({"name": call.name, "arguments": call.arguments}) for call in message.calls
+        )
         return replace(message, blocks=(Text("\n".join(calls)),))
     return message
 
@@ -231,10 +289,11 @@ def answer_in(text: str) -> str:
     return answer if isinstance(answer, str) else text
 
 
-def _object(**properties: object) -> dict[str, Any]:
+def object_schema(**properties: object) -> dict[str, Any]:
+    """Return the JSON Schema of an object with exactly these properties."""
     closed = {"required": list(properties), "additionalProperties": False}
     return {"type": "object", "properties": properties, **closed}
 
 
-def _json(value: object) -> str:
+def json_text(value: object) -> str:
     return msgspec.json.encode(value).decode()
