@@ -1,4 +1,8 @@
-"""Converts safetensors and their tokenizer to a quantised GGUF, a tensor at a time."""
+"""Converts safetensors of the Llama kind and their tokenizer to a quantised GGUF file.
+
+It works a tensor at a time. llama.cpp's own converter needs PyTorch and Transformers, and a second
+pass to reach four bits.
+"""
 
 import math
 import re
@@ -13,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clio_coder.builtin_plugins.common.process import Report
-from clio_coder.builtin_plugins.local_model.catalogue import weights_in
+from clio_coder.builtin_plugins.local_model.store import weights_in
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress
@@ -33,34 +37,34 @@ ARCHITECTURES = {
     "smollm3": gguf.MODEL_ARCH.SMOLLM3,
 }
 FOUR_BITS_FROM = 1e9
-"""Weights. Four bits are twice as fast as eight, but a smaller model can't spare the precision."""
+"""In weights. Four bits are twice as fast as eight, but a smaller model needs the precision."""
 SMOLLM3_NO_ROPE_INTERVAL = 4
 STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 ROPE_KINDS = ("default", "linear", "llama3")
 USE_GGUF = "Name a GGUF of it instead."
 
 
-class Added(Data):
+class AddedToken(Data):
     id: int
     content: str
     special: bool = False
 
 
-class Pieces(Data):
+class TokenizerModel(Data):
     vocab: dict[str, int]
     byte_fallback: bool = False
 
 
-class Splitter(Data):
+class PreTokenizer(Data):
     type: str
     pattern: dict[str, Any] = {}
-    pretokenizers: "tuple[Splitter, ...]" = ()
+    pretokenizers: "tuple[PreTokenizer, ...]" = ()
 
 
 class Tokenizer(Data):
-    model: Pieces
-    added_tokens: tuple[Added, ...] = ()
-    pre_tokenizer: Splitter | None = None
+    model: TokenizerModel
+    added_tokens: tuple[AddedToken, ...] = ()
+    pre_tokenizer: PreTokenizer | None = None
 
 
 def read_json(path: Path, kind: type[Parsed]) -> Parsed:
@@ -98,7 +102,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
         writer.add_token_scores([-float(number) for number in range(size)])
     else:
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre(_splitter_name(tokenizer.pre_tokenizer, folder))
+        writer.add_tokenizer_pre(_pre_tokenizer_name(tokenizer.pre_tokenizer, folder))
     _special_tokens(folder, size, merges=not is_sentencepiece).add_to_gguf(writer, quiet=True)
 
 
@@ -115,9 +119,9 @@ def _special_tokens(folder: Path, size: int, *, merges: bool) -> gguf.SpecialVoc
     return special
 
 
-def _splitter_name(splitter: Splitter | None, folder: Path) -> str:
+def _pre_tokenizer_name(pre_tokenizer: PreTokenizer | None, folder: Path) -> str:
     """Return llama.cpp's name for how text is cut up. A guess would quietly spoil the model."""
-    steps = (splitter.pretokenizers or (splitter,)) if splitter else ()
+    steps = (pre_tokenizer.pretokenizers or (pre_tokenizer,)) if pre_tokenizer else ()
     match [step.type for step in steps]:
         case ["ByteLevel"]:
             return "gpt-2"
@@ -128,10 +132,6 @@ def _splitter_name(splitter: Splitter | None, folder: Path) -> str:
         case ["Split", "ByteLevel"] if TEKKEN_CAPITALS in steps[0].pattern.get("Regex", ""):
             return "tekken"
     raise UserError(f"We don't know the tokenizer in {folder}. Name a GGUF of the model instead.")
-
-
-# Safetensors of the Llama kind to a quantised GGUF, a tensor at a time. llama.cpp's own converter
-# needs PyTorch and Transformers, and a second pass to reach four bits.
 
 
 class Rope(Data):
@@ -148,7 +148,7 @@ class Rope(Data):
         return self.rope_type or self.type
 
 
-class Shape(Data):
+class ModelConfig(Data):
     """The keys of `config.json` that matter here."""
 
     model_type: str
@@ -187,7 +187,7 @@ class Shape(Data):
         return self.rope.rope_theta or self.rope_theta
 
 
-class Entry(Data):
+class TensorInfo(Data):
     dtype: str
     shape: tuple[int, ...]
     data_offsets: tuple[int, int]
@@ -205,32 +205,32 @@ class Tensor(NamedTuple):
         return usual if self.name.startswith("blk.") else Quantisation.Q8_0
 
 
-def read_shape(folder: Path, name: str) -> Shape:
-    config = read_json(folder / "config.json", dict[str, Any])
-    is_known = str(family := config.get("model_type")) in ARCHITECTURES
-    if not is_known or "quantization_config" in config:
+def read_config(folder: Path, name: str) -> ModelConfig:
+    fields = read_json(folder / "config.json", dict[str, Any])
+    is_known = str(family := fields.get("model_type")) in ARCHITECTURES
+    if not is_known or "quantization_config" in fields:
         what = "is quantised already" if is_known else f"has the model_type {family!r}"
         raise UserError(f"{name} {what}; we convert plain {', '.join(ARCHITECTURES)}. {USE_GGUF}")
-    shape = read_json(folder / "config.json", Shape)
-    if shape.rope.kind not in ROPE_KINDS:
+    config = read_json(folder / "config.json", ModelConfig)
+    if config.rope.kind not in ROPE_KINDS:
         raise UserError(
-            f"{name} scales its context by {shape.rope.kind}, which we can't. {USE_GGUF}"
+            f"{name} scales its context by {config.rope.kind}, which we can't. {USE_GGUF}"
         )
-    if shape.no_rope_layer_interval != SMOLLM3_NO_ROPE_INTERVAL:
+    if config.no_rope_layer_interval != SMOLLM3_NO_ROPE_INTERVAL:
         raise UserError(f"{name} has a no_rope_layer_interval that llama.cpp can't run.")
-    return shape
+    return config
 
 
 def convert(folder: Path, output: Path, report: Report) -> None:
-    shape = read_shape(folder, output.stem)
-    tensors = list(_tensors(folder, shape))
+    config = read_config(folder, output.stem)
+    tensors = list(_tensors(folder, config))
     is_large = sum(tensor.stored.size for tensor in tensors) >= FOUR_BITS_FROM
     usual = Quantisation.Q4_0 if is_large else Quantisation.Q8_0
-    writer = gguf.GGUFWriter(output, gguf.MODEL_ARCH_NAMES[ARCHITECTURES[shape.model_type]])
+    writer = gguf.GGUFWriter(output, gguf.MODEL_ARCH_NAMES[ARCHITECTURES[config.model_type]])
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{usual.name}"])
     writer.add_name(output.stem)
-    _add_shape(writer, shape)
-    add_vocabulary(writer, folder, shape.vocab_size)
+    _add_config(writer, config)
+    add_vocabulary(writer, folder, config.vocab_size)
     for tensor in tensors:
         kind = tensor.kind(usual)
         size = math.prod(gguf.quant_shape_to_byte_shape(tensor.stored.shape, kind))
@@ -240,50 +240,50 @@ def convert(folder: Path, output: Path, report: Report) -> None:
     writer.write_ti_data_to_file()
     done, total = 0, sum(tensor.stored.nbytes for tensor in tensors)
     for tensor in tensors:
-        writer.write_tensor_data(gguf.quantize(_values(tensor, shape), tensor.kind(usual)))
+        writer.write_tensor_data(gguf.quantize(_values(tensor, config), tensor.kind(usual)))
         done += tensor.stored.nbytes
         report(Progress(f"Converting {output.stem}", done, total))
     writer.close()
 
 
-def _add_shape(writer: gguf.GGUFWriter, shape: Shape) -> None:
+def _add_config(writer: gguf.GGUFWriter, config: ModelConfig) -> None:
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    writer.add_context_length(shape.max_position_embeddings)
-    writer.add_block_count(shape.num_hidden_layers)
-    writer.add_embedding_length(shape.hidden_size)
-    writer.add_feed_forward_length(shape.intermediate_size)
-    writer.add_layer_norm_rms_eps(shape.rms_norm_eps)
-    writer.add_head_count(shape.num_attention_heads)
-    writer.add_head_count_kv(shape.key_heads)
-    writer.add_key_length(shape.head_size)
-    writer.add_value_length(shape.head_size)
-    writer.add_rope_dimension_count(shape.head_size)
-    writer.add_rope_freq_base(shape.rope_base)
-    if shape.rope.kind == "linear":
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.key_heads)
+    writer.add_key_length(config.head_size)
+    writer.add_value_length(config.head_size)
+    writer.add_rope_dimension_count(config.head_size)
+    writer.add_rope_freq_base(config.rope_base)
+    if config.rope.kind == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(shape.rope.factor)
-    if shape.model_type == "granite":
-        writer.add_attention_scale(shape.attention_multiplier)
-        writer.add_embedding_scale(shape.embedding_multiplier)
-        writer.add_residual_scale(shape.residual_multiplier)
-        writer.add_logit_scale(shape.logits_scaling)
+        writer.add_rope_scaling_factor(config.rope.factor)
+    if config.model_type == "granite":
+        writer.add_attention_scale(config.attention_multiplier)
+        writer.add_embedding_scale(config.embedding_multiplier)
+        writer.add_residual_scale(config.residual_multiplier)
+        writer.add_logit_scale(config.logits_scaling)
 
 
-def _tensors(folder: Path, shape: Shape) -> Iterator[Tensor]:
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.num_hidden_layers)
-    for file in _whole_set(folder):
+def _tensors(folder: Path, config: ModelConfig) -> Iterator[Tensor]:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for file in _weight_files(folder):
         for name, stored in _read_safetensors(file).items():
             if name.endswith("rotary_emb.inv_freq"):
                 continue
             if not (ours := names.get_name(name, try_suffixes=(".weight", ".bias"))):
                 raise UserError(f"{file} holds {name}, which a Llama model has not. {USE_GGUF}")
-            _check_heads(ours, stored, shape, file)
+            _check_heads(ours, stored, config, file)
             yield Tensor(ours, stored)
-    if shape.rope.kind == "llama3":
-        yield Tensor("rope_freqs.weight", _rope_divisors(shape))
+    if config.rope.kind == "llama3":
+        yield Tensor("rope_freqs.weight", _rope_divisors(config))
 
 
-def _whole_set(folder: Path) -> list[Path]:
+def _weight_files(folder: Path) -> list[Path]:
     files = weights_in(folder)
     for file in files:
         if (part := re.search(r"-of-(\d+)$", file.stem)) and int(part[1]) != len(files):
@@ -294,10 +294,10 @@ def _whole_set(folder: Path) -> list[Path]:
     return files
 
 
-def _check_heads(name: str, stored: NDArray[Any], shape: Shape, file: Path) -> None:
+def _check_heads(name: str, stored: NDArray[Any], config: ModelConfig, file: Path) -> None:
     """Rows are reordered head by head, so a wrong count would quietly spoil the model."""
-    for part, heads in ((".attn_q.", shape.num_attention_heads), (".attn_k.", shape.key_heads)):
-        if part in name and stored.shape[:1] != (heads * shape.head_size,):
+    for part, heads in ((".attn_q.", config.num_attention_heads), (".attn_k.", config.key_heads)):
+        if part in name and stored.shape[:1] != (heads * config.head_size,):
             raise UserError(
                 f"The attention heads in config.json don't fit the weights in {file}. "
                 "Use the config.json that came with them."
@@ -315,7 +315,7 @@ def _read_safetensors(file: Path) -> dict[str, NDArray[Any]]:
             name: data[start:][slice(*entry.data_offsets)]
             .view(STORED_AS[entry.dtype])
             .reshape(entry.shape)
-            for name, entry in msgspec.convert(header, dict[str, Entry]).items()
+            for name, entry in msgspec.convert(header, dict[str, TensorInfo]).items()
         }
     except KeyError as error:
         raise UserError(f"{file} holds {error} numbers, which we can't read. {USE_GGUF}") from error
@@ -323,22 +323,22 @@ def _read_safetensors(file: Path) -> dict[str, NDArray[Any]]:
         raise UserError(f"{file} is cut short or damaged. Download it again.") from error
 
 
-def _values(tensor: Tensor, shape: Shape) -> Floats:
+def _values(tensor: Tensor, config: ModelConfig) -> Floats:
     stored = np.asarray(tensor.stored)
     # A bfloat16 is the upper half of a float32.
     is_bfloat = stored.dtype == np.uint16
     values = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32) if is_bfloat else stored
     if ".attn_q." in tensor.name or ".attn_k." in tensor.name:
         # Transformers rotates row i of a head with row i + half; llama.cpp rotates neighbours.
-        first, second = np.split(np.arange(len(values)).reshape(-1, shape.head_size), 2, axis=1)
+        first, second = np.split(np.arange(len(values)).reshape(-1, config.head_size), 2, axis=1)
         values = values[np.stack([first, second], axis=-1).ravel()]
     return values.astype(np.float32, copy=False)
 
 
-def _rope_divisors(shape: Shape) -> Floats:
+def _rope_divisors(config: ModelConfig) -> Floats:
     """Llama 3.1 slows the long waves by `factor`, keeps the short ones and blends between."""
-    rope = shape.rope
-    wavelengths = math.tau * shape.rope_base ** (np.arange(0, shape.head_size, 2) / shape.head_size)
+    rope, size = config.rope, config.head_size
+    wavelengths = math.tau * config.rope_base ** (np.arange(0, size, 2) / size)
     turns = rope.original_max_position_embeddings / wavelengths
     kept = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [0, 1])
     return np.asarray(1 / (kept + (1 - kept) / rope.factor), np.float32)

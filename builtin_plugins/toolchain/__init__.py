@@ -10,13 +10,13 @@ from clio_coder.schemas.toolchain import FindInstalled, InstallPackage
 PLUGIN = Plugin(
     __name__,
     {
-        FindInstalled: "packages:look_up",
-        InstallPackage: "packages:install_requested",
+        FindInstalled: "packages:handle_find",
+        InstallPackage: "packages:handle_install",
         Diagnose: "packages:diagnose",
         Command(
             "tools install", "Install bubblewrap, llama.cpp or node, without root"
         ): "packages:install_command",
-        Command("tools list", "Show which outside programs are here"): "packages:show",
+        Command("tools list", "Show which outside programs are here"): "packages:list_command",
     },
     sends=(FindDirectories, Progress),
 )

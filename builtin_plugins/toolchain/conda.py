@@ -20,29 +20,29 @@ MIRROR_VARIABLE = "CONDA_CHANNEL_ALIAS"
 UNPACKED_PER_PACKED_BYTE = 5
 
 
-class Order(Data):
+class CondaJob(Data):
     program: str
     """Where the program is to be: PREFIX/bin/NAME."""
     specs: tuple[str | tuple[str, ...], ...]
     """Alternatives, best first. Each is a conda spec, or several to install together."""
     cache: str
-    again: bool = False
+    force: bool = False
 
 
-def make_prefix(order: Order, report: Report) -> str:
+def make_prefix(job: CondaJob, report: Report) -> str:
     """Build the prefix beside its place and then move it there, so that it is whole or absent."""
     import asyncio
 
-    program = Path(order.program)
+    program = Path(job.program)
     prefix = program.parents[1]
     draft, old = (prefix.with_name(f".{prefix.name}.{stage}") for stage in ("draft", "old"))
     with alone_with(prefix, report):
-        if program.exists() and not order.again:
-            return order.program
+        if program.exists() and not job.force:
+            return job.program
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
         try:
-            asyncio.run(_fill(draft, prefix, order, report))
+            asyncio.run(_install(draft, prefix, job, report))
         except Exception as error:
             # py-rattler's errors have no common base.
             shutil.rmtree(draft, ignore_errors=True)
@@ -54,14 +54,14 @@ def make_prefix(order: Order, report: Report) -> str:
             prefix.rename(old)
         draft.rename(prefix)
         shutil.rmtree(old, ignore_errors=True)
-    return order.program
+    return job.program
 
 
-async def _fill(draft: Path, prefix: Path, order: Order, report: Report) -> None:
+async def _install(draft: Path, prefix: Path, job: CondaJob, report: Report) -> None:
     from rattler import install
 
     report(Progress(f"Looking up {prefix.name} on {CHANNEL}."))
-    records = await _solve(order)
+    records = await _solve(job)
     sizes = {record.name.normalized: record.size or 0 for record in records}
     label, total = f"Installing {prefix.name}", sum(sizes.values())
     needed, free = total * UNPACKED_PER_PACKED_BYTE, shutil.disk_usage(prefix.parent).free
@@ -70,7 +70,7 @@ async def _fill(draft: Path, prefix: Path, order: Order, report: Report) -> None
     await install(
         records,
         draft,
-        cache_dir=Path(order.cache, "packages"),
+        cache_dir=Path(job.cache, "packages"),
         alternative_target_prefix=prefix,
         execute_link_scripts=False,
         show_progress=False,
@@ -105,22 +105,22 @@ def _reporter(label: str, sizes: dict[str, int], report: Report) -> "InstallerRe
     return Reporter()  # type: ignore[abstract]  # Its callbacks are all optional.
 
 
-async def _solve(order: Order) -> "list[RepoDataRecord]":
+async def _solve(job: CondaJob) -> "list[RepoDataRecord]":
     from rattler import Channel, Gateway, VirtualPackage, VirtualPackageOverrides, solve
     from rattler.exceptions import SolverError
 
     mirror = os.environ.get(MIRROR_VARIABLE)
     channel = Channel(f"{mirror.rstrip('/')}/{CHANNEL}" if mirror else CHANNEL)
-    gateway = Gateway(cache_dir=Path(order.cache, "index"))
+    gateway = Gateway(cache_dir=Path(job.cache, "index"))
     machine = VirtualPackage.detect(VirtualPackageOverrides.from_env())
-    for spec in order.specs:
+    for spec in job.specs:
         try:
             together = [spec] if isinstance(spec, str) else spec
             return await solve([channel], together, gateway, virtual_packages=machine)
         except SolverError:
             continue
-    raise UserError(f"it has no build of {order.specs[-1]!r} for this machine.")
+    raise UserError(f"it has no build of {job.specs[-1]!r} for this machine.")
 
 
 if __name__ == "__main__":
-    serve_subprocess_job(make_prefix, Order)
+    serve_subprocess_job(make_prefix, CondaJob)

@@ -56,10 +56,10 @@ MAX_JOBS = 16
 LOG_LINES = 12
 
 
-class Order(Data):
+class BuildJob(Data):
     folder: str
     cache: str
-    again: bool = False
+    force: bool = False
 
 
 def processor_features() -> list[str]:
@@ -80,18 +80,18 @@ def find_build(folder: Path) -> Path | None:
     return max(usable, key=lambda path: len(needs[path]), default=None)
 
 
-def build(order: Order, report: Report) -> str:
+def build(job: BuildJob, report: Report) -> str:
     features = processor_features()
-    program = program_for(Path(order.folder), features)
+    program = program_for(Path(job.folder), features)
     work = program.parent.with_name(f".{program.parent.name}.draft")
-    with alone_with(Path(order.folder), report):
-        if program.exists() and not order.again:
+    with alone_with(Path(job.folder), report):
+        if program.exists() and not job.force:
             return str(program)
         # What an interrupted build left is kept, since ninja goes on from there.
-        tools = conda.Order(str(work / "compiler/bin/g++"), (BUILD_TOOLS,), order.cache)
+        tools = conda.CondaJob(str(work / "compiler/bin/g++"), (BUILD_TOOLS,), job.cache)
         bin_folder = Path(conda.make_prefix(tools, report)).parent
-        workshop = Builder(work, bin_folder, report)
-        built = workshop.compile(workshop.fetch_source(), features)
+        builder = Builder(work, bin_folder, report)
+        built = builder.compile(builder.fetch_source(), features)
         program.parent.mkdir(exist_ok=True)
         built.replace(program)
         shutil.rmtree(work)
@@ -99,6 +99,8 @@ def build(order: Order, report: Report) -> str:
 
 
 class Builder:
+    """Runs the steps of the build in one folder, with our compiler and none of the user's."""
+
     def __init__(self, folder: Path, tools: Path, report: Report) -> None:
         self._folder, self._tools, self._report = folder, tools, report
         self._env = {k: v for k, v in os.environ.items() if not BUILD_VARIABLES.fullmatch(k)}
@@ -157,4 +159,4 @@ class Builder:
 
 
 if __name__ == "__main__":
-    serve_subprocess_job(build, Order)
+    serve_subprocess_job(build, BuildJob)

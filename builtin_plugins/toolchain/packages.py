@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import trio
-import typer
+from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import (
     remark,
@@ -36,6 +36,8 @@ VERSION_SECONDS = 20
 
 
 class Recipe(Data):
+    """How to install one program."""
+
     program: str
     purpose: str
     specs: tuple[str, ...]
@@ -75,35 +77,31 @@ def _is_compiled_here(package: Package) -> bool:
 
 
 def find_installed(directories: Directories, package: Package) -> Path | None:
-    program = installed_program(directories, package, RECIPES[package].program)
     if _is_compiled_here(package):
-        return llama_build.find_build(_builds(directories))
+        return llama_build.find_build(_builds_folder(directories))
+    program = installed_program(directories, package, RECIPES[package].program)
     return program if program.exists() else None
 
 
-async def look_up(bus: Bus, request: FindInstalled) -> Path | None:
-    return find_installed(request.directories, request.package)
-
-
-def _builds(directories: Directories) -> Path:
+def _builds_folder(directories: Directories) -> Path:
     return directories.data / "tools/llama.cpp-cpu"
 
 
 async def install(
-    directories: Directories, package: Package, report: Report, *, again: bool = False
+    directories: Directories, package: Package, report: Report, *, force: bool = False
 ) -> Path:
     if package not in offered():
         raise UserError(f"{package} runs only on Linux. Nothing was installed.")
-    if not again and (program := find_installed(directories, package)):
+    if not force and (program := find_installed(directories, package)):
         return program
     await require_extra("tools", "rattler")
     cache, recipe = str(directories.cache / "conda"), RECIPES[package]
     if _is_compiled_here(package):
-        build = llama_build.Order(str(_builds(directories)), cache, again)
+        build = llama_build.BuildJob(str(_builds_folder(directories)), cache, force)
         return Path(await run_in_subprocess(llama_build.__name__, build, report))
     program = installed_program(directories, package, recipe.program)
-    order = conda.Order(str(program), recipe.specs, cache, again)
-    return Path(await run_in_subprocess(conda.__name__, order, report))
+    job = conda.CondaJob(str(program), recipe.specs, cache, force)
+    return Path(await run_in_subprocess(conda.__name__, job, report))
 
 
 async def examine(directories: Directories, package: Package, workspace: Path) -> PackageState:
@@ -136,7 +134,11 @@ async def _version_of(program: Path) -> str | None:
     return found[1].decode() if found else None
 
 
-async def install_requested(bus: Bus, request: InstallPackage) -> Path:
+async def handle_find(bus: Bus, request: FindInstalled) -> Path | None:
+    return find_installed(request.directories, request.package)
+
+
+async def handle_install(bus: Bus, request: InstallPackage) -> Path:
     return await install(request.directories, request.package, bus.publish)
 
 
@@ -145,28 +147,26 @@ async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     return [_finding(await examine(directories, name, workspace)) for name in offered()]
 
 
-def _finding(standing: PackageState) -> Finding:
-    name, recipe = f"tool {standing.package}", RECIPES[standing.package]
-    remedy = f"For {recipe.purpose}, run: clio-coder tools install {standing.package}"
-    place = f"{standing.version} at {standing.path}"
-    match standing.state:
+def _finding(found: PackageState) -> Finding:
+    name, recipe = f"tool {found.package}", RECIPES[found.package]
+    remedy = f"For {recipe.purpose}, run: clio-coder tools install {found.package}"
+    place = f"{found.version} at {found.path}"
+    match found.state:
         case "missing":
             return Finding("INFO", name, f"Not found. {remedy}", dull=True)
         case "old":
             oldest = ".".join(map(str, recipe.oldest))
             return Finding("INFO", name, f"{place} is older than {oldest}. {remedy}")
         case "broken":
-            return Finding("WARN", name, f"{standing.path} does not run. {remedy} --force")
+            return Finding("WARN", name, f"{found.path} does not run. {remedy} --force")
         case _:
             return Finding("OK", name, place, dull=True)
 
 
 async def install_command(
     bus: Bus,
-    package: Annotated[Package, typer.Argument(help="What to install.")],
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace our copy with a new one.")
-    ] = False,
+    package: Annotated[Package, Argument(help="What to install.")],
+    force: Annotated[bool, Option("--force", help="Replace our copy with a new one.")] = False,
 ) -> None:
     """Install a program into our data folder. It needs no root."""
     directories = await bus.request(FindDirectories())
@@ -180,18 +180,18 @@ async def install_command(
         if line != shown:
             remark(shown := line)
 
-    program = await install(directories, package, show_progress, again=force)
+    program = await install(directories, package, show_progress, force=force)
     say(f"{package} is installed: {program}")
 
 
-async def show(
-    bus: Bus, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+async def list_command(
+    bus: Bus, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 ) -> None:
     """Show each program that we can install, and the copy of it that we would use."""
     directories = await bus.request(FindDirectories())
-    standings = [await examine(directories, name, Path.cwd()) for name in offered()]
+    states = [await examine(directories, name, Path.cwd()) for name in offered()]
     if as_json:
-        say_json({"version": 1, "tools": standings})
+        say_json({"version": 1, "tools": states})
     else:
-        rows = [(s.package, s.state, s.version or "-", s.path or "-") for s in standings]
+        rows = [(s.package, s.state, s.version or "-", s.path or "-") for s in states]
         say_table([("tool", "state", "version", "path"), *rows])

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from clio_coder.builtin_plugins.common import process
-from clio_coder.builtin_plugins.local_model.catalogue import Folder, HubName, candidates, parse_name
-from clio_coder.builtin_plugins.local_model.service import Header, context_for
+from clio_coder.builtin_plugins.local_model.server_options import Header, context_for
+from clio_coder.builtin_plugins.local_model.store import Folder, HubName, candidates, parse_name
 from clio_coder.schemas.errors import UsageError
 
 GIB = 1 << 30

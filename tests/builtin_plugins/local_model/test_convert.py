@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clio_coder.builtin_plugins.local_model.convert import convert
-from clio_coder.builtin_plugins.local_model.service import Header, read_header
+from clio_coder.builtin_plugins.local_model.server_options import Header, read_header
 from clio_coder.schemas.errors import UserError
 from harness import tiny_llama
 

@@ -1,7 +1,6 @@
 import pytest
 
-from clio_coder.builtin_plugins.local_model.catalogue import HubName
-from clio_coder.builtin_plugins.local_model.service import ModelStore
+from clio_coder.builtin_plugins.local_model.store import HubName, ModelStore
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress

@@ -1,4 +1,4 @@
-"""The models that we offer, what a model's name means, and where it is kept."""
+"""The store of models on this machine: which we offer, what a name means, and where it is kept."""
 
 import hashlib
 import os
@@ -6,21 +6,30 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.process import Report, run_in_subprocess
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.errors import UsageError
+from clio_coder.schemas.errors import UsageError, UserError
+from clio_coder.schemas.models import Progress
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w.-]*)|/(\w[\w./-]*\.gguf))?", re.ASCII)
-_NOT_A_MODELS_START = re.compile(r"^\.|mmproj|imatrix|-(?!00001)\d{5}-of-", re.IGNORECASE)
+_NOT_A_MODEL = re.compile(r"^\.|mmproj|imatrix|-(?!00001)\d{5}-of-", re.IGNORECASE)
 """Such as the `._` file that a Mac leaves beside each one that it copies."""
-MODELS_SHARE = 0.7
-"""Of memory. The rest is for the context, the project's tests and the user."""
+MEMORY_SHARE = 0.7
+"""The share of memory that a model may take. The context, tests and the user need the rest."""
+PREPARE_MODULE = f"{__package__}.prepare"
+"""It is named and not imported, since it needs the extra `local`."""
+QUIET_HUB = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
+"""huggingface_hub reads these as it is imported."""
 _SMALL = "It is small: expect simple edits, and check them."
 _WEAK = "It is weak: expect it to fix the simplest faults alone."
 _TOY = "It is far too weak for real work: it shows that things run, and little else."
 
 
 class HubName(Data, tag=True):
+    """A model on Hugging Face."""
+
     repository: str
     choice: str = ""
     """A GGUF file of the repository, or a part of its name such as Q8_0."""
@@ -33,6 +42,11 @@ class Folder(Data, tag=True):
 
 
 Source = HubName | Folder
+
+
+class PrepareJob(Data):
+    source: Source
+    store: str
 
 
 def parse_name(name: str, base: Path) -> Source | Path:
@@ -54,7 +68,7 @@ def parse_name(name: str, base: Path) -> Source | Path:
     )
 
 
-def home_of(source: Source, store: Path) -> Path:
+def folder_for(source: Source, store: Path) -> Path:
     """Return the folder that holds the source's GGUF. It exists only when that is whole."""
     if isinstance(source, HubName):
         return store / f"{source.repository}/{source.choice}".strip("/").replace("/", "--")
@@ -70,8 +84,7 @@ def first_ggufs(paths: Iterable[str]) -> list[str]:
     return sorted(
         path
         for path in paths
-        if path.lower().endswith(".gguf")
-        and not _NOT_A_MODELS_START.search(PurePosixPath(path).name)
+        if path.lower().endswith(".gguf") and not _NOT_A_MODEL.search(PurePosixPath(path).name)
     )
 
 
@@ -84,10 +97,9 @@ def gguf_in(folder: Path) -> Path | None:
     return next(map(Path, first_ggufs(map(str, folder.glob("*")))), None)
 
 
-# The models that we choose among. All are under the Apache 2.0 licence.
-
-
 class Candidate(Data):
+    """A model that we may choose for the user."""
+
     name: HubName
     gigabytes: float
     weakness: str = ""
@@ -98,7 +110,8 @@ class Candidate(Data):
         return ":".join(filter(None, (self.name.repository, self.name.choice)))
 
 
-# They come from several publishers and in two formats, so one refusal is unlikely to cover all.
+# All are under the Apache 2.0 licence. They come from several publishers and in two formats, so one
+# refusal is unlikely to cover all.
 CATALOGUE = (
     Candidate(HubName("unsloth/Qwen3.6-35B-A3B-GGUF", "UD-Q4_K_M"), 22.1),
     Candidate(HubName("unsloth/Qwen3.5-9B-GGUF", "Q4_K_M"), 5.7, needs_gpu=True),
@@ -115,4 +128,60 @@ CATALOGUE = (
 def candidates(memory: int, *, has_gpu: bool) -> list[Candidate]:
     """Return the models that fit, best first. The smallest is always among them."""
     usable = (model for model in CATALOGUE if has_gpu or not model.needs_gpu)
-    return [c for c in usable if c.gigabytes * 1e9 <= memory * MODELS_SHARE] or [CATALOGUE[-1]]
+    return [c for c in usable if c.gigabytes * 1e9 <= memory * MEMORY_SHARE] or [CATALOGUE[-1]]
+
+
+class Unavailable(UserError):
+    """The hub will not give us this model, though it may give another."""
+
+
+class ModelStore:
+    """The folder that holds the GGUF files, one subfolder for each model."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def find(self, source: Source) -> Path | None:
+        return gguf_in(folder_for(source, self.folder))
+
+    def best_stored(self, candidates: list[Candidate]) -> Candidate | None:
+        return next((candidate for candidate in candidates if self.find(candidate.name)), None)
+
+    async def get(self, source: Source, report: Report) -> Path:
+        if found := self.find(source):
+            return found
+        await require_extra("local", "huggingface_hub", "gguf", "numpy")
+        job = PrepareJob(source, str(self.folder))
+        refusal = await run_in_subprocess(PREPARE_MODULE, job, report, QUIET_HUB)
+        if found := self.find(source):
+            return found
+        raise Unavailable(refusal or "The model changed while it was converted. Run this again.")
+
+    async def get_best(self, candidates: list[Candidate], report: Report) -> tuple[str, Path]:
+        """Return the best model that we hold, or else the best that the hub gives."""
+        stored, best = self.best_stored(candidates), candidates[0]
+        for candidate in [stored] if stored else candidates:
+            try:
+                path = await self.get(candidate.name, report)
+            except Unavailable as refusal:
+                report(Progress(str(refusal)))
+                continue
+            if remark := remark_on(candidate, best):
+                report(Progress(remark))
+            return str(candidate), path
+        raise UserError(
+            "The hub refused every model on our list. Name a GGUF file with --model, or set "
+            "HF_ENDPOINT to a mirror."
+        )
+
+
+def remark_on(chosen: Candidate, best: Candidate) -> str:
+    """Say what the user should know of a model that we chose, if anything."""
+    if chosen == best:
+        remark = f"Using {chosen}, the best that fits in memory. {chosen.weakness}"
+        return remark if chosen.weakness else ""
+    weakness = chosen.weakness or "It is smaller, and weaker on long tasks."
+    return (
+        f"Using {chosen} as a stand-in. {weakness} To get the best for this machine, "
+        f"run once with --local --model {best}"
+    )
