@@ -15,6 +15,8 @@ from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.tools import CallTool, ListTools
 from clio_coder.schemas.views import AskUser, SlashCommand
 
+COMPACT = "Summarise the conversation to free context"
+INIT = "Write a first CLIO-CODER.md for this project"
 PLUGIN = Plugin(
     __name__,
     {
@@ -32,29 +34,21 @@ PLUGIN = Plugin(
         IfLoaded(models.Delta): "service:Agent.follow_reply",
         IfLoaded(models.Retrying): "service:Agent.follow_reply",
         IfLoaded(sessions.SessionClosed): "service:Agent.forget",
-        SlashCommand(
-            "compact", "Summarise the conversation to free context", "[focus]"
-        ): "commands:run_slash_command",
-        SlashCommand("context", "Show what fills the context window"): "commands:run_slash_command",
-        SlashCommand(
-            "context compact", "Summarise the conversation to free context", "[focus]"
-        ): "commands:run_slash_command",
-        SlashCommand(
-            "context init", "Write a first CLIO-CODER.md for this project"
-        ): "commands:run_slash_command",
+        SlashCommand("compact", COMPACT, "[focus]"): "commands:compact",
+        SlashCommand("context", "Show what fills the context window"): "commands:context",
+        SlashCommand("context compact", COMPACT, "[focus]"): "commands:compact",
+        SlashCommand("context init", INIT): "commands:init",
         SlashCommand(
             "context refresh", "Have the model bring CLIO-CODER.md up to date"
-        ): "commands:run_slash_command",
-        SlashCommand(
-            "init", "Write a first CLIO-CODER.md for this project", yields=True
-        ): "commands:run_slash_command",
+        ): "commands:refresh",
+        SlashCommand("init", INIT, yields=True): "commands:init",
         SlashCommand(
             "remember", "Add a line to your instructions", "TEXT", yields=True
-        ): "commands:run_slash_command",
+        ): "commands:remember",
         SlashCommand(
             "status", "Show the model, mode, sandbox and spending", yields=True
-        ): "commands:run_slash_command",
-        Command("context init", "Write a first CLIO-CODER.md for this project"): "commands:init",
+        ): "commands:status",
+        Command("context init", INIT): "commands:init_command",
     },
     sends=(
         *(sessions.GetSession, sessions.Record, sessions.ReadJournal, sessions.TallySession),

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from clio_coder import __version__
 from clio_coder.builtin_plugins.agent.system_prompt import (
-    NAMES,
-    candidates_in,
+    FILE_NAMES,
     describe_environment,
     describe_repository,
+    instruction_files_in,
     read_instructions,
 )
 from clio_coder.builtin_plugins.common.console import say
@@ -22,13 +22,13 @@ from clio_coder.builtin_plugins.common.conversation import dollars
 from clio_coder.builtin_plugins.common.fs import is_under, resolved, shown, write_atomically
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Compact, ContextUse, MeasureContext, Tell
+from clio_coder.schemas.agent import Compact, MeasureContext, Tell
 from clio_coder.schemas.checks import ListChecks
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.reader import encoding_of
 from clio_coder.schemas.sandbox import DescribeSandbox, SandboxSettings, confinement_of
-from clio_coder.schemas.sessions import MODES, Session, TallySession
+from clio_coder.schemas.sessions import MODES, TallySession
 from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import (
     AskUser,
@@ -52,41 +52,35 @@ REFRESH = (
 MAX_FOLDERS = 20
 
 
-async def run_slash_command(bus: Bus, request: RunSlashCommand) -> Response:
-    session = request.session
-    if request.name in ("context init", "init"):
-        return Response(await write_starter(bus, session.workspace))
-    if request.name == "context refresh":
-        return Response(submit=REFRESH)
-    if request.name == "remember":
-        return await _remember(bus, session, request.arguments)
-    if request.name == "status":
-        return Response(view=View(bus.name, "status", await _status(bus, session), "Status"))
-    if request.name == "context" and request.arguments:
-        raise UsageError("/context takes compact, init or refresh. For a fresh start, use /new.")
-    before = await bus.request(MeasureContext(session.id))
-    if request.name == "context":
-        return Response(view=View(bus.name, "context", _describe(before, session), "Context"))
-    await bus.request(Compact(session.id, request.arguments))
-    after = await bus.request(MeasureContext(session.id))
+async def compact(bus: Bus, request: RunSlashCommand) -> Response:
+    measure = MeasureContext(request.session.id)
+    before = await bus.request(measure)
+    await bus.request(Compact(request.session.id, request.arguments))
+    after = await bus.request(measure)
     return Response(f"Compacted from about {before.used:,} tokens to {after.used:,}.")
 
 
-def _describe(use: ContextUse, session: Session) -> Box:
+async def context(bus: Bus, request: RunSlashCommand) -> Response:
+    if request.arguments:
+        raise UsageError("/context takes compact, init or refresh. For a fresh start, use /new.")
+    session = request.session
+    use = await bus.request(MeasureContext(session.id))
     pairs = [Pair(name, f"{tokens:,}") for name, tokens in use.parts.items()]
     names = [shown(path, session.workspace) for path in use.loaded] or ["none; /init writes some"]
     pairs += [Pair("Instructions", name) for name in names]
-    pairs += [Pair("Also in the prompt", ", ".join(use.sections))] * bool(use.sections)
+    if use.sections:
+        pairs.append(Pair("Also in the prompt", ", ".join(use.sections)))
     meter = Meter(use.used, use.window, f"about {use.used:,} of {use.window:,} tokens")
-    return Box((meter, Pairs(tuple(pairs))))
+    return Response(view=View(bus.name, "context", Box((meter, Pairs(tuple(pairs)))), "Context"))
 
 
-async def _status(bus: Bus, session: Session) -> Pairs:
+async def status(bus: Bus, request: RunSlashCommand) -> Response:
+    session = request.session
     model = "none yet; see: clio-coder configure"
     with suppress(UserError):
         route = await bus.request(ResolveRoute(session.settings, session.choice, passive=True))
         model = f"{route.name}, thinking {route.choice.thinking}"
-    box = await bus.request(DescribeSandbox(confinement_of(session)))
+    sandbox = await bus.request(DescribeSandbox(confinement_of(session)))
     network = session.settings.of(SandboxSettings).network
     use = await bus.request(MeasureContext(session.id, passive=True))
     spent = (await bus.request(TallySession(session.id))).with_children
@@ -98,28 +92,34 @@ async def _status(bus: Bus, session: Session) -> Pairs:
         "Environment": describe_environment(session),
         "Model": model,
         "Mode": f"{MODES[session.mode]}; {session.autonomy} autonomy",
-        "Sandbox": f"{box.backend}, network {network}" if box.backend else f"none. {box.problem}",
+        "Sandbox": f"{sandbox.backend}, network {network}"
+        if sandbox.backend
+        else f"none. {sandbox.problem}",
         "Context": f"about {use.used:,} tokens",
         "Spent": f"{spent.total:,} tokens, {dollars(spent)}",
     }
-    return Pairs(tuple(Pair(label, value) for label, value in facts.items() if value))
+    pairs = tuple(Pair(label, value) for label, value in facts.items() if value)
+    return Response(view=View(bus.name, "status", Pairs(pairs), "Status"))
 
 
-async def _remember(bus: Bus, session: Session, words: str) -> Response:
+async def remember(bus: Bus, request: RunSlashCommand) -> Response:
+    session, words = request.session, request.arguments
     named = re.match(r"(?i)(?:--(personal|project)\b|(personal|project):)", words)
     if not (line := " ".join(words[named.end() if named else 0 :].split())):
         raise UsageError("Say what to remember: /remember [personal: | project:] TEXT")
     folders = {"project": session.project_root, "personal": session.settings.directories.config}
-    files = {k: [*candidates_in(folder), folder / NAMES[0]][0] for k, folder in folders.items()}
+    files = {
+        k: [*instruction_files_in(folder), folder / FILE_NAMES[0]][0]
+        for k, folder in folders.items()
+    }
     if named:
         chosen: tuple[str, ...] = ((named[1] or named[2]).lower(),)
     else:
         labels = {"project": "This project", "personal": "All my projects"}
         options = tuple(Option(key, label, str(files[key])) for key, label in labels.items())
         question = Question("question", "Remember", (Field("for", "For", options=options),))
-        chosen = (
-            await bus.request(AskUser(replace(session, autonomy="default"), question))
-        ).values.get("for", ())
+        answer = await bus.request(AskUser(replace(session, autonomy="default"), question))
+        chosen = answer.values.get("for", ())
     if not chosen:
         return Response("Nothing was added.")
     file = files[chosen[0]]
@@ -136,16 +136,22 @@ def _append(file: Path, line: str) -> None:
     if encoding_of(old) == "utf-16":
         raise UserError(f"{file} is UTF-16, so nothing was added. Save it as UTF-8.")
     ending = b"\r\n" if b"\r\n" in old else b"\n"
+    start = ending if old and not old.endswith(b"\n") else b""
     with file.open("ab") as out:
-        out.write(ending * (old[-1:] not in b"\n") + line.encode(errors="replace") + ending)
+        out.write(start + line.encode(errors="replace") + ending)
 
 
-# A first CLIO-CODER.md, from what the project's files say. It needs no model.
+async def refresh(bus: Bus, request: RunSlashCommand) -> Response:
+    return Response(submit=REFRESH)
 
 
-async def write_starter(bus: Bus, folder: Path) -> str:
-    """Write the file, and return what to tell the user."""
-    path, present = folder / NAMES[0], candidates_in(folder)
+async def init(bus: Bus, request: RunSlashCommand) -> Response:
+    return Response(await _write_first_instructions(bus, request.session.workspace))
+
+
+async def _write_first_instructions(bus: Bus, folder: Path) -> str:
+    """Write a first CLIO-CODER.md, with no model, and return what to tell the user."""
+    path, present = folder / FILE_NAMES[0], instruction_files_in(folder)
     if present and present[0].name.lower() == path.name.lower():
         raise UserError(
             f"{present[0]} already exists, and is unchanged. /context refresh updates it."
@@ -166,6 +172,6 @@ async def write_starter(bus: Bus, folder: Path) -> str:
     return f"Wrote {path.name}. Edit it, or let the model fill it in with /context refresh."
 
 
-async def init(bus: Bus) -> None:
+async def init_command(bus: Bus) -> None:
     """Write a first CLIO-CODER.md: the instructions that every session in this project gets."""
-    say(await write_starter(bus, Path.cwd()))
+    say(await _write_first_instructions(bus, Path.cwd()))

@@ -33,7 +33,7 @@ SUMMARY_TRIES = 3
 MAX_COMPACTIONS = 2
 
 
-def limit_of(session: Session, route: Route) -> int:
+def compaction_size(session: Session, route: Route) -> int:
     """Return the size of request at which to compact, which leaves room for the reply."""
     settings, window = session.settings.of(CompactionSettings), route.context_window
     reserve = min(route.max_output_tokens, window // 5)
@@ -43,18 +43,18 @@ def limit_of(session: Session, route: Route) -> int:
 async def compact(
     conversation: Conversation, session: Session, route: Route, focus: str = ""
 ) -> Usage:
-    """Return what the summary cost. If there is no usable one, raise, with the history intact."""
+    """Summarise the history, and return what that cost. A failure leaves the history intact."""
     history, bus = conversation.history, conversation.bus
-    history.seal()
-    size = min(limit_of(session, route), conversation.tokens)
-    room = max(size - conversation.fixed_tokens, 1000)
+    history.prepare_to_send()
+    size = min(compaction_size(session, route), conversation.tokens)
+    room = max(size - conversation.preamble_tokens, 1000)
     bus.publish(Compacting(session.id, "started"))
     try:
         length = min(max(int(room * SUMMARY_SHARE), 256), MAX_SUMMARY_TOKENS)
         reply = await _summarise(conversation, session, route, focus, length)
         summary = head_and_tail(reply.text.strip(), 2 * length * BYTES_PER_TOKEN)
-        budget = max(limit_of(session, route) - conversation.fixed_tokens, 1000)
-        requests = fair_shares(history.requests, int(budget * REQUESTS_SHARE) * BYTES_PER_TOKEN)
+        budget = max(compaction_size(session, route) - conversation.preamble_tokens, 1000)
+        requests = cut_to_fit(history.requests, int(budget * REQUESTS_SHARE) * BYTES_PER_TOKEN)
         last = history.messages[-1]
         images = last.images if isinstance(last, UserMessage) else ()
         summary = "\n\n".join(filter(None, [summary, *await bus.poll(RecallContext(session))]))
@@ -88,7 +88,7 @@ async def _summarise(
     # Half of our usual bytes a token: dense output must fit too, beside the summary itself.
     budget = (route.context_window - length) * BYTES_PER_TOKEN // 2 - len(system)
     for tries_left in reversed(range(SUMMARY_TRIES)):
-        transcript = head_and_tail("\n\n".join(fair_shares(lines, budget)), budget)
+        transcript = head_and_tail("\n\n".join(cut_to_fit(lines, budget)), budget)
         request = Generate(settings, route, system, [UserMessage(transcript)], max_tokens=length)
         try:
             reply = await bus.request(request)
@@ -107,7 +107,7 @@ async def _summarise(
     return reply
 
 
-def fair_shares(texts: Sequence[str], budget: int) -> list[str]:
+def cut_to_fit(texts: Sequence[str], budget: int) -> list[str]:
     """Cut the longest texts until all fit in `budget` bytes. Those under 400 bytes stay whole."""
     sizes = sorted(len(text.encode()) for text in texts)
     for place, size in enumerate(sizes):
@@ -157,7 +157,7 @@ def _shortened(
     results = [message for message in rest if isinstance(message, ToolMessage)]
     if estimate(reply) > budget:
         return []
-    texts = fair_shares(
+    texts = cut_to_fit(
         [m.result.text for m in results], (budget - estimate(reply)) * BYTES_PER_TOKEN
     )
     cut = (
@@ -168,11 +168,13 @@ def _shortened(
 
 
 class Requester:
+    """Asks the model for each reply of one turn, and adds up what they cost."""
+
     def __init__(self, conversation: Conversation) -> None:
         self.usage = Usage()
         self._conversation = conversation
         self._resolved: tuple[Session, Route] | None = None
-        self._floor = 0
+        self._failed_size = 0
         """A size that compaction failed to get below, so that it isn't tried at every step."""
 
     async def route(self, session: Session, tokens: int | None = None) -> Route:
@@ -189,14 +191,15 @@ class Requester:
         await conversation.preamble(session)
         route = await self.route(session, conversation.tokens)
         may_compact = session.settings.of(CompactionSettings).auto
-        if conversation.fixed_tokens > limit_of(session, route):
+        limit = compaction_size(session, route)
+        if (fixed := conversation.preamble_tokens) > limit:
             conversation.warn_once(
                 "window",
-                f"The system prompt and tools take about {conversation.fixed_tokens:,} tokens, and "
+                f"The system prompt and tools take about {fixed:,} tokens, and "
                 f"{route.name} has a context of {route.context_window:,}. Load a larger one.",
             )
-        elif may_compact and conversation.tokens > max(limit_of(session, route), self._floor):
-            await self._compact_in_time(session, route)
+        elif may_compact and conversation.tokens > max(limit, self._failed_size):
+            await self._compact_before_overflow(session, route)
         refusal = ""
         for compactions_left in reversed(range(MAX_COMPACTIONS + 1)):
             try:
@@ -206,13 +209,9 @@ class Requester:
                 if not (may_compact and compactions_left):
                     break
                 route = await self.route(session) if route.is_assumed else route
-                # The request was too long whatever we believed, so believe in less.
+                # The request was too long for the size that we assumed, so assume less.
                 smaller = min(route.context_window, conversation.tokens) * 3 // 4
-                window = (
-                    overflow.window
-                    if overflow.window and overflow.window < route.context_window
-                    else None
-                )
+                window = overflow.window if (overflow.window or 0) < route.context_window else None
                 conversation.windows[route.name] = window or route.context_window
                 route = replace(route, context_window=window or max(smaller, 2048))
                 self.usage += await compact(conversation, session, route)
@@ -223,7 +222,7 @@ class Requester:
             + refusal
         )
 
-    async def _compact_in_time(self, session: Session, route: Route) -> None:
+    async def _compact_before_overflow(self, session: Session, route: Route) -> None:
         conversation = self._conversation
         try:
             self.usage += await compact(conversation, session, route)
@@ -231,13 +230,13 @@ class Requester:
             if conversation.tokens > route.context_window:
                 raise
             conversation.warn_once("compaction", f"Could not compact: {error}")
-        self._floor = conversation.tokens + route.context_window // 20
+        self._failed_size = conversation.tokens + route.context_window // 20
 
     async def _generate(self, session: Session, route: Route) -> AssistantMessage:
         conversation = self._conversation
         preamble = await conversation.preamble(session)
-        await conversation.tell_mode(session)
-        conversation.history.seal()
+        await conversation.note_mode(session)
+        conversation.history.prepare_to_send()
         required, conversation.required_tool = conversation.required_tool, None
         is_direct = any(spec.name == required for spec in preamble.tools)
         request = Generate(

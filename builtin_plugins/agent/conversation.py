@@ -1,4 +1,9 @@
-"""A session's conversation: its journal, folded into the messages that a model gets."""
+"""A session's conversation: its journal, folded into the messages that a model gets.
+
+Two things hold whatever the journal says. Roles alternate and each call has one result, since
+providers and chat templates reject anything else. And a message that has been sent never changes,
+so each request begins with the one before and hits the provider's cache.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,10 +15,10 @@ from msgspec.structs import asdict, replace
 from clio_coder.builtin_plugins.agent.system_prompt import (
     MODE_NOTES,
     build_preamble,
+    date_and_situation,
+    describe_further_tools,
     instructions_near,
-    is_same_but_for_news,
-    name_tools,
-    news_in,
+    is_same_but_for_situation,
     today,
 )
 from clio_coder.builtin_plugins.common.conversation import UNFINISHED, standing
@@ -42,14 +47,14 @@ from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import GetSession, Notice, ReadJournal, Record, Session
 from clio_coder.schemas.tools import ListTools
 
-# Folds a journal's entries into the messages that a model gets. Two things hold whatever the
-# journal says. Roles alternate and each call has one result, since providers and chat templates
-# reject anything else. And a message that has been sent never changes, so each request begins with
-# the one before and hits the provider's cache.
-
 BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1200
 NO_REPLY = Text("(no reply)")
+NOT_RUN = ToolResult("Not run: the turn ended first.", is_error=True)
+UNKNOWN_OUTCOME = ToolResult(
+    "Outcome unknown: the agent was ended while this ran. Check before you repeat it.",
+    is_error=True,
+)
 
 
 def estimate(value: ModelMessage | Preamble) -> int:
@@ -67,7 +72,7 @@ def estimate(value: ModelMessage | Preamble) -> int:
 
 
 class TurnStart(NamedTuple):
-    """How much there was before the latest turn."""
+    """The state of the history before the latest turn, so that a declined turn can be dropped."""
 
     messages: int
     requests: int
@@ -76,6 +81,8 @@ class TurnStart(NamedTuple):
 
 
 class History:
+    """The messages to send, built up from the journal's entries one at a time."""
+
     def __init__(self) -> None:
         self.preamble: Preamble | None = None
         self.messages: list[ModelMessage] = []
@@ -86,8 +93,8 @@ class History:
         self._open_calls: dict[str, ToolCall] = {}
         self._started: set[str] = set()
         self.notes: list[Note] = []
-        """Those that have yet to join a message."""
-        self.said: list[str] = []
+        """The notes that have yet to join a message."""
+        self.note_texts: list[str] = []
         """The text of every note since the last compaction."""
         self.visited: set[Path] = set()
         """The subfolders whose `instructions` have been looked for since then."""
@@ -100,7 +107,7 @@ class History:
                 self.preamble = entry
             case Note():
                 self.notes.append(entry)
-                self.said.append(entry.text)
+                self.note_texts.append(entry.text)
             case UserMessage():
                 self._close_calls()
                 if not self.awaits_reply:
@@ -110,7 +117,7 @@ class History:
             case AssistantMessage(stop="refusal"):
                 self._drop_turn()
             case AssistantMessage():
-                self.seal()
+                self.prepare_to_send()
                 self._add_assistant(entry)
             case CallStarted():
                 self._started.add(entry.call_id)
@@ -119,14 +126,12 @@ class History:
                 self._append(replace(entry, name=self._open_calls.pop(entry.call_id).name))
             case Compacted():
                 self.messages, self._open_calls = list(entry.messages), {}
-                self.said, self.visited, self.instructions = [], set(), []
-                self.notes, self._turn = (
-                    [],
-                    TurnStart(1, self._turn.requests, [], is_compacted=True),
-                )
+                self.note_texts, self.visited, self.instructions = [], set(), []
+                self.notes = []
+                self._turn = TurnStart(1, self._turn.requests, [], is_compacted=True)
                 self.estimated = sum(map(estimate, self.messages))
 
-    def seal(self) -> None:
+    def prepare_to_send(self) -> None:
         """Get the messages ready to send. Notes join the last one, which no model has seen yet."""
         self._close_calls()
         if not self.notes:
@@ -142,13 +147,10 @@ class History:
 
     def missing_results(self) -> list[ToolMessage]:
         """Return a result for each call that has none. No such call is ever run again by us."""
-        unknown = "Outcome unknown: the agent was ended while this ran. Check before you repeat it."
         return [
-            ToolMessage(call.id, call.name, ToolResult(unknown, True), "unknown")
+            ToolMessage(call.id, call.name, UNKNOWN_OUTCOME, "unknown")
             if call.id in self._started
-            else ToolMessage(
-                call.id, call.name, ToolResult("Not run: the turn ended first.", True), "not_run"
-            )
+            else ToolMessage(call.id, call.name, NOT_RUN, "not_run")
             for call in self._open_calls.values()
         ]
 
@@ -167,7 +169,7 @@ class History:
                 text = text.replace(f"<user>\n{request}\n</user>", "")
             self.messages = [UserMessage(text), AssistantMessage((NO_REPLY,))]
         self.notes, self._open_calls = list(start.notes), {}
-        self.said, self.visited = [], set()
+        self.note_texts, self.visited = [], set()
         if any(isinstance(message, ToolMessage) for message in dropped):
             self.notes.append(
                 Note("A declined turn is left out. Its calls may have changed files.")
@@ -209,21 +211,23 @@ class History:
 
 
 class Conversation:
+    """One session's history and frozen system prompt, kept in step with its journal."""
+
     def __init__(self, bus: Bus, session_id: str) -> None:
         self.bus, self.id = bus, session_id
         self.history = History()
         self.required_tool: str | None = None
         self.windows: dict[str, int] = {}
-        """By route, a smaller context window that its server has owned up to."""
+        """By route, a smaller context window that its server named when it refused a request."""
         self.concurrent_tools: frozenset[str] = frozenset()
         self.length = 0
         """How many of the journal's entries are in the history."""
         self.bad_calls = 0
         """How many of the model's latest calls in a row were malformed."""
+        self.preamble_tokens = 0
         self._preamble: Preamble | None = None
-        self._preamble_tokens = 0
         self._undercount = 0
-        self._told: set[str] = set()
+        self._announced: set[str] = set()
         self._warned: set[str] = set()
 
     async def session(self) -> Session:
@@ -243,7 +247,7 @@ class Conversation:
         for entry in entries:
             self.history.add(entry)
 
-    async def settle(self, partial_reply: str = "", partial_thinking: str = "") -> None:
+    async def close_unfinished(self, partial_reply: str = "", partial_thinking: str = "") -> None:
         """Close whatever a stop or a crash left open, so that the next turn starts clean."""
         await self.catch_up()
         await self.record(*self.history.missing_results())
@@ -265,48 +269,46 @@ class Conversation:
             toolset = await self.bus.request(ListTools(session))
             fresh = await build_preamble(self.bus, session, toolset)
             stored = self.history.preamble
-            if stored is None or renew or not is_same_but_for_news(stored, fresh):
+            if stored is None or renew or not is_same_but_for_situation(stored, fresh):
                 await self.record(stored := fresh)
-            elif (situation := news_in(fresh)[1]) != news_in(stored)[1]:
+            elif (situation := date_and_situation(fresh)[1]) != date_and_situation(stored)[1]:
                 await self.record(Note(situation))
-            self._preamble, self._preamble_tokens, self._undercount = stored, estimate(stored), 0
-            date = news_in(stored)[0]
-            self._told = {date, *stored.on_demand, *(spec.name for spec in stored.tools)}
+            self._preamble, self.preamble_tokens, self._undercount = stored, estimate(stored), 0
+            date = date_and_situation(stored)[0]
+            self._announced = {date, *stored.on_demand, *(spec.name for spec in stored.tools)}
         return self._preamble
 
-    async def tell_news(self, session: Session) -> None:
+    async def note_changes(self, session: Session) -> None:
         """Tell the model, in notes, what has changed since the preamble was frozen."""
         await self.preamble(session)
         toolset = await self.bus.request(ListTools(session))
         names = (*toolset.on_demand, *(spec.name for spec in toolset.direct))
-        if new := tuple(name for name in names if name not in self._told):
-            await self.record(Note(name_tools(new, toolset.gists)))
-        if today() not in self._told:
+        if new := tuple(name for name in names if name not in self._announced):
+            await self.record(Note(describe_further_tools(new, toolset.gists)))
+        if today() not in self._announced:
             await self.record(Note(f"Today is {today()}."))
-        self._told |= {today(), *new}
+        self._announced |= {today(), *new}
         self.concurrent_tools = toolset.concurrent
 
-    async def tell_mode(self, session: Session) -> None:
+    async def note_mode(self, session: Session) -> None:
         note = MODE_NOTES["plan" if session.mode == "plan" else "work"]
-        said = (text for text in reversed(self.history.said) if text in MODE_NOTES.values())
-        if note != next(said, MODE_NOTES["work"]):
+        earlier = (
+            text for text in reversed(self.history.note_texts) if text in MODE_NOTES.values()
+        )
+        if note != next(earlier, MODE_NOTES["work"]):
             await self.record(Note(note))
 
     async def new_instructions(self, session: Session, names: Iterable[str]) -> list[Note]:
-        """Return those of the subfolders that these paths are the first to touch."""
+        """Return the instructions of the subfolders that these paths are the first to touch."""
         found = await instructions_near(self.bus, session, names, self.history.visited)
-        known = (*self.history.said, self._preamble.system if self._preamble else "")
+        known = (*self.history.note_texts, self._preamble.system if self._preamble else "")
         self.history.instructions += [file.path for file in found]
         return [Note(f.section) for f in found if not any(f.section in text for text in known)]
 
     @property
-    def fixed_tokens(self) -> int:
-        return self._preamble_tokens
-
-    @property
     def tokens(self) -> int:
         """About how large the next request is: our estimate, raised to the server's last count."""
-        return self._preamble_tokens + self.history.estimated + self._undercount
+        return self.preamble_tokens + self.history.estimated + self._undercount
 
     def calibrate(self, usage: Usage) -> None:
         """Compare the server's count of the request just sent with our estimate of it."""

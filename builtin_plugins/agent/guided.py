@@ -1,4 +1,4 @@
-"""Lends a turn to the plugin that guides a weak model, and journals its steps as ordinary ones."""
+"""Hands a turn to the plugin that guides a weak model, and journals its steps as ordinary ones."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.agent.compaction import Requester
 from clio_coder.builtin_plugins.agent.conversation import Conversation
+from clio_coder.builtin_plugins.agent.limits import check_cost
 from clio_coder.builtin_plugins.agent.system_prompt import standing_instructions
-from clio_coder.builtin_plugins.agent.turn import check_cost
 from clio_coder.schemas.agent import GuidedAnswer, GuideModel
 from clio_coder.schemas.conversation import AssistantMessage, Text, ToolCall, ToolMessage, Usage
 from clio_coder.schemas.models import Delta, Generate
@@ -21,6 +21,8 @@ class UserSpoke(Exception):
 
 
 class GuidedWork:
+    """Gives the guiding plugin the means to ask the model and to call tools within a turn."""
+
     def __init__(
         self,
         conversation: Conversation,
@@ -55,12 +57,14 @@ class GuidedWork:
                 raise UserSpoke
             return reply
 
-        async def call_tool(name: str, arguments: Mapping[str, Any], looks: bool) -> ToolMessage:
+        async def call_tool(
+            name: str, arguments: Mapping[str, Any], is_read_only: bool
+        ) -> ToolMessage:
             await record(call := ToolCall(f"c{os.urandom(4).hex()}", name, arguments))
-            return await self._call(call, looks)
+            return await self._call(call, is_read_only)
 
         history, files = self._conversation.history, await standing_instructions(self._bus, session)
-        history.seal()
+        history.prepare_to_send()
         rules = "\n".join(file.text for file in files)
         messages = tuple(history.messages)
         answer = await self._bus.request(

@@ -8,10 +8,10 @@ from clio_coder.builtin_plugins.agent.compaction import Requester, compact
 from clio_coder.builtin_plugins.agent.conversation import BYTES_PER_TOKEN, Conversation, estimate
 from clio_coder.builtin_plugins.agent.system_prompt import (
     build_preamble,
-    candidates_in,
+    instruction_files_in,
     standing_instructions,
 )
-from clio_coder.builtin_plugins.agent.turn import Turn, take_in
+from clio_coder.builtin_plugins.agent.turn import Turn, prepare_prompt
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import agent, hooks
 from clio_coder.schemas.conversation import Note, Rewound, UserMessage
@@ -36,7 +36,7 @@ class Agent:
         return self._conversations[session_id]
 
     @contextmanager
-    def _alone(self, session_id: str) -> Iterator[Conversation]:
+    def _exclusive(self, session_id: str) -> Iterator[Conversation]:
         if session_id in self._busy:
             raise UserError("The agent is still at work. Wait for it, or stop it first.")
         self._busy.add(session_id)
@@ -49,7 +49,7 @@ class Agent:
     async def _run(
         self, session_id: str, message: UserMessage, must_pass: str = ""
     ) -> agent.TurnOutcome:
-        with self._alone(session_id) as conversation:
+        with self._exclusive(session_id) as conversation:
             turn = self._turns[session_id] = Turn(conversation, message, must_pass)
             return await turn.run()
 
@@ -66,7 +66,7 @@ class Agent:
             return False
         session = await self._conversation(request.session_id).session()
         message = UserMessage(request.typed, typed=request.typed)
-        entries = await take_in(self._bus, session, turn.id, message, starts_turn=False)
+        entries = await prepare_prompt(self._bus, session, turn.id, message, starts_turn=False)
         turn.queue(request.typed, entries)
         return self._turns.get(request.session_id) is turn
 
@@ -78,12 +78,11 @@ class Agent:
         session = await self._conversation(request.session_id).session()
         is_urgent, turn = request.is_urgent and session.attended, self._turns.get(session.id)
         if is_urgent and not turn:
-            self._bus.publish(
-                agent.TurnWanted(session.id, f"<system-note>{request.text}</system-note>")
-            )
+            note = f"<system-note>{request.text}</system-note>"
+            self._bus.publish(agent.TurnWanted(session.id, note))
             return
         if turn:
-            turn.has_news |= is_urgent
+            turn.has_urgent_note |= is_urgent
         await self.tell(agent.Tell(session.id, request.text))
 
     async def interrupt(self, request: agent.Interrupt) -> None:
@@ -101,20 +100,19 @@ class Agent:
         await self.tell(agent.Tell(request.session_id, f"Call the tool {request.name} next."))
 
     async def rewind(self, request: agent.RewindConversation) -> None:
-        with self._alone(request.session_id) as conversation:
+        with self._exclusive(request.session_id) as conversation:
             await conversation.record(Rewound(request.length))
 
     async def compact(self, request: agent.Compact) -> None:
-        with self._alone(request.session_id) as conversation:
-            await conversation.settle()
+        with self._exclusive(request.session_id) as conversation:
+            await conversation.close_unfinished()
             if not conversation.history.messages:
                 raise UserError("There is nothing to compact yet.")
             session = await conversation.session()
             await conversation.preamble(session)
-            await compact(
-                conversation, session, await Requester(conversation).route(session), request.focus
-            )
-            await conversation.settle()
+            route = await Requester(conversation).route(session)
+            await compact(conversation, session, route, request.focus)
+            await conversation.close_unfinished()
 
     async def measure(self, request: agent.MeasureContext) -> agent.ContextUse:
         conversation = self._conversation(request.session_id)
@@ -127,12 +125,12 @@ class Agent:
         parts = Counter({"System prompt": system, "Tools": estimate(preamble) - system})
         for message in history.messages:
             parts[PART_NAMES[str(message.__struct_config__.tag)]] += estimate(message)
-        window = (
-            0 if request.passive else (await Requester(conversation).route(session)).context_window
-        )
+        window = 0
+        if not request.passive:
+            window = (await Requester(conversation).route(session)).context_window
         used = max(parts.total(), conversation.tokens)
         files = [file.path for file in await standing_instructions(self._bus, session)]
-        own = (f for f in reversed(files) if f in candidates_in(f.parent)[:1])
+        own = (f for f in reversed(files) if f in instruction_files_in(f.parent)[:1])
         nearest = next((f for f in own if f.parent != session.settings.directories.config), None)
         sections = self._bus.gather(hooks.prompt_sections, session=session)
         loaded = tuple(dict.fromkeys([*files, *history.instructions]))

@@ -13,8 +13,16 @@ from typing import NamedTuple
 import trio
 
 from clio_coder.builtin_plugins.agent.contract import NO_INSTRUCTIONS
-from clio_coder.builtin_plugins.common.fs import git_root, is_under, resolved, shown, spelled
+from clio_coder.builtin_plugins.common.fs import (
+    git_root,
+    is_on_list,
+    is_under,
+    resolved,
+    shown,
+    spelled,
+)
 from clio_coder.builtin_plugins.common.process import find_program
+from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import hooks
@@ -24,11 +32,10 @@ from clio_coder.schemas.sandbox import Redact, SandboxSettings
 from clio_coder.schemas.sessions import Mode, Session
 from clio_coder.schemas.tools import Toolset
 
-NAMES = ("CLIO-CODER.md", "AGENTS.md", "CLAUDE.md")
+FILE_NAMES = ("CLIO-CODER.md", "AGENTS.md", "CLAUDE.md")
 MAX_BYTES = 64 * 1024
 MAX_FILES = 32
-LEAD = "Instructions from "
-FOREIGN_FOLDERS = frozenset({"node_modules", "site-packages", ".git"})
+SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", ".git"})
 IMPORT = r"(?s)```.*?```|`[^`\n]*`|(?<!\S)@(\S*[^\s.,;:!?)])"
 GIT_SECONDS = 1
 MAX_LISTED = 8
@@ -47,21 +54,23 @@ MODE_NOTES: dict[Mode, str] = {
     "work": "Plan mode is off, so you may change files.",
 }
 MAX_NAMED = 30
-DATE_LEAD = "\nToday is "
+DATE_PREFIX = "\nToday is "
 
 
 class Instructions(NamedTuple):
+    """One file of instructions, such as AGENTS.md."""
+
     path: Path
     name: str
     text: str
 
     @property
     def section(self) -> str:
-        return f"{LEAD}{self.name}:\n{self.text}"
+        return f"Instructions from {self.name}:\n{self.text}"
 
 
 async def standing_instructions(bus: Bus, session: Session) -> list[Instructions]:
-    """Return the user's own, then those of each folder from the project's root to this one."""
+    """Return the user's instructions, then each folder's from the project's root to this one."""
     top = session.workspace if session.is_worktree else session.project_root
     above = [folder for folder in session.workspace.parents if is_under(folder, [top])]
     folders = [session.settings.directories.config, *reversed(above), session.workspace]
@@ -71,16 +80,15 @@ async def standing_instructions(bus: Bus, session: Session) -> list[Instructions
 async def instructions_near(
     bus: Bus, session: Session, names: Iterable[str], visited: set[Path]
 ) -> list[Instructions]:
-    """Return those of the subfolders that lead to these paths, and mark them as visited."""
+    """Return the instructions of the subfolders that lead to these paths, and mark them visited."""
     folders: list[Path] = []
     for name in names:
-        if not os.path.lexists(
-            spelled(session.workspace, name.partition("/")[0].replace("\0", "") or "/")
-        ):
+        name = name.replace("\0", "")
+        if not os.path.lexists(spelled(session.workspace, name.partition("/")[0] or "/")):
             continue
-        path = resolved(spelled(session.workspace, name.replace("\0", "")))
+        path = resolved(spelled(session.workspace, name))
         below = [p for p in (path, *path.parents) if is_under(p.parent, [session.workspace])]
-        if FOREIGN_FOLDERS.isdisjoint(folder.name for folder in below):
+        if SKIPPED_FOLDERS.isdisjoint(folder.name for folder in below):
             folders += [p for p in reversed(below) if p not in visited and os.path.isdir(p)]
             visited.update(folders)
     return await _load(bus, session, folders)
@@ -94,10 +102,10 @@ def paths_named_in(call: ToolCall) -> list[str]:
     return [name for name in named if isinstance(name, str)] + words[1:MAX_FILES]
 
 
-def candidates_in(folder: Path) -> list[Path]:
+def instruction_files_in(folder: Path) -> list[Path]:
     with suppress(OSError):
         present = {name.lower(): folder / name for name in sorted(os.listdir(folder), reverse=True)}
-        return [present[name.lower()] for name in NAMES if name.lower() in present]
+        return [present[name.lower()] for name in FILE_NAMES if name.lower() in present]
     return []
 
 
@@ -109,12 +117,14 @@ def read_instructions(path: Path) -> str:
 
 
 async def _load(bus: Bus, session: Session, folders: Iterable[Path]) -> list[Instructions]:
+    if NO_INSTRUCTIONS.names[0] in bus.flags:
+        return []
     loaded: dict[Path, Instructions] = {}
-    for folder in () if NO_INSTRUCTIONS.names[0] in bus.flags else folders:
+    for folder in folders:
         is_personal = folder == session.settings.directories.config
         # A cloned project must not be able to put any file of the user's in the prompt.
-        fence = [Path("/")] if is_personal else [session.workspace, session.project_root]
-        usable = (path for path in candidates_in(folder) if _may_send(path, fence, session))
+        roots = [Path("/")] if is_personal else [session.workspace, session.project_root]
+        usable = (path for path in instruction_files_in(folder) if _may_send(path, roots, session))
         waiting = list(usable)[:1]
         while waiting and len(loaded) < MAX_FILES:
             if (real := resolved(path := waiting.pop(0))) in loaded:
@@ -125,7 +135,7 @@ async def _load(bus: Bus, session: Session, folders: Iterable[Path]) -> list[Ins
                 Redact(session.settings, session.workspace, encodable(text), by_shape=True)
             )
             loaded[real] = Instructions(path, shown(path, session.workspace), text)
-            named = [one for one in _imports(path, text) if _may_send(one, fence, session, True)]
+            named = [one for one in _imports(path, text) if _may_send(one, roots, session, True)]
             waiting[:0] = await _without_closed(bus, session, named) if named else ()
     return list(loaded.values())
 
@@ -135,20 +145,16 @@ def _imports(path: Path, text: str) -> Iterator[Path]:
     return (spelled(path.parent, name) for name in names if name and "\0" not in name)
 
 
-def _may_send(path: Path, fence: list[Path], session: Session, is_import: bool = False) -> bool:
+def _may_send(path: Path, roots: list[Path], session: Session, is_import: bool = False) -> bool:
     if is_import or os.path.islink(path):
-        from clio_coder.builtin_plugins.common.secrets import is_secret
-
         real = resolved(path)
         is_private = ".git" in real.parts or is_secret(path, session.settings.directories)
-        if is_private or not is_under(real, fence):
+        if is_private or not is_under(real, roots):
             return False
     return os.path.isfile(path) and os.access(path, os.R_OK)
 
 
 async def _without_closed(bus: Bus, session: Session, paths: list[Path]) -> list[Path]:
-    from clio_coder.builtin_plugins.common.fs import is_on_list
-
     if not bus.serves(FindClosedPaths):
         return paths
     closed = await bus.request(FindClosedPaths(session))
@@ -157,7 +163,8 @@ async def _without_closed(bus: Bus, session: Session, paths: list[Path]) -> list
 
 async def describe_situation(session: Session) -> str:
     repository = await trio.to_thread.run_sync(describe_repository, session)
-    return "\n".join(filter(None, (repository, describe_environment(session), _sandbox(session))))
+    lines = (repository, describe_environment(session), _describe_sandbox(session))
+    return "\n".join(filter(None, lines))
 
 
 def describe_repository(session: Session) -> str:
@@ -199,23 +206,21 @@ def describe_environment(session: Session) -> str:
     own = next((place.name for place in places if (place / "pyvenv.cfg").exists()), "")
     python = os.environ.get("VIRTUAL_ENV") or (own if conda == "base" else f"conda's {conda}")
     modules = os.environ.get("LOADEDMODULES", "").replace(":", ", ")
-    facts = [f"Python environment, active: {python}." if python else ""]
-    facts += [f"Loaded modules: {one_line(modules, 200)}." if modules else ""]
-    return " ".join(filter(None, facts))
+    facts = [f"Python environment, active: {python}."] if python else []
+    if modules:
+        facts.append(f"Loaded modules: {one_line(modules, 200)}.")
+    return " ".join(facts)
 
 
-def _sandbox(session: Session) -> str:
+def _describe_sandbox(session: Session) -> str:
     safety = session.settings.sections.get(SandboxSettings)
     if not isinstance(safety, SandboxSettings) or safety.sandbox == "off":
         return "Sandbox: off."
-    own = (
-        []
-        if session.authority.read_only and session.mode != "plan"
-        else ["this folder", *map(str, session.added_folders)]
-    )
-    writable = ", ".join([*own, "/tmp"]) + " (but only /tmp in plan mode)" * (
-        session.mode == "plan"
-    )
+    writable = ", ".join(["this folder", *map(str, session.added_folders), "/tmp"])
+    if session.mode == "plan":
+        writable += " (but only /tmp in plan mode)"
+    elif session.authority.read_only:
+        writable = "/tmp"
     network = safety.network if session.authority.network else "off"
     return f"Sandbox: reads all but secrets; writes {writable}; network {network}."
 
@@ -224,7 +229,7 @@ def today() -> str:
     return time.strftime("%Y-%m-%d")
 
 
-def name_tools(names: tuple[str, ...], gists: Mapping[str, str]) -> str:
+def describe_further_tools(names: tuple[str, ...], gists: Mapping[str, str]) -> str:
     more = f" and {len(names) - MAX_NAMED} more" if names[MAX_NAMED:] else ""
     named = (f"{name} ({gists[name]})" if name in gists else name for name in names[:MAX_NAMED])
     return f"Further tools, through gateway: {', '.join(named)}{more}."
@@ -235,7 +240,7 @@ async def build_preamble(
 ) -> Preamble:
     parts = [ROLE]
     if toolset.on_demand:
-        parts.append(name_tools(toolset.on_demand, toolset.gists))
+        parts.append(describe_further_tools(toolset.on_demand, toolset.gists))
     parts += [section.text for _, section in bus.gather(hooks.prompt_sections, session=session)]
     parts += [file.section for file in await standing_instructions(bus, session)]
     if session.authority.read_only and session.mode != "plan":
@@ -243,17 +248,17 @@ async def build_preamble(
     # What differs between sessions comes last, so that they share the rest in a cache.
     situation = f"\n{await describe_situation(session)}" if with_situation else ""
     parts.append(
-        f"Working folder: {session.workspace} ({sys.platform}).{DATE_LEAD}{today()}.{situation}"
+        f"Working folder: {session.workspace} ({sys.platform}).{DATE_PREFIX}{today()}.{situation}"
     )
     return Preamble(encodable("\n\n".join(parts)), toolset.direct, toolset.on_demand)
 
 
-def news_in(preamble: Preamble) -> tuple[str, str]:
+def date_and_situation(preamble: Preamble) -> tuple[str, str]:
     """Return the date and the situation, with which its system prompt ends."""
-    date, _, situation = preamble.system.rpartition(DATE_LEAD)[2].partition(".")
+    date, _, situation = preamble.system.rpartition(DATE_PREFIX)[2].partition(".")
     return date, situation.strip()
 
 
-def is_same_but_for_news(one: Preamble, other: Preamble) -> bool:
-    systems = [preamble.system.rpartition(DATE_LEAD)[0] for preamble in (one, other)]
+def is_same_but_for_situation(one: Preamble, other: Preamble) -> bool:
+    systems = [preamble.system.rpartition(DATE_PREFIX)[0] for preamble in (one, other)]
     return systems[0] == systems[1] and one.tools == other.tools

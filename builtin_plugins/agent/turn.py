@@ -1,20 +1,19 @@
-"""One turn: take in the prompt, ask the model and run its calls, up to an answer or a limit."""
+"""One turn: prepare the prompt, ask the model and run its calls, up to an answer or a limit."""
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby, islice
 from urllib.parse import unquote
 
-import msgspec
 import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.agent.compaction import Requester
-from clio_coder.builtin_plugins.agent.contract import LimitSettings
 from clio_coder.builtin_plugins.agent.conversation import Conversation
+from clio_coder.builtin_plugins.agent.guided import GuidedWork, UserSpoke
+from clio_coder.builtin_plugins.agent.limits import LimitReached, LoopDetector, check_cost
 from clio_coder.builtin_plugins.agent.system_prompt import paths_named_in
 from clio_coder.builtin_plugins.common.fs import spelled
 from clio_coder.builtin_plugins.common.text import encodable
@@ -38,13 +37,12 @@ from clio_coder.schemas.conversation import (
     ToolCall,
     ToolMessage,
     ToolResult,
-    Usage,
     UserMessage,
 )
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ReplyStopped
 from clio_coder.schemas.sandbox import Redact
-from clio_coder.schemas.sessions import GetSession, Notice, Session, TallySession
+from clio_coder.schemas.sessions import Notice, Session
 from clio_coder.schemas.tools import CallTool
 
 MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
@@ -53,20 +51,19 @@ IMAGE_PATH = re.compile(
     r"""(?i)(?<!\S)(?:(['"])([^'"\n]{1,999}\.(?:png|jpe?g|gif|webp))\1"""
     r"|((?:file://|~|\.{0,2}/)(?:\\.|[^\s\\]){1,999}?\.(?:png|jpe?g|gif|webp))(?![\w/]|\.\w))"
 )
-"""As a terminal pastes a file that is dropped on it: quoted, escaped, or as an address."""
-WARN_AT_REPEAT, STOP_AT_REPEAT = 2, 4
-WAITING_SECONDS = 10
-"""A call that takes this long is waiting for something, as on a queued job, and is no loop."""
+"""An image's path, as a terminal pastes a dropped file: quoted, escaped, or as an address."""
 MAX_NUDGES = 2
 MAX_CONTINUATIONS = 3
 MAX_VERIFY_ROUNDS = 5
 MAX_CONCURRENT_CALLS = 8
-SETTLE_SECONDS = 1
+CATCH_UP_SECONDS = 1
 
 
-async def take_in(
+async def prepare_prompt(
     bus: Bus, session: Session, turn_id: str, message: UserMessage, *, starts_turn: bool
 ) -> list[UserMessage | Note]:
+    """Redact a message, pass it by the guards and attach its files. Return what to record."""
+
     async def redacted(text: str) -> str:
         return await bus.request(Redact(session.settings, session.workspace, encodable(text)))
 
@@ -91,12 +88,11 @@ def mentioned_files(session: Session, typed: str) -> list[str]:
     pasted = [
         quoted or re.sub(r"\\(.)", r"\1", bare) for _, quoted, bare in IMAGE_PATH.findall(typed)
     ]
-    for name in (
-        *pasted,
-        typed.strip() if re.search(r"(?i)\.(png|jpe?g|gif|webp)\s*\Z", typed) else "",
-    ):
+    if re.search(r"(?i)\.(png|jpe?g|gif|webp)\s*\Z", typed):
+        pasted.append(typed.strip())
+    for name in pasted:
         path = unquote(name.removeprefix("file://")) if name.startswith("file://") else name
-        if path and "\0" not in path and os.path.isfile(spelled(session.workspace, path)):
+        if "\0" not in path and os.path.isfile(spelled(session.workspace, path)):
             names.append(path)
     return list(dict.fromkeys(names))[:MAX_MENTIONS]
 
@@ -113,103 +109,28 @@ async def _with_file(
     return replace(message, text=text, images=message.images + result.images)
 
 
-class LimitReached(UserError):
-    def __init__(self, ending: Ending, message: str) -> None:
-        super().__init__(message)
-        self.ending = ending
-
-
-class LoopDetector:
-    """The work done since the user last spoke."""
-
-    def __init__(self) -> None:
-        self._began = trio.current_time()
-        self._calls = self._tokens = 0
-        self._seen: set[int] = set()
-        self._repeats: Counter[int] = Counter()
-
-    def count_usage(self, usage: Usage) -> None:
-        self._tokens += usage.total - usage.cache_read
-
-    def count_call(self, call: ToolCall, message: ToolMessage) -> str | None:
-        """Return a warning for the model if it repeats itself, and raise if it goes on doing so."""
-        self._calls += 1 + message.result.calls_within
-        arguments = msgspec.json.encode(call.arguments, order="sorted")
-        step = hash((call.name, arguments, message.result.text, message.result.images))
-        # Only repeats with nothing new between count: the same failing test after an edit is work.
-        if step not in self._seen or message.seconds >= WAITING_SECONDS:
-            self._seen.add(step)
-            self._repeats.clear()
-        self._repeats[step] += 1
-        if self._repeats[step] >= STOP_AT_REPEAT:
-            raise LimitReached(
-                "failed",
-                f"Stopped a loop: the model made the same {message.name} call {STOP_AT_REPEAT} "
-                "times with the same result. Reword the task, or use a stronger model.",
-            )
-        if self._repeats[step] >= WARN_AT_REPEAT:
-            return (
-                f"You repeated a {message.name} call and got the same result. Do something else "
-                "or give your answer, or this run will be ended."
-            )
-        return None
-
-    def check(self, session: Session, calls_in_turn: int) -> None:
-        """Raise if no further call may be made."""
-        limits = session.settings.of(LimitSettings)
-        minutes = (trio.current_time() - self._began) / 60
-        for used, limit, what, key in (
-            (self._calls, limits.autonomous_tool_calls, "tool calls", "autonomousToolCalls"),
-            (minutes, limits.autonomous_minutes, "minutes", "autonomousMinutes"),
-            (self._tokens, limits.autonomous_tokens, "tokens", "autonomousTokens"),
-            (calls_in_turn, limits.chat_tool_calls_per_turn, "tool calls", "chatToolCallsPerTurn"),
-        ):
-            if limit and used >= limit:
-                raise LimitReached(
-                    "call_limit",
-                    f"Paused after {limit:,.10g} {what} without you (autonomous-cap). Send a "
-                    f"message to go on, or raise safety.limits.{key}.",
-                )
-        if (most := session.authority.max_calls) is not None and calls_in_turn >= most:
-            raise LimitReached("call_limit", f"Stopped at this run's limit of {most:,} tool calls.")
-
-
-async def check_cost(bus: Bus, session: Session) -> None:
-    """Raise if the session, or one that it works for, has spent its limit."""
-    limit, remedy = session.authority.max_cost_usd, "--max-cost-usd"
-    if limit is None:
-        limit = session.settings.of(LimitSettings).session_cost_usd or None
-        remedy = "safety.limits.sessionCostUsd"
-    tally = await bus.request(TallySession(session.id))
-    if limit is not None and tally.known_cost_usd >= limit and tally.known_cost_usd:
-        raise LimitReached(
-            "cost_limit",
-            f"Stopped at the cost limit: ${tally.known_cost_usd:.2f} spent of ${limit:.2f}. The "
-            f"conversation is saved. To go on, raise {remedy}.",
-        )
-    if session.parent_id:
-        await check_cost(bus, await bus.request(GetSession(session.parent_id)))
-
-
 class Turn:
+    """The agent's loop for one message, with any that the user adds while it runs."""
+
     def __init__(self, conversation: Conversation, message: UserMessage, must_pass: str) -> None:
         self.id = os.urandom(6).hex()
         self.inbox: list[UserMessage | Note] = []
         """What came in meanwhile. It joins the history between steps, never inside one."""
-        self.has_news = False
+        self.has_urgent_note = False
         """Whether the inbox holds something that the model must hear before the turn ends."""
         self._queued: list[tuple[str, list[UserMessage | Note]]] = []
         self.partial_reply = self.partial_thinking = ""
         self._has_begun = False
         self._conversation, self._bus = conversation, conversation.bus
         self._message, self._must_pass = message, must_pass
-        self._words = message.typed or ""
+        self._typed = message.typed or ""
         """What the user has typed in this turn."""
         self._start = 0
+        """How long the journal was before this turn."""
         self._requester = Requester(conversation)
         self._scope = trio.CancelScope()
         self._halt_reason = ""
-        self._stretch = LoopDetector()
+        self._loop_detector = LoopDetector()
         self._answer = ""
         self._calls = self._nudges = self._continuations = self._failed_checks = 0
 
@@ -249,7 +170,7 @@ class Turn:
             stop = cause.stop if isinstance(cause, ReplyStopped) else None
         finally:
             if ending != "done":
-                await self._leave_in_order(Unfinished(ending, error))
+                await self._record_early_end(Unfinished(ending, error))
             usage = self._requester.usage
             seconds = trio.current_time() - began
             outcome = TurnOutcome(ending, self._answer, error, usage, self._calls, seconds, stop)
@@ -259,21 +180,20 @@ class Turn:
     async def _begin(self) -> None:
         conversation = self._conversation
         session = await conversation.session()
-        await conversation.settle()
-        entries = await take_in(self._bus, session, self.id, self._message, starts_turn=True)
-        await conversation.tell_news(session)
+        await conversation.close_unfinished()
+        entries = await prepare_prompt(self._bus, session, self.id, self._message, starts_turn=True)
+        await conversation.note_changes(session)
         self._start = conversation.length
         await conversation.record(*entries)
         self._has_begun = True
-        self.inbox += await conversation.new_instructions(
-            session, mentioned_files(session, self._words)
-        )
+        mentioned = mentioned_files(session, self._typed)
+        self.inbox += await conversation.new_instructions(session, mentioned)
         if self._must_pass:
             self.inbox.append(Note(f"The task is done only once this passes: {self._must_pass}"))
 
     async def _step(self) -> bool:
         """Get one reply and act on it. Return whether the turn goes on."""
-        await self._empty_inbox()
+        await self._record_inbox()
         session = await self._conversation.session()
         await check_cost(self._bus, session)
         if await self._needs_guidance(session):
@@ -288,7 +208,7 @@ class Turn:
         if nudge := self._nudge_for(reply):
             self.inbox.append(Note(nudge))
             return True
-        return await self._goes_on(session)
+        return await self._should_continue(session)
 
     async def _record_reply(self, reply: AssistantMessage) -> None:
         await self._conversation.record(reply)
@@ -296,12 +216,13 @@ class Turn:
         with trio.CancelScope(shield=True):
             await self._bus.caught_up()
         self.partial_reply = self.partial_thinking = ""
-        self._stretch.count_usage(reply.usage)
+        self._loop_detector.count_usage(reply.usage)
 
-    async def _goes_on(self, session: Session, *, is_guided: bool = False) -> bool:
-        is_finished = not self.has_news and await self._is_finished(session)
-        if is_finished and await self._is_checked(session, is_guided) and not self.has_news:
-            await self._empty_inbox()
+    async def _should_continue(self, session: Session, *, is_guided: bool = False) -> bool:
+        is_finished = not self.has_urgent_note and await self._is_finished(session)
+        is_done = is_finished and await self._passes_checks(session, is_guided)
+        if is_done and not self.has_urgent_note:
+            await self._record_inbox()
             return False
         self._answer = ""
         return True
@@ -315,10 +236,8 @@ class Turn:
         return await self._bus.request(NeedsGuidance(session, route, conversation.bad_calls))
 
     async def _guided_step(self, session: Session) -> bool:
-        from clio_coder.builtin_plugins.agent.guided import GuidedWork, UserSpoke
-
         work = GuidedWork(self._conversation, self._requester, self._record_reply, self._call)
-        task = self._words or self._message.text
+        task = self._typed or self._message.text
         try:
             answer = await work.run(session, task, self._must_pass, self._has_steering)
         except UserSpoke:
@@ -326,13 +245,13 @@ class Turn:
         self._answer = answer.text
         if answer.has_failed:
             raise LimitReached("checks_failed", "The checks still fail.")
-        return await self._goes_on(session, is_guided=True)
+        return await self._should_continue(session, is_guided=True)
 
-    async def _is_checked(self, session: Session, is_guided: bool) -> bool:
+    async def _passes_checks(self, session: Session, is_guided: bool) -> bool:
         """Send the model back to a check that fails, and raise once that is futile."""
-        if not (self._must_pass or (self._words and self._bus.serves(CheckWork))):
+        if not (self._must_pass or (self._typed and self._bus.serves(CheckWork))):
             return True
-        request = CheckWork(session, self.id, self._words, self._must_pass, self._start)
+        request = CheckWork(session, self.id, self._typed, self._must_pass, self._start)
         failed = await self._bus.request(request)
         if failed is None or self._has_steering():
             return not self._has_steering()
@@ -356,10 +275,10 @@ class Turn:
                 results = (ToolMessage(call.id, call.name, skipped, "not_run") for call in calls)
                 await conversation.record(*results)
                 continue
-            for call, message in zip(calls, await self._call_together(calls), strict=True):
-                await self._note_result(call, message)
+            for call, message in zip(calls, await self._call_concurrently(calls), strict=True):
+                await self._after_call(call, message)
 
-    async def _call_together(self, calls: list[ToolCall]) -> list[ToolMessage]:
+    async def _call_concurrently(self, calls: list[ToolCall]) -> list[ToolMessage]:
         if len(calls) == 1:
             return [await self._call(calls[0])]
         messages: list[ToolMessage] = []
@@ -379,20 +298,19 @@ class Turn:
                     reached = limit
                     break
                 recorded = trio.Event()
-                nursery.start_soon(
-                    run, CallTool(session, call, self.id, record_after=before), recorded
-                )
+                request = CallTool(session, call, self.id, record_after=before)
+                nursery.start_soon(run, request, recorded)
                 before = recorded.wait
         if len(messages) < len(calls):
             raise reached
         return messages
 
-    async def _note_result(self, call: ToolCall, message: ToolMessage) -> None:
+    async def _after_call(self, call: ToolCall, message: ToolMessage) -> None:
         conversation = self._conversation
         conversation.bad_calls = conversation.bad_calls + 1 if message.status == "not_run" else 0
         if message.status == "done" and (names := paths_named_in(call)):
             self.inbox += await conversation.new_instructions(await conversation.session(), names)
-        if warning := self._stretch.count_call(call, message):
+        if warning := self._loop_detector.count_call(call, message):
             self.inbox.append(Note(warning))
             self._bus.publish(Notice(conversation.id, "The model repeated a call.", "warning"))
 
@@ -404,7 +322,7 @@ class Turn:
         return await self._bus.request(CallTool(session, call, self.id))
 
     def _count_call(self, session: Session) -> None:
-        self._stretch.check(session, self._calls)
+        self._loop_detector.check(session, self._calls)
         self._calls += 1
 
     def _nudge_for(self, reply: AssistantMessage) -> str | None:
@@ -446,21 +364,21 @@ class Turn:
     def _has_steering(self) -> bool:
         return any(isinstance(entry, UserMessage) for entry in self.inbox)
 
-    async def _empty_inbox(self) -> None:
+    async def _record_inbox(self) -> None:
         if self._has_steering():
-            self._stretch = LoopDetector()
-        entries, self.inbox, self._queued, self.has_news = self.inbox, [], [], False
+            self._loop_detector = LoopDetector()
+        entries, self.inbox, self._queued, self.has_urgent_note = self.inbox, [], [], False
         typed = (entry.typed for entry in entries if isinstance(entry, UserMessage))
-        self._words = "\n".join(filter(None, (self._words, *typed)))
+        self._typed = "\n".join(filter(None, (self._typed, *typed)))
         await self._conversation.record(*entries)
 
-    async def _leave_in_order(self, how: Unfinished) -> None:
-        with trio.move_on_after(SETTLE_SECONDS, shield=True):
+    async def _record_early_end(self, how: Unfinished) -> None:
+        with trio.move_on_after(CATCH_UP_SECONDS, shield=True):
             await self._bus.caught_up()
-        # If the disk is full or the session is closed, the next turn settles what is left.
+        # If the disk is full or the session is closed, the next turn closes what is left.
         with trio.CancelScope(shield=True), suppress(OSError, UserError):
-            await self._conversation.settle(self.partial_reply, self.partial_thinking)
-            await self._empty_inbox()
+            await self._conversation.close_unfinished(self.partial_reply, self.partial_thinking)
+            await self._record_inbox()
             if self._has_begun:
                 await self._conversation.record_unfinished(how)
 
