@@ -10,7 +10,7 @@ PLUGIN = Plugin(
     __name__,
     {
         Diagnose: "checkup:diagnose",
-        SlashCommand("doctor", "Check the installation", "[verbose]"): "checkup:run_command",
+        SlashCommand("doctor", "Check the installation", "[verbose]"): "checkup:slash_command",
         Command("doctor", "Check the installation, and say how to mend it"): "checkup:doctor",
         Command("plugins", "Show what each plugin sends, handles and guards"): "checkup:plugins",
     },

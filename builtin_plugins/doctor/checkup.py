@@ -4,8 +4,7 @@ import platform
 import subprocess
 import sys
 import textwrap
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -51,7 +50,7 @@ async def examine(
     }
 
     async def ask(name: str) -> None:
-        answers[name] = await _contained(name, partial(bus.request, request, name), seconds)
+        answers[name] = await _diagnose_plugin(bus, name, request, seconds)
 
     async with trio.open_nursery() as nursery:
         for name in answers:
@@ -72,12 +71,10 @@ async def _load_settings(bus: Bus, load: LoadSettings) -> tuple[Settings, Findin
     return settings, Finding("OK", "settings", f"valid ({layers})")
 
 
-async def _contained(
-    name: str, check: Callable[[], Awaitable[list[Finding]]], seconds: float
-) -> list[Finding]:
+async def _diagnose_plugin(bus: Bus, name: str, request: Diagnose, seconds: float) -> list[Finding]:
     with trio.move_on_after(seconds):
         try:
-            return await check()
+            return await bus.request(request, name)
         except Exception as error:
             return [Finding("FAIL", name, f"its check failed: {describe(error)}")]
     return [Finding("FAIL", name, f"its check gave no answer in {seconds:g} s")]
@@ -85,11 +82,11 @@ async def _contained(
 
 async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     python = Finding("OK", "python", f"{platform.python_version()} ({sys.executable})", dull=True)
-    programs = [await _probe(absent, request.workspace) for absent in _WHEN_ABSENT]
+    programs = [await _check_program(absent, request.workspace) for absent in _WHEN_ABSENT]
     return [python, *programs]
 
 
-async def _probe(absent: Finding, workspace: Path) -> Finding:
+async def _check_program(absent: Finding, workspace: Path) -> Finding:
     if (path := find_program(absent.name, workspace)) is None:
         return absent
     try:
@@ -128,32 +125,28 @@ def _wiring(envelope: Envelope) -> dict[str, list[str]]:
     return {verb: [k.__name__ for k in found] for verb, found in kinds.items()} | {"guards": guards}
 
 
-def unfolded(findings: Sequence[Finding], verbose: bool) -> list[Finding]:
+def _rows_to_show(findings: Sequence[Finding], verbose: bool) -> list[Finding]:
     return [f for f in findings if verbose or not f.dull or f.level in ("WARN", "FAIL")]
 
 
-def summary(findings: Sequence[Finding], shown: int, how_to_unfold: str) -> str:
+def summary(findings: Sequence[Finding], shown: int, verbose_option: str) -> str:
     levels = [finding.level for finding in findings]
-    text = (
-        f"{counted(levels.count('FAIL'), 'failure')}, {counted(levels.count('WARN'), 'warning')}."
-    )
-    folded = len(findings) - shown
-    return f"{text} {how_to_unfold} shows {counted(folded, 'more row')}." if folded else text
+    failures, warnings = levels.count("FAIL"), levels.count("WARN")
+    text = f"{counted(failures, 'failure')}, {counted(warnings, 'warning')}."
+    hidden = len(findings) - shown
+    return f"{text} {verbose_option} shows {counted(hidden, 'more row')}." if hidden else text
 
 
-async def run_command(bus: Bus, request: RunSlashCommand) -> Response:
+async def slash_command(bus: Bus, request: RunSlashCommand) -> Response:
     if request.arguments.lstrip("-") not in ("", "verbose"):
         raise UsageError("/doctor takes only `verbose`. For more, see: clio-coder doctor --help")
-    session = request.session
-    findings = await examine(
-        bus, LoadSettings(session.workspace, project_root=session.project_root)
-    )
-    shown = unfolded(findings, bool(request.arguments))
+    load = LoadSettings(request.session.workspace, project_root=request.session.project_root)
+    findings = await examine(bus, load)
+    shown = _rows_to_show(findings, bool(request.arguments))
     rows = tuple((Cell(f.level, tone=_TONES[f.level]), f.name, f.detail) for f in shown)
     meta = summary(findings, len(shown), "/doctor verbose")
-    return Response(
-        view=View(bus.name, "doctor", Table(("", "Check", "Detail"), rows), "Doctor", meta)
-    )
+    table = Table(("", "Check", "Detail"), rows)
+    return Response(view=View(bus.name, "doctor", table, "Doctor", meta))
 
 
 async def doctor(
@@ -170,17 +163,17 @@ async def doctor(
     if live:
         remark("--live sends about 8 short requests to your model, which spends tokens.")
     findings = await examine(bus, LoadSettings(Path.cwd()), fix=fix, deep=deep, live=live)
-    is_well = all(finding.level != "FAIL" for finding in findings)
+    is_ok = all(finding.level != "FAIL" for finding in findings)
     if as_json:
         rows = [
             {"ok": f.level != "FAIL", "name": f.name, "level": f.level, "detail": f.detail}
             for f in findings
         ]
-        say_json({"ok": is_well, "fix": fix, "deep": deep, "findings": rows})
+        say_json({"ok": is_ok, "fix": fix, "deep": deep, "findings": rows})
     else:
-        shown = unfolded(findings, verbose)
+        shown = _rows_to_show(findings, verbose)
         width = max(len(finding.name) for finding in shown)
         for finding in shown:
             say(f"{finding.level:4}  {finding.name:{width}}  {' '.join(finding.detail.split())}")
         say(f"\n{summary(findings, len(shown), '--verbose')}")
-    return 0 if is_well else 1
+    return 0 if is_ok else 1

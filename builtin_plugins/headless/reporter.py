@@ -34,33 +34,34 @@ PROGRESS_STEPS = 10
 
 
 class Effects:
+    """What the run's calls have done, which decides whether it counts as a noop."""
+
     def __init__(self) -> None:
         self.has_written = self.has_acted = False
-        self.open_block = ""
-        """The rule of the last block, unless the agent then found a way that was allowed."""
+        self.blocking_rule = ""
+        """The rule that last blocked a call, unless the agent then found a way that was allowed."""
         self._blocked_action: Action | None = None
 
     def count(self, action: Action, message: ToolMessage) -> None:
         if message.status == "blocked":
-            self.open_block, self._blocked_action = message.rule, action
+            self.blocking_rule, self._blocked_action = message.rule, action
         elif message.status == "done" and not message.result.is_error:
             self.has_written |= action == "write"
             self.has_acted |= action != "read"
             if action != "read" or self._blocked_action == "read":
-                self.open_block = ""
+                self.blocking_rule = ""
 
 
-# The JSON lines of `run --json`. Programs read them, so fields are added but never changed.
+class JsonStream:
+    """The JSON lines of `run --json`. Programs read them, so fields are added, never changed."""
 
-
-class Frames:
-    def __init__(self, form: str, stop: Callable[[], None]) -> None:
+    def __init__(self, form: Format, stop: Callable[[], None]) -> None:
         self._form, self._stop = form, stop
         self._failure: OSError | None = None
         self._started_at = timestamp()
         self._session_id: str | None = None
-        self._early: list[Json] = []
-        self._messages = 0
+        self._early_notices: list[Json] = []
+        self._message_count = 0
         self._failure_kind = "failed"
         self._usage = Usage()
         self._reply: AssistantMessage | None = None
@@ -74,14 +75,14 @@ class Frames:
         self._emit("session", **frame, clioCoderVersion=__version__)
         if self._form == "terminal":
             self._print({"type": "turn_start", "startedAt": self._started_at})
-        for notice in self._early:
+        for notice in self._early_notices:
             self._emit("notice", **notice)
 
     def notice(self, text: str, level: str) -> None:
         if self._session_id:
             self._emit("notice", level=level, message=text)
         else:
-            self._early.append({"level": level, "message": text})
+            self._early_notices.append({"level": level, "message": text})
 
     def follow(self, event: SessionEvent) -> None:
         match event:
@@ -106,7 +107,7 @@ class Frames:
                 self._usage = event.outcome.usage
                 if event.outcome.ending == "checks_failed":
                     self._failure_kind = "checks_failed"
-                self._emit("agent_end", messageCount=self._messages, usage=_usage(self._usage))
+                self._emit("agent_end", messageCount=self._message_count, usage=_usage(self._usage))
 
     def finish(self, exit_code: int, error: str, answer: str) -> None:
         frame: Json = {"startedAt": self._started_at, "endedAt": timestamp(), "exitCode": exit_code}
@@ -121,7 +122,7 @@ class Frames:
             raise self._failure
 
     def _on_message(self, message: UserMessage | AssistantMessage | ToolMessage) -> None:
-        self._messages += 1
+        self._message_count += 1
         match message:
             case UserMessage():
                 self._start_step()
@@ -208,13 +209,13 @@ def _usage(usage: Usage) -> Json:
 
 
 class Reporter:
+    """Listens to a run's events. Progress goes to standard error, and the result to output."""
+
     def __init__(self, bus: Bus, form: Format, stop: Callable[[], None]) -> None:
         """`stop` is called if the frames can no longer be written."""
         self.answer = ""
         self.effects = Effects()
-        self._frames = None
-        if form != "text":
-            self._frames = Frames(form, stop)
+        self._stream = None if form == "text" else JsonStream(form, stop)
         self._session_id: str | None = None
         self._actions: dict[str, Action] = {}
         self._last_progress: object = None
@@ -225,15 +226,15 @@ class Reporter:
     def begin(self, session: Session, route: Route | None) -> None:
         self._session_id = session.id
         remark(f"clio-coder run: session {session.id}")
-        if self._frames:
-            self._frames.begin(session, route)
+        if self._stream:
+            self._stream.begin(session, route)
         if ignored := [key.key for key in session.settings.ignored]:
             names = one_line(", ".join(ignored), 120)
             self.notice(f"Ignored settings: {names}. See: clio-coder config inspect", "info")
 
     def finish(self, exit_code: int, error: str) -> None:
-        if self._frames:
-            self._frames.finish(exit_code, error, self.answer)
+        if self._stream:
+            self._stream.finish(exit_code, error, self.answer)
         elif self.answer and sys.stdout.isatty():
             say(self.answer)
         elif self.answer:
@@ -260,8 +261,8 @@ class Reporter:
                 remark(f"{'  ' if is_own else '    '}{summary}")
             case Recorded(entry=ToolMessage() as message):
                 self._on_result(message, is_own)
-        if self._frames and is_own:
-            self._frames.follow(event)
+        if self._stream and is_own:
+            self._stream.follow(event)
 
     def _on_result(self, message: ToolMessage, is_own: bool) -> None:
         action = self._actions.pop(message.call_id, "unknown")
@@ -287,5 +288,5 @@ class Reporter:
 
     def notice(self, text: str, level: str) -> None:
         remark(f"clio-coder run: {text}")
-        if self._frames:
-            self._frames.notice(text, level)
+        if self._stream:
+            self._stream.notice(text, level)

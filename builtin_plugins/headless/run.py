@@ -4,6 +4,7 @@ import math
 import os
 import select
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -13,12 +14,15 @@ from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import (
     as_message,
+    ask,
     check_names,
     check_one_session,
     chosen_target,
+    is_interactive,
     is_slash_command,
     latest_session,
     remark,
+    response_text,
     run_slash_command,
     tool_list,
 )
@@ -30,7 +34,7 @@ from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas.agent import Prompt, TurnOutcome
 from clio_coder.schemas.checks import CheckWork
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.models import NoModel, ResolveRoute, Route
+from clio_coder.schemas.models import FindOffers, NoModel, Offer, ResolveRoute, Route
 from clio_coder.schemas.sessions import (
     Authority,
     ChangeSession,
@@ -40,6 +44,7 @@ from clio_coder.schemas.sessions import (
     Session,
     ThinkingLevel,
 )
+from clio_coder.schemas.settings import Settings
 from clio_coder.schemas.tools import ListTools
 
 MAX_BYTES = 8 << 20
@@ -63,9 +68,9 @@ async def read_piped(*, is_needed: bool) -> str:
         return ""
     handle, data = sys.stdin.fileno(), bytearray()
     while len(data) <= MAX_BYTES:
-        patience = math.inf if is_needed else IDLE_SECONDS if data else FIRST_BYTE_SECONDS
-        if not await _is_readable(handle, patience):
-            remark(f"clio-coder run: standard input was silent for {patience} s. Going on.")
+        seconds = math.inf if is_needed else IDLE_SECONDS if data else FIRST_BYTE_SECONDS
+        if not await _is_readable(handle, seconds):
+            remark(f"clio-coder run: standard input was silent for {seconds} s. Going on.")
             break
         if not (chunk := _read(handle)):
             break
@@ -103,7 +108,7 @@ class RunFailed(UserError):
 
 class RunOptions(NamedTuple):
     task: str
-    opening: OpenSession
+    open_session: OpenSession
     continues: bool
     takes_first_offer: bool
     timeout: float | None
@@ -113,16 +118,18 @@ class RunOptions(NamedTuple):
 
 
 class HeadlessRun:
-    def __init__(self, bus: Bus, plan: RunOptions, form: Format) -> None:
-        self._bus, self._plan = bus, plan
-        self._working = trio.move_on_after(plan.timeout or math.inf)
-        self._reporter = Reporter(bus, form, self._working.cancel)
+    """One run: it opens a session, sends the task, and reports how that ended."""
+
+    def __init__(self, bus: Bus, options: RunOptions, form: Format) -> None:
+        self._bus, self._options = bus, options
+        self._scope = trio.move_on_after(options.timeout or math.inf)
+        self._reporter = Reporter(bus, form, self._scope.cancel)
         self._session: Session | None = None
 
     async def run(self) -> int:
-        code, error = TIMED_OUT, f"Stopped at the timeout of {self._plan.timeout or 0:g} s."
+        code, error = TIMED_OUT, f"Stopped at the timeout of {self._options.timeout or 0:g} s."
         try:
-            with self._working:
+            with self._scope:
                 code, error = await self._work()
         except Exception as failure:
             code, error = getattr(root_cause(failure), "exit_code", 1), describe(failure)
@@ -139,13 +146,17 @@ class HeadlessRun:
         return 0
 
     async def _work(self) -> tuple[int, str]:
-        task = self._plan.task.strip()
+        task = self._options.task.strip()
         piped = await read_piped(is_needed=not task)
         if not (task or piped):
             raise UsageError(
                 'There is no task. Give one, as in: clio-coder run "fix the failing test"'
             )
-        session = self._session = await self._bus.request(await self._opening())
+        open_session = self._options.open_session
+        if self._options.continues:
+            latest = await latest_session(self._bus, open_session.workspace)
+            open_session = replace(open_session, resume=latest)
+        session = self._session = await self._bus.request(open_session)
         prompt = Prompt(session.id, as_message(task), piped) if task else Prompt(session.id, piped)
         if is_slash_command(task):
             self._reporter.begin(session, None)
@@ -155,29 +166,23 @@ class HeadlessRun:
         else:
             self._reporter.begin(session, await self._route(session))
             await self._apply_options(session)
-        outcome = await self._bus.request(replace(prompt, must_pass=self._plan.must_pass))
+        outcome = await self._bus.request(replace(prompt, must_pass=self._options.must_pass))
         await self._bus.caught_up()
-        self._deliver(outcome.text)
-        return self._verdict(outcome)
-
-    async def _opening(self) -> OpenSession:
-        opening = self._plan.opening
-        if not self._plan.continues:
-            return opening
-        return replace(opening, resume=await latest_session(self._bus, opening.workspace))
+        self._set_answer(outcome.text)
+        return self._exit_status(outcome)
 
     async def _route(self, session: Session) -> Route:
-        try:
-            return await self._bus.request(_name_route(session))
-        except NoModel:
-            from clio_coder.builtin_plugins.headless.first_model import adopt_a_model
-
-        await adopt_a_model(self._bus, session.settings, takes_first=self._plan.takes_first_offer)
+        # The agent asks for the limits, once it knows how large its request is.
+        request = ResolveRoute(session.settings, session.choice, request_tokens=0)
+        with suppress(NoModel):
+            return await self._bus.request(request)
+        takes_first = self._options.takes_first_offer
+        await _set_up_first_model(self._bus, session.settings, takes_first=takes_first)
         session = await self._bus.request(ChangeSession(session.id, reload_settings=True))
-        return await self._bus.request(_name_route(session))
+        return await self._bus.request(replace(request, settings=session.settings))
 
     async def _apply_options(self, session: Session) -> None:
-        if self._plan.opening.choice != ModelChoice():
+        if self._options.open_session.choice != ModelChoice():
             # Or else `--continue` would take a local conversation to the default provider.
             await self._bus.request(ChangeSession(session.id, choice=session.choice))
         if wanted := session.authority.tools:
@@ -188,33 +193,54 @@ class HeadlessRun:
 
     async def _run_command(self, session: Session, line: str) -> str | None:
         """Run a slash command, and return the text that it wants sent to the model, if any."""
-        from clio_coder.builtin_plugins.common.console import response_text
-
         response = await run_slash_command(self._bus, session, line)
         if not response.submit:
-            self._deliver(response_text(response))
+            self._set_answer(response_text(response))
         return response.submit
 
-    def _deliver(self, answer: str) -> None:
+    def _set_answer(self, answer: str) -> None:
         self._reporter.answer = answer
-        if self._plan.output and answer:
-            write_atomically(self._plan.output, f"{answer}\n".encode())
+        if self._options.output and answer:
+            write_atomically(self._options.output, f"{answer}\n".encode())
 
-    def _verdict(self, outcome: TurnOutcome) -> tuple[int, str]:
+    def _exit_status(self, outcome: TurnOutcome) -> tuple[int, str]:
         if outcome.ending != "done":
             return EXIT_CODES[outcome.ending], outcome.error or "The run was interrupted."
         effects = self._reporter.effects
-        if effects.open_block and not effects.has_written:
+        if effects.blocking_rule and not effects.has_written:
             what = "No file was edited" if effects.has_acted else "Nothing was changed"
-            return 1, f"{what} (noop): a call was blocked by rule {effects.open_block}."
-        if self._plan.fails_on_noop and not effects.has_acted:
+            return 1, f"{what} (noop): a call was blocked by rule {effects.blocking_rule}."
+        if self._options.fails_on_noop and not effects.has_acted:
             return 1, "Nothing was changed (noop), and --fail-on-noop was given."
         return 0, ""
 
 
-def _name_route(session: Session) -> ResolveRoute:
-    """The agent asks for the limits, once it knows how large its request is."""
-    return ResolveRoute(session.settings, session.choice, request_tokens=0)
+async def _set_up_first_model(bus: Bus, settings: Settings, *, takes_first: bool) -> None:
+    """Get a user who has set nothing up to a working model, with their consent."""
+    offers = await bus.request(FindOffers(settings))
+    if not offers:
+        raise UsageError("No model is set up, and none was found. Run: clio-coder configure")
+    offer = offers[0] if takes_first else await _choose_offer(offers)
+    await bus.request(offer.adoption)
+    remark(f"clio-coder run: using {offer.label}. To change that, run: clio-coder configure")
+
+
+async def _choose_offer(offers: list[Offer]) -> Offer:
+    if not is_interactive():
+        # Even a server on this machine may be another user's, and it would see the project.
+        raise UsageError(
+            f"No model is set up. On offer: {'; '.join(offer.label for offer in offers)}. "
+            "Add --yes to take the first or --local for the built-in one, or run: "
+            "clio-coder configure"
+        )
+    numbered = {str(number): offer for number, offer in enumerate(offers, 1)}
+    remark("No model is set up. You can use:")
+    for number, offer in numbered.items():
+        remark(f"  {number}. {offer.label}")
+    answer = await ask("Which one? Anything else stops here.", "1")
+    if answer not in numbered:
+        raise UsageError("No model was chosen. To set one up, run: clio-coder configure")
+    return numbered[answer]
 
 
 async def run(
@@ -239,7 +265,7 @@ async def run(
     allow_tools: Annotated[str | None, Option(help="The only tools to offer: a,b or none.")] = None,
     no_delegate: Annotated[bool, Option("--no-delegate", help="Start no workers.")] = False,
     session: Annotated[str | None, Option(help="Go on with this session.")] = None,
-    go_on: Annotated[
+    continues: Annotated[
         bool, Option("--continue", help="Go on with this folder's last session.")
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print a stream of JSON lines.")] = False,
@@ -271,7 +297,7 @@ async def run(
     answers: Annotated[str | None, Option(hidden=True)] = None,
 ) -> int:
     """Do one task and print the answer. Piped input is the task, or comes with it."""
-    check_one_session(session, continues=go_on)
+    check_one_session(session, continues=continues)
     check_names(session=session, target=target, model=model)
     numbers = filter(None, (seconds, max_cost_usd, temperature, top_p, min_p))
     if not all(map(math.isfinite, numbers)):
@@ -290,10 +316,17 @@ async def run(
     )
     sampling = (temperature, top_p, top_k, min_p, max_context_tokens)
     choice = ModelChoice(chosen_target(target, local=local), model, thinking, *sampling)
-    opening = OpenSession(cwd, session, autonomy=autonomy, authority=authority, choice=choice)
+    open_session = OpenSession(cwd, session, autonomy=autonomy, authority=authority, choice=choice)
     formats: dict[str, Format] = {"text": "text", "json": "result", "stream-json": "full"}
     form = json_events or ("full" if as_json else formats[output_format])
-    plan = RunOptions(
-        " ".join(task or ()), opening, go_on, yes, seconds, fail_on_noop, output, verify or ""
+    options = RunOptions(
+        task=" ".join(task or ()),
+        open_session=open_session,
+        continues=continues,
+        takes_first_offer=yes,
+        timeout=seconds,
+        fails_on_noop=fail_on_noop,
+        output=output,
+        must_pass=verify or "",
     )
-    return await HeadlessRun(bus, plan, form).run()
+    return await HeadlessRun(bus, options, form).run()

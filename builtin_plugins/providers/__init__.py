@@ -2,7 +2,4 @@
 
 from clio_coder.builtin_plugins.common.plugin import Plugin
 
-PLUGIN = Plugin(
-    __name__,
-    providers=["registry:HOSTED", "registry:SERVERS"],
-)
+PLUGIN = Plugin(__name__, providers=["registry:HOSTED", "registry:SERVERS"])

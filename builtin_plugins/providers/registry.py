@@ -126,19 +126,19 @@ OPENAI_REASONING = r"(^|/)(o\d|gpt-([5-9]|\d\d\.))"
 ANTHROPIC_COMPAT = Provider("anthropic-compat", "gateway", "http://127.0.0.1:8000", "anthropic")
 
 
-def for_claude(provider: Provider) -> tuple[tuple[str, Provider], ...]:
+def _claude_variants(provider: Provider) -> tuple[tuple[str, Provider], ...]:
     return tuple(
         (pattern, provider._replace(assumed=ModelFacts(window, True, thinking_types=types)))
         for pattern, (window, types) in CLAUDE_MODELS.items()
     )
 
 
-def with_claude(provider: Provider, claude: Provider) -> Provider:
+def _with_claude(provider: Provider, claude: Provider) -> Provider:
     """A cloud serves Claude on another API than its other models."""
     claude = claude._replace(
         wire="anthropic", assumed=ModelFacts(200_000, True), needs_signatures=True
     )
-    return provider._replace(variants=(*for_claude(claude), (CLAUDE, claude)))
+    return provider._replace(variants=(*_claude_variants(claude), (CLAUDE, claude)))
 
 
 def _deepseek_thinking(effort: str) -> Json:
@@ -148,7 +148,7 @@ def _deepseek_thinking(effort: str) -> Json:
 
 
 HOSTED = (
-    ANTHROPIC._replace(variants=for_claude(ANTHROPIC)),
+    ANTHROPIC._replace(variants=_claude_variants(ANTHROPIC)),
     OPENAI,
     GOOGLE,
     OPENROUTER._replace(
@@ -189,8 +189,8 @@ HOSTED = (
     ),
     CHATGPT,
     AZURE,
-    with_claude(BEDROCK, BEDROCK._replace(api_path="/anthropic/v1")),
-    with_claude(
+    _with_claude(BEDROCK, BEDROCK._replace(api_path="/anthropic/v1")),
+    _with_claude(
         VERTEX,
         VERTEX._replace(
             api_path="/publishers/anthropic",
@@ -231,8 +231,8 @@ async def _probe_ollama(fetch: Fetch, model: str) -> ModelFacts:
         size = entry.get("details", {}).get("parameter_size", "")
         found = ModelFacts(entry.get("context_length"), parameters=parameters_in(size))
     with suppress(UserError, LookupError, TypeError):
-        can = (await fetch("/api/show", {"model": model}))["capabilities"]
-        found = found._replace(vision="vision" in can, knows_tools="tools" in can)
+        capabilities = (await fetch("/api/show", {"model": model}))["capabilities"]
+        found = found._replace(vision="vision" in capabilities, knows_tools="tools" in capabilities)
     return found
 
 
@@ -251,7 +251,7 @@ async def _probe_litellm(fetch: Fetch, model: str) -> ModelFacts:
 def _gateway(name: str, url: str) -> Provider:
     plain = Provider(name, "gateway", url)
     reasoning = plain._replace(limit_field="max_completion_tokens", efforts=OPENAI_EFFORTS)
-    return plain._replace(variants=((OPENAI_REASONING, reasoning), *for_claude(plain)))
+    return plain._replace(variants=((OPENAI_REASONING, reasoning), *_claude_variants(plain)))
 
 
 def _local(name: str, port: int) -> Provider:
@@ -268,10 +268,10 @@ SERVERS = (
         list_address=lambda url: re.sub(r"(/resource_server/[^/]+)/.*", r"\1", url) + "/models"
     ),
     _gateway("openai-compat", "http://127.0.0.1:8000"),
-    ANTHROPIC_COMPAT._replace(variants=for_claude(ANTHROPIC_COMPAT)),
+    ANTHROPIC_COMPAT._replace(variants=_claude_variants(ANTHROPIC_COMPAT)),
     LITELLM._replace(
         variants=(
-            *for_claude(LITELLM_CLAUDE),
+            *_claude_variants(LITELLM_CLAUDE),
             (CLAUDE, LITELLM_CLAUDE),
             (
                 OPENAI_REASONING,

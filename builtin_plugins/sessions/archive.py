@@ -19,9 +19,8 @@ from clio_coder.builtin_plugins.common.fs import remove_tree, resolved, spelled,
 from clio_coder.builtin_plugins.common.storage import torn_end
 from clio_coder.builtin_plugins.common.text import counted, encodable, local_time, timestamp
 from clio_coder.builtin_plugins.sessions.journal import Journal
-from clio_coder.builtin_plugins.sessions.opened import OpenSessions
+from clio_coder.builtin_plugins.sessions.open_sessions import OpenSessions
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas import sessions
 from clio_coder.schemas.conversation import (
     AssistantMessage,
     Compacted,
@@ -35,18 +34,98 @@ from clio_coder.schemas.sessions import (
     ExportSession,
     ForkSession,
     ListSessions,
-    Session,
+    ReadJournal,
+    SessionDeleted,
+    SessionSummary,
+    TallySession,
 )
 from clio_coder.schemas.settings import Directories, FindDirectories
 from clio_coder.schemas.views import Act, Item, Items, Response, RunSlashCommand, View
 
 MAX_LISTED = 100
 Id = Annotated[str, Argument(metavar="ID", help="A session's id, or a unique start or end of it.")]
-Families = dict[str | None, list[Journal]]
-"""Sessions by their parent's id."""
+ByParent = dict[str | None, list[Journal]]
+"""Stored sessions by their parent's id."""
 
 
-def to_markdown(session_id: str, entries: Iterable[Entry]) -> str:
+async def handle_list(bus: Bus, request: ListSessions) -> list[SessionSummary]:
+    return await trio.to_thread.run_sync(_summaries, await bus.request(FindDirectories()), request)
+
+
+async def handle_fork(bus: Bus, request: ForkSession) -> str:
+    return await trio.to_thread.run_sync(_fork, await bus.request(FindDirectories()), request)
+
+
+async def handle_export(bus: Bus, request: ExportSession) -> str:
+    return await trio.to_thread.run_sync(_export, await bus.request(FindDirectories()), request)
+
+
+async def handle_delete(bus: Bus, request: DeleteSession) -> None:
+    directories = await bus.request(FindDirectories())
+    journal = Journal.find(directories, request.session_id)
+    bus.instance(OpenSessions).close_now(journal.id)
+    _delete(bus, journal, await trio.to_thread.run_sync(_by_parent, directories))
+
+
+def _delete(bus: Bus, journal: Journal, by_parent: ByParent) -> None:
+    # The lock comes first, so that a session that is open elsewhere keeps its workers' too.
+    with suppress(FileNotFoundError), journal.locked():
+        for child in by_parent.pop(journal.id, []):
+            _delete(bus, child, by_parent)
+        # The journal goes last, so that after a kill the session can be deleted again.
+        for path in journal.attachments():
+            remove_tree(path)
+        journal.path.unlink()
+    journal.remove()
+    bus.publish(SessionDeleted(journal.id))
+
+
+def _summaries(directories: Directories, request: ListSessions) -> list[SessionSummary]:
+    wanted = request.workspace and encodable(str(resolved(request.workspace)))
+    found: list[SessionSummary] = []
+    for journal in sorted(Journal.all(directories), key=_last_use, reverse=True):
+        with suppress(OSError, NewerFormat):
+            header = journal.header()
+            is_wanted = header.listed and wanted in (None, header.workspace)
+            if is_wanted and (title := journal.title()) is not None:
+                found.append(journal.summary(header, title))
+        if len(found) == request.limit:
+            break
+    return found
+
+
+def _fork(directories: Directories, request: ForkSession) -> str:
+    source = Journal.find(directories, request.session_id)
+    entries, _ = source.load()
+    header = replace(source.header(), created_at=timestamp(), copy_of=source.id)
+    return Journal.create(directories, header, entries[: request.length]).id
+
+
+def _export(directories: Directories, request: ExportSession) -> str:
+    journal = Journal.find(directories, request.session_id)
+    if request.format == "jsonl":
+        data = journal.path.read_bytes()
+        return data.removesuffix(torn_end(data)).decode(errors="replace")
+    entries, _ = journal.load()
+    return _to_markdown(journal.id, standing(entries))
+
+
+def _by_parent(directories: Directories) -> ByParent:
+    by_parent: ByParent = defaultdict(list)
+    for journal in Journal.all(directories):
+        with suppress(OSError):
+            by_parent[journal.header().parent_id].append(journal)
+    return by_parent
+
+
+def _last_use(journal: Journal) -> int:
+    try:
+        return journal.path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
+def _to_markdown(session_id: str, entries: Iterable[Entry]) -> str:
     parts = (part for entry in entries for part in _paragraphs(entry))
     return "\n\n".join([f"# Session {session_id}", *parts]) + "\n"
 
@@ -74,77 +153,71 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-class SlashCommands:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-
-    async def run(self, request: RunSlashCommand) -> Response:
-        session = request.session
-        match request.name:
-            case "new" | "clear":
-                return Response(switch_to="")
-            case "resume" if request.arguments:
-                return Response(switch_to=request.arguments)
-            case "resume":
-                return await self._list(session)
-            case "fork":
-                copy = await self._bus.request(sessions.ForkSession(session.id))
-                return Response(f"Going on in {copy}, a copy of {session.id}.", switch_to=copy)
-            case "copy":
-                return await self._copy(session, request.arguments.lower())
-            case "export":
-                return await self._export(session, request.arguments)
-        return await self._cost(session)
-
-    async def choose(self, request: Act) -> Response:
-        return Response(switch_to=request.key)
-
-    async def _list(self, session: Session) -> Response:
-        stored = await self._bus.request(sessions.ListSessions(session.workspace, MAX_LISTED))
-        # The end of the id tells a fork from its original, and `/resume` takes it.
-        items = [
-            Item(s.id, s.title, f"{local_time(s.updated_at)}  {s.id[-6:]}")
-            for s in stored
-            if s.id != session.id
-        ]
-        if not items:
-            return Response("There is no earlier conversation in this folder.")
-        body = Items(tuple(items), action="resume")
-        return Response(view=View(self._bus.name, "resume", body, "Resume", slot="panel"))
-
-    async def _copy(self, session: Session, part: str) -> Response:
-        from markdown_it import MarkdownIt
-
-        if part not in ("", "code"):
-            raise UsageError("Use /copy for the last answer, or /copy code for its last code.")
-        entries = standing(await self._bus.request(sessions.ReadJournal(session.id)))
-        found = [e.text for e in entries if isinstance(e, AssistantMessage) and e.text.strip()]
-        if found and part:
-            tokens = MarkdownIt().parse(found[-1])
-            found = [token.content for token in tokens if token.type in ("fence", "code_block")]
-        if not found:
-            raise UserError(f"There is no {'code in the last answer' if part else 'answer yet'}.")
-        lines = counted(len(found[-1].splitlines()), "line")
-        return Response(f"Copied {lines}.", copy=found[-1])
-
-    async def _export(self, session: Session, name: str) -> Response:
-        path = spelled(session.workspace, name or f"clio-{session.id}.md")
-        if not path.parent.is_dir():
-            raise UserError(f"There is no folder {path.parent}, so nothing was saved.")
-        if os.path.lexists(path):
-            raise UserError(f"{path} already exists, and is unchanged. Name another file.")
-        is_raw = path.suffix.lower() == ".jsonl"
-        request = sessions.ExportSession(session.id, "jsonl" if is_raw else "markdown")
-        write_atomically(path, (await self._bus.request(request)).encode())
-        return Response(f"Saved the conversation as {path}.")
-
-    async def _cost(self, session: Session) -> Response:
-        usage = (await self._bus.request(sessions.TallySession(session.id))).with_children
-        body = spending(usage)
-        return Response(view=View(self._bus.name, "cost", body, "Spent in this conversation"))
+async def new(bus: Bus, request: RunSlashCommand) -> Response:
+    return Response(switch_to="")
 
 
-async def list_sessions(
+async def resume(bus: Bus, request: RunSlashCommand) -> Response:
+    if request.arguments:
+        return Response(switch_to=request.arguments)
+    stored = await bus.request(ListSessions(request.session.workspace, MAX_LISTED))
+    # The end of the id tells a fork from its original, and `/resume` takes it.
+    items = tuple(
+        Item(s.id, s.title, f"{local_time(s.updated_at)}  {s.id[-6:]}")
+        for s in stored
+        if s.id != request.session.id
+    )
+    if not items:
+        return Response("There is no earlier conversation in this folder.")
+    body = Items(items, action="resume")
+    return Response(view=View(bus.name, "resume", body, "Resume", slot="panel"))
+
+
+async def switch_to_chosen(bus: Bus, request: Act) -> Response:
+    return Response(switch_to=request.key)
+
+
+async def fork(bus: Bus, request: RunSlashCommand) -> Response:
+    copy_id = await bus.request(ForkSession(request.session.id))
+    return Response(f"Going on in {copy_id}, a copy of {request.session.id}.", switch_to=copy_id)
+
+
+async def copy(bus: Bus, request: RunSlashCommand) -> Response:
+    from markdown_it import MarkdownIt
+
+    session, part = request.session, request.arguments.lower()
+    if part not in ("", "code"):
+        raise UsageError("Use /copy for the last answer, or /copy code for its last code.")
+    entries = standing(await bus.request(ReadJournal(session.id)))
+    found = [e.text for e in entries if isinstance(e, AssistantMessage) and e.text.strip()]
+    if found and part:
+        tokens = MarkdownIt().parse(found[-1])
+        found = [token.content for token in tokens if token.type in ("fence", "code_block")]
+    if not found:
+        raise UserError(f"There is no {'code in the last answer' if part else 'answer yet'}.")
+    lines = counted(len(found[-1].splitlines()), "line")
+    return Response(f"Copied {lines}.", copy=found[-1])
+
+
+async def export(bus: Bus, request: RunSlashCommand) -> Response:
+    session = request.session
+    path = spelled(session.workspace, request.arguments or f"clio-{session.id}.md")
+    if not path.parent.is_dir():
+        raise UserError(f"There is no folder {path.parent}, so nothing was saved.")
+    if os.path.lexists(path):
+        raise UserError(f"{path} already exists, and is unchanged. Name another file.")
+    is_raw = path.suffix.lower() == ".jsonl"
+    text = await bus.request(ExportSession(session.id, "jsonl" if is_raw else "markdown"))
+    write_atomically(path, text.encode())
+    return Response(f"Saved the conversation as {path}.")
+
+
+async def cost(bus: Bus, request: RunSlashCommand) -> Response:
+    usage = (await bus.request(TallySession(request.session.id))).with_children
+    return Response(view=View(bus.name, "cost", spending(usage), "Spent in this conversation"))
+
+
+async def list_command(
     bus: Bus,
     everywhere: Annotated[bool, Option("--all", help="Those of every folder.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -162,7 +235,7 @@ async def list_sessions(
         say("There are no conversations" + ("." if everywhere else " in this folder. Try --all."))
 
 
-async def export(
+async def export_command(
     bus: Bus,
     session_id: Id,
     as_json: Annotated[bool, Option("--json", help="Print the journal's JSON lines.")] = False,
@@ -174,94 +247,12 @@ async def export(
         say((await bus.request(ExportSession(session_id))).rstrip())
 
 
-async def fork(bus: Bus, session_id: Id) -> None:
+async def fork_command(bus: Bus, session_id: Id) -> None:
     """Copy a conversation, and print the copy's id."""
     say(await bus.request(ForkSession(session_id)))
 
 
-async def delete(bus: Bus, session_id: Id) -> None:
+async def delete_command(bus: Bus, session_id: Id) -> None:
     """Delete a conversation, with its workers' and all that was saved with it."""
     await bus.request(DeleteSession(session_id))
     say("Deleted.")
-
-
-class Archive:
-    def __init__(self, bus: Bus) -> None:
-        self._bus, self._opened = bus, bus.instance(OpenSessions)
-
-    async def _directories(self) -> Directories:
-        return await self._bus.request(FindDirectories())
-
-    async def summaries(self, request: sessions.ListSessions) -> list[sessions.SessionSummary]:
-        return await trio.to_thread.run_sync(_summaries, await self._directories(), request)
-
-    async def fork(self, request: sessions.ForkSession) -> str:
-        return await trio.to_thread.run_sync(_fork, await self._directories(), request)
-
-    async def export(self, request: sessions.ExportSession) -> str:
-        return await trio.to_thread.run_sync(_export, await self._directories(), request)
-
-    async def delete(self, request: sessions.DeleteSession) -> None:
-        directories = await self._directories()
-        journal = Journal.find(directories, request.session_id)
-        self._opened.close_now(journal.id)
-        self._delete(journal, await trio.to_thread.run_sync(_families, directories))
-
-    def _delete(self, journal: Journal, families: Families) -> None:
-        # The lock comes first, so that a session that is open elsewhere keeps its workers' too.
-        with suppress(FileNotFoundError), journal.locked():
-            for child in families.pop(journal.id, []):
-                self._delete(child, families)
-            # The journal goes last, so that after a kill the session can be deleted again.
-            for path in journal.attachments():
-                remove_tree(path)
-            journal.path.unlink()
-        journal.remove()
-        self._bus.publish(sessions.SessionDeleted(journal.id))
-
-
-def _summaries(
-    directories: Directories, request: sessions.ListSessions
-) -> list[sessions.SessionSummary]:
-    wanted = request.workspace and encodable(str(resolved(request.workspace)))
-    found: list[sessions.SessionSummary] = []
-    for journal in sorted(Journal.all(directories), key=_last_use, reverse=True):
-        with suppress(OSError, NewerFormat):
-            header = journal.header()
-            is_wanted = header.listed and wanted in (None, header.workspace)
-            if is_wanted and (title := journal.title()) is not None:
-                found.append(journal.summary(header, title))
-        if len(found) == request.limit:
-            break
-    return found
-
-
-def _fork(directories: Directories, request: sessions.ForkSession) -> str:
-    source = Journal.find(directories, request.session_id)
-    entries, _ = source.load()
-    header = replace(source.header(), created_at=timestamp(), copy_of=source.id)
-    return Journal.create(directories, header, entries[: request.length]).id
-
-
-def _export(directories: Directories, request: sessions.ExportSession) -> str:
-    journal = Journal.find(directories, request.session_id)
-    if request.format == "jsonl":
-        data = journal.path.read_bytes()
-        return data.removesuffix(torn_end(data)).decode(errors="replace")
-    entries, _ = journal.load()
-    return to_markdown(journal.id, standing(entries))
-
-
-def _families(directories: Directories) -> Families:
-    families: Families = defaultdict(list)
-    for journal in Journal.all(directories):
-        with suppress(OSError):
-            families[journal.header().parent_id].append(journal)
-    return families
-
-
-def _last_use(journal: Journal) -> int:
-    try:
-        return journal.path.stat().st_mtime_ns
-    except FileNotFoundError:
-        return 0

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,6 +34,8 @@ LOST = Fact("sessions", "lost", {})
 
 
 class Header(Tagged, tag="session"):
+    """The first line of a journal."""
+
     version: int
     created_at: str = ""
     workspace: str = ""
@@ -59,6 +62,8 @@ _decoder: msgspec.json.Decoder[Header | Line] = msgspec.json.Decoder(Header | Li
 
 
 class Journal:
+    """The files of one stored session."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.id, self.path = folder, folder.name, folder / FILE_NAME
 
@@ -141,8 +146,6 @@ class Journal:
         return [path for path in self.folder.iterdir() if path.name not in (FILE_NAME, LOCK_NAME)]
 
     def remove(self) -> None:
-        import shutil
-
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def remove_if_empty(self) -> None:

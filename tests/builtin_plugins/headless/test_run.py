@@ -133,7 +133,7 @@ def test_a_signal_stops_the_run_in_order(clio, model, number):
     assert stderr.splitlines()[-1] == "clio-coder: Stopped."
 
 
-def test_timeouts_ceilings_and_loops_have_their_exit_codes(clio, model):
+def test_timeouts_limits_and_loops_have_their_exit_codes(clio, model):
     model.script(say("Late.", delay=60))
     assert clio.frames("--timeout", "1", "Go.", code=124)[-1]["outcome"] == "timed_out"
     model.steps.clear()

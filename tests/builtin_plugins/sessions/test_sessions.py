@@ -144,8 +144,8 @@ async def test_a_session_that_was_never_used_leaves_nothing(live):
 
 async def test_a_child_only_narrows_its_parents_authority_and_closes_with_it(live, clio):
     tools = frozenset({"read", "bash"})
-    ceiling = Authority(True, False, tools, scope=(("src/**",),), max_cost_usd=1)
-    parent = await live.open(authority=ceiling)
+    parents_authority = Authority(True, False, tools, scope=(("src/**",),), max_cost_usd=1)
+    parent = await live.open(authority=parents_authority)
     greedy = Authority(
         tools=frozenset({"bash", "write"}), allowed_commands=("git push",), max_cost_usd=9
     )
@@ -154,7 +154,7 @@ async def test_a_child_only_narrows_its_parents_authority_and_closes_with_it(liv
         clio.home / "other", parent_id=parent.id, authority=greedy, autonomy="yolo"
     )
     assert child.authority == Authority(
-        True, False, frozenset({"bash"}), scope=ceiling.scope, max_cost_usd=1
+        True, False, frozenset({"bash"}), scope=parents_authority.scope, max_cost_usd=1
     )
     assert (child.autonomy, child.project_root) == ("default", parent.project_root)
     await live.request(CloseSession(parent.id))

@@ -1,6 +1,5 @@
 """The sessions that are open in this process, and what a child gets from its parent."""
 
-import os
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeVar
@@ -25,7 +24,8 @@ CHOICE, FOLDERS, MODE = "choice", "folders", "mode"
 TORN = "The session ended while writing a record. That one is dropped, and all before it are whole."
 
 
-def narrowed(wanted: Authority, parent: Authority) -> Authority:
+def _narrowed(wanted: Authority, parent: Authority) -> Authority:
+    """Return what a child may do: only what it asks for and its parent may do too."""
     lists = [tools for tools in (wanted.tools, parent.tools) if tools is not None]
     commands = wanted.allowed_commands or parent.allowed_commands
     return Authority(
@@ -44,7 +44,7 @@ def _lower(*limits: Limit | None) -> Limit | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def overlaid(base: ModelChoice, wanted: ModelChoice, settings: Settings) -> ModelChoice:
+def _merged_choice(base: ModelChoice, wanted: ModelChoice, settings: Settings) -> ModelChoice:
     changes = {name: value for name, value in asdict(wanted).items() if value is not None}
     if wanted.target is not None:
         # A model's name means nothing at another target.
@@ -60,15 +60,15 @@ def _names_a_target(model: str, settings: Settings) -> bool:
     return bool(slash) and (is_configured or first in ("local", BUILT_IN_RUNTIME))
 
 
-class Opened:
-    """A session, and the lock on its journal until `held` is closed."""
+class SessionState:
+    """An open session with its entries and spending. Closing `resources` frees its journal."""
 
     def __init__(self, session: Session, journal: Journal, load: LoadSettings) -> None:
-        self.session, self.journal, self.load = session, journal, load
+        self.session, self.journal, self.load_settings = session, journal, load
         self.entries: list[Entry] = []
         self.usage = self.with_children = Usage()
         self.known_cost_usd = 0.0
-        self.held = ExitStack()
+        self.resources = ExitStack()
         self._appender: Appender | None = None
         self._is_always_read_only = session.authority.read_only
 
@@ -79,7 +79,7 @@ class Opened:
 
     def append(self, entry: Entry) -> None:
         if self._appender is None:
-            self._appender = self.held.enter_context(closing(Appender(self.journal.path)))
+            self._appender = self.resources.enter_context(closing(Appender(self.journal.path)))
         self._appender.append(Line(len(self.entries), timestamp(), entry))
         self.entries.append(entry)
         if isinstance(entry, Rewound):
@@ -101,27 +101,27 @@ def _spent(entry: Entry) -> Usage | None:
 class OpenSessions:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._open: dict[str, Opened] = {}
+        self._open: dict[str, SessionState] = {}
 
-    def _find(self, session_id: str) -> Opened:
+    def _find(self, session_id: str) -> SessionState:
         if session_id not in self._open:
             raise UserError(f"Session {session_id} is not open.")
         return self._open[session_id]
 
     async def open(self, request: OpenSession) -> Session:
-        opened = await self._begin(request)
+        state = await self._new_state(request)
         try:
-            opened.held.enter_context(opened.journal.locked())
-            notices = self._load(opened) if request.resume else []
-            opened.session = await self._at_level(opened.session, request.autonomy)
+            state.resources.enter_context(state.journal.locked())
+            notices = self._load(state) if request.resume else []
+            state.session = await self._with_autonomy(state.session, request.autonomy)
         except BaseException:
-            self._release(opened, is_unused=not request.resume)
+            self._release(state, is_unused=not request.resume)
             raise
-        session = opened.session
-        self._open[session.id] = opened
+        session = state.session
+        self._open[session.id] = state
         self._bus.publish(sessions.SessionOpened(session.id, session))
         if not session.parent_id:
-            notices += [Notice(session.id, text, "warning") for text in _cautions(session)]
+            notices += [Notice(session.id, text, "warning") for text in _warnings(session)]
         for notice in notices:
             self._bus.publish(notice)
         try:
@@ -131,7 +131,7 @@ class OpenSessions:
             raise
         return session
 
-    async def _begin(self, request: OpenSession) -> Opened:
+    async def _new_state(self, request: OpenSession) -> SessionState:
         origin, workspace = self._bus.sender, resolved(request.workspace)
         if not workspace.is_dir():
             raise UsageError(f"{request.workspace} is not a folder, so no session can run there.")
@@ -148,7 +148,7 @@ class OpenSessions:
                 VERSION, timestamp(), encodable(str(workspace)), origin, request.parent_id, listed
             )
             journal = Journal.create(settings.directories, header)
-        authority = narrowed(request.authority, parent.authority) if parent else request.authority
+        authority = _narrowed(request.authority, parent.authority) if parent else request.authority
         session = Session(
             id=journal.id,
             workspace=workspace,
@@ -160,38 +160,44 @@ class OpenSessions:
             attended=request.attended and not parent,
             is_worktree=request.is_worktree or bool(parent and parent.is_worktree),
             authority=authority,
-            choice=overlaid(parent.choice if parent else ModelChoice(), request.choice, settings),
+            choice=_merged_choice(
+                parent.choice if parent else ModelChoice(), request.choice, settings
+            ),
             began_at=header.began_at,
             agent=request.agent,
             added_folders=parent.added_folders if parent and not request.is_worktree else (),
-            mode=_mode_below(parent, request.is_worktree),
+            mode=_child_mode(parent, request.is_worktree),
         )
-        return Opened(session, journal, load)
+        return SessionState(session, journal, load)
 
-    def _load(self, opened: Opened) -> list[Notice]:
-        opened.entries, damaged = opened.journal.load()
-        opened.journal.note_rewinds(opened.entries)
+    def _load(self, state: SessionState) -> list[Notice]:
+        state.entries, damaged = state.journal.load()
+        state.journal.note_rewinds(state.entries)
         choice = ModelChoice()
-        for entry in opened.entries:
+        for entry in state.entries:
             if spent := _spent(entry):
-                opened.count(spent, is_own=True)
-            if isinstance(entry, Fact) and (entry.plugin, entry.kind) == (self._bus.name, CHOICE):
+                state.count(spent, is_own=True)
+            if not (isinstance(entry, Fact) and entry.plugin == self._bus.name):
+                continue
+            if entry.kind == CHOICE:
                 choice = msgspec.convert(entry.data, ModelChoice)
-            if isinstance(entry, Fact) and (entry.plugin, entry.kind) == (self._bus.name, FOLDERS):
+            elif entry.kind == FOLDERS:
                 folders = tuple(map(Path, entry.data["paths"]))
-                opened.session = replace(opened.session, added_folders=folders)
-            if isinstance(entry, Fact) and (entry.plugin, entry.kind) == (self._bus.name, MODE):
-                opened.set_mode(entry.data["mode"] if opened.session.attended else "work")
-        session = opened.session
-        opened.session = replace(session, choice=overlaid(choice, session.choice, session.settings))
-        notices = [Notice(session.id, TORN)] if drop_torn_end(opened.journal.path) else []
+                state.session = replace(state.session, added_folders=folders)
+            elif entry.kind == MODE:
+                state.set_mode(entry.data["mode"] if state.session.attended else "work")
+        session = state.session
+        state.session = replace(
+            session, choice=_merged_choice(choice, session.choice, session.settings)
+        )
+        notices = [Notice(session.id, TORN)] if drop_torn_end(state.journal.path) else []
         if damaged:
             lines = ", ".join(map(str, damaged[:10])) + (", …" if damaged[10:] else "")
-            place = f"{opened.journal.path} is damaged at line {lines}."
+            place = f"{state.journal.path} is damaged at line {lines}."
             notices.append(Notice(session.id, f"{place} Every whole record was loaded.", "warning"))
         return notices
 
-    async def _at_level(self, session: Session, wanted: str | None) -> Session:
+    async def _with_autonomy(self, session: Session, wanted: str | None) -> Session:
         if session.parent_id:
             # A child is never freer than its parent. Even an unconfined one stays sandboxed.
             level = self._find(session.parent_id).session.autonomy
@@ -208,62 +214,62 @@ class OpenSessions:
         return self._find(request.session_id).session
 
     async def change(self, request: sessions.ChangeSession) -> Session:
-        opened = self._find(request.session_id)
+        state = self._find(request.session_id)
         if request.reload_settings:
-            settings = await self._bus.request(opened.load)
+            settings = await self._bus.request(state.load_settings)
             # It may have closed meanwhile.
-            opened = self._find(request.session_id)
-            opened.session = replace(opened.session, settings=settings)
+            state = self._find(request.session_id)
+            state.session = replace(state.session, settings=settings)
             await self._reload_others(request.session_id)
         if request.added_folders is not None:
-            names = [os.fsdecode(folder) for folder in request.added_folders]
-            self._append(
-                opened, Fact(self._bus.name, FOLDERS, {"paths": list(map(encodable, names))})
-            )
-            opened.session = replace(opened.session, added_folders=request.added_folders)
+            paths = [encodable(str(folder)) for folder in request.added_folders]
+            self._append(state, Fact(self._bus.name, FOLDERS, {"paths": paths}))
+            state.session = replace(state.session, added_folders=request.added_folders)
         if request.choice:
-            self._append(opened, Fact(self._bus.name, CHOICE, msgspec.to_builtins(request.choice)))
-            opened.session = replace(opened.session, choice=request.choice)
-        if request.mode and request.mode != opened.session.mode:
-            self._append(opened, Fact(self._bus.name, MODE, {"mode": request.mode}))
-            opened.set_mode(request.mode)
-            self._pass_mode_down(opened)
+            self._append(state, Fact(self._bus.name, CHOICE, msgspec.to_builtins(request.choice)))
+            state.session = replace(state.session, choice=request.choice)
+        if request.mode and request.mode != state.session.mode:
+            self._append(state, Fact(self._bus.name, MODE, {"mode": request.mode}))
+            state.set_mode(request.mode)
+            self._pass_mode_down(state)
         if request.mode == "ask":
             request = replace(request, autonomy="default")  # Under yolo nobody would be asked.
-        elif request.autonomy == "yolo" and opened.session.mode == "ask":
+        elif request.autonomy == "yolo" and state.session.mode == "ask":
             return await self.change(replace(request, mode="work"))
         if request.autonomy:
-            level = (await self._at_level(opened.session, request.autonomy)).autonomy
-            opened.session = replace(opened.session, autonomy=level)
-        self._bus.publish(sessions.SessionChanged(request.session_id, opened.session))
+            level = (await self._with_autonomy(state.session, request.autonomy)).autonomy
+            state.session = replace(state.session, autonomy=level)
+        self._bus.publish(sessions.SessionChanged(request.session_id, state.session))
         if request.autonomy == "default":
             for child in self._children(request.session_id):
                 await self.change(sessions.ChangeSession(child, autonomy="default"))
-        return opened.session
+        return state.session
 
-    def _pass_mode_down(self, parent: Opened) -> None:
+    def _pass_mode_down(self, parent: SessionState) -> None:
         """Workers that already run are held to a stricter mode too, until they end."""
         for child in map(self._find, self._children(parent.session.id)):
-            authority = narrowed(child.session.authority, parent.session.authority)
-            mode = _mode_below(parent.session, child.session.is_worktree)
+            authority = _narrowed(child.session.authority, parent.session.authority)
+            mode = _child_mode(parent.session, child.session.is_worktree)
             child.session = replace(child.session, authority=authority, mode=mode)
             self._pass_mode_down(child)
 
     async def _reload_others(self, changed_id: str) -> None:
-        """Parents were opened first, and children take their settings."""
-        for session_id, opened in list(self._open.items()):
+        """Go in the order of opening, so that children can take their parents' new settings."""
+        for session_id, state in list(self._open.items()):
             if session_id == changed_id:
                 continue
-            parent = self._open.get(opened.session.parent_id or "")
+            parent = self._open.get(state.session.parent_id or "")
             try:
                 settings = (
-                    parent.session.settings if parent else await self._bus.request(opened.load)
+                    parent.session.settings
+                    if parent
+                    else await self._bus.request(state.load_settings)
                 )
             except UserError as error:
                 self._bus.publish(Notice(session_id, f"The old settings stay. {error}", "warning"))
                 continue
-            opened.session = replace(opened.session, settings=settings)
-            self._bus.publish(sessions.SessionChanged(session_id, opened.session))
+            state.session = replace(state.session, settings=settings)
+            self._bus.publish(sessions.SessionChanged(session_id, state.session))
 
     async def close(self, request: sessions.CloseSession) -> None:
         self.close_now(request.session_id)
@@ -271,17 +277,17 @@ class OpenSessions:
     def close_now(self, session_id: str) -> None:
         for child in self._children(session_id):
             self.close_now(child)
-        if opened := self._open.pop(session_id, None):
-            self._release(opened, is_unused=not opened.entries)
+        if state := self._open.pop(session_id, None):
+            self._release(state, is_unused=not state.entries)
             self._bus.publish(sessions.SessionClosed(session_id))
 
     def _children(self, session_id: str) -> list[str]:
         return [id_ for id_, other in self._open.items() if other.session.parent_id == session_id]
 
-    def _release(self, opened: Opened, *, is_unused: bool) -> None:
-        with opened.held:
+    def _release(self, state: SessionState, *, is_unused: bool) -> None:
+        with state.resources:
             if is_unused:
-                opened.journal.remove_if_empty()
+                state.journal.remove_if_empty()
 
     async def record(self, request: sessions.Record) -> None:
         self._append(self._find(request.session_id), request.entry)
@@ -290,43 +296,43 @@ class OpenSessions:
         fact = Fact(self._bus.sender, request.kind, request.data)
         self._append(self._find(request.session_id), fact)
 
-    def _append(self, opened: Opened, entry: Entry) -> None:
-        index = len(opened.entries)
-        opened.append(entry)
+    def _append(self, state: SessionState, entry: Entry) -> None:
+        index = len(state.entries)
+        state.append(entry)
         if spent := _spent(entry):
-            opened.count(spent, is_own=True)
-            ancestor = opened
+            state.count(spent, is_own=True)
+            ancestor = state
             while ancestor.session.parent_id:
                 ancestor = self._open[ancestor.session.parent_id]
                 ancestor.count(spent, is_own=False)
-        self._bus.publish(sessions.Recorded(opened.session.id, entry, index))
+        self._bus.publish(sessions.Recorded(state.session.id, entry, index))
 
     async def read(self, request: sessions.ReadJournal) -> list[Entry]:
         return self._find(request.session_id).entries[request.start :]
 
     async def tally(self, request: sessions.TallySession) -> sessions.Tally:
-        opened = self._find(request.session_id)
+        state = self._find(request.session_id)
         return sessions.Tally(
-            len(opened.entries), opened.usage, opened.with_children, opened.known_cost_usd
+            len(state.entries), state.usage, state.with_children, state.known_cost_usd
         )
 
 
-def _mode_below(parent: Session | None, is_worktree: bool) -> sessions.Mode:
+def _child_mode(parent: Session | None, is_worktree: bool) -> sessions.Mode:
     """A worktree's edits are asked about when they are merged."""
     return "ask" if parent and parent.mode == "ask" and not is_worktree else "work"
 
 
-def _check_workspace(session_id: str, home: str, workspace: Path) -> None:
+def _check_workspace(session_id: str, stored: str, workspace: Path) -> None:
     # A project that was moved takes its sessions along.
-    if home and home != encodable(str(workspace)) and Path(home).is_dir():
-        raise UsageError(f"Session {session_id} belongs to {home}. Resume it from that folder.")
+    if stored and stored != encodable(str(workspace)) and Path(stored).is_dir():
+        raise UsageError(f"Session {session_id} belongs to {stored}. Resume it from that folder.")
 
 
-def _cautions(session: Session) -> list[str]:
-    cautions = list(session.settings.notices)
+def _warnings(session: Session) -> list[str]:
+    warnings = list(session.settings.notices)
     if is_under(resolved(Path.home()), [session.workspace]):
-        cautions.append(
+        warnings.append(
             f"{session.workspace} is or holds your home folder, so it is read-only. "
             "To have files changed, start in a subfolder."
         )
-    return cautions
+    return warnings
