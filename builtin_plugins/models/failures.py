@@ -119,16 +119,16 @@ def failure(
     endpoint: Endpoint, model: str, status: int | None, body: bytes, headers: Mapping[str, str]
 ) -> UserError:
     """Explain an error reply. No status means an error inside a stream."""
-    body_text, message_text = body.decode(errors="replace"), _message(body)
+    text, message_text = body.decode(errors="replace"), _message(body)
     sent = " ".join([endpoint.key.secret, *endpoint.target.auth.headers.values()])
     for secret in (word for word in sent.split() if len(word) > 7):
         message_text = message_text.replace(secret, "[key]")
     name = endpoint.target.id
     message_text = one_line(message_text, 300).rstrip(".")
     detail = ": ".join(filter(None, (f"HTTP {status}" if status else "", message_text)))
-    mentions = partial(error_mentions, body_text)
+    mentions = partial(error_mentions, text)
     if status == 413 or (status != 429 and mentions(OVERFLOW)):
-        found = re.search(WINDOW, body_text)
+        found = re.search(WINDOW, text)
         window = int(found[1] or found[2]) if found else None
         kind = TooManyBytes if status == 413 else ContextOverflow
         return kind(f"The request is too long for {name}/{model} ({detail}).", window)
@@ -139,9 +139,7 @@ def failure(
     if status == 402 or mentions(OUT_OF_CREDIT):
         return UserError(f"The account at {name} is out of credit ({detail}).")
     if status is None or status in (408, 409, 425, 429) or status >= 500:
-        return Transient(
-            f"{name} failed ({detail}).", _retry_after(headers, body_text), status or 500
-        )
+        return Transient(f"{name} failed ({detail}).", _retry_after(headers, text), status or 500)
     if model and mentions(UNKNOWN_MODEL):
         advice = f"To see its models, run: clio-coder models --target {name}"
         return UserError(f"{name} has no model {model!r} ({detail}). {advice}")
@@ -149,7 +147,7 @@ def failure(
         return ToolsRefused(f"{name}/{model} can't call tools ({detail}).")
     # OpenRouter answers 404 when no provider takes what the request holds.
     if status in (400, 415, 422) or (status == 404 and model and mentions("support")):
-        return Rejected(f"{name} rejected the request ({detail}).", body_text)
+        return Rejected(f"{name} rejected the request ({detail}).", text)
     moved = f" It has moved to {headers['location']}." if "location" in headers else ""
     return NotServed(
         f"{name} does not serve the {endpoint.wire} API at {endpoint.shown_url} ({detail})."

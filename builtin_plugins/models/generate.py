@@ -36,6 +36,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import AssistantMessage, Usage, UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Generate, Retrying, Wire
+from clio_coder.schemas.providers import Json
 from clio_coder.schemas.sessions import Notice, SessionClosed
 
 BYTES_PER_TOKEN, MAX_BYTES_PER_TOKEN = 4, 6
@@ -118,12 +119,13 @@ class Generator:
         self._transcripts[request.session_id] = transcript
         return transcript
 
-    async def _send(self, api: ProviderApi, request: Generate, body: bytes, retries: bool) -> Draft:
+    async def _send(self, api: ProviderApi, request: Generate, body: Json, retries: bool) -> Draft:
         """Send the same bytes until a reply is whole, or the tries are used up."""
+        data = msgspec.json.encode(body)
         retry, failures = request.settings.of(Chat).retry, 0
         while True:
             try:
-                return await self._try_with_fresh_key(api, request, body)
+                return await self._try_with_fresh_key(api, request, data)
             except Transient as error:
                 if not retries:
                     raise

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import msgspec
 import trio
 from msgspec.structs import replace
 
@@ -52,7 +51,7 @@ EFFORT_FIELDS = ("reasoning", "reasoning_effort")
 SHORT_BYTES = 4000
 """Messages that are shorter than this together can't be too long for any server."""
 PROBE = UserMessage("Reply with the word ready.")
-Send = Callable[[Generate, bytes, bool], Awaitable[Draft]]
+Send = Callable[[Generate, Json, bool], Awaitable[Draft]]
 """Sends a body, and again after a passing failure if the flag is set."""
 
 
@@ -60,7 +59,7 @@ class Refusals:
     """What one model at one address has refused so far."""
 
     def __init__(self) -> None:
-        # With its value, for a model that refuses one thinking level may take another.
+        # Each with its value, since a model that refuses one thinking level may take another.
         self._fields: list[tuple[str, object]] = []
         self._renamed: dict[str, str] = {}
         self._must_think = False
@@ -95,26 +94,25 @@ class Refusals:
 
     def learn(self, error_body: str, request: Generate, sent: Json) -> set[str]:
         """Return the optional fields that a refusal is about, if any."""
-        if "max_tokens" in sent and error_mentions(error_body, "use .{0,2}max_completion_tokens"):
+        mentions = partial(error_mentions, error_body)
+        if "max_tokens" in sent and mentions("use .{0,2}max_completion_tokens"):
             self._renamed["max_tokens"] = "max_completion_tokens"
             return {"max_tokens"}
         if (most := re.search(OUTPUT_LIMIT, error_body)) and not self._max_tokens:
             self._max_tokens = int(most[1])
             return {"max_tokens"}
         listed = re.findall(r"'(\w+)'", error_body.partition("Supported values are")[2])
-        if "low" in listed and error_mentions(error_body, "effort") and not self._efforts:
+        if "low" in listed and mentions("effort") and not self._efforts:
             self._efforts = tuple(listed)
             return {"effort"}
         asked = sent.get("thinking", {}).get("type")
-        offered = [
-            kind for kind in ("adaptive", "between_tools") if error_mentions(error_body, kind)
-        ]
+        offered = [kind for kind in ("adaptive", "between_tools") if mentions(kind)]
         if asked in ("disabled", "enabled") and offered and not self._thinking_types:
             may_disable = ["disabled"] if asked == "enabled" else []
             self._thinking_types = ("adaptive", *offered, *may_disable)
             return {"thinking"}
         optional = sent.keys() & OPTIONAL_FIELDS.keys()
-        names = {name for name in optional if error_mentions(error_body, OPTIONAL_FIELDS[name])}
+        names = {name for name in optional if mentions(OPTIONAL_FIELDS[name])}
         if request.route.choice.thinking == "off" and names & THINKING_FIELDS.keys():
             self._must_think = True
         else:
@@ -143,7 +141,7 @@ class Negotiation:
             request = self._refusals.adjust(self._request)
             body = await self._body(request, transcript)
             try:
-                return await self._send(request, msgspec.json.encode(body), True)
+                return await self._send(request, body, True)
             except Rejected as error:
                 if error_mentions(error.body, STALE_REASONING):
                     transcript.omit(transcript.omissions._replace(reasoning_before=len(messages)))
@@ -166,7 +164,7 @@ class Negotiation:
                 if not await self._accepts(replace(request, system="", tools=()), (PROBE,)):
                     raise  # The server is down, whatever it is sent.
                 with suppress(Transient):
-                    return await self._send(request, msgspec.json.encode(body), False)
+                    return await self._send(request, body, False)
                 return await self._without_parts(request, body, error)
 
     async def _without_parts(self, request: Generate, refused: Json, error: UserError) -> Draft:
@@ -177,17 +175,15 @@ class Negotiation:
         has_history = len(messages) > 1 or any(map(images_in, messages))
         is_about_roles = "system" in str(error).lower() or "role" in str(error).lower()
         before, tried, is_rejected = transcript.omissions, [refused], isinstance(error, Rejected)
+        options = list(transcript.alternatives(messages)) if has_history or is_about_roles else []
         try:
-            options = (
-                list(transcript.alternatives(messages)) if has_history or is_about_roles else []
-            )
             for what, omissions in options:
                 transcript.omit(omissions)
                 if (body := await self._body(request, transcript)) in tried:
                     continue
                 tried.append(body)
                 with suppress(Rejected, Unexplained, Transient):
-                    draft = await self._send(request, msgspec.json.encode(body), is_rejected)
+                    draft = await self._send(request, body, is_rejected)
                     self._warn(f"{error} It goes on without {what}.")
                     before = omissions
                     return draft
@@ -197,10 +193,8 @@ class Negotiation:
         last = messages[-1]
         if is_rejected and len(messages) > 1 and isinstance(last, UserMessage) and not last.images:
             # With as many tokens in place of the user's words, it can't be a matter of length.
-            other = UserMessage(PROBE.text + " 0" * len(last.text))
-            if len(last.text) < SHORT_BYTES and await self._accepts(
-                request, (*messages[:-1], other)
-            ):
+            reworded = (*messages[:-1], UserMessage(PROBE.text + " 0" * len(last.text)))
+            if len(last.text) < SHORT_BYTES and await self._accepts(request, reworded):
                 raise Declined(str(error).rstrip("."))
         if not (is_long and await self._accepts(request, (PROBE,))):
             raise error
@@ -212,7 +206,7 @@ class Negotiation:
         transcript = Transcript(self._api, request.route)
         transcript.omit(self._transcript.omissions)
         with suppress(UserError):
-            await self._send(probe, msgspec.json.encode(await self._body(probe, transcript)), False)
+            await self._send(probe, await self._body(probe, transcript), False)
             return True
         return False
 
@@ -231,6 +225,5 @@ class Negotiation:
         limit = request.max_tokens or (request.route.max_output_tokens if is_capped else None)
         body = provider.extra_fields | self._api.body(request, messages, limit)
         unsupported = provider.unsupported + (("model",) if provider.model_path else ())
-        return self._refusals.without_refused(
-            {k: v for k, v in body.items() if k not in unsupported}
-        )
+        supported = {name: value for name, value in body.items() if name not in unsupported}
+        return self._refusals.without_refused(supported)

@@ -122,14 +122,11 @@ class Transcript:
             turn = list(map(as_plain_text, turn))
         replies = [message for message in turn if isinstance(message, AssistantMessage)]
         if not replies:
-            seen = [
-                self._with_usable_images(m) for m in turn if not isinstance(m, AssistantMessage)
-            ]
+            seen = [self._fit_images(m) for m in turn if not isinstance(m, AssistantMessage)]
             results = [message for message in seen if isinstance(message, ToolMessage)]
             user_messages = [message for message in seen if isinstance(message, UserMessage)]
-            return self._api.user_turn(
-                results, user_messages, alternates=self.omissions.has_plain_roles
-            )
+            alternates = self.omissions.has_plain_roles
+            return self._api.user_turn(results, user_messages, alternates=alternates)
         blocks = [block for reply in replies for block in self._portable(reply).blocks]
         self.call_ids.update(block.id for block in blocks if isinstance(block, ToolCall))
         return self._api.model_turn(AssistantMessage(tuple(blocks)))
@@ -142,7 +139,7 @@ class Transcript:
         kept = (block for block in reply.blocks if not isinstance(block, Thinking))
         return replace(reply, blocks=tuple(replace(block, echo={}) for block in kept))
 
-    def _with_usable_images(self, message: UserMessage | ToolMessage) -> UserMessage | ToolMessage:
+    def _fit_images(self, message: UserMessage | ToolMessage) -> UserMessage | ToolMessage:
         holder = message.result if isinstance(message, ToolMessage) else message
         if not holder.images:
             return message

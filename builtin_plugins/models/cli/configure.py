@@ -114,7 +114,7 @@ async def run_wizard(bus: Bus, *, with_offers: bool = True) -> None:
     settings, endpoints = await own_settings(bus), bus.instance(Endpoints)
     fields = await _choose_offer(bus, settings) if with_offers else {}
     fields = fields or await _describe_server(settings, endpoints.providers)
-    key = None
+    key = ""
     if fields["runtime"] != BUILT_IN_RUNTIME:
         target = Target(fields["id"], fields["runtime"], fields.get("url"))
         if issuer := endpoints.provider(target).issuer:
@@ -122,14 +122,11 @@ async def run_wizard(bus: Bus, *, with_offers: bool = True) -> None:
         endpoint = await endpoints.open(settings, target, None)
         if not (endpoint.key.secret or fields.get("defaultModel")):
             question = "Its API key, or Enter for none:"
-            key = (
-                await _ask_until_valid(question, lambda key: key and check_key(key), secret=True)
-                or None
-            )
+            key = await _ask_until_valid(question, lambda key: key and check_key(key), secret=True)
             endpoint = endpoint._replace(key=Key(key, "your answer") if key else Key())
         proposal = fields.get("defaultModel") or endpoint.provider.model
         fields["defaultModel"] = await _choose_model(bus, endpoint, proposal)
-    await save_target(bus, fields, key, use=True)
+    await save_target(bus, fields, key or None, use=True)
 
 
 async def _choose_offer(bus: Bus, settings: Settings) -> dict[str, Any]:
@@ -153,9 +150,8 @@ async def _describe_server(settings: Settings, providers: dict[str, Provider]) -
             raise UsageError(f"There is a target {name!r} already.")
         return check_id(name)
 
-    return {
-        "id": await _ask_until_valid("A name for it:", check_new, free_id(taken, runtime))
-    } | fields
+    name = await _ask_until_valid("A name for it:", check_new, free_id(taken, runtime))
+    return {"id": name} | fields
 
 
 async def _choose_model(bus: Bus, endpoint: Endpoint, proposal: str | None) -> str:

@@ -228,9 +228,7 @@ async def logout(bus: Bus, name: Name = None) -> None:
 
 
 def _target(bus: Bus, settings: Settings, name: str | None) -> Target:
-    hosted = [
-        one.name for one in bus.instance(Endpoints).providers.values() if one.kind == "hosted"
-    ]
-    if name and name in hosted and name not in all_targets(settings):
+    provider = bus.instance(Endpoints).providers.get(name or "")
+    if name and provider and provider.kind == "hosted" and name not in all_targets(settings):
         return Target(name, name)
     return choose(settings, ModelChoice(name))[0]

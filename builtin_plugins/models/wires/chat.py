@@ -41,7 +41,7 @@ REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 FILTERED = r"(?i)content_filter|safety|prohibited|blocklist|refusal|sensitive|spii"
 EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
 """Most servers know only low, medium and high."""
-SIGNED_REASONING_FIELDS = ("reasoning_details", "thinking_blocks")
+SIGNED_FIELDS = ("reasoning_details", "thinking_blocks")
 
 
 class _Reader:
@@ -173,13 +173,11 @@ def _usage(usage: Json) -> Usage:
     read = read or token_count(usage, "prompt_cache_hit_tokens")
     written = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
     written = written or token_count(usage, "cache_creation_input_tokens")
-    prompt = token_count(usage, "prompt_tokens")
+    prompt, total = token_count(usage, "prompt_tokens"), token_count(usage, "total_tokens")
     return Usage(
         input=max(prompt - read - written, 0),
         # Gemini counts its reasoning in the total alone.
-        output=max(
-            token_count(usage, "completion_tokens"), token_count(usage, "total_tokens") - prompt
-        ),
+        output=max(token_count(usage, "completion_tokens"), total - prompt),
         cache_read=read,
         cache_write=written,
         reasoning=token_count(usage, "completion_tokens_details", "reasoning_tokens"),
@@ -222,19 +220,12 @@ class ChatCompletions(ProviderApi):
 
     def model_turn(self, reply: AssistantMessage) -> list[Json]:
         calls = [self._call(call) for call in reply.calls]
-        message: Json = {
-            "role": "assistant",
-            "content": reply.text or ("" if calls else EMPTY_TEXT),
-        }
-        message |= self.provider.reply_fields
+        content = reply.text or ("" if calls else EMPTY_TEXT)
+        message: Json = {"role": "assistant", "content": content, **self.provider.reply_fields}
         for thought in (block for block in reply.blocks if isinstance(block, Thinking)):
             if field := thought.echo.get("field"):
                 message[field] = thought.text
-            message |= {
-                name: thought.echo[name]
-                for name in SIGNED_REASONING_FIELDS
-                if thought.echo.get(name)
-            }
+            message |= {key: thought.echo[key] for key in SIGNED_FIELDS if thought.echo.get(key)}
             if chunk := thought.echo.get("chunk"):
                 thinking = chunk | {"thinking": [{"type": "text", "text": thought.text}]}
                 text = {"type": "text", "text": reply.text}

@@ -75,11 +75,9 @@ class Responses(ProviderApi):
                 call_id = valid_call_id(block.id, CALL_ID)
                 items.append({"type": "function_call", "call_id": call_id, **call})
         # Reasoning that nothing follows is refused.
-        return (
-            items
-            if items and items[-1]["type"] != "reasoning"
-            else [*items, _assistant_message(EMPTY_TEXT)]
-        )
+        if not items or items[-1]["type"] == "reasoning":
+            items.append(_assistant_message(EMPTY_TEXT))
+        return items
 
     def body(self, request: Generate, messages: msgspec.Raw, max_tokens: int | None) -> Json:
         choice = request.route.choice
