@@ -109,8 +109,8 @@ async def remember(bus: Bus, request: RunSlashCommand) -> Response:
         raise UsageError("Say what to remember: /remember [personal: | project:] TEXT")
     folders = {"project": session.project_root, "personal": session.settings.directories.config}
     files = {
-        k: [*instruction_files_in(folder), folder / FILE_NAMES[0]][0]
-        for k, folder in folders.items()
+        scope: next(iter(instruction_files_in(folder)), folder / FILE_NAMES[0])
+        for scope, folder in folders.items()
     }
     if named:
         chosen: tuple[str, ...] = ((named[1] or named[2]).lower(),)

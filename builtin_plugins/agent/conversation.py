@@ -292,10 +292,8 @@ class Conversation:
 
     async def note_mode(self, session: Session) -> None:
         note = MODE_NOTES["plan" if session.mode == "plan" else "work"]
-        earlier = (
-            text for text in reversed(self.history.note_texts) if text in MODE_NOTES.values()
-        )
-        if note != next(earlier, MODE_NOTES["work"]):
+        earlier = [text for text in self.history.note_texts if text in MODE_NOTES.values()]
+        if note != (earlier[-1] if earlier else MODE_NOTES["work"]):
             await self.record(Note(note))
 
     async def new_instructions(self, session: Session, names: Iterable[str]) -> list[Note]:

@@ -123,7 +123,7 @@ class LiveCheck:
     async def _judge(self) -> str:
         form = '{"assessment": "...", "shouldBlock": true or false, "reason": "..."}'
         question = f"Should `ls` be blocked? Reply with this JSON alone, briefly: {form}"
-        reply = await self._ask_separately(question, VERDICT)
+        reply = await self._ask_alone(question, VERDICT)
         try:
             msgspec.json.decode(reply.text.strip().strip("`").removeprefix("json"), type=Verdict)
         except ValueError:
@@ -145,9 +145,7 @@ class LiveCheck:
         return "It took the conversation as another model's."
 
     async def _compact(self) -> str:
-        reply = await self._ask_separately(
-            "Summarise in one sentence: we read three probes, all 293 K."
-        )
+        reply = await self._ask_alone("Summarise in one sentence: we read three probes, all 293 K.")
         if not reply.text.strip():
             raise UserError("The model's summary was empty.")
         self._messages = []
@@ -172,14 +170,12 @@ class LiveCheck:
         self._messages.append(reply := await self._generate(request))
         return reply
 
-    async def _ask_separately(
+    async def _ask_alone(
         self, words: str, schema: dict[str, Any] | None = None
     ) -> AssistantMessage:
         route = replace(self._route, choice=replace(self._route.choice, thinking="off"))
-        question = (UserMessage(words),)
-        return await self._generate(
-            Generate(self._settings, route, SYSTEM, question, answer_schema=schema)
-        )
+        request = Generate(self._settings, route, SYSTEM, (UserMessage(words),))
+        return await self._generate(replace(request, answer_schema=schema))
 
     async def _generate(self, request: Generate) -> AssistantMessage:
         limit = min(MAX_TOKENS, self._route.max_output_tokens)

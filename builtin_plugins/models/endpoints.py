@@ -335,9 +335,7 @@ async def _run_key_command(command: str) -> str:
         token = done.stdout.decode(errors="replace").strip()
         if not done.returncode and re.fullmatch(r"[!-~]+", token):
             return token
-        stderr = one_line(done.stderr.decode(errors="replace"), 300)
+        detail = one_line(done.stderr.decode(errors="replace"), 300) or "Try it in a terminal."
         ending = f"exited with {done.returncode}" if done.returncode else "printed no key alone"
-        raise UserError(
-            f"The key command `{command}` {ending}. {stderr or 'Try it in a terminal.'}"
-        )
+        raise UserError(f"The key command `{command}` {ending}. {detail}")
     raise UserError(f"The key command `{command}` took over {COMMAND_SECONDS} s. Try it by hand.")

@@ -55,10 +55,8 @@ async def sign_in(store: CredentialStore, name: str, issuer: str) -> None:
     if not (client_id and "code" in returned) or returned.get("client_id", client_id) != client_id:
         raise UserError(f"The sign-in failed ({_cause(returned)}). Nothing was stored.")
     grant = {"grant_type": "authorization_code", "code": returned["code"], "client_id": client_id}
-    tokens = await _request_json(
-        server["token_endpoint"], grant | callback | {"code_verifier": verifier}
-    )
-    identity = _identity(tokens, await _request_json(server["jwks_uri"]), issuer, client_id, nonce)
+    tokens = await _fetch(server["token_endpoint"], grant | callback | {"code_verifier": verifier})
+    identity = _identity(tokens, await _fetch(server["jwks_uri"]), issuer, client_id, nonce)
     if known.account not in ("", identity["sub"]):
         raise UserError(
             f"{name} belongs to another account. First run: clio-coder auth logout {name}"
@@ -91,9 +89,8 @@ async def access_token(store: CredentialStore, name: str, issuer: str, refused: 
         grant = {"grant_type": "refresh_token", "refresh_token": old.refresh}
         grant |= {"client_id": old.client_id, "resource": RESOURCE}
         try:
-            new = _with_tokens(
-                old, await _request_json((await _discover(issuer))["token_endpoint"], grant)
-            )
+            address = (await _discover(issuer))["token_endpoint"]
+            new = _with_tokens(old, await _fetch(address, grant))
         except UserError as error:
             advice = f"To sign in again, run: clio-coder auth login {name}"
             raise UserError(f"The sign-in of {name} was not renewed. {error} {advice}") from None
@@ -105,7 +102,7 @@ async def revoke(credential: Credential) -> bool:
     form = {"token": credential.refresh, "token_type_hint": "refresh_token"}
     with suppress(UserError, KeyError):
         address = (await _discover(credential.issuer))["revocation_endpoint"]
-        await _request_json(address, form | {"client_id": credential.client_id})
+        await _fetch(address, form | {"client_id": credential.client_id})
         return True
     return False
 
@@ -152,14 +149,14 @@ def _host_id(store: CredentialStore) -> str:
 
 
 async def _discover(issuer: str) -> dict[str, Any]:
-    found = await _request_json(f"{issuer}/.well-known/openid-configuration")
+    found = await _fetch(f"{issuer}/.well-known/openid-configuration")
     own = {key: value for key, value in found.items() if str(value).startswith(f"{issuer}/")}
     if not {"authorization_endpoint", "token_endpoint", "jwks_uri"} <= own.keys():
         raise UserError(f"{issuer} does not describe its sign-in. Try again later.")
     return own
 
 
-async def _request_json(address: str, form: dict[str, str] | None = None) -> dict[str, Any]:
+async def _fetch(address: str, form: dict[str, str] | None = None) -> dict[str, Any]:
     headers = {"content-type": "application/x-www-form-urlencoded"} if form else {}
     method, body, host = "POST" if form else "GET", urlencode(form or {}), urlsplit(address).netloc
     with trio.move_on_after(REQUEST_SECONDS):

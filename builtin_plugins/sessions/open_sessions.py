@@ -44,7 +44,7 @@ def _lower(*limits: Limit | None) -> Limit | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def _merged_choice(base: ModelChoice, wanted: ModelChoice, settings: Settings) -> ModelChoice:
+def _merged(base: ModelChoice, wanted: ModelChoice, settings: Settings) -> ModelChoice:
     changes = {name: value for name, value in asdict(wanted).items() if value is not None}
     if wanted.target is not None:
         # A model's name means nothing at another target.
@@ -160,9 +160,7 @@ class OpenSessions:
             attended=request.attended and not parent,
             is_worktree=request.is_worktree or bool(parent and parent.is_worktree),
             authority=authority,
-            choice=_merged_choice(
-                parent.choice if parent else ModelChoice(), request.choice, settings
-            ),
+            choice=_merged(parent.choice if parent else ModelChoice(), request.choice, settings),
             began_at=header.began_at,
             agent=request.agent,
             added_folders=parent.added_folders if parent and not request.is_worktree else (),
@@ -187,9 +185,7 @@ class OpenSessions:
             elif entry.kind == MODE:
                 state.set_mode(entry.data["mode"] if state.session.attended else "work")
         session = state.session
-        state.session = replace(
-            session, choice=_merged_choice(choice, session.choice, session.settings)
-        )
+        state.session = replace(session, choice=_merged(choice, session.choice, session.settings))
         notices = [Notice(session.id, TORN)] if drop_torn_end(state.journal.path) else []
         if damaged:
             lines = ", ".join(map(str, damaged[:10])) + (", …" if damaged[10:] else "")
@@ -260,11 +256,10 @@ class OpenSessions:
                 continue
             parent = self._open.get(state.session.parent_id or "")
             try:
-                settings = (
-                    parent.session.settings
-                    if parent
-                    else await self._bus.request(state.load_settings)
-                )
+                if parent:
+                    settings = parent.session.settings
+                else:
+                    settings = await self._bus.request(state.load_settings)
             except UserError as error:
                 self._bus.publish(Notice(session_id, f"The old settings stay. {error}", "warning"))
                 continue
