@@ -1,8 +1,9 @@
 """Shows the agent a page, without its passwords or frames that aren't allowed."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import wraps
 from typing import Any
 
 import playwright.async_api as pw
@@ -17,6 +18,18 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.conversation import Image, ToolResult
 
 Node = str | dict[str, Any]
+Action = Callable[[BrowserCall, Browse], Awaitable[ToolResult]]
+NAVIGATION_ERRORS = (
+    "Execution context was destroyed",
+    "Cannot find context with specified id",
+    "Frame was detached",
+    "Frame has been detached",
+    "Not attached to an active page",
+    "Unable to adopt element handle",
+    "Unable to capture screenshot",
+)
+"""What Playwright and Chromium say when a document is replaced during a call."""
+RETRY_SECONDS = 0.05
 MAX_CHARACTERS = 12_000
 MAX_IN_A_LINE = 2_000
 _SHOWN_APART = ("role", "name", "text", "children", "baseURI", "cursor")
@@ -72,6 +85,29 @@ def excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
     return "\n".join(kept) or ("(No line has that text.)" if wanted else "(Nothing to read.)")
 
 
+def retried_after_navigation(action: Action) -> Action:
+    """Start an action over on the next document if a navigation interrupts it.
+
+    Only for actions that change nothing. The call's timeout ends the tries.
+    """
+
+    @wraps(action)
+    async def retry(browser_call: BrowserCall, request: Browse) -> ToolResult:
+        tab = browser_call.tab
+        while True:
+            await tab.until(lambda: not tab.is_navigating)
+            try:
+                return await action(browser_call, request)
+            except pw.Error as error:
+                if tab.is_closed or not any(text in error.message for text in NAVIGATION_ERRORS):
+                    raise
+            # The error can reach us before the event that a load has begun.
+            await trio.sleep(RETRY_SECONDS)
+
+    return retry
+
+
+@retried_after_navigation
 async def read(browser_call: BrowserCall, request: Browse) -> ToolResult:
     tab, scrub = browser_call.tab, browser_call.tabs.passwords.scrub
     while True:
@@ -91,6 +127,7 @@ async def read(browser_call: BrowserCall, request: Browse) -> ToolResult:
             return ToolResult(excerpt(lines, request.text, request.offset))
 
 
+@retried_after_navigation
 async def screenshot(browser_call: BrowserCall, request: Browse) -> ToolResult:
     tab, passwords = browser_call.tab, browser_call.tabs.passwords
     while True:
@@ -110,8 +147,8 @@ async def screenshot(browser_call: BrowserCall, request: Browse) -> ToolResult:
     return ToolResult(f"Saved {path}.", images=(Image("image/png", picture),))
 
 
+@retried_after_navigation
 async def wait(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    browser_call.may_ask_to_load = False
     await browser_call.require_page()
     if not request.text:
         with browser_call.clock_stopped():

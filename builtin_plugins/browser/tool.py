@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Awaitable, Callable
 from functools import partial
 from mimetypes import guess_type
 
@@ -14,7 +13,7 @@ from clio_coder.builtin_plugins.browser import addresses, reading
 from clio_coder.builtin_plugins.browser.call import STRAGGLER_SECONDS, BrowserCall, Consent
 from clio_coder.builtin_plugins.browser.contract import Browse
 from clio_coder.builtin_plugins.browser.passwords import is_password_field, is_password_focused
-from clio_coder.builtin_plugins.browser.reading import password_fields, read
+from clio_coder.builtin_plugins.browser.reading import Action, password_fields, read
 from clio_coder.builtin_plugins.browser.tab import Tab
 from clio_coder.builtin_plugins.browser.tabs import Tabs
 from clio_coder.builtin_plugins.common.conversation import root_of
@@ -33,7 +32,6 @@ NO_PASSWORDS = (
 )
 _HARMLESS_KEYS = ("Enter", "Tab", "Shift+Tab", "Escape")
 _IS_FILE_FIELD = "(element) => element.matches('input[type=file]')"
-Action = Callable[[BrowserCall, Browse], Awaitable[ToolResult]]
 _LOOKS: dict[str, Action] = {
     "read": reading.read,
     "screenshot": reading.screenshot,
@@ -310,7 +308,6 @@ async def _act(browser_call: BrowserCall, request: Browse) -> ToolResult:
         return ToolResult("Nothing was done.", is_error=verb != "read")
     if verb in _LOOKS:
         browser_call.may_ask_to_load = False
-        await tab.until(lambda: not tab.is_navigating)
         return await _LOOKS[verb](browser_call, request)
     if verb == "download" and not (request.url or request.ref):
         return await download(browser_call, request)
