@@ -12,11 +12,11 @@ from playwright.async_api import Error, Locator, Page
 
 FIELDS = "input:is([type=password i], [autocomplete*=-password], [data-clio-secret])"
 HIDDEN = "[password]"
-SHORTEST_IN_TEXT = 4
+MIN_LENGTH_IN_TEXT = 4
 """A shorter one is hidden only where it is a whole value, or it would riddle every page."""
 COMMON_GUESSES = 10_000
-LONGEST = 1024
-MAX_A_SITE = 50
+MAX_PASSWORD_LENGTH = 1024
+MAX_PER_SITE = 50
 _VALUES = "(all, secret) => all.map((field) => [field.value, field.matches(secret)])"
 
 
@@ -50,7 +50,7 @@ async def is_password_focused(page: Page) -> bool:
 
 
 class Passwords:
-    """Held in memory alone, until we end."""
+    """The passwords seen so far. They are kept only in memory."""
 
     def __init__(self) -> None:
         self._by_site: dict[str, dict[str, str]] = defaultdict(dict)
@@ -62,12 +62,12 @@ class Passwords:
         """Keep a value in place of the last with that key. No site can crowd out another's."""
         known = self._by_site[site]
         known[key] = value
-        if len(known) > MAX_A_SITE:
+        if len(known) > MAX_PER_SITE:
             del known[next(iter(known))]
         self.values = {value for known in self._by_site.values() for value in known.values()}
         self.values.discard("")
         self._words = set(filter(_is_common_word, self.values))
-        long = (value for value in self.values if len(value.strip()) >= SHORTEST_IN_TEXT)
+        long = (value for value in self.values if len(value.strip()) >= MIN_LENGTH_IN_TEXT)
         forms = {form for value in long for form in _forms(value)}
         ordered = sorted(forms, key=len, reverse=True)
         self.patterns = [re.compile(_pattern(form, form in self._words)) for form in ordered]

@@ -1,22 +1,14 @@
 """The browser's message handlers and `/browser`. Playwright loads when a page opens."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from importlib.util import find_spec
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import trio
-
 from clio_coder.builtin_plugins.browser import addresses
 from clio_coder.builtin_plugins.browser.contract import Browse
-from clio_coder.builtin_plugins.browser.permits import Permits
-from clio_coder.builtin_plugins.browser.settings import (
-    FIELDS,
-    find_browser,
-    not_installed,
-    read_setup,
-)
+from clio_coder.builtin_plugins.browser.permissions import PermissionStore
+from clio_coder.builtin_plugins.browser.settings import FIELDS, describe_setup, read_setup
 from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.builtin_plugins.common.conversation import root_of
 from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
@@ -28,12 +20,9 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import Session, SessionChanged, SessionClosed, SessionDeleted
 from clio_coder.schemas.settings import FindDirectories, SaveSettings
 
-# Answers the other plugins. Playwright is loaded only when a page is to open.
-
 if TYPE_CHECKING:
-    from clio_coder.builtin_plugins.browser.tab import Tab
-    from clio_coder.builtin_plugins.browser.tabs import Tabs
-    from clio_coder.builtin_plugins.browser.tool import BrowserTool
+    from clio_coder.builtin_plugins.browser.chromium.tab import Tab
+    from clio_coder.builtin_plugins.browser.chromium.tabs import Tabs
 
 
 class BrowserService:
@@ -42,40 +31,20 @@ class BrowserService:
         self._setup: browser.BrowserSetup | None = None
         self._app_ports: set[int] = set()
         self._tabs: Tabs | None = None
-        self._tool: BrowserTool | None = None
+        """None until a page first opens. `_tool` and `_panel` are made with it."""
         bus.on_close(self.shut_down)
 
     async def browse(self, request: Browse) -> ToolResult:
-        await self._ready()
-        assert self._tool
-        with _browser_errors():
-            return await self._tool.browse(request)
+        await self._load()
+        return await self._tool.browse(request)
 
     async def open_page(self, request: browser.OpenPage) -> browser.Page:
-        tabs = await self._ready()
-        from clio_coder.builtin_plugins.browser.user_input import go_to
-
-        with _browser_errors():
-            tab = await tabs.open(request.session, "user")
-        if request.address.strip():
-            go_to(tabs, tab, request.address)
-        return tab.state
+        await self._load()
+        return await self._panel.open_page(request)
 
     async def show_server(self, request: browser.ShowServer) -> browser.Page:
-        tabs, url = await self._ready(), addresses.under_own_name(request.url)
-        from clio_coder.builtin_plugins.browser.tab import Server
-
-        server = Server(url.origin, dict(request.headers))
-        tab = next((tab for tab in tabs.of(request.session.id) if tab.server == server), None)
-        with _browser_errors():
-            tab = tab or await tabs.open(request.session, "plugin")
-        tab.server = server
-        tab.touch()
-        if not (tab.url and tab.url.origin == url.origin):
-            tab.go(url.origin + url.target)
-            with trio.move_on_after(tabs.settings.action_timeout_s):
-                await tab.until(lambda: not (tab.chores or tab.is_navigating))
-        return tab.state
+        await self._load()
+        return await self._panel.show_server(request)
 
     async def hide_server(self, request: browser.HideServer) -> None:
         origin = addresses.under_own_name(request.origin).origin
@@ -83,9 +52,7 @@ class BrowserService:
 
     async def list_pages(self, request: browser.ListPages) -> list[browser.Page]:
         pages = [tab.state for tab in self._tabs.by_id.values()] if self._tabs else []
-        return [
-            page for page in pages if request.session_id in (page.session_id, page.conversation_id)
-        ]
+        return [p for p in pages if request.session_id in (p.session_id, p.conversation_id)]
 
     async def close_page(self, request: browser.ClosePage) -> None:
         await self._close(lambda tab: tab.id == request.page_id)
@@ -95,30 +62,21 @@ class BrowserService:
         return await tab.screencast.next(request.after) if tab else None
 
     async def use_page(self, request: browser.UsePage) -> None:
-        tabs, tab = self._find(request.page_id)
-        from clio_coder.builtin_plugins.browser.user_input import perform
-
-        with _browser_errors():
-            await perform(tabs, tab, request.gesture)
+        tab = self._find(request.page_id)
+        await self._panel.perform(tab, request.gesture)
 
     async def trust(self, request: browser.TrustCertificate) -> None:
-        tabs, tab = self._find(request.page_id)
-        from clio_coder.builtin_plugins.browser.user_input import trust
-
-        with _browser_errors():
-            await trust(tabs, tab, request.fingerprint, request.scope)
+        tab = self._find(request.page_id)
+        await self._panel.trust(tab, request.fingerprint, request.scope)
 
     async def list_permits(self, request: browser.ListPermits) -> list[browser.Permit]:
-        permits = await self._permits()
-        session = request.session
-        return permits.of(await root_of(self._bus, session)) if session else permits.all()
+        store, session = await self._permissions(), request.session
+        return store.for_conversation(await root_of(self._bus, session)) if session else store.all()
 
     async def remove_permit(self, request: browser.RemovePermit) -> None:
-        gone = (await self._permits()).remove(lambda permit: permit.id == request.permit_id)
-        if self._tabs and gone and gone[0].certificate:
-            from clio_coder.builtin_plugins.browser.user_input import distrust
-
-            distrust(self._tabs, gone[0].certificate)
+        removed = (await self._permissions()).remove(lambda permit: permit.id == request.permit_id)
+        if self._tabs and removed and removed[0].certificate:
+            self._panel.distrust(removed[0].certificate)
 
     async def forbid_port(self, request: browser.ForbidPort) -> None:
         self._app_ports.add(request.port)
@@ -154,19 +112,19 @@ class BrowserService:
             setup = await self.read_setup()
         except UserError as error:
             return [Finding("FAIL", "browser", str(error))]
-        found = _describe(setup.settings, request)
+        found = describe_setup(setup.settings, request)
         if setup.warnings:
             found = Finding("WARN", found.name, " ".join((found.detail, *setup.warnings)))
         return [found]
 
     async def close_pages_of(self, event: SessionClosed | SessionDeleted) -> None:
-        if self._tool:
+        if self._tabs:
             self._tool.forget(event.session_id)
         await self._close(lambda tab: tab.session.id == event.session_id)
 
     async def forget(self, event: SessionDeleted) -> None:
         await self.close_pages_of(event)
-        (await self._permits()).remove(lambda permit: permit.holder == event.session_id)
+        (await self._permissions()).remove(lambda permit: permit.holder == event.session_id)
 
     async def shut_down(self) -> None:
         if self._tabs:
@@ -175,58 +133,39 @@ class BrowserService:
     async def _home(self) -> Path:
         return (await self._bus.request(FindDirectories())).state / PRIVATE_FOLDER / "browser"
 
-    async def _permits(self) -> Permits:
-        return Permits(await self._home(), lambda: self._bus.publish(browser.PermitsChanged()))
+    async def _permissions(self) -> PermissionStore:
+        home = await self._home()
+        return PermissionStore(home, lambda: self._bus.publish(browser.PermitsChanged()))
 
-    async def _ready(self) -> "Tabs":
+    async def _load(self) -> None:
+        """Import Playwright, and make what depends on it."""
         if self._tabs:
-            return self._tabs
+            return
         await require_extra("browser", "playwright", "cryptography", "zxcvbn")
-        from clio_coder.builtin_plugins.browser.tabs import Tabs
-        from clio_coder.builtin_plugins.browser.tool import BrowserTool
+        from clio_coder.builtin_plugins.browser.agent.tool import BrowserTool
+        from clio_coder.builtin_plugins.browser.chromium.tabs import Tabs
+        from clio_coder.builtin_plugins.browser.panel import Panel
 
-        home, permits, setup = await self._home(), await self._permits(), await self.read_setup()
+        home, store, setup = await self._home(), await self._permissions(), await self.read_setup()
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._tabs = self._tabs or Tabs(self._bus, home, setup.settings, permits, self._app_ports)
-        self._tool = self._tool or BrowserTool(self._tabs)
-        return self._tabs
+        # Another request may have come this far while we waited.
+        if self._tabs is None:
+            self._tabs = Tabs(self._bus, home, setup.settings, store, self._app_ports)
+            self._tool, self._panel = BrowserTool(self._tabs), Panel(self._tabs)
 
-    async def _close(self, is_meant: Callable[["Tab"], bool]) -> None:
+    async def _close(self, should_close: Callable[["Tab"], bool]) -> None:
         if self._tabs:
-            await self._tabs.close(filter(is_meant, self._tabs.by_id.values()))
+            await self._tabs.close(filter(should_close, self._tabs.by_id.values()))
 
-    def _find(self, page_id: str) -> tuple["Tabs", "Tab"]:
+    def _find(self, page_id: str) -> "Tab":
         if self._tabs is None or page_id not in self._tabs.by_id:
             raise UserError("That page has been closed.")
-        return self._tabs, self._tabs.by_id[page_id]
-
-
-@contextmanager
-def _browser_errors() -> Iterator[None]:
-    from playwright.async_api import Error
-
-    from clio_coder.builtin_plugins.browser.engine import cause_of
-
-    try:
-        yield
-    except Error as error:
-        raise UserError(f"The browser failed: {cause_of(error)}") from None
-
-
-def _describe(settings: browser.BrowserSettings, request: Diagnose) -> Finding:
-    if not find_spec("playwright"):
-        return Finding("INFO", "browser", "The optional part 'browser' is not installed.")
-    if settings.backend == "cdp":
-        return Finding("OK", "browser", f"Attaches to {settings.cdp_url} when a page opens.")
-    cache = request.settings.directories.cache
-    if program := find_browser(settings.channel, request.workspace, cache):
-        return Finding("OK", "browser", f"{program}, with the profile {settings.profile}.")
-    if settings.channel == "chromium":
-        return Finding("INFO", "browser", "Chromium will be downloaded when a page first opens.")
-    return Finding("WARN", "browser", not_installed(settings.channel))
+        return self._tabs.by_id[page_id]
 
 
 class Overview:
+    """The view that `/browser` shows."""
+
     def __init__(self, bus: Bus) -> None:
         self._owner, self._service = bus.name, bus.instance(BrowserService)
 
@@ -241,8 +180,8 @@ class Overview:
             await self._service.remove_permit(browser.RemovePermit(key))
         elif request.action == "trust":
             page_id, fingerprint, scope = key.split()
-            lasting: browser.Scope = "workspace" if scope == "workspace" else "conversation"
-            await self._service.trust(browser.TrustCertificate(page_id, fingerprint, lasting))
+            chosen: browser.Scope = "workspace" if scope == "workspace" else "conversation"
+            await self._service.trust(browser.TrustCertificate(page_id, fingerprint, chosen))
         return await self._draw(request.session)
 
     async def _draw(self, session: Session) -> views.Response:
@@ -254,20 +193,16 @@ class Overview:
             nodes += _offer_trust(page)
         if pages:
             items = tuple(views.Item(p.id, p.title or p.url, p.url) for p in pages)
-            nodes += [
-                views.Label("Pages (choose to close)", bold=True),
-                views.Items(items, "close"),
-            ]
+            heading = views.Label("Pages (choose to close)", bold=True)
+            nodes += [heading, views.Items(items, "close")]
         if permits:
             items = tuple(map(_permit_item, permits))
             heading = views.Label("Allowed (choose to remove)", bold=True)
             nodes += [heading, views.Items(items, "remove")]
         if not pages and not permits:
             return views.Response(" ".join(["No page is open, and no site is allowed.", *warnings]))
-        body = views.Box(tuple(nodes))
-        return views.Response(
-            view=views.View(self._owner, "browser", body, "Browser", slot="panel")
-        )
+        view = views.View(self._owner, "browser", views.Box(tuple(nodes)), "Browser", slot="panel")
+        return views.Response(view=view)
 
 
 def _offer_trust(page: browser.Page) -> Iterator[views.Node]:

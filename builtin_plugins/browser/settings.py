@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,17 @@ from clio_coder.builtin_plugins.browser.addresses import is_restricted
 from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.browser import BrowserSettings, BrowserSetup
+from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.reader import Document, FileError, read_bytes, read_file
 from clio_coder.schemas.sessions import Session
 
-# The browser's settings, from config.yaml, settings.yaml and variables. The later wins.
-
 FIELDS = {field.name: field for field in msgspec.structs.fields(BrowserSettings)}
-OPEN_PORT = (
+OPEN_PORT_WARNING = (
     "While your browser's debugging port is open, any program on this computer can use it to act "
     "as you, also one that the agent runs in the sandbox."
 )
-_PLACES = {
+_PROGRAMS = {
     "chromium": ("chromium", "chromium-browser"),
     "chrome": (
         *("google-chrome-stable", "google-chrome", "/opt/google/chrome/chrome"),
@@ -38,10 +38,11 @@ _PLACES = {
         "/Applications/Microsoft Edge.app/Contents/MacOS/Microsoft Edge",
     ),
 }
-_FOLDER = "browsers"
+_DOWNLOAD_FOLDER = "browsers"
 
 
 def read_setup(config: Path) -> BrowserSetup:
+    """Read config.yaml, settings.yaml and the variables. The later wins."""
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
     ignored = []
@@ -95,7 +96,7 @@ def _parsed(text: str, default: object, variable: str) -> object:
 
 def _warnings(settings: BrowserSettings) -> Iterator[str]:
     if settings.backend == "cdp":
-        yield OPEN_PORT
+        yield OPEN_PORT_WARNING
     elif is_unsandboxed(settings):
         why = "allow_unsandboxed is on" if settings.allow_unsandboxed else "you are root"
         yield f"The browser runs without its own sandbox, because {why}."
@@ -104,8 +105,8 @@ def _warnings(settings: BrowserSettings) -> Iterator[str]:
             yield f"{pattern!r} in granted_hosts allows nothing: a * may only begin *.example.org."
 
 
-def find_browser(channel: str, workspace: Path, cache: Path) -> str | None:
-    for name in _PLACES[channel]:
+def _find_browser(channel: str, workspace: Path, cache: Path) -> str | None:
+    for name in _PROGRAMS[channel]:
         if (program := find_program(name, workspace)) and not _is_snap(Path(program)):
             return program
     return _downloaded(cache) if channel == "chromium" else None
@@ -120,21 +121,21 @@ def _is_snap(program: Path) -> bool:
     return False
 
 
-def not_installed(channel: str) -> str:
+def _not_installed(channel: str) -> str:
     return f"browser.channel is {channel}, which is not installed. Install it, or choose chromium."
 
 
 async def obtain_browser(channel: str, session: Session) -> str:
     cache = session.settings.directories.cache
-    if found := find_browser(channel, session.workspace, cache):
+    if found := _find_browser(channel, session.workspace, cache):
         return found
     if channel != "chromium":
-        raise UserError(not_installed(channel))
+        raise UserError(_not_installed(channel))
     cause = "safety.network doesn't allow it"
     if not is_restricted(session):
         done = await trio.run_process(
             [sys.executable, "-I", "-m", "playwright", "install", "--no-shell", "chromium"],
-            env=os.environ | {"PLAYWRIGHT_BROWSERS_PATH": str(cache / _FOLDER)},
+            env=os.environ | {"PLAYWRIGHT_BROWSERS_PATH": str(cache / _DOWNLOAD_FOLDER)},
             capture_stdout=True,
             stderr=subprocess.STDOUT,
             check=False,
@@ -147,8 +148,23 @@ async def obtain_browser(channel: str, session: Session) -> str:
 
 
 def _downloaded(cache: Path) -> str | None:
-    for marker in sorted((cache / _FOLDER).glob("chromium-*/INSTALLATION_COMPLETE"), reverse=True):
+    for marker in sorted(
+        (cache / _DOWNLOAD_FOLDER).glob("chromium-*/INSTALLATION_COMPLETE"), reverse=True
+    ):
         for pattern in ("*/chrome", "*/*.app/Contents/MacOS/*"):
             for program in marker.parent.glob(pattern):
                 return str(program)
     return None
+
+
+def describe_setup(settings: BrowserSettings, request: Diagnose) -> Finding:
+    if not find_spec("playwright"):
+        return Finding("INFO", "browser", "The optional part 'browser' is not installed.")
+    if settings.backend == "cdp":
+        return Finding("OK", "browser", f"Attaches to {settings.cdp_url} when a page opens.")
+    cache = request.settings.directories.cache
+    if program := _find_browser(settings.channel, request.workspace, cache):
+        return Finding("OK", "browser", f"{program}, with the profile {settings.profile}.")
+    if settings.channel == "chromium":
+        return Finding("INFO", "browser", "Chromium will be downloaded when a page first opens.")
+    return Finding("WARN", "browser", _not_installed(settings.channel))

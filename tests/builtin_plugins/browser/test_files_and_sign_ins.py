@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from clio_coder.builtin_plugins.browser import tool
+from clio_coder.builtin_plugins.browser.agent import tool
 from clio_coder.builtin_plugins.browser.passwords import Passwords
 from clio_coder.schemas import browser
 from harness.sites import PASSWORD, Answer

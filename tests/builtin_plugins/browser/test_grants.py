@@ -100,7 +100,7 @@ def clock():
     return MockClock(rate=1)
 
 
-async def test_the_clock_stops_while_the_user_decides(clock, granted, site, new_site):
+async def test_the_timeout_pauses_while_the_user_decides(clock, granted, site, new_site):
     async def slowly():
         clock.jump(200)  # More than an action may take.
         await trio.sleep(0.05)

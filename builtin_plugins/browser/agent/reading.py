@@ -9,9 +9,9 @@ from typing import Any
 import playwright.async_api as pw
 import trio
 
-from clio_coder.builtin_plugins.browser.call import FRAME_HOLDERS, BrowserCall, frame_url
+from clio_coder.builtin_plugins.browser.agent.call import FRAME_HOLDERS, BrowserCall, frame_url
+from clio_coder.builtin_plugins.browser.chromium.downloads import free_path
 from clio_coder.builtin_plugins.browser.contract import Browse
-from clio_coder.builtin_plugins.browser.events import free_path
 from clio_coder.builtin_plugins.browser.passwords import Field, filled_fields
 from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.text import one_line
@@ -31,7 +31,7 @@ NAVIGATION_ERRORS = (
 """What Playwright and Chromium say when a document is replaced during a call."""
 RETRY_SECONDS = 0.05
 MAX_CHARACTERS = 12_000
-MAX_IN_A_LINE = 2_000
+MAX_LINE_LENGTH = 2_000
 _SHOWN_APART = ("role", "name", "text", "children", "baseURI", "cursor")
 
 
@@ -45,14 +45,14 @@ def frame_refs(nodes: Sequence[Node]) -> Iterator[str]:
 
 def lines_of(
     nodes: Sequence[Node],
-    closed: Mapping[str, str],
+    blocked: Mapping[str, str],
     scrub: Callable[[str, bool], str],
     indent: str = "",
 ) -> Iterator[str]:
-    """`closed` has the site of each frame, by its ref, whose content the agent may not read."""
+    """`blocked` has the site of each frame, by its ref, whose content the agent may not read."""
 
     def text(value: object, is_typed: bool = False) -> str:
-        return one_line(scrub(str(value), is_typed), MAX_IN_A_LINE)
+        return one_line(scrub(str(value), is_typed), MAX_LINE_LENGTH)
 
     for node in nodes:
         if isinstance(node, str):
@@ -64,12 +64,12 @@ def lines_of(
         for key, value in node.items():
             if key not in _SHOWN_APART:
                 line += f" [{key}]" if value is True else f" [{key}={text(value)}]"
-        if site := closed.get(node.get("ref", "")):
+        if site := blocked.get(node.get("ref", "")):
             yield f"{line}: (shows {site}, which is not allowed; open that site to ask)"
         else:
             is_typed = node["role"] in ("textbox", "searchbox", "combobox", "spinbutton")
             yield f"{line}: {text(node['text'], is_typed)}" if "text" in node else line
-            yield from lines_of(node.get("children", ()), closed, scrub, f"{indent}  ")
+            yield from lines_of(node.get("children", ()), blocked, scrub, f"{indent}  ")
 
 
 def excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
@@ -92,12 +92,12 @@ def retried_after_navigation(action: Action) -> Action:
     """
 
     @wraps(action)
-    async def retry(browser_call: BrowserCall, request: Browse) -> ToolResult:
-        tab = browser_call.tab
+    async def retry(call: BrowserCall, request: Browse) -> ToolResult:
+        tab = call.tab
         while True:
             await tab.until(lambda: not tab.is_navigating)
             try:
-                return await action(browser_call, request)
+                return await action(call, request)
             except pw.Error as error:
                 if tab.is_closed or not any(text in error.message for text in NAVIGATION_ERRORS):
                     raise
@@ -108,38 +108,38 @@ def retried_after_navigation(action: Action) -> Action:
 
 
 @retried_after_navigation
-async def read(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    tab, scrub = browser_call.tab, browser_call.tabs.passwords.scrub
+async def read(call: BrowserCall, request: Browse) -> ToolResult:
+    tab, scrub = call.tab, call.tabs.passwords.scrub
     while True:
-        await browser_call.require_page()
+        await call.require_page()
         tab.is_read, tab.user_acted = True, False
-        if await browser_call(tab.page.evaluate("document.contentType")) == "application/pdf":
+        if await call.run(tab.page.evaluate("document.contentType")) == "application/pdf":
             return ToolResult("This is a PDF. To read it, `download` its address.")
-        await password_fields(browser_call)
-        tree = await browser_call(tab.page.aria_snapshot_json(mode="ai", timeout=0))
-        closed = {
-            ref: site for ref in frame_refs(tree) if (site := await _closed_site(browser_call, ref))
+        await password_fields(call)
+        tree = await call.run(tab.page.aria_snapshot_json(mode="ai", timeout=0))
+        blocked = {
+            ref: site for ref in frame_refs(tree) if (site := await _blocked_site(call, ref))
         }
         await tab.refresh()
         # The page may have moved on to another site meanwhile.
-        if browser_call.allows(tab.url):
-            lines = await trio.to_thread.run_sync(list[str], lines_of(tree, closed, scrub))
+        if call.allows(tab.url):
+            lines = await trio.to_thread.run_sync(list[str], lines_of(tree, blocked, scrub))
             return ToolResult(excerpt(lines, request.text, request.offset))
 
 
 @retried_after_navigation
-async def screenshot(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    tab, passwords = browser_call.tab, browser_call.tabs.passwords
+async def screenshot(call: BrowserCall, request: Browse) -> ToolResult:
+    tab, passwords = call.tab, call.tabs.passwords
     while True:
-        await browser_call.require_page()
-        masks = [field.locator for field in await password_fields(browser_call)]
+        await call.require_page()
+        masks = [field.locator for field in await password_fields(call)]
         for frame in [frame for frame in tab.page.frames if frame.url]:
-            if browser_call.allows(frame_url(frame)):
+            if call.allows(frame_url(frame)):
                 masks += map(frame.get_by_text, passwords.patterns)
             else:
-                masks += await _holder_of(browser_call, frame)
-        picture = await browser_call(tab.page.screenshot(mask=masks, scale="css", timeout=0))
-        if browser_call.allows(tab.url):
+                masks += await _frame_mask(call, frame)
+        picture = await call.run(tab.page.screenshot(mask=masks, scale="css", timeout=0))
+        if call.allows(tab.url):
             break
     path = free_path(tab, "screenshots", f"{tab.id}.png")
     write_atomically(path, picture)
@@ -148,44 +148,42 @@ async def screenshot(browser_call: BrowserCall, request: Browse) -> ToolResult:
 
 
 @retried_after_navigation
-async def wait(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    await browser_call.require_page()
+async def wait(call: BrowserCall, request: Browse) -> ToolResult:
+    await call.require_page()
     if not request.text:
-        with browser_call.clock_stopped():
+        with call.timeout_paused():
             await trio.sleep(request.seconds)
         return ToolResult(f"Waited {request.seconds:g} s.")
-    shown = browser_call.tab.page.get_by_text(request.text).filter(visible=True)
-    await browser_call(shown.first.wait_for(timeout=0))
-    await browser_call.require_page()
+    shown = call.tab.page.get_by_text(request.text).filter(visible=True)
+    await call.run(shown.first.wait_for(timeout=0))
+    await call.require_page()
     return ToolResult("The text is there.")
 
 
-async def password_fields(browser_call: BrowserCall) -> list[Field]:
+async def password_fields(call: BrowserCall) -> list[Field]:
     """Return the fields that hold a password now, and remember each value."""
-    passwords = browser_call.tabs.passwords
-    fields = await browser_call(filled_fields(browser_call.tab.page))
+    passwords = call.tabs.passwords
+    fields = await call.run(filled_fields(call.tab.page))
     for field in fields:
         if field.is_password:
-            site = browser_call.tab.url.authority if browser_call.tab.url else ""
+            site = call.tab.url.authority if call.tab.url else ""
             passwords.remember(site, field.value, field.value)
     return [field for field in fields if passwords.scrub(field.value, True) != field.value]
 
 
-async def _closed_site(browser_call: BrowserCall, ref: str) -> str | None:
+async def _blocked_site(call: BrowserCall, ref: str) -> str | None:
     with suppress(pw.Error):
-        for handle in await browser_call(
-            browser_call.tab.page.locator(f"aria-ref={ref}").element_handles()
-        ):
-            if (frame := await browser_call(handle.content_frame())) and (url := frame_url(frame)):
-                return None if browser_call.allows(url) else url.authority
+        for handle in await call.run(call.tab.page.locator(f"aria-ref={ref}").element_handles()):
+            if (frame := await call.run(handle.content_frame())) and (url := frame_url(frame)):
+                return None if call.allows(url) else url.authority
     return "a site that we can't check"
 
 
-async def _holder_of(browser_call: BrowserCall, frame: pw.Frame) -> list[pw.Locator]:
+async def _frame_mask(call: BrowserCall, frame: pw.Frame) -> list[pw.Locator]:
     """Return the element that holds a frame, as a mask wants it."""
     if frame.parent_frame is None:
         return []
     holders = frame.parent_frame.locator(FRAME_HOLDERS)
-    element = await browser_call(frame.frame_element())
-    index = await browser_call(holders.evaluate_all("(all, one) => all.indexOf(one)", element))
+    element = await call.run(frame.frame_element())
+    index = await call.run(holders.evaluate_all("(all, one) => all.indexOf(one)", element))
     return [holders.nth(index) if index >= 0 else holders]

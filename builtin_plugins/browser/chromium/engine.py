@@ -1,41 +1,37 @@
-"""One running browser, driven by Playwright on its own thread."""
+"""One running browser: its profile, how it starts and stops, and Playwright's thread."""
 
 import asyncio
-import contextlib
+import os
 import re
+import socket
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Set
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Set
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import msgspec
 import playwright.async_api as pw
 import trio
-from playwright.async_api import (
-    BrowserContext,
-    CDPSession,
-    Error,
-    Playwright,
-    ViewportSize,
-    async_playwright,
-)
 
-from clio_coder.builtin_plugins.browser.permits import Profile
 from clio_coder.builtin_plugins.browser.settings import is_unsandboxed
+from clio_coder.builtin_plugins.common.fs import remove_tree, write_atomically
+from clio_coder.builtin_plugins.common.locks import holding
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.browser import BrowserSettings
-from clio_coder.schemas.errors import UserError
-
-# Playwright needs asyncio, so it gets a thread. All of our own state stays on trio's.
+from clio_coder.schemas.bus import Data
+from clio_coder.schemas.errors import NewerFormat, UserError
 
 Result = TypeVar("Result")
 START_MILLISECONDS = 120_000
 STOP_SECONDS = 10
+COOKIES_VERSION = 1
 UNWANTED_FEATURES = (
     # The address bar's hidden pages take a third of a start's processor time.
     "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,"
@@ -51,10 +47,13 @@ SWITCHES = (
     *("--disable-quic", "--disable-auto-reload", "--no-pings"),
     f"--disable-features={UNWANTED_FEATURES}",
 )
-SCRIPT = "".join(files(__package__).joinpath(name).read_text() for name in ("watch.js", "lists.js"))
+SCRIPT_FILES = ("password_fields.js", "select_lists.js")
+SCRIPT = "".join(files(__package__).joinpath(name).read_text() for name in SCRIPT_FILES)
 
 
 class PlaywrightThread:
+    """Playwright needs asyncio, so it gets a thread. All of our own state stays on trio's."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._token = trio.lowlevel.current_trio_token()
@@ -73,7 +72,7 @@ class PlaywrightThread:
             future.cancel()
             raise
         if future.cancelled():
-            raise Error("The browser has been closed.")
+            raise pw.Error("The browser has been closed.")
         return future.result()
 
     def post(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
@@ -103,7 +102,7 @@ class PlaywrightThread:
             runner.get_loop().run_forever()
 
     def _on_trio(self, function: Callable[[], None]) -> None:
-        with contextlib.suppress(trio.RunFinishedError):
+        with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function)
 
     def _deliver(self, listener: Callable[..., None], *values: object) -> None:
@@ -112,7 +111,7 @@ class PlaywrightThread:
                 listener(*values)
         except Exception as error:
             # Raised here it would end the whole process. In a task it becomes a Fault.
-            with contextlib.suppress(RuntimeError):
+            with suppress(RuntimeError):
                 self._bus.spawn(partial(_fail, error))
 
 
@@ -125,8 +124,75 @@ def cause_of(error: BaseException) -> str:
     return one_line(re.sub(r"^[\w.]+: (Error: )?", "", str(error).partition("\nCall log")[0]), 300)
 
 
+@contextmanager
+def as_user_errors() -> Iterator[None]:
+    try:
+        yield
+    except pw.Error as error:
+        raise UserError(f"The browser failed: {cause_of(error)}") from None
+
+
+class SessionCookies(Data):
+    version: int
+    cookies: list[Any] = []
+
+
+class Profile:
+    """The folder in which our browser keeps cookies. One process has it at a time."""
+
+    def __init__(self, home: Path, settings: BrowserSettings) -> None:
+        self.name = settings.profile
+        folder = home / "profiles" / settings.channel / settings.profile
+        self.data, self.downloads = folder / "data", folder / "downloads"
+        self._cookies = folder / "session-cookies.json"
+        self._lock, self._held = folder / "lock", ExitStack()
+
+    def acquire(self) -> None:
+        self.data.mkdir(parents=True, exist_ok=True)
+        try:
+            self._held.enter_context(holding(self._lock))
+        except BlockingIOError:
+            raise self.in_use() from None
+        remove_tree(self.downloads)
+        # Chromium clears a lock that died on this computer, but not one left by another that
+        # shares the home folder.
+        with suppress(OSError):
+            if not os.readlink(self.data / "SingletonLock").startswith(f"{socket.gethostname()}-"):
+                for stale in self.data.glob("Singleton*"):
+                    stale.unlink()
+
+    def release(self) -> None:
+        self._held.close()
+
+    def in_use(self) -> UserError:
+        return UserError(
+            f"The browser profile {self.name!r} is in use by another clio-coder or its browser. "
+            "Close that one, or start this one with CLIO_BROWSER_PROFILE=second for a profile "
+            "with sign-ins of its own."
+        )
+
+    def keep_session_cookies(self, cookies: list[Any]) -> None:
+        """Chromium drops undated cookies as it ends, and many sign-ins are just that."""
+        undated = [cookie for cookie in cookies if cookie["expires"] < 0]
+        stored = msgspec.json.encode(SessionCookies(COOKIES_VERSION, undated))
+        write_atomically(self._cookies, stored, 0o600)
+
+    def take_session_cookies(self) -> list[Any]:
+        """They are good once, so that a crash can't bring back a sign-in that was ended."""
+        try:
+            stored = msgspec.json.decode(self._cookies.read_bytes(), type=SessionCookies)
+        except (OSError, msgspec.DecodeError):
+            return []
+        if stored.version > COOKIES_VERSION:
+            raise NewerFormat(self._cookies)
+        self._cookies.unlink()
+        return stored.cookies
+
+
 @dataclass
 class Launch:
+    """How to start a browser of our own."""
+
     program: str
     profile: Profile
     pins: Set[str]
@@ -136,10 +202,13 @@ class Launch:
 @dataclass
 class Engine:
     run: PlaywrightThread
-    context: BrowserContext
-    cdp: CDPSession
+    context: pw.BrowserContext
+    cdp: pw.CDPSession
     launch: Launch | None
     """None for the user's own browser."""
+    _bus: Bus
+    _on_report: Callable[..., None]
+    """Gets what `SCRIPT` reports from a page."""
     _stack: AsyncExitStack
     _tasks: set[trio.CancelScope] = field(default_factory=set)
 
@@ -150,17 +219,40 @@ class Engine:
     async def send(self, method: str, **parameters: Any) -> dict[str, Any]:
         return await self.run(self.cdp.send(method, parameters))
 
-    def bound(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
-        """Return the work such that it ends with the browser, and quietly if its page has gone."""
+    def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Start a task that ends with the browser, and quietly if its page has gone."""
         scope = trio.CancelScope()
         self._tasks.add(scope)
 
         async def run() -> None:
-            with scope, suppress(Error):
+            with scope, suppress(pw.Error):
                 await work()
             self._tasks.discard(scope)
 
-        return run
+        self._bus.spawn(run)
+
+    async def prepare(self) -> None:
+        """Our own browser is prepared once as a whole. In the user's, only our own pages are."""
+        if self.launch:
+            await self._add_scripts(self.context)
+
+    async def new_page(self, settings: BrowserSettings) -> pw.Page:
+        page, size = await self.run(self.context.new_page()), _viewport(settings)
+        if page.viewport_size != size:
+            await self.run(page.set_viewport_size(size))
+        if self.launch is None:
+            await self._add_scripts(page)
+        return page
+
+    async def prepare_popup(self, popup: pw.Page, settings: BrowserSettings) -> None:
+        if self.launch is None:
+            await self.run(popup.set_viewport_size(_viewport(settings)))
+            await self._add_scripts(popup)
+            await self.run(popup.evaluate(SCRIPT))  # Its first document has loaded.
+
+    async def _add_scripts(self, where: pw.BrowserContext | pw.Page) -> None:
+        await self.run(where.expose_binding("clioReport", self.run.relay(self._on_report)))
+        await self.run(where.add_init_script(SCRIPT))
 
     async def stop(self) -> None:
         for scope in self._tasks:
@@ -168,7 +260,9 @@ class Engine:
         await _unwind(self._stack)
 
 
-async def start_engine(bus: Bus, settings: BrowserSettings, launch: Launch | None) -> Engine:
+async def start_engine(
+    bus: Bus, settings: BrowserSettings, launch: Launch | None, on_report: Callable[..., None]
+) -> Engine:
     stack = AsyncExitStack()
     try:
         if launch:
@@ -178,12 +272,12 @@ async def start_engine(bus: Bus, settings: BrowserSettings, launch: Launch | Non
         stack.callback(run.close)
         # Cancelled half-way, the driver would be left with nobody to stop it.
         with trio.CancelScope(shield=True):
-            playwright = await run(async_playwright().start())
+            playwright = await run(pw.async_playwright().start())
         stack.push_async_callback(lambda: run(playwright.stop()))
         if launch:
             context = await _launch(run, playwright, settings, launch)
             stack.push_async_callback(lambda: run(context.close()))
-            with suppress(Error):
+            with suppress(pw.Error):
                 await run(context.add_cookies(launch.profile.take_session_cookies()))
             stack.push_async_callback(_keep_cookies, run, context, launch.profile)
         else:
@@ -193,21 +287,23 @@ async def start_engine(bus: Bus, settings: BrowserSettings, launch: Launch | Non
     except BaseException:
         await _unwind(stack)
         raise
-    return Engine(run, context, cdp, launch, stack)
+    return Engine(run, context, cdp, launch, bus, on_report, stack)
 
 
 async def _unwind(stack: AsyncExitStack) -> None:
-    with trio.move_on_after(STOP_SECONDS, shield=True), suppress(Error):
+    with trio.move_on_after(STOP_SECONDS, shield=True), suppress(pw.Error):
         await stack.aclose()
 
 
-async def _keep_cookies(run: PlaywrightThread, context: BrowserContext, profile: Profile) -> None:
+async def _keep_cookies(
+    run: PlaywrightThread, context: pw.BrowserContext, profile: Profile
+) -> None:
     profile.keep_session_cookies(await run(context.cookies()))
 
 
 async def _launch(
-    run: PlaywrightThread, playwright: Playwright, settings: BrowserSettings, launch: Launch
-) -> BrowserContext:
+    run: PlaywrightThread, playwright: pw.Playwright, settings: BrowserSettings, launch: Launch
+) -> pw.BrowserContext:
     pins = ",".join(sorted(launch.pins))
     starting = playwright.chromium.launch_persistent_context(
         launch.profile.data,
@@ -216,23 +312,23 @@ async def _launch(
         ignore_default_args=["--hide-scrollbars"],
         chromium_sandbox=not is_unsandboxed(settings),
         downloads_path=launch.profile.downloads,
-        viewport=viewport_for(settings),
-        # A service worker would answer for its site without passing the navigation gate.
+        viewport=_viewport(settings),
+        # A service worker would answer for its site without passing the NavigationGuard.
         service_workers="block",
         handle_sigint=False,
         timeout=START_MILLISECONDS,
     )
     try:
         return await run(starting)
-    except Error as error:
+    except pw.Error as error:
         raise _launch_failure(error, launch) from None
 
 
-def viewport_for(settings: BrowserSettings) -> ViewportSize:
+def _viewport(settings: BrowserSettings) -> pw.ViewportSize:
     return {"width": settings.frame_width, "height": max(settings.frame_width * 5 // 8, 600)}
 
 
-def _launch_failure(error: Error, launch: Launch) -> UserError:
+def _launch_failure(error: pw.Error, launch: Launch) -> UserError:
     if "ProcessSingleton" in error.message or "existing browser session" in error.message:
         return launch.profile.in_use()
     if re.search("No usable sandbox|sandboxing failed|SUID sandbox", error.message):
@@ -245,8 +341,10 @@ def _launch_failure(error: Error, launch: Launch) -> UserError:
     return UserError(f"{launch.program} did not start: {cause}")
 
 
-async def _attach(run: PlaywrightThread, playwright: Playwright, address: str) -> BrowserContext:
-    async def connect(endpoint: str) -> BrowserContext:
+async def _attach(
+    run: PlaywrightThread, playwright: pw.Playwright, address: str
+) -> pw.BrowserContext:
+    async def connect(endpoint: str) -> pw.BrowserContext:
         connecting = playwright.chromium.connect_over_cdp(
             endpoint, no_defaults=True, timeout=START_MILLISECONDS
         )
@@ -257,48 +355,13 @@ async def _attach(run: PlaywrightThread, playwright: Playwright, address: str) -
     try:
         try:
             return await connect(endpoint)
-        except Error as error:
+        except pw.Error as error:
             if not (endpoint.startswith("http://") and "status 404" in error.message):
                 raise
             # At the address that chrome://inspect shows there is a socket, but no page to name it.
             return await connect(f"ws://{urlsplit(endpoint).netloc}/devtools/browser")
-    except Error as error:
+    except pw.Error as error:
         raise UserError(
             f"Could not attach to {address} ({cause_of(error)}). It must be running, version 144 "
             "or later, with chrome://inspect/#remote-debugging allowed and its prompt accepted."
         ) from None
-
-
-class Pages:
-    """Our own browser is prepared once as a whole. In the user's, only our own pages are."""
-
-    def __init__(
-        self, engine: Engine, settings: BrowserSettings, on_report: Callable[..., None]
-    ) -> None:
-        self._engine, self._settings, self._on_report = engine, settings, on_report
-
-    async def prepare_browser(self) -> None:
-        if self._engine.launch:
-            await self._add_scripts(self._engine.context)
-
-    async def new(self) -> pw.Page:
-        page = await self._engine.run(self._engine.context.new_page())
-        if self._engine.launch is None:
-            await self._prepare(page)
-        elif page.viewport_size != (size := viewport_for(self._settings)):
-            await self._engine.run(page.set_viewport_size(size))
-        return page
-
-    async def adopt(self, popup: pw.Page) -> None:
-        if self._engine.launch is None:
-            await self._prepare(popup)
-            await self._engine.run(popup.evaluate(SCRIPT))  # Its first document has loaded.
-
-    async def _prepare(self, page: pw.Page) -> None:
-        await self._engine.run(page.set_viewport_size(viewport_for(self._settings)))
-        await self._add_scripts(page)
-
-    async def _add_scripts(self, where: pw.BrowserContext | pw.Page) -> None:
-        run = self._engine.run
-        await run(where.expose_binding("clioReport", run.relay(self._on_report)))
-        await run(where.add_init_script(SCRIPT))

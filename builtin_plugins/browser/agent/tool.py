@@ -1,4 +1,7 @@
-"""The `browser` tool: finds a call's tab, and does the actions that change a page."""
+"""The `browser` tool: finds a call's tab, and does the actions that change a page.
+
+The result of such an action is one line, however large the page.
+"""
 
 import json
 import math
@@ -9,21 +12,20 @@ import trio
 from msgspec.structs import replace
 from playwright.async_api import FilePayload
 
-from clio_coder.builtin_plugins.browser import addresses, reading
-from clio_coder.builtin_plugins.browser.call import STRAGGLER_SECONDS, BrowserCall, Consent
+from clio_coder.builtin_plugins.browser import addresses
+from clio_coder.builtin_plugins.browser.agent import reading
+from clio_coder.builtin_plugins.browser.agent.call import GRACE_SECONDS, BrowserCall, SiteConsent
+from clio_coder.builtin_plugins.browser.chromium.engine import as_user_errors
+from clio_coder.builtin_plugins.browser.chromium.tab import Tab
+from clio_coder.builtin_plugins.browser.chromium.tabs import Tabs
 from clio_coder.builtin_plugins.browser.contract import Browse
 from clio_coder.builtin_plugins.browser.passwords import is_password_field, is_password_focused
-from clio_coder.builtin_plugins.browser.reading import Action, password_fields, read
-from clio_coder.builtin_plugins.browser.tab import Tab
-from clio_coder.builtin_plugins.browser.tabs import Tabs
 from clio_coder.builtin_plugins.common.conversation import root_of
 from clio_coder.builtin_plugins.common.text import counted, head_and_tail, one_line
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 
-# The actions that change a page. Each result is one line, however large the page.
-
-DOWNLOAD_SECONDS, LONGEST_WAIT = 10, 300
+DOWNLOAD_SECONDS, MAX_WAIT_SECONDS = 10, 300
 MAX_SCRIPT_BYTES = 8_000
 MAX_UPLOAD_BYTES = 50_000_000
 NO_PASSWORDS = (
@@ -31,138 +33,127 @@ NO_PASSWORDS = (
     "in the side panel of `clio-coder gui`, and then read it again."
 )
 _HARMLESS_KEYS = ("Enter", "Tab", "Shift+Tab", "Escape")
+_OPTION_NAMES = "(list) => [...(list.options ?? [])].flatMap((o) => [o.label, o.value])"
 _IS_FILE_FIELD = "(element) => element.matches('input[type=file]')"
-_LOOKS: dict[str, Action] = {
-    "read": reading.read,
-    "screenshot": reading.screenshot,
-    "wait": reading.wait,
-}
 
 
-async def load(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    tab, downloads = browser_call.tab, set(browser_call.tab.downloads)
+async def load(call: BrowserCall, request: Browse) -> ToolResult:
+    tab, downloads = call.tab, set(call.tab.downloads)
     tab.go(request.url)
-    await tab.until(lambda: not tab.chores)
-    await browser_call.settle()
+    await tab.until(lambda: not tab.pending_tasks)
+    await call.wait_until_idle()
     if tab.downloads.keys() - downloads:
-        progress = await browser_call.await_downloads(DOWNLOAD_SECONDS)
+        progress = await call.await_downloads(DOWNLOAD_SECONDS)
         return ToolResult(
             progress or "That address is a file. Use the `read` tool on what is saved."
         )
-    return await read(browser_call, request)
+    return await reading.read(call, request)
 
 
-async def move(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    if not await browser_call.tab.move(request.action):
+async def move(call: BrowserCall, request: Browse) -> ToolResult:
+    if not await call.tab.move(request.action):
         raise UserError(f"There is no page to go {request.action} to.")
-    return await _done(browser_call, "Done.")
+    return await _result_when_idle(call, "Done.")
 
 
-async def click(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    element = await browser_call.clickable(request.ref)
-    before = set(browser_call.tab.downloads)
-    await browser_call(element.click(timeout=0, no_wait_after=True))
-    await browser_call.settle()
-    progress = (
-        await browser_call.await_downloads(DOWNLOAD_SECONDS)
-        if browser_call.tab.downloads.keys() - before
-        else ""
-    )
+async def click(call: BrowserCall, request: Browse) -> ToolResult:
+    element = await call.clickable(request.ref)
+    before = set(call.tab.downloads)
+    await call.run(element.click(timeout=0, no_wait_after=True))
+    await call.wait_until_idle()
+    has_download = call.tab.downloads.keys() - before
+    progress = await call.await_downloads(DOWNLOAD_SECONDS) if has_download else ""
     return ToolResult(f"Clicked {request.ref}. {progress}".strip())
 
 
-async def type_text(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    element = await browser_call.element(request.ref)
-    if await browser_call(is_password_field(element)):
+async def type_text(call: BrowserCall, request: Browse) -> ToolResult:
+    element = await call.element(request.ref)
+    if await call.run(is_password_field(element)):
         raise UserError(NO_PASSWORDS)
-    await browser_call(element.fill(request.text, timeout=0))
+    await call.run(element.fill(request.text, timeout=0))
     if request.submit:
-        await browser_call(element.press("Enter", timeout=0, no_wait_after=True))
-    return await _done(browser_call, f"Typed in {request.ref}.")
+        await call.run(element.press("Enter", timeout=0, no_wait_after=True))
+    return await _result_when_idle(call, f"Typed in {request.ref}.")
 
 
-async def press(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    page = browser_call.tab.page
+async def press(call: BrowserCall, request: Browse) -> ToolResult:
+    page = call.tab.page
     if not request.text:
         raise UserError("Give the key in `text`, such as Enter or Control+a.")
     if request.ref:
-        await browser_call((await browser_call.element(request.ref)).focus(timeout=0))
-    if request.text not in _HARMLESS_KEYS and await browser_call(is_password_focused(page)):
+        await call.run((await call.element(request.ref)).focus(timeout=0))
+    if request.text not in _HARMLESS_KEYS and await call.run(is_password_focused(page)):
         raise UserError(NO_PASSWORDS)
-    await browser_call.require_focused_frame()
-    await browser_call(page.keyboard.press(request.text))
-    return await _done(browser_call, f"Pressed {request.text}.")
+    await call.require_focused_frame()
+    await call.run(page.keyboard.press(request.text))
+    return await _result_when_idle(call, f"Pressed {request.text}.")
 
 
-async def select(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    element = await browser_call.element(request.ref)
+async def select(call: BrowserCall, request: Browse) -> ToolResult:
+    element = await call.element(request.ref)
     wanted = request.values or (request.text,)
-    known = await browser_call(
-        element.evaluate("(list) => [...(list.options ?? [])].flatMap((o) => [o.label, o.value])")
-    )
+    known = await call.run(element.evaluate(_OPTION_NAMES))
     if missing := [option for option in wanted if option not in known]:
         raise UserError(
             f"{request.ref} has no option {missing[0]!r}. Read the page; if it is no plain list, "
             "click it and then the option."
         )
-    await browser_call(element.select_option(list(wanted), timeout=0))
-    return await _done(browser_call, f"Selected {', '.join(wanted)}.")
+    await call.run(element.select_option(list(wanted), timeout=0))
+    return await _result_when_idle(call, f"Selected {', '.join(wanted)}.")
 
 
-async def scroll(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    page = browser_call.tab.page
+async def scroll(call: BrowserCall, request: Browse) -> ToolResult:
+    page = call.tab.page
     if request.ref:
-        await browser_call(
-            (await browser_call.element(request.ref)).scroll_into_view_if_needed(timeout=0)
-        )
+        element = await call.element(request.ref)
+        await call.run(element.scroll_into_view_if_needed(timeout=0))
     else:
         size = page.viewport_size or {"width": 0, "height": 0}
-        await browser_call(page.mouse.move(size["width"] / 2, size["height"] / 2))
-        await browser_call(page.mouse.wheel(0, request.pixels))
-    return await _done(browser_call, "Scrolled.")
+        await call.run(page.mouse.move(size["width"] / 2, size["height"] / 2))
+        await call.run(page.mouse.wheel(0, request.pixels))
+    return await _result_when_idle(call, "Scrolled.")
 
 
-async def answer_dialog(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    if browser_call.tab.dialog is None:
+async def answer_dialog(call: BrowserCall, request: Browse) -> ToolResult:
+    if call.tab.dialog is None:
         raise UserError("No dialog is open. The user may have closed it: read the page.")
-    browser_call.tab.answer_dialog(request.accept, request.text)
-    return await _done(browser_call, f"{'Accepted' if request.accept else 'Dismissed'} the dialog.")
+    call.tab.answer_dialog(request.accept, request.text)
+    return await _result_when_idle(
+        call, f"{'Accepted' if request.accept else 'Dismissed'} the dialog."
+    )
 
 
-async def upload(browser_call: BrowserCall, request: Browse) -> ToolResult:
+async def upload(call: BrowserCall, request: Browse) -> ToolResult:
     async def choose() -> None:
-        async with browser_call.tab.page.expect_file_chooser(timeout=0) as asked:
+        async with call.tab.page.expect_file_chooser(timeout=0) as asked:
             await element.click(timeout=0)
         await (await asked.value).set_files(files, timeout=0)
 
     files = await trio.to_thread.run_sync(_payloads, request)
-    element = await browser_call.clickable(request.ref)
-    is_field = await browser_call(element.evaluate(_IS_FILE_FIELD))
-    await browser_call(element.set_input_files(files, timeout=0) if is_field else choose())
-    return await _done(browser_call, f"Chose {counted(len(files), 'file')} in {request.ref}.")
+    element = await call.clickable(request.ref)
+    is_field = await call.run(element.evaluate(_IS_FILE_FIELD))
+    await call.run(element.set_input_files(files, timeout=0) if is_field else choose())
+    return await _result_when_idle(call, f"Chose {counted(len(files), 'file')} in {request.ref}.")
 
 
-async def download(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    tab, before = browser_call.tab, set(browser_call.tab.downloads)
+async def download(call: BrowserCall, request: Browse) -> ToolResult:
+    tab, before = call.tab, set(call.tab.downloads)
     if not (request.url or request.ref):
         if not tab.downloads:
             raise UserError("Give the file's `url`, or the `ref` of what downloads it.")
-        return ToolResult(
-            await browser_call.await_downloads(LONGEST_WAIT) or "No download is running."
-        )
+        return ToolResult(await call.await_downloads(MAX_WAIT_SECONDS) or "No download is running.")
     tab.wants_file = True
     try:
         if request.url:
             tab.go(request.url)
         else:
-            await browser_call(
-                (await browser_call.clickable(request.ref)).click(timeout=0, no_wait_after=True)
-            )
-        await browser_call.settle()
+            element = await call.clickable(request.ref)
+            await call.run(element.click(timeout=0, no_wait_after=True))
+        await call.wait_until_idle()
         if tab.engine.launch is None:
             return ToolResult("The user's own browser puts the file where it always does.")
         # A page may take its time to prepare the file, but an address has answered by now.
-        with trio.move_on_after(STRAGGLER_SECONDS if request.url else math.inf):
+        with trio.move_on_after(GRACE_SECONDS if request.url else math.inf):
             await tab.until(lambda: tab.downloads.keys() - before)
     finally:
         tab.wants_file = False
@@ -170,17 +161,17 @@ async def download(browser_call: BrowserCall, request: Browse) -> ToolResult:
         raise UserError(
             "That address gave no file but a page, such as a sign-in or an error. Read it."
         )
-    progress = await browser_call.await_downloads(DOWNLOAD_SECONDS)
+    progress = await call.await_downloads(DOWNLOAD_SECONDS)
     has_failed = any(one.state == "failed" for n, one in tab.downloads.items() if n in new)
     return ToolResult(progress, is_error=has_failed)
 
 
-async def script(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    if await password_fields(browser_call):
+async def script(call: BrowserCall, request: Browse) -> ToolResult:
+    if await reading.password_fields(call):
         raise UserError("No script runs while a field of the page holds a password.")
-    value = await browser_call(browser_call.tab.page.evaluate(request.text))
-    text = browser_call.tabs.passwords.scrub(json.dumps(value, ensure_ascii=False, default=str))
-    return await _done(browser_call, head_and_tail(text, MAX_SCRIPT_BYTES))
+    value = await call.run(call.tab.page.evaluate(request.text))
+    text = call.tabs.passwords.scrub(json.dumps(value, ensure_ascii=False, default=str))
+    return await _result_when_idle(call, head_and_tail(text, MAX_SCRIPT_BYTES))
 
 
 def _payloads(request: Browse) -> list[FilePayload]:
@@ -197,16 +188,14 @@ def _payloads(request: Browse) -> list[FilePayload]:
     ]
 
 
-async def _done(browser_call: BrowserCall, text: str) -> ToolResult:
-    await browser_call.settle()
+async def _result_when_idle(call: BrowserCall, text: str) -> ToolResult:
+    await call.wait_until_idle()
     return ToolResult(text)
 
 
-_MOVES: dict[str, Action] = {
-    "open": load,
-    **dict.fromkeys(("back", "forward", "reload"), move),
-}
-_ACTS: dict[str, Action] = {
+_READS = {"read": reading.read, "screenshot": reading.screenshot, "wait": reading.wait}
+_NAVIGATIONS = {"open": load, "back": move, "forward": move, "reload": move}
+_INTERACTIONS = {
     "click": click,
     "type": type_text,
     "press": press,
@@ -226,23 +215,23 @@ class BrowserTool:
 
     async def browse(self, request: Browse) -> ToolResult:
         session = request.call.session
-        consent = Consent(self._tabs, request.call, await root_of(self._tabs.bus, session))
-        try:
-            result = await self._answer(request, consent)
-        except UserError as error:
-            result = ToolResult(str(error), is_error=True)
+        consent = SiteConsent(self._tabs, request.call, await root_of(self._tabs.bus, session))
+        with as_user_errors():
+            try:
+                result = await self._answer(request, consent)
+            except UserError as error:
+                result = ToolResult(str(error), is_error=True)
         return replace(result, text=self._tabs.passwords.scrub(result.text))
 
     def forget(self, session_id: str) -> None:
         self._last_used.pop(session_id, None)
 
-    async def _answer(self, request: Browse, consent: Consent) -> ToolResult:
+    async def _answer(self, request: Browse, consent: SiteConsent) -> ToolResult:
         session = request.call.session
         if request.action == "tabs":
-            browser_calls = [
-                BrowserCall(self._tabs, tab, consent) for tab in self._tabs.of(session.id)
-            ]
-            return ToolResult("\n".join(map(_heading, browser_calls)) or "No page is open.")
+            tabs = self._tabs.for_session(session.id)
+            headings = (_heading(BrowserCall(self._tabs, tab, consent)) for tab in tabs)
+            return ToolResult("\n".join(headings) or "No page is open.")
         if request.action == "close":
             tab = self._find(request)
             await self._tabs.close([tab])
@@ -252,17 +241,17 @@ class BrowserTool:
         else:
             tab = self._find(request)
         self._last_used[session.id] = tab
-        await tab.until(lambda: tab.driver is None)
-        browser_call = BrowserCall(self._tabs, tab, consent)
+        await tab.until(lambda: tab.agent_call is None)
+        call = BrowserCall(self._tabs, tab, consent)
         try:
-            result = await browser_call.carry_out(partial(_act, browser_call, request))
+            result = await call.perform(partial(_dispatch, call, request))
         except UserError as error:
             result = ToolResult(str(error), is_error=True)
         finally:
-            browser_call.keep_once()
-        return _reported(browser_call, result or ToolResult(""))
+            call.keep_one_time_grants()
+        return _with_page_status(call, result or ToolResult(""))
 
-    async def _tab_to_load(self, request: Browse, consent: Consent) -> Tab:
+    async def _tab_to_load(self, request: Browse, consent: SiteConsent) -> Tab:
         """Check the address and get approval for it, before any browser starts."""
         session = request.call.session
         if not request.url:
@@ -271,14 +260,14 @@ class BrowserTool:
         addresses.check_loadable(url, [session], self._tabs.app_ports)
         tab = self._find(request) if request.page else None
         if tab is None:
-            self._tabs.check_room(await root_of(self._tabs.bus, session))
+            self._tabs.check_page_limit(consent.conversation)
         if not (consent.allows(url) or (tab and tab.allowed_once == url.authority)):
             await consent.ask(url)
         return tab or await self._tabs.open(session, "agent")
 
     def _find(self, request: Browse) -> Tab:
         session_id = request.call.session.id
-        own = {tab.id: tab for tab in self._tabs.of(session_id)}
+        own = {tab.id: tab for tab in self._tabs.for_session(session_id)}
         if request.page in own:
             return own[request.page]
         last = self._last_used.get(session_id)
@@ -297,48 +286,48 @@ def _loads_address(request: Browse) -> bool:
     return request.action == "open" or (request.action == "download" and bool(request.url))
 
 
-async def _act(browser_call: BrowserCall, request: Browse) -> ToolResult:
-    tab, verb = browser_call.tab, request.action
+async def _dispatch(call: BrowserCall, request: Browse) -> ToolResult:
+    tab, verb = call.tab, request.action
     if verb == "read":
         tab.user_acted = False  # Even if there is nothing to read, the agent now knows that.
     if tab.dialog and (opener := tab.dialog_url):
-        await browser_call.require(opener)
+        await call.require(opener)
     if tab.dialog and verb != "dialog":
-        await browser_call.require_page()
+        await call.require_page()
         return ToolResult("Nothing was done.", is_error=verb != "read")
-    if verb in _LOOKS:
-        browser_call.may_ask_to_load = False
-        return await _LOOKS[verb](browser_call, request)
+    if verb in _READS:
+        call.may_ask_to_load = False
+        return await _READS[verb](call, request)
     if verb == "download" and not (request.url or request.ref):
-        return await download(browser_call, request)
+        return await download(call, request)
     if tab.user_acted:
         raise UserError("The user has acted on this page since you read it. Read it again first.")
-    if not (verb in _MOVES or _loads_address(request)):
-        await browser_call.require_page()
+    if not (verb in _NAVIGATIONS or _loads_address(request)):
+        await call.require_page()
         tab.update(problem=None)
-    return await (_MOVES | _ACTS)[verb](browser_call, request)
+    return await (_NAVIGATIONS | _INTERACTIONS)[verb](call, request)
 
 
-def _heading(browser_call: BrowserCall) -> str:
-    tab = browser_call.tab
+def _heading(call: BrowserCall) -> str:
+    tab = call.tab
     url = addresses.web_url(tab.state.url)
     if tab.is_closed:
         return f"Page {tab.id} has closed."
     if url is None:
         return f"Page {tab.id}: no web address"
-    if not browser_call.allows(url):
+    if not call.allows(url):
         return f"Page {tab.id}: on {url.authority}, which is not allowed yet; a read asks the user"
-    scrub = browser_call.tabs.passwords.scrub
+    scrub = call.tabs.passwords.scrub
     title, address = one_line(scrub(tab.state.title), 120), one_line(scrub(tab.state.url), 500)
     return f"Page {tab.id}: {title} ({address})"
 
 
-def _reported(browser_call: BrowserCall, result: ToolResult) -> ToolResult:
-    tab, scrub = browser_call.tab, browser_call.tabs.passwords.scrub
-    lines = [_heading(browser_call), *tab.news]
-    tab.news = []
+def _with_page_status(call: BrowserCall, result: ToolResult) -> ToolResult:
+    tab, scrub = call.tab, call.tabs.passwords.scrub
+    lines = [_heading(call), *tab.notices]
+    tab.notices = []
     if dialog := tab.state.dialog:
-        is_allowed = browser_call.allows(tab.url) and browser_call.allows(tab.dialog_url)
+        is_allowed = call.allows(tab.url) and call.allows(tab.dialog_url)
         text = f": {one_line(scrub(dialog.text), 1000)!r}" if is_allowed else ""
         lines.append(f"A {dialog.kind} dialog is open{text}. Answer it with the action `dialog`.")
     text = "\n".join(filter(None, [*lines, result.text]))

@@ -11,41 +11,33 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.browser.addresses import BLANK, web_url
-from clio_coder.builtin_plugins.browser.engine import Engine
-from clio_coder.builtin_plugins.browser.permits import Permits
+from clio_coder.builtin_plugins.browser.chromium.engine import Engine
+from clio_coder.builtin_plugins.browser.permissions import PermissionStore
 from clio_coder.builtin_plugins.common.net import Url
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.browser import (
-    BrowserSettings,
-    Dialog,
-    Download,
-    Frame,
-    Page,
-    PageChanged,
-    Problem,
-)
+from clio_coder.schemas import browser
 from clio_coder.schemas.sessions import Session
 
-# The live picture of one page. Only the newest frame is kept, so no viewer falls behind.
-
-UNWATCHED_SECONDS = 3
-MAX_NEWS = 10
+UNVIEWED_SECONDS = 3
+MAX_NOTICES = 10
 
 
 class Screencast:
-    def __init__(self, post: Callable[..., None], settings: BrowserSettings) -> None:
+    """The live picture of one page. Only the newest frame is kept, so no viewer falls behind."""
+
+    def __init__(self, post: Callable[..., None], settings: browser.BrowserSettings) -> None:
         self._post, self._settings = post, settings
-        self._latest: Frame | None = None
+        self._latest: browser.Frame | None = None
         self._count = 0
-        self._is_rolling = self._has_ended = False
+        self._is_streaming = self._has_ended = False
         self._viewers = 0
-        self._watched_at = 0.0
+        self._viewed_at = 0.0
         self._changed = trio.Event()
 
-    async def next(self, after: int) -> Frame | None:
+    async def next(self, after: int) -> browser.Frame | None:
         self._viewers += 1
         try:
-            if not self._is_rolling:
+            if not self._is_streaming:
                 self._start()
             while not self._has_ended:
                 if self._latest and self._latest.number > after:
@@ -54,35 +46,35 @@ class Screencast:
             return None
         finally:
             self._viewers -= 1
-            self._watched_at = trio.current_time()
+            self._viewed_at = trio.current_time()
 
-    def take(self, event: dict[str, Any]) -> None:
+    def receive(self, event: dict[str, Any]) -> None:
         self._post("Page.screencastFrameAck", sessionId=event["sessionId"])
-        if not self._viewers and trio.current_time() - self._watched_at > UNWATCHED_SECONDS:
-            self._is_rolling, self._latest = False, None
+        if not self._viewers and trio.current_time() - self._viewed_at > UNVIEWED_SECONDS:
+            self._is_streaming, self._latest = False, None
             self._post("Page.stopScreencast")
             return
         self._count += 1
         width, height = (round(event["metadata"][key]) for key in ("deviceWidth", "deviceHeight"))
-        self._latest = Frame(self._count, b64decode(event["data"]), width, height)
+        self._latest = browser.Frame(self._count, b64decode(event["data"]), width, height)
         self._wake()
 
-    def resume(self) -> None:
-        """Start filming afresh, now that the page or its size is another."""
-        if self._is_rolling:
+    def restart(self) -> None:
+        """Start the stream again, after the page or its size has changed."""
+        if self._is_streaming:
             self._post("Page.stopScreencast")
             self._start()
 
-    def use_settings(self, settings: BrowserSettings) -> None:
+    def use_settings(self, settings: browser.BrowserSettings) -> None:
         self._settings = settings
-        self.resume()
+        self.restart()
 
     def end(self) -> None:
         self._has_ended = True
         self._wake()
 
     def _start(self) -> None:
-        self._is_rolling = True
+        self._is_streaming = True
         self._post(
             "Page.startScreencast",
             format="jpeg",
@@ -97,17 +89,14 @@ class Screencast:
         self._changed = trio.Event()
 
 
-# One tab: what it shows, and what is going on in it. It outlasts a restart of the browser.
-
-
-class Server(NamedTuple):
+class PluginServer(NamedTuple):
     """A plugin's own server, and the headers that sign in to it."""
 
     origin: str
     headers: dict[str, str]
 
 
-class Driver(Protocol):
+class AgentCall(Protocol):
     """The agent's call that is acting on a tab."""
 
     may_ask_to_load: bool
@@ -117,7 +106,9 @@ class Driver(Protocol):
     async def may_use(self, url: Url) -> bool: ...
 
 
-async def _insist(cdp: pw.CDPSession, method: str, parameters: dict[str, Any]) -> dict[str, Any]:
+async def _send_with_retries(
+    cdp: pw.CDPSession, method: str, parameters: dict[str, Any]
+) -> dict[str, Any]:
     """Between two documents, Chromium turns some commands away. Runs on Playwright's thread."""
     while True:
         try:
@@ -129,19 +120,21 @@ async def _insist(cdp: pw.CDPSession, method: str, parameters: dict[str, Any]) -
 
 
 class Tab:
+    """What one tab shows, and what is going on in it. It outlasts a restart of the browser."""
+
     engine: Engine
     page: pw.Page
 
     def __init__(
         self,
         bus: Bus,
-        state: Page,
+        state: browser.Page,
         session: Session,
         conversation: Session,
-        settings: BrowserSettings,
-        permits: Permits,
+        settings: browser.BrowserSettings,
+        permissions: PermissionStore,
     ) -> None:
-        self.permits = permits
+        self.permissions = permissions
         self._bus, self.state, self.id = bus, state, state.id
         self.session, self.conversation = session, conversation
         self.screencast = Screencast(self.post, settings)
@@ -151,10 +144,10 @@ class Tab:
         self.dialog: pw.Dialog | None = None
         self.dialog_from = ""
         """The address of the frame that opened the dialog."""
-        self.driver: Driver | None = None
+        self.agent_call: AgentCall | None = None
         self.allowed_once = ""
         """The site that the agent may use for as long as this tab stays on it."""
-        self.server: Server | None = None
+        self.server: PluginServer | None = None
         self.failures: dict[str, str] = {}
         """Chromium's code for each origin whose load failed, until that has been explained."""
         self.error_page_for = ""
@@ -162,13 +155,13 @@ class Tab:
         self.is_navigating = self.is_closed = False
         self.is_read = self.user_acted = self.expects_popup = False
         self.refused_popups = 0
-        self.chores = 0
-        self.news: list[str] = []
-        self.downloads: dict[int, Download] = {}
+        self.pending_tasks = 0
+        self.notices: list[str] = []
+        self.downloads: dict[int, browser.Download] = {}
         self.download_scopes: dict[int, trio.CancelScope] = {}
         self.wants_file = False
         """Whether the agent is loading an address in order to download it."""
-        self.challenge: Problem | None = None
+        self.challenge: browser.Problem | None = None
         """The HTTP sign-in that the last load was refused for."""
         self.used_at = trio.current_time()
         self._changed = trio.Event()
@@ -190,39 +183,39 @@ class Tab:
         self._changed = trio.Event()
 
     def announce(self) -> None:
-        self._bus.publish(PageChanged(self.conversation.id, self.state))
+        self._bus.publish(browser.PageChanged(self.conversation.id, self.state))
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not (condition() or self.is_closed):
             await self._changed.wait()
 
-    def tell(self, news: str) -> None:
+    def add_notice(self, text: str) -> None:
         """Keep something for the agent's next result."""
-        self.news = [*self.news[1 - MAX_NEWS :], news]
+        self.notices = [*self.notices[1 - MAX_NOTICES :], text]
 
     def touch(self) -> None:
         self.used_at = trio.current_time()
 
-    def start_chore(self, work: Callable[[], Awaitable[None]]) -> None:
+    def start_task(self, work: Callable[[], Awaitable[object]]) -> None:
         """Do something in the background that the agent's call should wait for."""
 
         async def run() -> None:
             try:
                 await work()
             finally:
-                self.chores -= 1
+                self.pending_tasks -= 1
                 self.update()
 
-        self.chores += 1
-        self._bus.spawn(self.engine.bound(run))
+        self.pending_tasks += 1
+        self.engine.spawn(run)
 
     @contextmanager
-    def driven_by(self, driver: Driver) -> Iterator[None]:
-        self.driver = driver
+    def used_by(self, call: AgentCall) -> Iterator[None]:
+        self.agent_call = call
         try:
             yield
         finally:
-            self.driver, self.expects_popup = None, False
+            self.agent_call, self.expects_popup = None, False
             self.touch()
             self.update()
 
@@ -230,12 +223,12 @@ class Tab:
         await self.until(lambda: self.cdp)
         if self.cdp is None:
             raise pw.Error("The page has been closed.")
-        return await self.engine.run(_insist(self.cdp, method, parameters))
+        return await self.engine.run(_send_with_retries(self.cdp, method, parameters))
 
     def post(self, method: str, **parameters: Any) -> None:
         """Send without waiting: a click that opens a dialog has no answer until that closes."""
         if self.cdp:
-            self.engine.run.post(_insist(self.cdp, method, parameters))
+            self.engine.run.post(_send_with_retries(self.cdp, method, parameters))
 
     async def refresh(self) -> None:
         history = await self.send("Page.getNavigationHistory")
@@ -271,26 +264,25 @@ class Tab:
         return True
 
     def go(self, address: str) -> None:
-        async def navigate() -> None:
-            await self.send("Page.navigate", url=address)
-
         self.update(problem=None)
-        self.start_chore(navigate)
+        self.start_task(lambda: self.send("Page.navigate", url=address))
 
     def resize(self, width: int, height: int) -> None:
         async def resize() -> None:
             await self.engine.run(self.page.set_viewport_size({"width": width, "height": height}))
             await self.engine.run(self.page.evaluate("new Promise(requestAnimationFrame)"))
             # The last frame of a still page may be from midway through the change.
-            self.screencast.resume()
+            self.screencast.restart()
 
-        self._bus.spawn(self.engine.bound(resize))
+        self.engine.spawn(resize)
 
     def show_dialog(self, dialog: pw.Dialog | None) -> None:
         self.dialog = dialog
         if dialog is None:
             self.dialog_from = ""
-        self.update(dialog=dialog and Dialog(dialog.type, dialog.message, dialog.default_value))
+        self.update(
+            dialog=dialog and browser.Dialog(dialog.type, dialog.message, dialog.default_value)
+        )
 
     def answer_dialog(self, accept: bool, text: str) -> None:
         if dialog := self.dialog:

@@ -10,9 +10,9 @@ import playwright.async_api as pw
 import trio
 
 from clio_coder.builtin_plugins.browser.addresses import check_loadable, is_granted, web_url
-from clio_coder.builtin_plugins.browser.engine import cause_of
-from clio_coder.builtin_plugins.browser.tab import Tab
-from clio_coder.builtin_plugins.browser.tabs import Tabs
+from clio_coder.builtin_plugins.browser.chromium.engine import cause_of
+from clio_coder.builtin_plugins.browser.chromium.tab import Tab
+from clio_coder.builtin_plugins.browser.chromium.tabs import Tabs
 from clio_coder.builtin_plugins.common.net import Url
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.conversation import ToolResult
@@ -28,25 +28,25 @@ _OPTIONS = (
     Option("deny", "Don't allow"),
 )
 Result = TypeVar("Result")
-STRAGGLER_SECONDS = 3
+GRACE_SECONDS = 3
 """How long to wait for what may never come, such as the last image of a page."""
 POPUP_SECONDS = 10
 FRAME_HOLDERS = "iframe, frame, object, embed"
-_A_MOMENT = "new Promise((done) => setTimeout(done, 60))"
+_SHORT_DELAY = "new Promise((done) => setTimeout(done, 60))"
 
 
-class Consent:
-    """For one call."""
+class SiteConsent:
+    """Which sites one call may use, and the question that asks the user for another."""
 
     def __init__(self, tabs: Tabs, call: Call, conversation: Session) -> None:
-        self._tabs, self._call, self._conversation = tabs, call, conversation
+        self._tabs, self._call, self.conversation = tabs, call, conversation
         self.once: set[str] = set()
 
     def allows(self, url: Url) -> bool:
         return (
             url.authority in self.once
             or is_granted(url, self._tabs.settings.granted_hosts)
-            or self._tabs.permits.allows(self._conversation, url.authority)
+            or self._tabs.permissions.allows(self.conversation, url.authority)
         )
 
     async def ask(self, url: Url) -> None:
@@ -64,9 +64,9 @@ class Consent:
             case ("once",):
                 self.once.add(site)
             case ("conversation",):
-                self._tabs.permits.add(self._conversation, "conversation", site)
+                self._tabs.permissions.add(self.conversation, "conversation", site)
             case ("workspace",):
-                self._tabs.permits.add(self._conversation, "workspace", site)
+                self._tabs.permissions.add(self.conversation, "workspace", site)
             case _ if answer.by == "user":
                 raise UserError(f"The user did not allow {site}. Don't try another way to it.")
             case _:
@@ -91,23 +91,25 @@ def _sites_in(frame: pw.Frame) -> Iterator[Url]:
 
 
 class BrowserCall:
-    def __init__(self, tabs: Tabs, tab: Tab, consent: Consent) -> None:
+    """One action of the agent on one tab."""
+
+    def __init__(self, tabs: Tabs, tab: Tab, consent: SiteConsent) -> None:
         self.tabs, self.tab, self._consent = tabs, tab, consent
         self.may_ask_to_load = True
         """Only the load that the action itself causes asks. Those after it are the page's."""
-        self._clock = trio.CancelScope()
+        self._timeout = trio.CancelScope()
         self._nursery: trio.Nursery
         self._is_asking = False
         self._result: ToolResult | UserError | None = None
 
-    async def __call__(self, work: Coroutine[Any, Any, Result]) -> Result:
+    async def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         return await self.tab.engine.run(work)
 
-    async def carry_out(self, action: Callable[[], Awaitable[ToolResult]]) -> ToolResult | None:
+    async def perform(self, action: Callable[[], Awaitable[ToolResult]]) -> ToolResult | None:
         """Return the action's result, or None as soon as a dialog holds the page up."""
         seconds = self.tabs.settings.action_timeout_s
-        self._clock.deadline = trio.current_time() + seconds
-        with self.tab.driven_by(self), self._clock:
+        self._timeout.deadline = trio.current_time() + seconds
+        with self.tab.used_by(self), self._timeout:
             async with trio.open_nursery() as self._nursery:
                 self._nursery.start_soon(self._stop_at_dialog, self.tab.dialog)
                 try:
@@ -116,7 +118,7 @@ class BrowserCall:
                     self._finish(error)
                 except pw.Error as error:
                     self._finish(UserError(cause_of(error)))
-        if self._clock.cancelled_caught:
+        if self._timeout.cancelled_caught:
             raise UserError(
                 f"That did not finish in {seconds:g} s (browser.action_timeout_s). The page may "
                 "still be loading, or the element be covered or disabled. Read the page."
@@ -131,33 +133,32 @@ class BrowserCall:
     async def require(self, url: Url) -> None:
         check_loadable(url, [self.tab.session], self.tabs.app_ports)
         if not self.allows(url):
-            with self.clock_stopped():
+            with self.timeout_paused():
                 await self._consent.ask(url)
 
     @contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        left, self._clock.deadline = self._clock.deadline - trio.current_time(), math.inf
+    def timeout_paused(self) -> Iterator[None]:
+        left, self._timeout.deadline = self._timeout.deadline - trio.current_time(), math.inf
         try:
             yield
         finally:
-            self._clock.deadline = trio.current_time() + left
+            self._timeout.deadline = trio.current_time() + left
 
     async def await_downloads(self, seconds: float) -> str:
         """Wait a while for the tab's downloads, and say how far those are that go on."""
-        with self.clock_stopped(), trio.move_on_after(seconds):
+        with self.timeout_paused(), trio.move_on_after(seconds):
             await self.tab.until(lambda: not self.tab.download_scopes)
         running = [one for one in self.tab.downloads.values() if one.state == "running"]
         lines = [f"{one.name} is still downloading ({one.text})." for one in running]
-        return " ".join(
-            [*lines, "To wait, use `download` with no `url` or `ref`."] if lines else ()
-        )
+        advice = "To wait, use `download` with no `url` or `ref`."
+        return " ".join([*lines, advice]) if lines else ""
 
     async def require_page(self) -> Url:
         """Return the page's address once the agent may use it. It may move on while we ask."""
         tab = self.tab
         while True:
             if tab.error_page_for:
-                await tab.until(lambda: not tab.chores)  # One of them finds out why.
+                await tab.until(lambda: not tab.pending_tasks)  # One of them finds out why.
             problem = tab.state.problem
             if problem and (tab.error_page_for or problem.kind in ("certificate", "sign-in")):
                 self.raise_problem()
@@ -171,7 +172,11 @@ class BrowserCall:
         """Keys go to the frame that has the focus, which may be another site's."""
         for frame in self.tab.page.frames:
             url = frame_url(frame) if frame.url else None
-            if url and not self.allows(url) and await self(frame.evaluate("document.hasFocus()")):
+            if (
+                url
+                and not self.allows(url)
+                and await self.run(frame.evaluate("document.hasFocus()"))
+            ):
                 await self.require(url)
 
     def raise_problem(self) -> None:
@@ -186,7 +191,7 @@ class BrowserCall:
         return not is_caused or await self.may_use(url)
 
     async def may_use(self, url: Url) -> bool:
-        """Another task's question, asked in the call's own so that it ends with the call."""
+        """Ask for another task. The question runs in the call's nursery, so it ends with it."""
         is_allowed = False
 
         async def ask() -> None:
@@ -214,8 +219,8 @@ class BrowserCall:
         element = self.tab.page.locator(f"aria-ref={ref}")
         handles = []
         with suppress(pw.Error):  # Its frame is gone.
-            handles = await self(element.element_handles())
-        frame = await self(handles[0].owner_frame()) if handles else None
+            handles = await self.run(element.element_handles())
+        frame = await self.run(handles[0].owner_frame()) if handles else None
         if frame is None or (url := frame_url(frame)) is None:
             raise UserError(f"{ref} is not on the page any more. Read it again.")
         await self.require(url)
@@ -224,37 +229,37 @@ class BrowserCall:
     async def clickable(self, ref: str) -> pw.Locator:
         """A click on an element may land in any frame that it holds, so those need approval too."""
         element = await self.element(ref)
-        inside = await self(element.locator(FRAME_HOLDERS).element_handles())
-        for handle in (*await self(element.element_handles()), *inside):
-            if frame := await self(handle.content_frame()):
+        inside = await self.run(element.locator(FRAME_HOLDERS).element_handles())
+        for handle in (*await self.run(element.element_handles()), *inside):
+            if frame := await self.run(handle.content_frame()):
                 for url in _sites_in(frame):
                     await self.require(url)
         return element
 
-    async def settle(self) -> None:
+    async def wait_until_idle(self) -> None:
         """Wait for what the action set off, and raise why a load of it failed."""
         tab = self.tab
         with suppress(pw.Error):  # The document may be replaced meanwhile.
-            await self(tab.page.evaluate(_A_MOMENT))
-        await tab.until(self._is_calm)
+            await self.run(tab.page.evaluate(_SHORT_DELAY))
+        await tab.until(self._is_idle)
         with trio.move_on_after(POPUP_SECONDS):
             await tab.until(lambda: not tab.expects_popup)
-        with trio.move_on_after(STRAGGLER_SECONDS):
+        with trio.move_on_after(GRACE_SECONDS):
             await tab.until(lambda: not tab.state.loading)
-        await tab.until(self._is_calm)
+        await tab.until(self._is_idle)
         if not tab.is_closed:
             await tab.refresh()
             self.raise_problem()
 
-    def keep_once(self) -> None:
+    def keep_one_time_grants(self) -> None:
         """Let "once" hold for each of the session's tabs that is now on that site."""
-        for tab in self.tabs.of(self.tab.session.id):
+        for tab in self.tabs.for_session(self.tab.session.id):
             is_mine = tab is self.tab or not tab.is_read
             if is_mine and tab.url and tab.url.authority in self._consent.once:
                 tab.allowed_once = tab.url.authority
 
-    def _is_calm(self) -> bool:
-        return not (self.tab.is_navigating or self.tab.chores or self._is_asking)
+    def _is_idle(self) -> bool:
+        return not (self.tab.is_navigating or self.tab.pending_tasks or self._is_asking)
 
     def _finish(self, result: ToolResult | UserError) -> None:
         self._result = self._result or result
@@ -262,7 +267,7 @@ class BrowserCall:
 
     async def _stop_at_dialog(self, old: pw.Dialog | None) -> None:
         await self.tab.until(lambda: self.tab.dialog not in (None, old))
-        with trio.move_on_after(STRAGGLER_SECONDS):
+        with trio.move_on_after(GRACE_SECONDS):
             await self.tab.until(lambda: self.tab.dialog_from or not self.tab.dialog)
         if not self.tab.is_closed:
             self._nursery.cancel_scope.cancel()

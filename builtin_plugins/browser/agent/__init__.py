@@ -1,0 +1,1 @@
+"""The `browser` tool: what the agent may do to a page, and what it is shown."""

@@ -1,0 +1,1 @@
+"""The running browser and its tabs. Importing any of this loads Playwright."""
