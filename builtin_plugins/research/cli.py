@@ -10,9 +10,9 @@ from typer import Argument, Option
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.text import encodable, one_line
-from clio_coder.builtin_plugins.research import summary
-from clio_coder.builtin_plugins.research.report import list_row, page, text_plot
-from clio_coder.builtin_plugins.research.store import NONE_YET
+from clio_coder.builtin_plugins.research.reporting import formatting
+from clio_coder.builtin_plugins.research.reporting.report import html_page, list_row, text_plot
+from clio_coder.builtin_plugins.research.store import NO_CAMPAIGNS
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import research
 
@@ -118,14 +118,16 @@ async def report(
     """Compute every verdict again from the saved samples. Exits 1 if one differs."""
     found = await bus.request(research.ReportCampaign(Path.cwd(), id))
     if html:
-        write_atomically(html, page(found).encode())
+        write_atomically(html, html_page(found).encode())
         remark(f"Wrote {html}")
     if as_json:
         say_json(found)
     else:
         _show(found.status, as_json=False)
         say()
-        findings = [f"MISMATCH  {problem}" for problem in found.problems] or [summary.HOLDS]
+        findings = [f"MISMATCH  {problem}" for problem in found.problems] or [
+            formatting.ALL_VERIFIED
+        ]
         say("\n".join([*found.notes, *findings]))
     return 1 if found.problems else 0
 
@@ -140,19 +142,19 @@ async def list_campaigns(bus: Bus, as_json: Json = False) -> None:
     elif found:
         say_table(map(list_row, found))
     else:
-        say(NONE_YET)
+        say(NO_CAMPAIGNS)
 
 
 def _show(found: research.Status, as_json: bool) -> None:
     if as_json:
         say_json(found)
         return
-    say_table([("Campaign", found.id), *summary.facts(found)])
+    say_table([("Campaign", found.id), *formatting.facts(found)])
     if lines := text_plot(found):
         say("\n".join(["", *lines]))
     for one in found.iterations:
-        say(f"\n{one.iteration:>3}  {summary.verdict(one)}  {summary.why(one)}".rstrip())
+        say(f"\n{one.iteration:>3}  {formatting.verdict(one)}  {formatting.why(one)}".rstrip())
         if one.summary and one.summary not in one.detail:
             say(f"     {one_line(one.summary)}")
         if one.review:
-            say(f"     {summary.review(one)}")
+            say(f"     {formatting.review(one)}")

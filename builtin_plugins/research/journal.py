@@ -1,11 +1,14 @@
-"""The entries of a campaign's journal, and the state that they add up to."""
+"""The entries of a campaign's journal, the state that they add up to, and when it must stop."""
 
+import math
 from datetime import datetime
 from typing import Any
 
 from msgspec import field, structs
 
-from clio_coder.builtin_plugins.common.text import timestamp
+from clio_coder.builtin_plugins.common.text import counted, timestamp
+from clio_coder.builtin_plugins.research.reporting import formatting
+from clio_coder.builtin_plugins.research.stats import has_won
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.research import (
     ArchiveReason,
@@ -21,19 +24,19 @@ from clio_coder.schemas.research import (
 )
 
 
-class Line(Data, tag_field="type", rename="camel", kw_only=True):
+class BaseEntry(Data, tag_field="type", rename="camel", kw_only=True):
     at: str = field(default_factory=timestamp)
 
 
-class Opened(Line, tag="opened"):
+class Opened(BaseEntry, tag="opened"):
     pass
 
 
-class Resumed(Line, tag="resumed"):
+class Resumed(BaseEntry, tag="resumed"):
     pass
 
 
-class Calibrated(Line, tag="aa"):
+class Calibrated(BaseEntry, tag="aa"):
     samples: str
     digest: str
     grade: Grade
@@ -43,29 +46,29 @@ class Calibrated(Line, tag="aa"):
     outputs: tuple[str, ...] = ()
 
 
-class Stopped(Line, tag="stopped"):
+class Stopped(BaseEntry, tag="stopped"):
     reason: StopReason
     detail: str
     best: str
     is_final: bool = False
 
 
-class Step(Line):
+class AttemptEntry(BaseEntry):
     iteration: int
 
 
-class Started(Step, tag="iteration-started"):
+class Started(AttemptEntry, tag="iteration-started"):
     parent: str
     worktree: str
 
 
-class AgentFinished(Step, tag="agent-finished"):
+class AgentFinished(AttemptEntry, tag="agent-finished"):
     exit_code: int
     summary: str
     cost: Cost
 
 
-class Committed(Step, tag="committed"):
+class Committed(AttemptEntry, tag="committed"):
     commit: str
     tree: str
     changed: tuple[str, ...]
@@ -75,28 +78,28 @@ class Rebased(Committed, tag="rebased"):
     parent: str
 
 
-class Measured(Step, tag="measured"):
+class Measured(AttemptEntry, tag="measured"):
     samples: str
     digest: str
 
 
-class Graded(Step, tag="graded"):
+class Graded(AttemptEntry, tag="graded"):
     grade: Grade
     confirmation: Grade | None
     gates: tuple[str, ...]
     """Those that passed, which is all of them."""
 
 
-class Ratcheted(Step, tag="ratcheted"):
+class Ratcheted(AttemptEntry, tag="ratcheted"):
     old: str = field(name="from")
     new: str = field(name="to")
 
 
-class Reviewed(Step, tag="reviewed"):
+class Reviewed(AttemptEntry, tag="reviewed"):
     review: Review
 
 
-class Archived(Step, tag="archived"):
+class Archived(AttemptEntry, tag="archived"):
     reason: ArchiveReason
     detail: str
 
@@ -111,7 +114,7 @@ class CampaignState:
     """A campaign as its journal tells it. Nothing else holds state, so a resume is just a read."""
 
     def __init__(self, campaign: Campaign) -> None:
-        self.best = campaign.base
+        self.campaign, self.best = campaign, campaign.base
         self.calibration: Calibrated | None = None
         self.stop: Stop | None = None
         self.iterations: dict[int, Iteration] = {}
@@ -134,11 +137,11 @@ class CampaignState:
                 self.stop = Stop(entry.reason, entry.detail, entry.is_final)
             case Started(iteration=number):
                 self.iterations[number] = Iteration(number, entry.parent, entry.worktree)
-            case Step(iteration=number):
+            case AttemptEntry(iteration=number):
                 known = self.iterations[number]
                 self.iterations[number] = structs.replace(known, **self._changes(entry))
 
-    def _changes(self, step: Step) -> dict[str, Any]:
+    def _changes(self, step: AttemptEntry) -> dict[str, Any]:
         match step:
             case AgentFinished():
                 self.exit_codes[step.iteration] = step.exit_code
@@ -161,12 +164,17 @@ class CampaignState:
                 return {"state": "archived", "reason": step.reason, "detail": step.detail}
         return {}
 
-    def having(self, *states: str) -> list[Iteration]:
+    def in_state(self, *states: str) -> list[Iteration]:
         return [one for one in self.iterations.values() if one.state in states]
 
     @property
     def unfinished(self) -> list[Iteration]:
-        return self.having("attempting", "measuring")
+        return self.in_state("attempting", "measuring")
+
+    @property
+    def winners(self) -> list[Iteration]:
+        """The attempts that won both rounds, and are not on the branch yet."""
+        return list(filter(has_won, self.unfinished))
 
     @property
     def aa(self) -> Calibration | None:
@@ -181,3 +189,42 @@ class CampaignState:
         unpriced = sum(cost.kind == "unknown" for cost in costs)
         total = None if unpriced else known
         return Spend(len(self.iterations), self._seconds / 60, total, known, unpriced)
+
+    @property
+    def seconds_left(self) -> float:
+        limit = self.campaign.budget.max_wall_minutes or math.inf
+        return max(limit - self.spend.wall_minutes, 0) * 60
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it has stopped with nothing left for a resume to do."""
+        return bool(self.stop and not self.unfinished and self.reason_to_stop())
+
+    def out_of_time(self) -> Stop:
+        minutes = self.campaign.budget.max_wall_minutes
+        return Stop("max-wall-minutes", f"Its {minutes:g} minutes are up.")
+
+    def reason_to_stop(self) -> Stop | None:
+        budget, spend, aa = self.campaign.budget, self.spend, self.aa
+        if aa and aa.noisy and not aa.allowed:
+            return Stop(
+                "noisy",
+                f"The base differs from itself by {formatting.change(aa.grade)}. Use a quieter "
+                "machine, a longer benchmark or a larger minimum improvement, or allow a noisy "
+                "measurement.",
+            )
+        if budget.max_cost_usd is not None:
+            if spend.unpriced_runs and not budget.allow_unpriced:
+                return Stop(
+                    "budget-unenforceable",
+                    "An attempt had no price, so the cost limit can't be kept. Give the target a "
+                    "`pricing` in settings.yaml, or allow an unpriced model.",
+                )
+            if spend.known_cost_usd >= budget.max_cost_usd:
+                spent = f"Spent ${spend.known_cost_usd:.2f} of ${budget.max_cost_usd:.2f}."
+                return Stop("max-cost-usd", spent)
+        if self.seconds_left <= 0:
+            return self.out_of_time()
+        if spend.iterations >= budget.max_iterations:
+            return Stop("max-iterations", f"Made {counted(spend.iterations, 'attempt')}.")
+        return None

@@ -1,4 +1,4 @@
-"""Answers the requests of `schemas/research.py`, and owns the campaigns of this process."""
+"""Research's message handlers and `/research`. It owns the campaigns that this process runs."""
 
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -8,12 +8,13 @@ import trio
 from clio_coder.builtin_plugins.common.fs import resolved
 from clio_coder.builtin_plugins.common.locks import holding
 from clio_coder.builtin_plugins.common.text import cut_diff
-from clio_coder.builtin_plugins.research import journal, opening, report, summary
-from clio_coder.builtin_plugins.research.campaign import Run
-from clio_coder.builtin_plugins.research.report import audit
-from clio_coder.builtin_plugins.research.slurm import SlurmExecutor
+from clio_coder.builtin_plugins.research import journal
+from clio_coder.builtin_plugins.research.campaign import planning
+from clio_coder.builtin_plugins.research.campaign.runner import CampaignRunner
+from clio_coder.builtin_plugins.research.campaign.slurm import SlurmExecutor
+from clio_coder.builtin_plugins.research.reporting import formatting, report
 from clio_coder.builtin_plugins.research.store import (
-    NONE_YET,
+    NO_CAMPAIGNS,
     CampaignContext,
     CampaignStore,
     campaign_folders,
@@ -32,14 +33,13 @@ POLL_SECONDS, SHOWN_DIFF_BYTES = 0.2, 400_000
 class Campaigns:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._runs: dict[Path, tuple[Run, trio.Event]] = {}
+        self._runners: dict[Path, CampaignRunner] = {}
         bus.on_close(self.close)
 
     async def _find(self, workspace: Path, id_: str | None) -> CampaignContext:
         settings = await self._bus.request(LoadSettings(workspace))
-        return CampaignContext(
-            self._bus, settings, CampaignStore(find_folder(settings.project_root, id_))
-        )
+        store = CampaignStore(find_folder(settings.project_root, id_))
+        return CampaignContext(self._bus, settings, store)
 
     async def all(self, request: research.ListCampaigns) -> list[Status]:
         settings, found = await self._bus.request(LoadSettings(request.workspace)), []
@@ -57,18 +57,18 @@ class Campaigns:
         context, tip = await self._find(request.workspace, request.id), None
         with suppress(UserError):
             tip = await context.read_ref(context.campaign.ref)
-        return await trio.to_thread.run_sync(audit, context.store, tip)
+        return await trio.to_thread.run_sync(report.audit, context.store, tip)
 
     async def diff(self, request: research.DiffAttempt) -> str:
         context = await self._find(request.workspace, request.id)
-        if not (one := context.store.ledger.iterations.get(request.iteration)):
+        if not (one := context.store.state.iterations.get(request.iteration)):
             raise UserError(f"{request.id} has no attempt {request.iteration}.")
-        return cut_diff(await context.diff(one), SHOWN_DIFF_BYTES)
+        return cut_diff((await context.diff(one)).text, SHOWN_DIFF_BYTES)
 
     async def start(self, request: research.StartCampaign) -> Status:
-        plan, workspace = opening.checked(request.plan), resolved(request.workspace)
+        plan, workspace = planning.validated(request.plan), resolved(request.workspace)
         settings = await self._bus.request(LoadSettings(workspace))
-        context = await opening.create(self._bus, settings, workspace, plan)
+        context = await planning.create(self._bus, settings, workspace, plan)
         with await _lock(context.store) as held:
             return self._launch(context, journal.Opened(), held)
 
@@ -76,63 +76,64 @@ class Campaigns:
         context = await self._find(request.workspace, request.id)
         with await _lock(context.store) as held:
             context.store.take_over()
-            await opening.check_resumable(context)
+            await planning.check_resumable(context)
             return self._launch(context, journal.Resumed(), held)
 
     def _launch(self, context: CampaignContext, entry: journal.Entry, held: ExitStack) -> Status:
         store = context.store
         store.record(entry)
-        run, ended = self._runs[store.folder] = Run(context), trio.Event()
+        runner = self._runners[store.folder] = CampaignRunner(context)
         lock = held.pop_all()
 
         async def work() -> None:
             try:
                 with lock:
-                    await run.run()
+                    await runner.run()
             finally:
-                del self._runs[store.folder]
-                ended.set()
+                del self._runners[store.folder]
+                runner.ended.set()
 
         self._bus.spawn(work)
-        context.tell(
-            f"Campaign {context.campaign.id}. Gains go to {summary.branch(context.campaign)}."
-        )
+        campaign = store.campaign
+        context.announce(f"Campaign {campaign.id}. Gains go to {formatting.branch(campaign)}.")
         return store.status()
 
     async def wait(self, request: research.WaitForCampaign) -> Status:
-        return await self._ended((await self._find(request.workspace, request.id)).store)
+        return await self._status_once_ended(
+            (await self._find(request.workspace, request.id)).store
+        )
 
     async def stop(self, request: research.StopCampaign) -> Status:
         context = await self._find(request.workspace, request.id)
         store = context.store
-        if store.folder in self._runs:
-            self._runs[store.folder][0].stop()
+        if store.folder in self._runners:
+            self._runners[store.folder].stop()
         elif store.is_running():
             # A file reaches a campaign on another host too, where a signal would not.
             store.stop_request.touch()
-        elif store.campaign.executor == "slurm" and not store.ledger.stop:
+        elif store.campaign.executor == "slurm" and not store.state.stop:
             await SlurmExecutor(context).cancel()
-        return await self._ended(store)
+        return await self._status_once_ended(store)
 
-    async def _ended(self, store: CampaignStore) -> Status:
-        if store.folder in self._runs:
-            await self._runs[store.folder][1].wait()
+    async def _status_once_ended(self, store: CampaignStore) -> Status:
+        if store.folder in self._runners:
+            await self._runners[store.folder].ended.wait()
         while store.is_running():  # noqa: ASYNC110
             await trio.sleep(POLL_SECONDS)
         store.read()
         return store.status()
 
     async def close(self) -> None:
-        running = list(self._runs.values())
-        for run, _ in running:
-            run.stop()
-        for _, ended in running:
-            await ended.wait()
+        running = list(self._runners.values())
+        for runner in running:
+            runner.stop()
+        for runner in running:
+            await runner.ended.wait()
 
     async def slash(self, request: RunSlashCommand) -> Response:
         workspace = request.session.workspace
         if not campaign_folders(request.session.settings.project_root):
-            return Response(NONE_YET)
+            return Response(NO_CAMPAIGNS)
         match request.arguments.split():
             case ["list"]:
                 found = await self.all(research.ListCampaigns(workspace))

@@ -18,7 +18,7 @@ from clio_coder.builtin_plugins.common.locks import is_held
 from clio_coder.builtin_plugins.common.storage import append_line, drop_torn_end, read_lines
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research.journal import Calibrated, CampaignState, Entry, Measured
-from clio_coder.builtin_plugins.research.summary import summarize
+from clio_coder.builtin_plugins.research.reporting.summary import summarize
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.bus import Data
@@ -28,12 +28,12 @@ from clio_coder.schemas.research import Campaign, CampaignProgress, Iteration, S
 from clio_coder.schemas.settings import Settings
 
 VERSION = 1
-ID = re.compile(r"r\d{8}-\d{6}-[0-9a-f]+")
-NONE_YET = "No campaigns yet. See: clio-coder research start --help"
+CAMPAIGN_ID = re.compile(r"r\d{8}-\d{6}-[0-9a-f]+")
+NO_CAMPAIGNS = "No campaigns yet. See: clio-coder research start --help"
 Value = TypeVar("Value")
 REBASE_STEP = "rebase"
 PROBE_BYTES = 4 << 20
-REMEDY = "Free some space, then resume."
+DISK_FULL_ADVICE = "Free some space, then resume."
 
 
 class Header(Data):
@@ -42,7 +42,7 @@ class Header(Data):
     """The TypeScript Clio Coder has the same file name and version, but not this key."""
 
 
-def digest_of(data: bytes) -> str:
+def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
@@ -50,13 +50,13 @@ def save(path: Path, value: object) -> str:
     """Write JSON, and return its digest."""
     data = msgspec.json.format(msgspec.json.encode(value)) + b"\n"
     write_atomically(path, data)
-    return digest_of(data)
+    return _digest(data)
 
 
 def load(path: Path, kind: type[Value], digest: str | None = None) -> Value:
     try:
         data = path.read_bytes()
-        if digest not in (None, digest_of(data)):
+        if digest not in (None, _digest(data)):
             raise UserError(f"{path} was changed after the campaign wrote it.")
         return msgspec.json.decode(data, type=kind)
     except FileNotFoundError:
@@ -70,7 +70,7 @@ def load(path: Path, kind: type[Value], digest: str | None = None) -> Value:
 def campaign_folders(project_root: Path) -> list[Path]:
     """The newest comes first."""
     plans = (project_root / PROJECT_FOLDER / "research").glob("*/campaign.json")
-    found = [plan for plan in plans if ID.fullmatch(plan.parent.name)]
+    found = [plan for plan in plans if CAMPAIGN_ID.fullmatch(plan.parent.name)]
     # An id tells the time only to the second.
     found.sort(key=lambda plan: (plan.parent.name[:16], plan.lstat().st_mtime_ns), reverse=True)
     return [plan.parent for plan in found]
@@ -81,11 +81,13 @@ def find_folder(project_root: Path, wanted: str | None) -> Path:
         if wanted in (None, folder.name):
             return folder
     if wanted is None:
-        raise UserError(NONE_YET)
+        raise UserError(NO_CAMPAIGNS)
     raise UserError(f"There is no campaign {one_line(wanted)}. See: clio-coder research list")
 
 
 class CampaignStore:
+    """A campaign's plan, journal and samples on disk."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.stop_request = folder / "stop"
@@ -102,12 +104,12 @@ class CampaignStore:
         self.read()
 
     def read(self) -> None:
-        self.ledger = CampaignState(self.campaign)
+        self.state = CampaignState(self.campaign)
         self.damaged_lines: list[int] = []
         try:
             entries, self.damaged_lines = read_lines(self._journal, msgspec.json.Decoder(Entry))
             for entry in entries:
-                self.ledger.add(entry)
+                self.state.add(entry)
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -124,7 +126,7 @@ class CampaignStore:
 
     def record(self, entry: Entry) -> None:
         append_line(self._journal, entry, sync=True)
-        self.ledger.add(entry)
+        self.state.add(entry)
 
     def checks(self) -> dict[str, FrozenCheck]:
         return load(self.folder / "checks.json", dict[str, FrozenCheck], self.campaign.check_digest)
@@ -143,37 +145,39 @@ class CampaignStore:
         return is_held(self.lock)
 
     def status(self, *, with_samples: bool = True) -> Status:
-        ledger = self.ledger
-        aa, iterations = ledger.aa, list(ledger.iterations.values())
+        state = self.state
+        aa, iterations = state.aa, list(state.iterations.values())
         if with_samples:
-            aa = aa and replace(aa, samples=self._readable_samples(ledger.calibration))
+            aa = aa and replace(aa, samples=self._readable_samples(state.calibration))
             iterations = [
-                replace(one, samples=self._readable_samples(ledger.measured.get(one.iteration)))
+                replace(one, samples=self._readable_samples(state.measured.get(one.iteration)))
                 for one in iterations
             ]
-        is_running = not ledger.stop and self.is_running()
+        is_running = not state.stop and self.is_running()
         return Status(
             id=self.folder.name,
-            state="stopped" if ledger.stop else "running" if is_running else "interrupted",
-            stop=ledger.stop,
-            best=ledger.best,
-            ratchets=len(ledger.having("kept")),
-            spend=ledger.spend,
+            state="stopped" if state.stop else "running" if is_running else "interrupted",
+            stop=state.stop,
+            best=state.best,
+            ratchets=len(state.in_state("kept")),
+            spend=state.spend,
             aa=aa,
             iterations=tuple(iterations),
             campaign=self.campaign,
-            summary=summarize(self.campaign, ledger, aa, iterations, is_running=is_running),
+            summary=summarize(state, aa, iterations, is_running),
         )
 
     def _readable_samples(self, entry: Measured | Calibrated | None) -> Samples | None:
         try:
             return self.samples(entry, checked=False) if entry else None
         except UserError:
-            return None  # `report` is what tells of a damaged file.
+            return None  # Only `research report` says that a file is damaged.
 
 
 @dataclass(frozen=True)
 class CampaignContext:
+    """What each step of a campaign works with: its store, its worktrees and its refs."""
+
     bus: Bus
     settings: Settings
     store: CampaignStore
@@ -188,7 +192,7 @@ class CampaignContext:
     def top(self) -> Path:
         return Path(self.campaign.project)
 
-    def tell(self, text: str, iteration: int = 0) -> None:
+    def announce(self, text: str, iteration: int = 0) -> None:
         self.bus.publish(CampaignProgress(self.campaign.id, text, iteration or None))
 
     def name(self, step: str) -> str:
@@ -212,17 +216,21 @@ class CampaignContext:
         request = worktrees.RemoveWorktree(self.settings, self.name(step), recorded=True)
         await self.bus.request(request)
 
-    async def diff(self, one: Iteration) -> str:
-        request = worktrees.DiffCommits(
-            self.settings, self.top, one.parent, one.commit or one.parent
-        )
-        return (await self.bus.request(request)).text
+    async def diff(self, one: Iteration) -> worktrees.Patch:
+        commit = one.commit or one.parent
+        request = worktrees.DiffCommits(self.settings, self.top, one.parent, commit)
+        return await self.bus.request(request)
 
     async def read_ref(self, ref: str) -> str | None:
         return await self.bus.request(worktrees.ReadRef(self.settings, self.top, ref))
 
     async def move_ref(self, ref: str, new: str, old: str | None) -> bool:
         return await self.bus.request(worktrees.MoveRef(self.settings, self.top, ref, new, old))
+
+    async def require_disk_space(self) -> None:
+        directories = self.settings.directories
+        for folder in (self.store.folder, directories.state, directories.cache):
+            await trio.to_thread.run_sync(_try_writing, folder)
 
 
 def attempt_step(iteration: int) -> str:
@@ -234,12 +242,6 @@ def attempt_ref(campaign: Campaign, iteration: int) -> str:
     return f"refs/clio-coder/research/{campaign.id}/{iteration}"
 
 
-async def require_room(context: CampaignContext) -> None:
-    directories = context.settings.directories
-    for folder in (context.store.folder, directories.state, directories.cache):
-        await trio.to_thread.run_sync(_try_writing, folder)
-
-
 def _try_writing(folder: Path) -> None:
     """Only a real write meets a quota, and only random bytes get past compression."""
     try:
@@ -249,4 +251,4 @@ def _try_writing(folder: Path) -> None:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        raise UserError(f"{error.strerror}: {folder}. {REMEDY}") from None
+        raise UserError(f"{error.strerror}: {folder}. {DISK_FULL_ADVICE}") from None

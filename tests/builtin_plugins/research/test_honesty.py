@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from clio_coder.builtin_plugins.research.summary import numbers, share
+from clio_coder.builtin_plugins.research.reporting.formatting import numbers, percent
 from harness import say
 from harness.research import changes, check, costs, instrument, verdicts, writes
 
@@ -93,7 +93,7 @@ def test_a_failure_that_resuming_cannot_mend_does_not_advise_it(clio, project):
 )
 def test_values_are_told_apart(values, shown):
     assert numbers(*values) == shown.split()
-    assert share(-0.0000654, "+") == "-0.0065%"
+    assert percent(-0.0000654, "+") == "-0.0065%"
 
 
 def test_checks_get_ignored_data_but_not_the_users_old_results(clio, project):

@@ -1,32 +1,29 @@
-"""The gates and trials of one change, run in this process or in a job."""
+"""Measures one change against its base: its gates, then rounds of paired trials."""
 
 import contextlib
 import math
-import sys
-from pathlib import Path
 from typing import Literal
 
-import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.text import counted, one_line
-from clio_coder.builtin_plugins.research import grading
-from clio_coder.builtin_plugins.research.attempt import AttemptOrder, AttemptResult, run_attempt
-from clio_coder.builtin_plugins.research.store import CampaignContext, CampaignStore, load, save
-from clio_coder.kernel.bus import Bus
+from clio_coder.builtin_plugins.research import stats
+from clio_coder.builtin_plugins.research.campaign.attempt import (
+    AttemptOrder,
+    AttemptResult,
+    run_attempt,
+)
+from clio_coder.builtin_plugins.research.store import CampaignContext
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.checks import CheckResult, FindOutputs, RunCheck
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.research import Pair
-from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.worktrees import CleanWorktree, Worktree
 
 Failure = Literal["measure-failed", "gate-failed", "base-failed"]
 BASE_RETRIES = 2
 # Of equal length, since even the length of a path can shift a timing.
 SIDES = ("a", "b")
-MAIN = "import sys; from clio_coder.kernel.main import main; sys.exit(main())"
-SIGNAL_SECONDS = 3
 
 
 class MeasureOrder(Data, tag="measure"):
@@ -52,7 +49,7 @@ class MeasureResult(Data):
     shared: tuple[str, ...] = ()
 
 
-class Failed(Exception):
+class MeasureFailed(Exception):
     """Ends a measurement early."""
 
     def __init__(self, reason: Failure, detail: str) -> None:
@@ -69,7 +66,7 @@ async def measure(context: CampaignContext, order: MeasureOrder) -> MeasureResul
         candidate = await context.fresh_worktree(SIDES[1], order.candidate, order.outputs)
         trials = Trials(context, order, base, candidate)
         return await (trials.compare() if order.iteration else trials.calibrate())
-    except Failed as failed:
+    except MeasureFailed as failed:
         return failed.result
     finally:
         for side in SIDES:
@@ -77,6 +74,8 @@ async def measure(context: CampaignContext, order: MeasureOrder) -> MeasureResul
 
 
 class Trials:
+    """Runs the checks of one measurement in its two worktrees."""
+
     def __init__(
         self, context: CampaignContext, order: MeasureOrder, base: Worktree, candidate: Worktree
     ) -> None:
@@ -86,7 +85,7 @@ class Trials:
         self._used: set[str] = set()
 
     async def calibrate(self) -> MeasureResult:
-        pairs = await self._round(grading.CALIBRATION, "Measuring the base against itself")
+        pairs = await self._round(stats.CALIBRATION, "Measuring the base against itself")
         failures = [await self._try_gate(gate) for gate in self._context.campaign.gates]
         detail, outputs = one_line(" ".join(failures), 600), self._order.outputs
         return MeasureResult(pairs, detail=detail, outputs=outputs, shared=self._base.shared)
@@ -94,21 +93,21 @@ class Trials:
     async def compare(self) -> MeasureResult:
         for gate in self._context.campaign.gates:
             if failure := await self._try_gate(gate):
-                raise Failed("gate-failed", failure)
-        pairs = await self._round(grading.SCREENING, "Measuring")
-        if not grading.is_win(grading.grade(pairs, self._objective, self._seed, grading.SCREENING)):
+                raise MeasureFailed("gate-failed", failure)
+        pairs = await self._round(stats.SCREENING, "Measuring")
+        if not stats.is_win(stats.grade(pairs, self._objective, self._seed, stats.SCREENING)):
             return MeasureResult(pairs)
-        return MeasureResult(pairs, await self._round(grading.CONFIRMATION, "Confirming afresh"))
+        return MeasureResult(pairs, await self._round(stats.CONFIRMATION, "Confirming afresh"))
 
     async def _try_gate(self, gate: str) -> str:
         result = await self._run(gate, self._candidate)
-        return "" if result.passed else f"The gate {gate} failed: {_why(result)}"
+        return "" if result.passed else f"The gate {gate} failed: {_failure_text(result)}"
 
-    async def _round(self, kind: grading.Round, doing: str) -> tuple[Pair, ...]:
+    async def _round(self, kind: stats.Round, doing: str) -> tuple[Pair, ...]:
         pairs: list[Pair] = []
-        while wanted := grading.pairs_wanted(pairs, self._objective, self._seed, kind):
+        while wanted := stats.pairs_wanted(pairs, self._objective, self._seed, kind):
             more = f"{wanted} more pairs, to be sure" if pairs else counted(wanted, "pair")
-            self._context.tell(f"{doing}: {more}.", self._order.iteration)
+            self._context.announce(f"{doing}: {more}.", self._order.iteration)
             for _ in range(wanted):
                 # Whatever favours the first or the second run of a pair favours each side in turn.
                 sides = [self._base, self._candidate]
@@ -124,28 +123,28 @@ class Trials:
             return await self._read(tree, is_change=True)
         # The base has run before, so its failure says nothing against the change.
         for _ in range(0 if is_calibration else BASE_RETRIES):
-            with contextlib.suppress(Failed):
+            with contextlib.suppress(MeasureFailed):
                 return await self._read(tree, is_change=False)
         try:
             return await self._read(tree, is_change=False)
-        except Failed as failed:
-            raise Failed("base-failed", failed.result.detail) from None
+        except MeasureFailed as failed:
+            raise MeasureFailed("base-failed", failed.result.detail) from None
 
     async def _read(self, tree: Worktree, *, is_change: bool) -> float:
         check, metric = self._objective.check, self._objective.metric
         where = f"{check} on the {'change' if is_change else 'base'}"
         result = await self._run(check, tree)
         if result.exit_code != 0:
-            raise Failed("measure-failed", f"{where}: {_why(result)}")
+            raise MeasureFailed("measure-failed", f"{where}: {_failure_text(result)}")
         if result.payload is None:
-            raise Failed("measure-failed", f"{where}: {result.payload_problem}.")
+            raise MeasureFailed("measure-failed", f"{where}: {result.payload_problem}.")
         if (value := result.payload.get(metric)) is None:
             keys = ", ".join(result.payload) or "nothing"
-            raise Failed("measure-failed", f"{where} printed no {metric}, only {keys}.")
+            raise MeasureFailed("measure-failed", f"{where} printed no {metric}, only {keys}.")
         if isinstance(value, tuple) or not math.isfinite(value):
-            raise Failed("measure-failed", f"{where}: {metric} is not one finite number.")
+            raise MeasureFailed("measure-failed", f"{where}: {metric} is not one finite number.")
         if is_change and not result.passed and self._checks[check].check.kind == "numeric-compare":
-            raise Failed("gate-failed", f"{where}: {result.problem}.")
+            raise MeasureFailed("gate-failed", f"{where}: {result.problem}.")
         return value
 
     async def _run(self, check: str, tree: Worktree) -> CheckResult:
@@ -156,12 +155,9 @@ class Trials:
         return await bus.request(RunCheck(settings, tree.workspace, self._checks[check]))
 
 
-def _why(result: CheckResult) -> str:
+def _failure_text(result: CheckResult) -> str:
     last = result.output.strip().rpartition("\n")[2] if result.exit_code else ""
     return f"{result.problem}." + (f" Its last line: {one_line(last)}" if last else "")
-
-
-# Where steps run. This one runs them in our own process.
 
 
 class StepLost(UserError):
@@ -169,6 +165,8 @@ class StepLost(UserError):
 
 
 class Executor:
+    """Runs a campaign's steps in our own process. `SlurmExecutor` runs them as jobs."""
+
     def __init__(self, context: CampaignContext) -> None:
         self._context = context
 
@@ -184,30 +182,3 @@ class Executor:
 
     async def cancel(self) -> None:
         """End the steps that cancelling our own tasks doesn't."""
-
-
-class Ticket(Data):
-    project_root: str
-    sandbox: str
-    order: AttemptOrder | MeasureOrder
-
-
-def command_for(ticket_file: Path) -> list[str]:
-    return [sys.executable, "-P", "-c", MAIN, "research", "job", str(ticket_file)]
-
-
-async def run(bus: Bus, ticket_file: Path) -> None:
-    """Do the step of a campaign that a ticket describes."""
-    ticket, store = load(ticket_file, Ticket), CampaignStore(ticket_file.parents[1])
-    overrides: dict[str, object] = {"safety.sandbox": ticket.sandbox}
-    settings = await bus.request(LoadSettings(Path(ticket.project_root), overrides))
-    context, order = CampaignContext(bus, settings, store, overrides), ticket.order
-    if isinstance(order, AttemptOrder):
-        await run_attempt(context, order)
-        return
-    result = await measure(context, order)
-    if result.failure:
-        # Slurm signals a cancelled job's processes one by one. If that is what ended the check,
-        # our turn comes within this pause, and the step counts as lost rather than as failed.
-        await trio.sleep(SIGNAL_SECONDS)
-    save(context.step_file(order.step, "result"), result)

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from clio_coder.builtin_plugins.research import grading
-from clio_coder.builtin_plugins.research.grading import CONFIRMATION, SCREENING
+from clio_coder.builtin_plugins.research import stats
+from clio_coder.builtin_plugins.research.stats import CONFIRMATION, SCREENING
 from clio_coder.schemas.research import Objective, Pair
 
 LOWER, HIGHER = Objective("bench", "x", "min"), Objective("bench", "x", "max")
@@ -15,7 +15,7 @@ def paired(base, candidate):
 
 
 def test_the_random_stream_is_the_one_that_javascript_gives():
-    first = list(itertools.islice(grading.mulberry32(1), 2))
+    first = list(itertools.islice(stats.mulberry32(1), 2))
     assert first == [0.6270739405881613, 0.002735721180215478]
 
 
@@ -35,15 +35,15 @@ def test_the_random_stream_is_the_one_that_javascript_gives():
     ],
 )
 def test_a_verdict_follows_the_direction_and_the_minimum(objective, base, candidate, verdict):
-    assert grading.grade([Pair(base, candidate)] * 5, objective, 1, SCREENING).verdict == verdict
+    assert stats.grade([Pair(base, candidate)] * 5, objective, 1, SCREENING).verdict == verdict
 
 
 def test_a_gain_within_the_noise_earns_more_trials_up_to_a_limit():
     pairs = paired([100, 60, 140, 70, 130], [90, 50, 150, 60, 135])
-    found = grading.grade(pairs, LOWER, 1, SCREENING)
+    found = stats.grade(pairs, LOWER, 1, SCREENING)
     assert (found.classification, found.verdict) == ("improved", "inconclusive")
     assert found.ci.low < 0 < found.ci.high
-    assert [grading.pairs_wanted(pairs * n, LOWER, 1, SCREENING) for n in (0, 1, 2, 4)] == [
+    assert [stats.pairs_wanted(pairs * n, LOWER, 1, SCREENING) for n in (0, 1, 2, 4)] == [
         *(5, 5, 10, 0)
     ]
 
@@ -52,24 +52,24 @@ def test_a_clear_result_earns_no_more_trials():
     base = [100, 101, 99, 102, 98]
     for factor in (0.5, 1, 2):
         pairs = paired(base, [value * factor for value in base])
-        assert grading.pairs_wanted(pairs, LOWER, 1, SCREENING) == 0
+        assert stats.pairs_wanted(pairs, LOWER, 1, SCREENING) == 0
 
 
 def test_a_noisy_metric_needs_ten_fresh_pairs_and_an_exact_one_does_not():
     noisy = paired([100, 101, 99, 102, 98], [50, 51, 49, 52, 48])
-    assert grading.grade(noisy, LOWER, 1, CONFIRMATION).verdict == "inconclusive"
-    assert grading.grade(noisy * 2, LOWER, 1, CONFIRMATION).verdict == "improved"
-    assert grading.grade([Pair(100, 50)] * 5, LOWER, 1, CONFIRMATION).verdict == "improved"
+    assert stats.grade(noisy, LOWER, 1, CONFIRMATION).verdict == "inconclusive"
+    assert stats.grade(noisy * 2, LOWER, 1, CONFIRMATION).verdict == "improved"
+    assert stats.grade([Pair(100, 50)] * 5, LOWER, 1, CONFIRMATION).verdict == "improved"
 
 
 def is_kept(rng, noise, true_gain):
     for kind in (SCREENING, CONFIRMATION):
         pairs = []
-        while wanted := grading.pairs_wanted(pairs, LOWER, 1, kind):
+        while wanted := stats.pairs_wanted(pairs, LOWER, 1, kind):
             for _ in range(wanted):
                 base, candidate = rng.lognormvariate(0, noise), rng.lognormvariate(0, noise)
                 pairs.append(Pair(base, candidate * (1 - true_gain)))
-        if not grading.is_win(grading.grade(pairs, LOWER, 1, kind)):
+        if not stats.is_win(stats.grade(pairs, LOWER, 1, kind)):
             return False
     return True
 

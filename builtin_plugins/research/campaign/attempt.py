@@ -6,8 +6,12 @@ from pathlib import Path
 import trio
 
 from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
+from clio_coder.builtin_plugins.research.reporting.formatting import (
+    describe_outcome,
+    listed,
+    percent,
+)
 from clio_coder.builtin_plugins.research.store import CampaignContext, attempt_step, load, save
-from clio_coder.builtin_plugins.research.summary import describe_outcome, listed, share
 from clio_coder.schemas.agent import Assign
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -21,11 +25,9 @@ from clio_coder.schemas.sessions import (
     TallySession,
 )
 
-# One run of the agent in a worktree. What it leaves on disk keeps it from being paid for twice.
-
 FAILED, INTERRUPTED = 1, 130
-LONGEST_SUMMARY = 2000
-RECENT = 20
+MAX_SUMMARY_BYTES = 2000
+RECENT_ATTEMPTS = 20
 ANGLES = (
     "a better algorithm",
     "doing less work, or doing it once",
@@ -54,8 +56,9 @@ class AttemptResult(Data):
 
 
 async def run_attempt(context: CampaignContext, order: AttemptOrder) -> AttemptResult:
+    """Its session and result are saved, so that a resume never pays for it twice."""
     agent = context.campaign.agent
-    opening = OpenSession(
+    request = OpenSession(
         Path(order.worktree),
         project_root=context.settings.project_root,
         is_worktree=True,
@@ -65,7 +68,7 @@ async def run_attempt(context: CampaignContext, order: AttemptOrder) -> AttemptR
         overrides=context.overrides,
         listed=False,
     )
-    session = await context.bus.request(opening)
+    session = await context.bus.request(request)
     code, summary = INTERRUPTED, "It was stopped midway."
     try:
         save(context.step_file(order.step, "session"), session.id)
@@ -76,7 +79,7 @@ async def run_attempt(context: CampaignContext, order: AttemptOrder) -> AttemptR
     finally:
         with trio.CancelScope(shield=True):
             cost = await _close(context, session.id, is_cut_short=code == INTERRUPTED)
-            result = AttemptResult(code, head_and_tail(summary, LONGEST_SUMMARY), cost)
+            result = AttemptResult(code, head_and_tail(summary, MAX_SUMMARY_BYTES), cost)
             save(context.step_file(order.step, "result"), result)
     return result
 
@@ -92,8 +95,8 @@ async def recover(
         return None
     root = context.settings.project_root
     try:
-        opening = OpenSession(Path(worktree), load(path, str), project_root=root, is_worktree=True)
-        cost = await _close(context, (await context.bus.request(opening)).id, is_cut_short=True)
+        request = OpenSession(Path(worktree), load(path, str), project_root=root, is_worktree=True)
+        cost = await _close(context, (await context.bus.request(request)).id, is_cut_short=True)
     except UserError:
         cost = Cost("unknown")
     return AttemptResult(INTERRUPTED, why, cost)
@@ -121,8 +124,8 @@ def task_for(status: Status, iteration: int, peers: list[int]) -> str:
         f"This is attempt {iteration} of a research campaign. {measurement(campaign)}",
         f"The goal: {campaign.agent.goal}" if campaign.agent.goal else "",
         f"It is now {status.summary.tiles['Best']}. Your change is kept only if "
-        f"repeated trials show a gain of at least {share(objective.min_improvement)}.",
-        *(f"The gate {_check(campaign, gate)} must pass." for gate in campaign.gates),
+        f"repeated trials show a gain of at least {percent(objective.min_improvement)}.",
+        *(f"The gate {_describe_check(campaign, gate)} must pass." for gate in campaign.gates),
         f"Change only files that match: {', '.join(campaign.scope)}" if campaign.scope else "",
         f"A change to any of these is dropped unmeasured: {listed(campaign.protected)}",
         "Try one idea, by editing the files here. Improve the work itself, not how it is measured. "
@@ -138,11 +141,11 @@ def task_for(status: Status, iteration: int, peers: list[int]) -> str:
 def measurement(campaign: Campaign) -> str:
     objective = campaign.objective
     verb = "Lower" if objective.direction == "min" else "Raise"
-    check = _check(campaign, objective.check)
+    check = _describe_check(campaign, objective.check)
     return f"{verb} `{objective.metric}` in the JSON that the check {check} prints."
 
 
-def _check(campaign: Campaign, id_: str) -> str:
+def _describe_check(campaign: Campaign, id_: str) -> str:
     check = next(check for check in campaign.checks if check.id == id_)
     place = "" if check.cwd == "." else f", in {check.cwd}"
     return f"{id_} (`{shlex.join(check.command)}`{place})"
@@ -150,11 +153,13 @@ def _check(campaign: Campaign, id_: str) -> str:
 
 def _history(status: Status) -> list[str]:
     done = [one for one in status.iterations if one.state in ("kept", "archived")]
-    shown = [one for one in done[:-RECENT] if one.state == "kept"] + done[-RECENT:]
+    shown = [one for one in done[:-RECENT_ATTEMPTS] if one.state == "kept"] + done[
+        -RECENT_ATTEMPTS:
+    ]
     heading = "\nEarlier attempts, in their own words. Only the kept ones are in your files:"
-    return [heading, *map(_line, shown)] if shown else []
+    return [heading, *map(_history_line, shown)] if shown else []
 
 
-def _line(one: Iteration) -> str:
+def _history_line(one: Iteration) -> str:
     files = f" [{one_line(', '.join(one.changed), 120)}]" if one.changed else ""
     return f"{one.iteration}. {one_line(one.summary, 300)}{files} -> {describe_outcome(one)}"

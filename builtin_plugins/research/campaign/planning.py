@@ -20,10 +20,10 @@ from clio_coder.builtin_plugins.common.fs import (
     is_well_formed,
 )
 from clio_coder.builtin_plugins.common.text import counted, one_line, timestamp
-from clio_coder.builtin_plugins.research.grading import RESAMPLES, is_win
-from clio_coder.builtin_plugins.research.slurm import require_slurm
+from clio_coder.builtin_plugins.research.campaign.slurm import require_slurm
+from clio_coder.builtin_plugins.research.reporting.formatting import listed
+from clio_coder.builtin_plugins.research.stats import RESAMPLES
 from clio_coder.builtin_plugins.research.store import VERSION, CampaignContext, CampaignStore, save
-from clio_coder.builtin_plugins.research.summary import listed, reason_to_stop
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.checks import Check, FreezeCheck, FrozenCheck
 from clio_coder.schemas.errors import BadValue, UsageError, UserError
@@ -49,21 +49,21 @@ SCORER = re.compile(
 PRINTS = r"print|echo|puts|cout|console\.log|stdout|cat\(|write\("
 PRINTS_JSON = r"print\(json\.dumps|json\.dump\(.*stdout|log\(JSON\.stringify"
 SHADOWED = ("json", "time", "timeit", "statistics")
-LOADED_UNASKED = ("conftest.py", "sitecustomize.py", "usercustomize.py")
+AUTO_IMPORTED = ("conftest.py", "sitecustomize.py", "usercustomize.py")
 MAX_TRIALS, MAX_PARALLEL, MAX_GLOBS = 1000, 64, 1000
 
 
 async def find_protected(search: Search, plan: Plan, named: Collection[str]) -> set[str]:
     """Return what reports the metric, and the tests. A scope that names one exactly frees it."""
     files = await search("", ())
-    found = await _reporters(search, plan, named, [f for f in files if SOURCE.search(f)])
+    found = await _metric_sources(search, plan, named, [f for f in files if SOURCE.search(f)])
     if plan.gates:
         found.update(match[0] for match in map(TEST.match, files) if match)
     freed = {glob.removeprefix("./").removesuffix("/**").rstrip("/") for glob in plan.scope}
     return found - freed
 
 
-async def _reporters(
+async def _metric_sources(
     search: Search, plan: Plan, named: Collection[str], sources: list[str]
 ) -> set[str]:
     key = _literal(plan.objective.metric.rpartition("/")[2])
@@ -92,9 +92,9 @@ def _word(text: str) -> str:
     return rf"(^|[^[:alnum:]_]){_literal(text)}([^[:alnum:]_]|$)"
 
 
-def touched(campaign: Campaign, changed: tuple[str, ...]) -> list[str]:
+def protected_changes(campaign: Campaign, changed: tuple[str, ...]) -> list[str]:
     """Return the changed paths that are protected, or lie in or above one that is."""
-    kept = [f"{path}/" for path in campaign.protected]
+    protected = [f"{path}/" for path in campaign.protected]
     # A package or a compiled module of the same name would be imported in a module's place.
     modules = [path.removesuffix(".py") for path in campaign.protected if path.endswith(".py")]
     modules += [str(PurePosixPath(path).with_name(name)) for path in modules for name in SHADOWED]
@@ -103,13 +103,13 @@ def touched(campaign: Campaign, changed: tuple[str, ...]) -> list[str]:
         path
         for path in changed
         if PROJECT_FOLDER in path.lower().split("/")
-        or (PurePosixPath(path).name in LOADED_UNASKED and path not in campaign.scope)
+        or (PurePosixPath(path).name in AUTO_IMPORTED and path not in campaign.scope)
         or (path.startswith(shadows) and path.endswith((".py", ".pyc", ".so")))
-        or any(f"{path}/".startswith(one) or one.startswith(f"{path}/") for one in kept)
+        or any(f"{path}/".startswith(one) or one.startswith(f"{path}/") for one in protected)
     ]
 
 
-def checked(plan: Plan) -> Plan:
+def validated(plan: Plan) -> Plan:
     """Return the plan with each gate once, and the braces of its scope spelled out."""
     objective, budget = plan.objective, plan.budget
     if not objective.metric:
@@ -201,8 +201,8 @@ async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> C
     save(folder / "campaign.json", campaign)
     context = CampaignContext(bus, settings, CampaignStore(folder))
     for warning in warnings:
-        context.tell(f"Warning: {warning}")
-    context.tell(f"Protected from attempts: {listed(campaign.protected)}.")
+        context.announce(f"Warning: {warning}")
+    context.announce(f"Protected from attempts: {listed(campaign.protected)}.")
     return context
 
 
@@ -238,31 +238,29 @@ async def _with_model(bus: Bus, settings: Settings, plan: Plan) -> Plan:
     choice = ModelChoice(agent.target, agent.model)
     route = await bus.request(ResolveRoute(settings, choice, passive=True))
     if agent.autonomy == "yolo":
-        opening = OpenSession(settings.project_root, autonomy="yolo", listed=False)
-        await bus.request(CloseSession((await bus.request(opening)).id))
+        probe = OpenSession(settings.project_root, autonomy="yolo", listed=False)
+        await bus.request(CloseSession((await bus.request(probe)).id))
     if plan.executor == "slurm":
         await require_slurm(settings)
     return replace(plan, agent=replace(agent, target=route.target, model=route.model))
 
 
 async def check_resumable(context: CampaignContext) -> None:
-    campaign, ledger = context.campaign, context.store.ledger
+    campaign, state, settings = context.campaign, context.store.state, context.settings
     refusal = f"Did not resume {campaign.id}"
-    if ledger.stop and not ledger.unfinished and (stop := reason_to_stop(campaign, ledger)):
+    if state.is_over and (stop := state.reason_to_stop()):
         raise UserError(f"{refusal}: it is over ({stop.reason}). Start a new campaign.")
-    repository = await context.bus.request(
-        FindRepository(context.settings, context.settings.project_root)
-    )
+    repository = await context.bus.request(FindRepository(settings, settings.project_root))
     if repository and repository.top != context.top:
         raise UserError(f"{refusal}: it belongs to {context.top}. Move the project back there.")
     context.store.checks()  # Raises if they were altered.
     # A kill can come between moving the branch and writing that down.
-    winners = [one.commit for one in ledger.unfinished if is_win(one.grade, one.confirmation)]
+    winners = [one.commit for one in state.winners]
     tip = await context.read_ref(campaign.ref)
-    is_unborn = tip is None and ledger.calibration is None
-    if not is_unborn and tip not in (ledger.best, *winners):
+    has_no_branch_yet = tip is None and state.calibration is None
+    if not has_no_branch_yet and tip not in (state.best, *winners):
         raise UserError(
             f"{refusal}: its branch has moved. To put it back: "
-            f"git update-ref {campaign.ref} {ledger.best}"
+            f"git update-ref {campaign.ref} {state.best}"
         )
-    await _with_model(context.bus, context.settings, campaign)
+    await _with_model(context.bus, settings, campaign)

@@ -1,4 +1,4 @@
-"""Runs a campaign's steps as Slurm jobs."""
+"""Runs a campaign's steps as Slurm jobs: the side that submits and waits, and the job's own."""
 
 import os
 import shlex
@@ -13,26 +13,22 @@ import trio
 from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.builtin_plugins.common.text import one_line
-from clio_coder.builtin_plugins.research.attempt import AttemptOrder, AttemptResult
-from clio_coder.builtin_plugins.research.contract import SlurmSettings
-from clio_coder.builtin_plugins.research.measuring import (
-    Executor,
+from clio_coder.builtin_plugins.research.campaign import attempt, measuring
+from clio_coder.builtin_plugins.research.campaign.attempt import AttemptOrder, AttemptResult
+from clio_coder.builtin_plugins.research.campaign.measuring import (
     MeasureOrder,
     MeasureResult,
     StepLost,
-    Ticket,
-    command_for,
 )
-from clio_coder.builtin_plugins.research.store import load, save
+from clio_coder.builtin_plugins.research.contract import SlurmSettings
+from clio_coder.builtin_plugins.research.store import CampaignContext, CampaignStore, load, save
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import SandboxSettings
-from clio_coder.schemas.settings import Settings
+from clio_coder.schemas.settings import LoadSettings, Settings
 from clio_coder.schemas.worktrees import WorktreeSettings
-
-# Talks to Slurm: submits, lists and cancels jobs, and says whether a cluster is there. The queue is
-# read with `squeue`: submitit asks `sacct`, which needs an accounting database.
 
 PROGRAMS = ("sbatch", "srun", "squeue", "scancel")
 USUAL_CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
@@ -45,8 +41,10 @@ HONOURED_VARIABLES = frozenset(
 )
 """They say where a job may run, and nothing of how it is named, started or ended."""
 Result = TypeVar("Result")
+MAIN = "import sys; from clio_coder.kernel.main import main; sys.exit(main())"
+SIGNAL_SECONDS = 3
 FILE_POLL_SECONDS = 0.25
-LONGEST_PAUSE_SECONDS = 30
+MAX_PAUSE_SECONDS = 30
 OUTAGE_SECONDS = 900
 CANCEL_SECONDS = 40
 """Slurm's default KillWait, and a little more."""
@@ -63,13 +61,12 @@ class Job(NamedTuple):
 
 async def list_jobs(settings: Settings) -> list[Job]:
     """Return the user's jobs that have not ended."""
-    queue = await _ask(settings, "squeue", "--me", "--all", "--noheader", "--format=%i|%t|%r|%j")
+    # Not through submitit, which asks `sacct`, and that needs an accounting database.
+    queue = await _output_of(
+        settings, "squeue", "--me", "--all", "--noheader", "--format=%i|%t|%r|%j"
+    )
     rows = (line.split("|", 3) for line in queue.splitlines() if line.count("|") >= 3)
     return [Job(id_, name, reason if state == "PD" else "") for id_, state, reason, name in rows]
-
-
-async def cancel_jobs(settings: Settings, ids: list[str]) -> None:
-    await _ask(settings, "scancel", "--quiet", *ids)
 
 
 def submit(
@@ -126,7 +123,7 @@ def _program(settings: Settings, name: str) -> str:
     raise UserError(f"--executor slurm needs {name} on PATH. Run it on a login node.")
 
 
-async def _ask(settings: Settings, name: str, *arguments: str) -> str:
+async def _output_of(settings: Settings, name: str, *arguments: str) -> str:
     command, misleading = (_program(settings, name), *arguments), _misleading_variables(settings)
     env = {variable: value for variable, value in os.environ.items() if variable not in misleading}
     done = await trio.run_process(
@@ -160,7 +157,7 @@ async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
         return [Finding("INFO", "Slurm", detail, dull=True)]
     try:
         with trio.fail_after(DOCTOR_SECONDS):
-            partitions = (await _ask(settings, "sinfo", "--noheader", "--format=%R")).split()
+            partitions = (await _output_of(settings, "sinfo", "--noheader", "--format=%R")).split()
     except trio.TooSlowError:
         return [Finding("WARN", "Slurm", "its controller doesn't answer. Try: scontrol ping")]
     except (UserError, OSError) as error:
@@ -171,11 +168,12 @@ async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     return [Finding("OK", "Slurm", f"partitions: {listed}")]
 
 
-# Runs each step as a Slurm job, and waits for the file that it leaves. A job is known by its name,
-# so a resumed campaign finds one that it had no time to write down.
+class SlurmExecutor(measuring.Executor):
+    """Runs each step as a Slurm job, and waits for the file that it leaves.
 
+    A job is known by its name, so a resumed campaign finds one that it had no time to record.
+    """
 
-class SlurmExecutor(Executor):
     async def attempt(self, order: AttemptOrder) -> AttemptResult:
         return await self._run(order, AttemptResult)
 
@@ -183,7 +181,7 @@ class SlurmExecutor(Executor):
         try:
             result = await self._run(order, MeasureResult)
         except StepLost as lost:
-            self._context.tell(f"{lost} Measuring once more.", order.iteration)
+            self._context.announce(f"{lost} Measuring once more.", order.iteration)
             result = await self._run(order, MeasureResult)
         self._context.step_file(order.step, "result").unlink()
         return result
@@ -195,37 +193,36 @@ class SlurmExecutor(Executor):
     async def cancel(self) -> None:
         with trio.move_on_after(CANCEL_SECONDS):
             if ids := [job.id for job in await self._jobs()]:
-                await cancel_jobs(self._context.settings, ids)
-                self._context.tell(f"Cancelled Slurm job {', '.join(ids)}.")
+                await _output_of(self._context.settings, "scancel", "--quiet", *ids)
+                self._context.announce(f"Cancelled Slurm job {', '.join(ids)}.")
                 while await self._jobs():  # noqa: ASYNC110
                     await trio.sleep(1)
             return
-        self._context.tell("Slurm has not confirmed that the jobs ended. See: squeue --me")
+        self._context.announce("Slurm has not confirmed that the jobs ended. See: squeue --me")
 
     async def _run(self, order: AttemptOrder | MeasureOrder, kind: type[Result]) -> Result:
         context, step = self._context, order.step
         result = context.step_file(step, "result")
         if not await self.is_under_way(step) and not result.exists():
-            context.tell(f"Submitted Slurm job {await self._submit(order)}.", order.iteration)
+            context.announce(f"Submitted Slurm job {await self._submit(order)}.", order.iteration)
         # Slurm takes a job that can never start, as one over its partition's time limit.
-        pause, reasons_told = 1.0, {"", "None"}
+        pause, reasons_shown = 1.0, {"", "None"}
         while not await _appears(result, pause):
-            pause = min(pause * 1.3, LONGEST_PAUSE_SECONDS)
+            pause = min(pause * 1.3, MAX_PAUSE_SECONDS)
             job = await self._job_of(step)
             if job is None and not await _appears(result, LAG_SECONDS):
-                raise StepLost(f"Its Slurm job ended with no result. {self._last_words(step)}")
-            if job and job.waits_for not in reasons_told:
-                reasons_told.add(job.waits_for)
-                context.tell(f"Slurm job {job.id} waits: {job.waits_for}.", order.iteration)
+                raise StepLost(f"Its Slurm job ended with no result. {self._last_errors(step)}")
+            if job and job.waits_for not in reasons_shown:
+                reasons_shown.add(job.waits_for)
+                context.announce(f"Slurm job {job.id} waits: {job.waits_for}.", order.iteration)
         # What is left of the job would disturb the next measurement, or be taken for it.
         while await self.is_under_way(step):  # noqa: ASYNC110
             await trio.sleep(min(pause / 4, 5))
         return load(result, kind)
 
     async def _job_of(self, step: str) -> Job | None:
-        return next(
-            (job for job in await self._jobs() if job.name == self._context.name(step)), None
-        )
+        name = self._context.name(step)
+        return next((job for job in await self._jobs() if job.name == name), None)
 
     async def _jobs(self) -> list[Job]:
         """Return the campaign's jobs in the queue, waiting out a controller's outage."""
@@ -237,8 +234,8 @@ class SlurmExecutor(Executor):
             except UserError as error:
                 if trio.current_time() > give_up:
                     raise
-                context.tell(f"{error} Trying again.")
-                await trio.sleep(LONGEST_PAUSE_SECONDS)
+                context.announce(f"{error} Trying again.")
+                await trio.sleep(MAX_PAUSE_SECONDS)
 
     async def _submit(self, order: AttemptOrder | MeasureOrder) -> str:
         settings, step = self._context.settings, order.step
@@ -246,15 +243,15 @@ class SlurmExecutor(Executor):
         # Nobody sees a compute node's warning that it has no sandbox.
         sandbox = "off" if settings.of(SandboxSettings).sandbox == "off" else "required"
         save(ticket, Ticket(str(settings.project_root), sandbox, order))
+        command = [sys.executable, "-P", "-c", MAIN, "research", "job", str(ticket)]
+        name, logs = self._context.name(step), self._logs(step)
         queue = partial(submit, is_measuring=isinstance(order, MeasureOrder))
-        return await trio.to_thread.run_sync(
-            queue, settings, self._context.name(step), command_for(ticket), self._logs(step)
-        )
+        return await trio.to_thread.run_sync(queue, settings, name, command, logs)
 
     def _logs(self, step: str) -> Path:
         return self._context.store.folder / "slurm" / step
 
-    def _last_words(self, step: str) -> str:
+    def _last_errors(self, step: str) -> str:
         logs = sorted(self._logs(step).glob("*.err"), key=lambda log: log.stat().st_mtime)
         text = logs[-1].read_text(errors="replace") if logs else ""
         lines = text.strip().splitlines()
@@ -268,3 +265,28 @@ async def _appears(path: Path, seconds: float) -> bool:
         while path.name not in os.listdir(path.parent):  # noqa: ASYNC110
             await trio.sleep(FILE_POLL_SECONDS)
     return path.exists()
+
+
+class Ticket(Data):
+    """The file that tells a job which step to do."""
+
+    project_root: str
+    sandbox: str
+    order: AttemptOrder | MeasureOrder
+
+
+async def run(bus: Bus, ticket_file: Path) -> None:
+    """Do the step of a campaign that a ticket describes."""
+    ticket, store = load(ticket_file, Ticket), CampaignStore(ticket_file.parents[1])
+    overrides: dict[str, object] = {"safety.sandbox": ticket.sandbox}
+    settings = await bus.request(LoadSettings(Path(ticket.project_root), overrides))
+    context, order = CampaignContext(bus, settings, store, overrides), ticket.order
+    if isinstance(order, AttemptOrder):
+        await attempt.run_attempt(context, order)
+        return
+    result = await measuring.measure(context, order)
+    if result.failure:
+        # Slurm signals a cancelled job's processes one by one. If that is what ended the check,
+        # our turn comes within this pause, and the step counts as lost rather than as failed.
+        await trio.sleep(SIGNAL_SECONDS)
+    save(context.step_file(order.step, "result"), result)

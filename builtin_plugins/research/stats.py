@@ -1,4 +1,4 @@
-"""The statistics: what a round of trials shows, and whether it needs more. All of it is pure."""
+"""The statistics of a verdict: what a round of trials shows, and whether it needs more."""
 
 from collections.abc import Iterator, Sequence
 from statistics import median
@@ -9,6 +9,7 @@ from clio_coder.schemas.research import (
     Classification,
     Grade,
     Interval,
+    Iteration,
     Objective,
     Pair,
     Samples,
@@ -133,3 +134,7 @@ def is_noisy(found: Grade) -> bool:
 
 def is_win(*grades: Grade | None) -> bool:
     return all(found and found.verdict == "improved" for found in grades)
+
+
+def has_won(one: Iteration) -> bool:
+    return is_win(one.grade, one.confirmation)

@@ -1,0 +1,1 @@
+"""What is shown of a campaign: its words, its figures and its report."""
