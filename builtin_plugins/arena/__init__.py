@@ -28,8 +28,7 @@ PLUGIN = Plugin(
     sends=(
         *(arena.RunMatch, arena.ListMatches, arena.ShowMatch, arena.CastVote),
         *(arena.GetStandings, arena.ApplyEntry, arena.MatchProgress, arena.MatchLeftOut),
-        *(LoadSettings, ResolveRoute, FreezeCheck, RunCheck),
-        FindOutputs,
+        *(LoadSettings, ResolveRoute, FreezeCheck, RunCheck, FindOutputs),
         *(sessions.OpenSession, sessions.CloseSession, sessions.ReadJournal, Assign),
         *(sessions.TallySession, sessions.ExportSession, worktrees.FindRepository),
         *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),

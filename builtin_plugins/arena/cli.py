@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.arena.ratings import LEAST_VOTES
+from clio_coder.builtin_plugins.arena.ratings import MIN_VOTES
 from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.conversation import dollars
 from clio_coder.builtin_plugins.common.fs import resolved
@@ -22,7 +22,7 @@ Suite = Annotated[str | None, Option(help="A name that groups matches.")]
 Id = Annotated[str, Argument(metavar="MATCH", help="A match's id, or a unique start of it.")]
 
 
-def match_text(match: Match) -> str:
+def _match_text(match: Match) -> str:
     head = "\n".join([f"Match {match.id} · {match.state}", _quoted(match.prompt), *match.notes])
     entries = ("\n".join(_entry_lines(entry)) for entry in match.entries)
     return "\n\n".join(filter(None, [head, *entries, _next_step(match)]))
@@ -38,7 +38,7 @@ def _entry_lines(entry: Entry) -> Iterator[str]:
     facts = [entry.label, entry.status.replace("_", " "), changes, counted(entry.calls, "call")]
     yield f"== {' · '.join(facts)}"
     if entry.identity:
-        yield identity_text(entry)
+        yield _identity_text(entry)
     if check := entry.check:
         yield f"Check {check.id} " + ("passed." if check.passed else f"failed: {check.problem}.")
         if check.touched:
@@ -51,44 +51,44 @@ def _entry_lines(entry: Entry) -> Iterator[str]:
         yield f"\n{_quoted(text)}"
 
 
-def identity_text(entry: Entry) -> str:
+def _identity_text(entry: Entry) -> str:
     who = entry.identity
     assert who
     spent = f"{who.seconds:.1f} s · {counted(who.usage.total, 'token')} · cost {dollars(who.usage)}"
     return f"{entry.label} is {who.target}/{who.model} · {spent}"
 
 
-def vote_text(vote: Vote) -> str:
+def _vote_text(vote: Vote) -> str:
     return vote.choice + (" (changed after the reveal)" if vote.replaced else "")
 
 
 def _next_step(match: Match) -> str:
     if match.vote:
-        return f"Your vote: {vote_text(match.vote)}. {one_line(match.vote.note, 1000)}".strip()
+        return f"Your vote: {_vote_text(match.vote)}. {one_line(match.vote.note, 1000)}".strip()
     if not match.can_vote:
         return ""
     choices = "|".join([*(entry.label for entry in match.entries), "tie", "both-bad"])
     return f"To vote, and learn who is who: clio-coder arena vote {match.id} {choices}"
 
 
-def match_row(match: MatchSummary) -> tuple[str, ...]:
-    begun, vote = local_time(match.created_at), vote_text(match.vote) if match.vote else "none"
+def _match_row(match: MatchSummary) -> tuple[str, ...]:
+    begun, vote = local_time(match.created_at), _vote_text(match.vote) if match.vote else "none"
     return match.id, begun, match.state, match.suite or "", vote, one_line(match.prompt, 60)
 
 
-def standing_row(row: Standing) -> tuple[object, ...]:
+def _standing_row(row: Standing) -> tuple[object, ...]:
     counts = row.contender, row.matches, row.wins, row.losses, row.ties, row.both_bad
     if row.elo is None or row.interval is None:
         return (*counts, "", "")
     return (*counts, row.elo, f"{row.interval[0]} to {row.interval[1]}")
 
 
-def standings_note(standings: Standings) -> str:
+def _standings_note(standings: Standings) -> str:
     parts = [f"{counted(standings.votes, 'vote')}."]
     if standings.replaced_votes:
         parts.append(f"{standings.replaced_votes} changed after the reveal.")
-    if standings.votes < LEAST_VOTES:
-        parts.append(f"Elo is shown from {LEAST_VOTES} votes.")
+    if standings.votes < MIN_VOTES:
+        parts.append(f"Elo is shown from {MIN_VOTES} votes.")
     return " ".join(parts)
 
 
@@ -107,7 +107,7 @@ async def run(
     as_json: Json = False,
 ) -> int:
     """Give one prompt to each contender, in a worktree of its own, and show the results blind."""
-    bus.listen(arena.MatchProgress, _report)
+    bus.listen(arena.MatchProgress, _show_progress)
     request = arena.RunMatch(
         resolved(cwd),
         " ".join(prompt or ()),
@@ -126,7 +126,7 @@ async def run(
     return 0 if match.status == "complete" else 1
 
 
-async def _report(progress: arena.MatchProgress) -> None:
+async def _show_progress(progress: arena.MatchProgress) -> None:
     if progress.status == "failed":
         remark(
             f"The match did not complete. What it made is in: clio-coder arena show {progress.id}"
@@ -139,11 +139,11 @@ async def _warn(event: arena.MatchLeftOut) -> None:
     remark(f"Left out: {event.problem}")
 
 
-def _show(match: arena.Match, as_json: bool) -> None:
+def _show(match: Match, as_json: bool) -> None:
     if as_json:
         say_json(match)
     else:
-        say(match_text(match))
+        say(_match_text(match))
 
 
 async def show(
@@ -168,7 +168,7 @@ async def list_matches(
         say_json(matches)
     elif matches:
         head = ("MATCH", "BEGUN", "STATUS", "SUITE", "VOTE", "PROMPT")
-        say_table([head, *map(match_row, matches)])
+        say_table([head, *map(_match_row, matches)])
     else:
         say("There are no matches yet. See: clio-coder arena run --help")
 
@@ -188,8 +188,8 @@ async def vote(
     if as_json:
         say_json(voted)
     else:
-        say(f"Your vote: {vote_text(voted.vote)}.")
-        say("\n".join(map(identity_text, voted.entries)))
+        say(f"Your vote: {_vote_text(voted.vote)}.")
+        say("\n".join(map(_identity_text, voted.entries)))
 
 
 async def apply(
@@ -221,5 +221,5 @@ async def standings(
         return
     if found.rows:
         head = ("CONTENDER", "MATCHES", "WINS", "LOSSES", "TIES", "BOTH BAD", "ELO", "95% INTERVAL")
-        say_table([head, *map(standing_row, found.rows)])
-    say(standings_note(found))
+        say_table([head, *map(_standing_row, found.rows)])
+    say(_standings_note(found))

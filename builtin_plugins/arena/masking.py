@@ -13,13 +13,7 @@ from clio_coder.builtin_plugins.arena.store import (
     VoteFile,
 )
 from clio_coder.builtin_plugins.common.text import cut_diff
-from clio_coder.schemas.arena import (
-    Entry,
-    Identity,
-    Match,
-    MatchSummary,
-    Vote,
-)
+from clio_coder.schemas.arena import Entry, Identity, Match, MatchSummary, Vote
 
 MASK = "[model]"
 # Every family is masked in every match: else a model that misnames itself would stand out.
@@ -36,10 +30,10 @@ VARIANTS = (
     *("large", "base", "latest", "preview", "flash", "lite", "pro", "max", "plus", "turbo"),
     *("thinking", "reasoner", "fast", "free", "gguf", "oss", "cloud", "local", "next", "test"),
 )
-SHORTEST_WORD = 4
+MIN_WORD_LENGTH = 4
 # A word also ends where the case changes, as in madeByQwen or GPTSolver.
-HUMP = "(?-i:(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z]))"
-START, END = f"(?:(?<![a-z])|{HUMP})", f"(?:(?![a-z])|{HUMP})"
+CASE_CHANGE = "(?-i:(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z]))"
+START, END = f"(?:(?<![a-z])|{CASE_CHANGE})", f"(?:(?![a-z])|{CASE_CHANGE})"
 SHOWN_DIFF_BYTES = 400_000
 # A provider's wording, status code or address says who it is, even with the names masked.
 HIDDEN_ERROR = "The cause is hidden until you vote."
@@ -53,7 +47,7 @@ def masker(contenders: Iterable[tuple[str, str]]) -> Callable[[str], str]:
         names.add(f"{target}/{model}")
         wholes = (target, model, model.rpartition("/")[2])
         names.update(name for name in wholes if len(name) > 1 and name not in VARIANTS)
-        words = re.findall(rf"[^\W\d_]{{{SHORTEST_WORD},}}", f"{target} {model}".lower())
+        words = re.findall(rf"[^\W\d_]{{{MIN_WORD_LENGTH},}}", f"{target} {model}".lower())
         names.update(set(words).difference(VARIANTS))
     name = f"(?:{'|'.join(map(_spellings, sorted(names, key=len, reverse=True)))}){END}"
     variant = rf"(?:{'|'.join(VARIANTS)})(?![a-z])|[a-z]?\d+[a-z]{{0,2}}(?![a-z])"
@@ -76,7 +70,9 @@ def summary_of(match: MatchFile, vote: VoteFile | None) -> MatchSummary:
 
 
 def mask_for(match: MatchFile, vote: VoteFile | None) -> Callable[[str], str]:
-    return str if vote else masker((one.target, one.model) for one in match.contenders)
+    if vote:
+        return lambda text: text
+    return masker((one.target, one.model) for one in match.contenders)
 
 
 def masked_match(store: MatchStore, match: MatchFile) -> Match:
@@ -90,11 +86,9 @@ def masked_match(store: MatchStore, match: MatchFile) -> Match:
         entry = _entry(label, contender, store.diff(match, contender), mask)
         facts = contender.facts
         # Applied before a vote, a diff would show the names that are masked here.
-        is_whole = not facts.in_submodules
         is_decided = bool(vote) or match.status == "failed"
-        entry = replace(
-            entry, can_apply=is_decided and is_whole and bool(entry.diff or entry.outputs)
-        )
+        has_whole_change = bool(entry.diff or entry.outputs) and not facts.in_submodules
+        entry = replace(entry, can_apply=is_decided and has_whole_change)
         if vote:
             who = contender.target, contender.model, facts.seconds, facts.usage, facts.session_id
             entry = replace(entry, identity=Identity(*who))

@@ -1,9 +1,11 @@
 """Checks and runs one match, from its worktrees to its saved diffs."""
 
 import math
+import os
 import random
 from contextlib import ExitStack
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import trio
@@ -15,7 +17,6 @@ from clio_coder.builtin_plugins.arena.store import (
     Contender,
     MatchFile,
     MatchStore,
-    new_id,
 )
 from clio_coder.builtin_plugins.common.fs import require_snapshot_reserve
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line, timestamp
@@ -28,16 +29,16 @@ from clio_coder.schemas.checks import FindOutputs, FrozenCheck, RunCheck
 from clio_coder.schemas.conversation import AssistantMessage, ToolMessage
 from clio_coder.schemas.errors import BadValue, UsageError, UserError
 from clio_coder.schemas.models import ResolveRoute
-from clio_coder.schemas.sessions import ModelChoice
 from clio_coder.schemas.settings import Settings
-from clio_coder.schemas.worktrees import FindRepository
 
-MAX_NAMED = 200
+MAX_LISTED_FILES = 200
 SEEDS = 1 << 32
 
 
 @dataclass
 class Participant:
+    """A contender while its match runs."""
+
     label: str
     contender: Contender
     tree: worktrees.Worktree | None = None
@@ -45,12 +46,12 @@ class Participant:
     change: worktrees.Change | None = None
     """Set once its diff is saved."""
 
-    def note(self, **facts: Any) -> None:
+    def record(self, **facts: Any) -> None:
         self.contender = replace(self.contender, facts=replace(self.contender.facts, **facts))
 
     def end(self, status: str, error: str) -> None:
         self.contender = replace(self.contender, status=status)
-        self.note(error=self.without_paths(error))
+        self.record(error=self.without_paths(error))
 
     def without_paths(self, text: str) -> str:
         return encodable(text.replace(str(self.tree.path), ".") if self.tree else text)
@@ -67,36 +68,34 @@ class MatchRunner:
     ) -> None:
         self._bus, self._settings, self._request, self._check = bus, settings, request, check
         self._store, self._match = MatchStore(settings.project_root), match
-        self._participants = [
-            Participant(label, contender) for label, contender in match.labelled.items()
-        ]
+        self._participants = [Participant(label, one) for label, one in match.labelled.items()]
         self._notes = list(match.notes)
         self._finished = 0
-        self._withheld: tuple[str, ...] | None = None
-        self._outputs: dict[str, str] = {}
+        self._old_outputs: tuple[str, ...] | None = None
+        self._output_notes: dict[str, str] = {}
 
     async def run(self) -> MatchFile:
         with ExitStack() as held:
             try:
                 for participant in self._participants:
                     await self._prepare(participant)
-                held.enter_context(self._store.running(self._match.id))
+                held.enter_context(self._store.run_lock(self._match.id))
                 self._save()
             except BaseException:
-                await self._clear_away()
+                await self._clean_up()
                 raise
-            is_whole = False
+            ran_to_end = False
             try:
                 async with trio.open_nursery() as nursery:
                     for participant in self._participants:
-                        nursery.start_soon(self._contend, participant)
+                        nursery.start_soon(self._run_contender, participant)
                 # One at a time, and with no contender at work, so that none is timed under load.
                 for participant in self._participants:
                     await self._run_check(participant)
-                is_whole = True
+                ran_to_end = True
             finally:
-                await self._clear_away()
-                self._conclude(is_whole)
+                await self._clean_up()
+                self._conclude(ran_to_end)
         return self._match
 
     async def _prepare(self, participant: Participant) -> None:
@@ -110,7 +109,7 @@ class MatchRunner:
             denied_tools=frozenset({"dispatch"}),
             max_cost_usd=request.max_cost_usd,
         )
-        opening = sessions.OpenSession(
+        open_session = sessions.OpenSession(
             participant.tree.workspace if participant.tree else request.workspace,
             project_root=self._settings.project_root,
             is_worktree=bool(base),
@@ -119,18 +118,17 @@ class MatchRunner:
             choice=sessions.ModelChoice(contender.target, contender.model),
             listed=False,
         )
-        participant.session = await self._bus.request(opening)
-        participant.note(session_id=participant.session.id)
+        participant.session = await self._bus.request(open_session)
+        participant.record(session_id=participant.session.id)
 
-    async def _contend(self, participant: Participant) -> None:
+    async def _run_contender(self, participant: Participant) -> None:
         assert participant.session
+        session_id = participant.session.id
         started, seconds = trio.current_time(), self._request.timeout_seconds
         ending = "interrupted", ""
         try:
             with trio.move_on_after(seconds) as limit:
-                outcome = await self._bus.request(
-                    Assign(participant.session.id, self._match.prompt)
-                )
+                outcome = await self._bus.request(Assign(session_id, self._match.prompt))
                 ending = outcome.ending, outcome.error
             if limit.cancelled_caught:
                 ending = "timeout", ""
@@ -138,16 +136,16 @@ class MatchRunner:
             ending = "failed", describe(error)
         finally:
             participant.end(*ending)
-            participant.note(seconds=trio.current_time() - started)
+            participant.record(seconds=trio.current_time() - started)
             with trio.CancelScope(shield=True):
-                await self._collect(participant, participant.session.id)
+                await self._collect(participant, session_id)
 
     async def _collect(self, participant: Participant, session_id: str) -> None:
         bus = self._bus
         try:
             entries = await bus.request(sessions.ReadJournal(session_id))
             said = [one.text for one in entries if isinstance(one, AssistantMessage) and one.model]
-            participant.note(
+            participant.record(
                 answer=participant.without_paths(next(filter(None, reversed(said)), "")),
                 calls=sum(isinstance(one, ToolMessage) for one in entries),
                 usage=(await bus.request(sessions.TallySession(session_id))).with_children,
@@ -168,18 +166,18 @@ class MatchRunner:
         diff = worktrees.DiffCommits(settings, self._request.workspace, tree.base, change.commit)
         patch = await bus.request(diff)
         self._store.save_part(self._match, participant.contender, "diff", patch.data)
-        participant.note(in_submodules=change.in_submodules[:MAX_NAMED])
+        participant.record(in_submodules=change.in_submodules[:MAX_LISTED_FILES])
         if change.outputs:
-            keeping = self._match, participant.label, tree.path, change.outputs
-            folder = await trio.to_thread.run_sync(self._store.keep_outputs, *keeping)
-            participant.note(outputs=tuple(map(encodable, change.outputs[:MAX_NAMED])))
-            self._outputs[participant.label] = (
+            arguments = self._match, participant.label, tree.path, change.outputs
+            folder = await trio.to_thread.run_sync(self._store.keep_outputs, *arguments)
+            participant.record(outputs=tuple(map(encodable, change.outputs[:MAX_LISTED_FILES])))
+            self._output_notes[participant.label] = (
                 f"{participant.label} made "
                 f"{counted(len(change.outputs), 'file')} that no diff holds, "
                 f"kept in {encodable(str(folder))}. Applying it adds those that you lack."
             )
         participant.change = change
-        participant.note(
+        participant.record(
             files=len(patch.files),
             added=sum(file.added for file in patch.files),
             removed=sum(file.removed for file in patch.files),
@@ -191,25 +189,23 @@ class MatchRunner:
             return
         try:
             if not change.left_out:
-                await self._bus.request(
-                    worktrees.CleanWorktree(
-                        self._settings, tree.name, None, await self._old_results(check, tree)
-                    )
-                )
+                old_results = await self._old_results(check, tree)
+                cleaning = worktrees.CleanWorktree(self._settings, tree.name, without=old_results)
+                await self._bus.request(cleaning)
             result = await self._bus.request(RunCheck(self._settings, tree.workspace, check))
             passed, problem = result.passed, participant.without_paths(result.problem)
         except (UserError, OSError) as error:
             passed, problem = False, participant.without_paths(describe(error))
         touched = tuple(check.touched(change.changed))
-        participant.note(check=CheckSummary(check.check.id, passed, problem, touched))
+        participant.record(check=CheckSummary(check.check.id, passed, problem, touched))
 
     async def _old_results(self, check: FrozenCheck, tree: worktrees.Worktree) -> tuple[str, ...]:
-        if self._withheld is None:
+        if self._old_outputs is None:
             search = FindOutputs(self._settings, self._request.workspace, tree.base, (check,))
-            self._withheld = await self._bus.request(search) if tree.shared else ()
-        return self._withheld
+            self._old_outputs = await self._bus.request(search) if tree.shared else ()
+        return self._old_outputs
 
-    async def _clear_away(self) -> None:
+    async def _clean_up(self) -> None:
         for participant in self._participants:
             if participant.session:
                 with trio.CancelScope(shield=True):
@@ -220,20 +216,16 @@ class MatchRunner:
                 try:
                     self._notes += filter(None, [await self._bus.request(removal)])
                 except (UserError, OSError) as error:
-                    self._notes.append(
-                        f"The worktree of {participant.label} stays: {describe(error)}"
-                    )
+                    cause = describe(error)
+                    self._notes.append(f"The worktree of {participant.label} stays: {cause}")
 
-    def _conclude(self, is_whole: bool) -> None:
-        self._notes += (note for _, note in sorted(self._outputs.items()))
-        if not is_whole:
+    def _conclude(self, ran_to_end: bool) -> None:
+        self._notes += (note for _, note in sorted(self._output_notes.items()))
+        if not ran_to_end:
             self._notes.append(STOPPED)
-        has_entry = any(
-            participant.contender.status != "failed" for participant in self._participants
-        )
-        self._match = replace(
-            self._match, status="complete" if is_whole and has_entry else "failed"
-        )
+        has_entry = any(one.contender.status != "failed" for one in self._participants)
+        status = "complete" if ran_to_end and has_entry else "failed"
+        self._match = replace(self._match, status=status)
         try:
             self._save()
         except OSError as error:
@@ -242,24 +234,23 @@ class MatchRunner:
             self._match = replace(self._match, status="failed", notes=(*self._notes, note))
 
     def _save(self) -> None:
-        contenders = sorted(
-            (participant.contender for participant in self._participants), key=lambda one: one.index
-        )
-        match = replace(self._match, contenders=tuple(contenders), notes=tuple(self._notes))
-        self._match = match
+        contenders = sorted((p.contender for p in self._participants), key=lambda one: one.index)
+        self._match = replace(self._match, contenders=tuple(contenders), notes=tuple(self._notes))
+        match = self._match
         self._store.save(match)
         counts = self._finished, len(contenders)
         self._bus.publish(MatchProgress(self._request.workspace, match.id, match.status, *counts))
 
 
 async def plan(bus: Bus, settings: Settings, request: RunMatch) -> MatchFile:
-    _check(request)
+    _validate(request)
     contenders = []
     for index, name in enumerate(request.contenders):
         target, _, model = encodable(name).partition("/")
         if not (target and model):
             raise UsageError(f"The contender {one_line(name)} must be spelled target/model.")
-        await bus.request(ResolveRoute(settings, ModelChoice(target, model), passive=True))
+        choice = sessions.ModelChoice(target, model)
+        await bus.request(ResolveRoute(settings, choice, passive=True))
         contenders.append(Contender(target, model, index))
     base, notes = await _baseline(bus, settings, request)
     if request.check and base is None:
@@ -271,7 +262,7 @@ async def plan(bus: Bus, settings: Settings, request: RunMatch) -> MatchFile:
     seed = random.SystemRandom().randrange(SEEDS) if request.seed is None else request.seed
     return MatchFile(
         schema_version=VERSION,
-        id=new_id(),
+        id=f"m{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}",
         created_at=timestamp(),
         status="running",
         prompt=encodable(request.prompt),
@@ -286,7 +277,7 @@ async def plan(bus: Bus, settings: Settings, request: RunMatch) -> MatchFile:
     )
 
 
-def _check(request: RunMatch) -> None:
+def _validate(request: RunMatch) -> None:
     names = request.contenders
     if not 2 <= len(names) <= 4:
         rule = "must be given for two to four contenders, each as target/model"
@@ -311,7 +302,7 @@ async def _baseline(
 ) -> tuple[str | None, tuple[str, ...]]:
     if request.read_only:
         return None, ()
-    repository = await bus.request(FindRepository(settings, request.workspace))
+    repository = await bus.request(worktrees.FindRepository(settings, request.workspace))
     if repository is None or repository.head is None:
         return None, ("This folder has no git commit, so the contenders could only read.",)
     if repository.uncommitted:

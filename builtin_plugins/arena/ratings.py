@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from clio_coder.schemas.arena import Standing
 
-START = 1000.0
-K = 32
-LEAST_VOTES = 5
+INITIAL_RATING = 1000.0
+K_FACTOR = 32
+MIN_VOTES = 5
 RESAMPLES = 400
 
 
@@ -30,14 +30,14 @@ def result_of(names: Sequence[str], choice: int | str) -> Result | None:
 
 def elo(results: Sequence[Result]) -> dict[str, float]:
     """Replay the results in order. All the changes of one match come from the ratings before it."""
-    ratings = {name: START for result in results for name in result.names}
+    ratings = {name: INITIAL_RATING for result in results for name in result.names}
     for names, choice in results:
         before = [ratings[name] for name in names]
         for one, other in combinations(range(len(names)), 2):
             if choice in (one, other, "tie"):
                 score = 0.5 if choice == "tie" else float(choice == one)
                 expected = 1 / (1 + 10 ** ((before[other] - before[one]) / 400))
-                change = K / (len(names) - 1) * (score - expected)
+                change = K_FACTOR / (len(names) - 1) * (score - expected)
                 ratings[names[one]] += change
                 ratings[names[other]] -= change
     return ratings
@@ -49,11 +49,11 @@ def intervals(results: Sequence[Result]) -> dict[str, tuple[int, int]]:
     # therefore also offers one win for each of its members.
     lineups = sorted({tuple(sorted(result.names)) for result in results})
     pool = [*results, *(Result(names, place) for names in lineups for place in range(len(names)))]
-    chance = random.Random(0)
-    replays = [elo(chance.choices(pool, k=len(results))) for _ in range(RESAMPLES)]
+    generator = random.Random(0)
+    replays = [elo(generator.choices(pool, k=len(results))) for _ in range(RESAMPLES)]
     found = {}
     for name, rating in elo(results).items():
-        low, *_, high = quantiles([replay.get(name, START) for replay in replays], n=40)
+        low, *_, high = quantiles([replay.get(name, INITIAL_RATING) for replay in replays], n=40)
         found[name] = round(min(low, rating)), round(max(high, rating))
     return found
 
@@ -69,7 +69,7 @@ def standings(results: Sequence[Result]) -> tuple[Standing, ...]:
     for names, choice in results:
         for place, name in enumerate(names):
             counts[name][_outcome(choice, place)] += 1
-    is_rated = len(results) >= LEAST_VOTES
+    is_rated = len(results) >= MIN_VOTES
     ratings, spans = (elo(results), intervals(results)) if is_rated else ({}, {})
     rows = [
         Standing(

@@ -98,11 +98,11 @@ class Arena:
         label = _one_of(request.label, tuple(match.labelled))
         if match.status == "running":
             raise UserError(f"Match {match.id} is still running. Nothing was changed.")
-        data = store.diff(match, match.labelled[label])
-        if not (data or match.labelled[label].facts.outputs):
+        contender = match.labelled[label]
+        data, facts = store.diff(match, contender), contender.facts
+        if not (data or facts.outputs):
             raise UserError(f"{label} changed no file, so there is nothing to apply.")
         mask = mask_for(match, store.vote(match))
-        facts = match.labelled[label].facts
         if facts.in_submodules:
             names = mask(one_line(", ".join(facts.in_submodules)))
             raise UserError(f"Nothing was changed: {label} also changed a submodule ({names}).")

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -20,11 +20,8 @@ from clio_coder.builtin_plugins.common.fs import (
 from clio_coder.builtin_plugins.common.locks import holding, is_held
 from clio_coder.builtin_plugins.common.storage import append_line
 from clio_coder.builtin_plugins.common.text import encodable, one_line
-from clio_coder.schemas.arena import (
-    CheckSummary,
-    MatchStatus,
-    Shown,
-)
+from clio_coder.schemas.arena import CheckSummary, MatchStatus
+from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import Usage
 from clio_coder.schemas.errors import NewerFormat, UserError
 from clio_coder.schemas.reader import FileError, load_bytes
@@ -34,17 +31,21 @@ LABELS = "ABCD"
 DRAWS = ("tie", "both-bad")
 MAX_BYTES = 1 << 30
 STOPPED = "The match was stopped. Each diff holds what was made by then."
-FOREIGN = "The TypeScript Clio Coder ran this match, so answers and figures may be missing here."
+TYPESCRIPT_NOTE = (
+    "The TypeScript Clio Coder ran this match, so answers and figures may be missing here."
+)
 
 
-class Versioned(Shown):
+class Versioned(Data, rename="camel"):
     schema_version: int
 
 
 Stored = TypeVar("Stored", bound=Versioned)
 
 
-class Facts(Shown):
+class Facts(Data, rename="camel"):
+    """What a contender did, and what it cost."""
+
     answer: str = ""
     error: str = ""
     seconds: float = 0.0
@@ -59,7 +60,7 @@ class Facts(Shown):
     in_submodules: tuple[str, ...] = ()
 
 
-class Contender(Shown):
+class Contender(Data, rename="camel"):
     target: str
     model: str
     index: int
@@ -84,7 +85,7 @@ class MatchFile(Versioned):
     suite: str | None = None
     baseline_sha: str | None = None
     check: str | None = None
-    notes: tuple[str, ...] = (FOREIGN,)
+    notes: tuple[str, ...] = (TYPESCRIPT_NOTE,)
     """Only a match of the TypeScript product lacks this key."""
 
     def __post_init__(self) -> None:
@@ -103,10 +104,6 @@ class VoteFile(Versioned):
     voted_at: str
     note: str | None = None
     replaced: bool = False
-
-
-def new_id() -> str:
-    return f"m{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
 
 
 class MatchStore:
@@ -140,7 +137,7 @@ class MatchStore:
         match = replace(_read(path, MatchFile), id=id_)
         if match.status != "running" or is_held(path.with_name("run.lock")):
             return match
-        # It may have ended between the two looks.
+        # It may have ended between the read and the test of the lock.
         match = replace(_read(path, MatchFile), id=id_)
         if match.status != "running":
             return match
@@ -152,13 +149,14 @@ class MatchStore:
         return replace(match, status="failed", contenders=contenders, notes=(*match.notes, note))
 
     def save(self, match: MatchFile) -> None:
-        self._write(match.id, "match.json", _encoded(match))
+        _write_json(self._writable_path(match.id, "match.json"), match)
 
     def save_part(self, match: MatchFile, contender: Contender, suffix: str, data: bytes) -> None:
-        self._write(match.id, f"contender-{contender.index}.{suffix}", data)
+        name = f"contender-{contender.index}.{suffix}"
+        write_atomically(self._writable_path(match.id, name), data)
 
     def keep_outputs(self, match: MatchFile, label: str, top: Path, names: Sequence[str]) -> Path:
-        folder = self._place(match.id, f"output-{label}")
+        folder = self._writable_path(match.id, f"output-{label}")
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(top / name, folder / name)
@@ -193,16 +191,13 @@ class MatchStore:
         return vote
 
     def save_vote(self, vote: VoteFile) -> None:
-        self._write(vote.match_id, "vote.json", _encoded(vote))
-        append_line(self._place("votes.jsonl"), vote)
+        _write_json(self._writable_path(vote.match_id, "vote.json"), vote)
+        append_line(self._writable_path("votes.jsonl"), vote)
 
-    def running(self, id_: str) -> AbstractContextManager[None]:
-        return holding(self._place(id_, "run.lock"))
+    def run_lock(self, id_: str) -> AbstractContextManager[None]:
+        return holding(self._writable_path(id_, "run.lock"))
 
-    def _write(self, id_: str, name: str, data: bytes) -> None:
-        write_atomically(self._place(id_, name), data)
-
-    def _place(self, *names: str) -> Path:
+    def _writable_path(self, *names: str) -> Path:
         path = ignored_folder(self._root, "arena").joinpath(*names)
         if path.is_symlink() or path.parent.is_symlink():
             raise UserError(f"{path} is behind a link, so nothing was written there.")
@@ -210,8 +205,8 @@ class MatchStore:
         return path
 
 
-def _encoded(value: Versioned) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+def _write_json(path: Path, value: Versioned) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
 def _read(path: Path, kind: type[Stored]) -> Stored:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,8 +30,6 @@ class UseNotebook(ToolRequest):
         summary = " ".join(filter(None, (self.action, self.cell, self.code)))
         if self.action == "cells":
             return Footprint("read", summary)
-        import shlex
-
         # Code in the kernel can do what it could in a shell, so it takes the same route.
         command = shlex.join(("python", "-c", self.code or f"# {summary}"))
         return Footprint("execute", summary, command=command, cwd=self.call.session.workspace)

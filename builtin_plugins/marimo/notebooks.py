@@ -28,10 +28,8 @@ from clio_coder.schemas.sandbox import ReviewAftermath, SandboxSettings, confine
 from clio_coder.schemas.sessions import Session, SessionClosed
 from clio_coder.schemas.views import Response, RunSlashCommand
 
-# The code that we send to the kernel to read and change cells. It uses `marimo._code_mode`, which
-# is internal to marimo: hence the exact version that we require.
-
-_OPENING = """\
+# `marimo._code_mode` is internal to marimo, which is why we require one exact version.
+_PREAMBLE = """\
 import marimo._code_mode as _mode
 async with _mode.get_context() as _book:
 """
@@ -56,7 +54,7 @@ VERSION = 1
 RELOADED = "[The notebook was loaded again from its file, in a new kernel. Run what you need.]\n"
 
 
-def scripts_for(request: UseNotebook) -> list[str]:
+def _scripts_for(request: UseNotebook) -> list[str]:
     """Return what to run, in order. A cell's output can be read only after the run that made it."""
     action = request.action
     if action in ("execute", "add", "edit") and not request.code.strip():
@@ -66,16 +64,18 @@ def scripts_for(request: UseNotebook) -> list[str]:
     if action == "execute":
         return [request.code]
     if action == "cells":
-        return [_OPENING + _DESCRIBE.format(cells="_book.cells", with_code=True)]
-    change = f"{_OPENING}    {_CHANGES[action].format(code=request.code, cell=request.cell)}"
+        return [_PREAMBLE + _DESCRIBE.format(cells="_book.cells", with_code=True)]
+    change = f"{_PREAMBLE}    {_CHANGES[action].format(code=request.code, cell=request.cell)}"
     if action == "delete":
         return [change]
     changed = -1 if action == "add" else request.cell
     cells = f"[_book.cells[{changed!r}]]"
-    return [change, _OPENING + _DESCRIBE.format(cells=cells, with_code=False)]
+    return [change, _PREAMBLE + _DESCRIBE.format(cells=cells, with_code=False)]
 
 
 class Choice(Data):
+    """Which notebook a conversation has. It is stored in `choice_file`."""
+
     version: int = VERSION
     notebook: str = "notebook.py"
 
@@ -100,13 +100,13 @@ class Notebooks:
         if name == "off":
             await self._remove(session)
             return Response("marimo is off in this conversation. The notebook's file stays.")
-        notebook = _checked(session, name) if name not in ("", "on") else _chosen(session)
+        notebook = _notebook_path(session, name) if name not in ("", "on") else _chosen(session)
         await self._add(session, notebook)
         name = shown(notebook, session.workspace)
         return Response(f"marimo is running {name}. `clio-coder gui` shows notebooks in its panel.")
 
     async def use(self, request: UseNotebook) -> ToolResult:
-        session, scripts = request.call.session, scripts_for(request)
+        session, scripts = request.call.session, _scripts_for(request)
         printed, succeeded = Output(), False
 
         def keep(text: str) -> None:
@@ -120,15 +120,14 @@ class Notebooks:
             keep(RELOADED)
             if request.cell:
                 # A cell's id comes from its place in the file, so it may now name another.
-                return ToolResult(
-                    f"{RELOADED}Nothing was done: list the cells first.", is_error=True
-                )
-        with trio.move_on_after(request.timeout_s) as clock:
+                refusal = f"{RELOADED}Nothing was done: list the cells first."
+                return ToolResult(refusal, is_error=True)
+        with trio.move_on_after(request.timeout_s) as timeout:
             for script in scripts:
                 if not (succeeded := await server.execute(kernel, script, keep)):
                     break
         output = printed.text
-        if clock.cancelled_caught:
+        if timeout.cancelled_caught:
             output, succeeded = f"{output}\n[Interrupted after {request.timeout_s:g} s.]", False
         review = ReviewAftermath(confinement_of(session), 0 if succeeded else 1, output)
         text = f"{output.strip()}\n{await self._bus.request(review)}".strip()
@@ -197,10 +196,10 @@ def _problem(session: Session) -> str:
 
 
 def _chosen(session: Session) -> Path:
-    return _checked(session, read_stored(choice_file(session), Choice, VERSION).notebook)
+    return _notebook_path(session, read_stored(choice_file(session), Choice, VERSION).notebook)
 
 
-def _checked(session: Session, name: str) -> Path:
+def _notebook_path(session: Session, name: str) -> Path:
     path = resolved(spelled(session.workspace, name))
     if path.suffix != ".py" or not is_under(path, [session.workspace]):
         raise UserError(f"{name} can't be the notebook: name a .py file in the workspace.")

@@ -32,22 +32,22 @@ from clio_coder.schemas.sessions import Session
 
 BYTES_AT_EACH_END = 8_000
 MAX_EVENT_MB = 32
-START_SECONDS, SAVE_LOOKS = 120, 20
+START_SECONDS, SAVE_POLLS = 120, 20
 REPORT = launcher.REPORT + rb"(\w+)\n"
 KEPT_BYTES = 2000
 KEPT_CHUNKS = 100
 USED_MODULES = "marimo._cli.cli, marimo._server.start, marimo._code_mode"
 
 
-class Shown(Data):
+class Payload(Data):
     data: object = ""
 
 
-class KernelEvent(Shown):
+class KernelEvent(Payload):
     """Something printed, or the end of the run with the value of its last expression."""
 
     success: bool | None = None
-    output: Shown | None = None
+    output: Payload | None = None
 
     @property
     def text(self) -> str:
@@ -77,6 +77,8 @@ def _decoded(data: bytearray) -> KernelEvent:
 
 
 class Output:
+    """The start and the end of what code prints, in bounded memory."""
+
     def __init__(self) -> None:
         self._head = self._tail = b""
         self._size = 0
@@ -106,7 +108,7 @@ class MarimoServer:
         self._client = Client()
         self._process: Process | None = None
         self._printed: deque[bytes] = deque(maxlen=KEPT_CHUNKS)
-        self._known = b""
+        self._reported_digest = b""
         self.has_ended = False
 
     async def start(self) -> None:
@@ -132,7 +134,7 @@ class MarimoServer:
             with_input=True,
         )
         process = self._process = await self._bus.request(spawn)
-        self._bus.spawn(partial(self._listen, process))
+        self._bus.spawn(partial(self._read_output, process))
         # On the command line, any user of this computer could read it.
         await process.send(self._token.encode())
         await process.close_input()
@@ -148,8 +150,8 @@ class MarimoServer:
     async def is_current(self) -> bool:
         """Whether the file still holds what marimo last read or wrote."""
         # marimo saves in the background, and reports a moment after.
-        for _ in range(SAVE_LOOKS):
-            if launcher.digest_of(self.notebook) == self._known:
+        for _ in range(SAVE_POLLS):
+            if launcher.digest_of(self.notebook) == self._reported_digest:
                 return True
             await trio.sleep(0.05)
         return False
@@ -176,10 +178,10 @@ class MarimoServer:
                 on_output(event.text)
         return succeeded
 
-    async def _listen(self, process: Process) -> None:
+    async def _read_output(self, process: Process) -> None:
         with suppress(trio.ClosedResourceError):
             while chunk := await process.receive():
-                self._known = [self._known, *re.findall(REPORT, chunk)][-1]
+                self._reported_digest = [self._reported_digest, *re.findall(REPORT, chunk)][-1]
                 self._printed.append(re.sub(REPORT, b"", chunk))
         self.has_ended = True
 

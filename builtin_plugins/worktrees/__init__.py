@@ -23,13 +23,9 @@ PLUGIN = Plugin(
         worktrees.ApplyPatch: "service:apply",
         worktrees.ReadRef: "service:read_ref",
         worktrees.MoveRef: "service:move_ref",
-        Command(
-            "worktrees", "List or remove the worktrees that were kept"
-        ): "service:list_worktrees",
-        Command(
-            "worktrees list", "List them, with the work that each holds"
-        ): "service:list_worktrees",
-        Command("worktrees remove", "Remove one"): "service:remove_command",
+        Command("worktrees", "List or remove the worktrees that were kept"): "service:list_kept",
+        Command("worktrees list", "List them, with the work that each holds"): "service:list_kept",
+        Command("worktrees remove", "Remove one"): "service:remove_kept",
     },
     sends=(LoadSettings, DescribeSandbox, worktrees.ListWorktrees, worktrees.RemoveWorktree),
     sends_if_served=(FindProjectClosedPaths,),

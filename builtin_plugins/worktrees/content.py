@@ -20,7 +20,7 @@ from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_fi
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.worktrees.git import (
     Git,
-    commit_as_it_is,
+    commit_workspace,
     ignored,
     submodules,
     users_checkout,
@@ -34,15 +34,15 @@ Stamps = dict[str, tuple[int, int]]
 """The size and time of change of files, by their paths from the top of the worktree."""
 
 SMALL_FILE, LARGEST_COPY, MAX_COPIED, MAX_ENTRIES = 1 << 20, 64 << 20, 256 << 20, 10_000
-MAX_SPARED = 200
+MAX_INTACT = 200
 CACHES = BY_PRODUCTS | {".coverage", ".hypothesis", ".cache", ".tox", ".nox"}
 NEVER_SHARED = (CACHES | FOLDER_NAMES | {PROJECT_FOLDER, "CMakeFiles"}) - {".venv"}
 BUILD_FOLDERS = {"build", "_build", "dist"}
 COMPILED = (".pyc", ".o", ".a", ".so", ".dylib", ".mod", ".class")
-PROGRAM_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
+EXECUTABLE_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
 
 
-class Sharing(NamedTuple):
+class SharingRules(NamedTuple):
     """Which of the user's ignored files a worktree may have."""
 
     withheld: list[PathList]
@@ -50,17 +50,19 @@ class Sharing(NamedTuple):
     """Only a sandbox keeps a program from writing through a link."""
 
 
-class Filler:
+class ContentCopier:
     """Fills one worktree from the user's checkout."""
 
-    def __init__(self, record: WorktreeRecord, sharing: Sharing, intact: Sequence[str]) -> None:
+    def __init__(
+        self, record: WorktreeRecord, sharing: SharingRules, intact: Sequence[str]
+    ) -> None:
         """`intact` names the ignored paths that are still there from the last time."""
         self._record, self._top, self._sharing = record, Path(record.path), sharing
         self._bytes_left = MAX_COPIED
         self.shared = list(intact)
-        self.added = {n: at for n, at in record.added.items() if _lies_in(n, self.shared)}
-        self.linked = [name for name in record.linked if _lies_in(name, self.shared)]
-        self.too_large = [name for name in record.too_large if _lies_in(name, self.shared)]
+        self.added = {n: at for n, at in record.added.items() if _is_under_any(n, self.shared)}
+        self.linked = [name for name in record.linked if _is_under_any(name, self.shared)]
+        self.too_large = [name for name in record.too_large if _is_under_any(name, self.shared)]
 
     def fill(self, origin: Git, tree: Git, more: Sequence[str] = ()) -> None:
         for name, commit in submodules(tree):
@@ -71,27 +73,28 @@ class Filler:
         for name in (*ignored(origin), *more) if self._record.with_ignored else ():
             source, target = origin.top / name, tree.top / name
             is_wanted = NEVER_SHARED.isdisjoint(Path(name).parts) and not _is_build_output(source)
-            if is_wanted and self._name(target) not in self.shared and self._make_way(target):
+            if is_wanted and self._name(target) not in self.shared and self._make_parents(target):
                 before = len(self.added)
                 is_installed = is_environment(source)
                 self._share(source, target, lists[:-1] if is_installed else lists, is_installed)
-                self.shared += [self._name(target)] * (len(self.added) > before)
+                if len(self.added) > before:
+                    self.shared.append(self._name(target))
 
     def _check_out(self, source: Path, target: Path, commit: str) -> None:
         origin = users_checkout(source, source)
         if not (origin and origin.commit_at(commit)):
             raise UserError(f"{source} lacks the commit {commit[:12]}. Run git submodule update.")
         if self._record.with_uncommitted:
-            commit, _ = commit_as_it_is(origin, commit)
+            commit, _ = commit_workspace(origin, commit)
         with tempfile.TemporaryDirectory() as scratch:
             tree = replace(origin, top=target, index=Path(scratch, "index"))
             tree("read-tree", "--reset", "-u", commit)
             for name in tree.paths("ls-files"):
                 if not (target / name).is_dir():
-                    self._note(target / name)
+                    self._record_added(target / name)
             self.fill(origin, tree)
 
-    def _make_way(self, target: Path) -> bool:
+    def _make_parents(self, target: Path) -> bool:
         if resolved(target.parent) != target.parent or any(map(Path.is_file, target.parents)):
             return False
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -108,17 +111,17 @@ class Filler:
             text = os.readlink(source)
             if is_under(Path(os.path.normpath(target.parent / text)), [self._top]):
                 target.symlink_to(text)
-                self._note(target)
+                self._record_added(target)
             else:
                 self._link(target, source, is_installed)
         elif not is_folder:
             self._share_file(source, target, is_installed)
-        elif not (is_installed or is_environment(source) or target.exists()) and _is_crowded(
-            source
-        ):
-            self._link(target, source, is_installed)
+        elif is_installed or is_environment(source):
+            self._share_folder(source, target, lists, is_installed=True)
+        elif target.exists() or not _has_too_many_entries(source):
+            self._share_folder(source, target, lists, is_installed=False)
         else:
-            self._share_folder(source, target, lists, is_installed or is_environment(source))
+            self._link(target, source, is_installed=False)
 
     def _share_file(self, source: Path, target: Path, is_installed: bool) -> None:
         size = source.stat().st_size
@@ -127,7 +130,7 @@ class Filler:
             return
         self._bytes_left -= size
         shutil.copy2(source, target)
-        self._note(target)
+        self._record_added(target)
 
     def _share_folder(
         self, source: Path, target: Path, lists: list[PathList], is_installed: bool
@@ -157,14 +160,15 @@ class Filler:
             self.too_large.append(self._name(link))
             return
         link.symlink_to(target)
-        self.linked += [self._name(link)] * (not is_installed)
-        self._note(link)
+        if not is_installed:
+            self.linked.append(self._name(link))
+        self._record_added(link)
 
     def _name(self, path: Path) -> str:
         return encodable(str(path).removeprefix(f"{self._top}/"))
 
-    def _note(self, path: Path) -> None:
-        self.added[self._name(path)] = stamp(path)
+    def _record_added(self, path: Path) -> None:
+        self.added[self._name(path)] = _stamp(path)
 
 
 def _is_build_output(path: Path) -> bool:
@@ -176,35 +180,35 @@ def _is_build_output(path: Path) -> bool:
 
 def _is_program(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4) in PROGRAM_MARKS
+        return file.read(4) in EXECUTABLE_MAGIC
 
 
-def _is_crowded(folder: Path) -> bool:
+def _has_too_many_entries(folder: Path) -> bool:
     return any(islice(folder.rglob("*"), MAX_ENTRIES, None))
 
 
-def _lies_in(name: str, roots: Sequence[str]) -> bool:
+def _is_under_any(name: str, roots: Sequence[str]) -> bool:
     return any(name == root or name.startswith(f"{root}/") for root in roots)
 
 
-def stamp(path: Path) -> tuple[int, int]:
+def _stamp(path: Path) -> tuple[int, int]:
     """No program can set the time of change back."""
     status = path.lstat()
     return status.st_size, status.st_ctime_ns
 
 
-def is_as_added(top: Path, name: str, added: Stamps) -> bool:
+def is_unchanged(top: Path, name: str, added: Stamps) -> bool:
     known = added.get(encodable(name))
-    return bool(known and os.path.lexists(top / name) and stamp(top / name) == known)
+    return bool(known and os.path.lexists(top / name) and _stamp(top / name) == known)
 
 
 def intact_shares(record: WorktreeRecord) -> list[str]:
     """Return the ignored paths that hold just what we put there, which a cleaning can spare."""
     top, found = Path(record.path), []
-    for root in record.shared[:MAX_SPARED]:
+    for root in record.shared[:MAX_INTACT]:
         now = {root} if root in record.added else _all_below(top, root)
-        expected = {name for name in record.added if _lies_in(name, [root])}
-        if now == expected and all(is_as_added(top, name, record.added) for name in now):
+        expected = {name for name in record.added if _is_under_any(name, [root])}
+        if now == expected and all(is_unchanged(top, name, record.added) for name in now):
             found.append(root)
     return found
 
@@ -220,14 +224,14 @@ def _all_below(top: Path, root: str) -> set[str]:
 def changed_in_submodules(record: WorktreeRecord) -> tuple[str, ...]:
     top, shared = Path(record.path), set(record.shared)
     own = (n for n in record.added if shared.isdisjoint([n, *map(str, Path(n).parents)]))
-    return tuple(name for name in own if not is_as_added(top, name, record.added))
+    return tuple(name for name in own if not is_unchanged(top, name, record.added))
 
 
 def outputs(git: Git, added: Stamps, repositories: list[str]) -> Iterator[str]:
     """Yield the files that were made or changed in a worktree, and that its index lacks."""
     tracked = set(git.paths("ls-files"))
     for name in _files(git.top):
-        is_known = name in tracked or is_as_added(git.top, name, added)
+        is_known = name in tracked or is_unchanged(git.top, name, added)
         if not (is_known or name.startswith(tuple(repositories))):
             yield name
 

@@ -1,4 +1,7 @@
-"""Git's plumbing, run so that nothing in a repository can make it start a program."""
+"""Git's plumbing, run so that nothing in a repository can make it start a program.
+
+We run the command, since libgit2 makes no detached worktree and reads no sparse index.
+"""
 
 import contextlib
 import os
@@ -18,9 +21,6 @@ from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_fi
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.errors import UserError
 
-# Git's plumbing, run so that nothing in a repository can make it start a program. The command
-# serves here, not libgit2, which makes no detached worktree and reads no sparse index.
-
 GIT_SECONDS = 900
 SETTINGS = (
     *("core.hooksPath=/dev/null", "core.fsmonitor=", "submodule.recurse=false"),
@@ -30,12 +30,12 @@ SETTINGS = (
     # Relative paths would mark the repository as one that git before 2.48 must refuse.
     "worktree.useRelativePaths=false",
 )
-SWITCHES_OFF = {
+DISABLING_KEYS = {
     "filter": ("clean=", "smudge=", "process=", "required=false"),
     # Since git 2.54 the config can define hooks, which `core.hooksPath` does not stop.
     "hook": ("enabled=false",),
 }
-"""For each section of the config whose subsections name programs, what disarms one."""
+"""For each section of the config whose subsections name programs, the keys that turn one off."""
 VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -44,8 +44,8 @@ VARIABLES = {
     **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "clio-coder"),
     **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "clio-coder@localhost"),
 }
-PASSED_ON = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
-LARGEST_UNTRACKED = 64 << 20
+KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+MAX_UNTRACKED_BYTES = 64 << 20
 NAMES_ONLY = ("--name-only", "--no-renames", "--ignore-submodules=dirty")
 
 
@@ -68,7 +68,7 @@ class Git:
     head: str = "HEAD"
 
     def __call__(self, *arguments: str, input: bytes = b"") -> bytes:
-        return self._run((*SETTINGS, *self._switched_off), arguments, input)
+        return self._run((*SETTINGS, *self._disabling_settings), arguments, input)
 
     def line(self, *arguments: str, input: bytes = b"") -> str:
         return os.fsdecode(self(*arguments, input=input)).removesuffix("\n")
@@ -89,7 +89,7 @@ class Git:
         except GitError:
             return None
 
-    def need_commit(self, revision: str) -> str:
+    def require_commit(self, revision: str) -> str:
         if commit := self.commit_at(revision):
             return commit
         if revision == "HEAD":
@@ -97,17 +97,17 @@ class Git:
         raise UserError(f"{self.top} has no commit {one_line(revision)}.")
 
     @cached_property
-    def _switched_off(self) -> list[str]:
+    def _disabling_settings(self) -> list[str]:
         keys = os.fsdecode(self._run((), ("config", "--list", "--name-only", "-z"), b""))
         settings = []
         for name in sorted({key.rpartition(".")[0] for key in keys.split("\0")}):
             section, dot, _ = name.partition(".")
-            if dot and section in SWITCHES_OFF:
+            if dot and section in DISABLING_KEYS:
                 if "=" in name:
                     raise UserError(
                         f"Git's {one_line(name)} can't be switched off. Rename it without =."
                     )
-                settings += [f"{name}.{switch}" for switch in SWITCHES_OFF[section]]
+                settings += [f"{name}.{switch}" for switch in DISABLING_KEYS[section]]
         return settings + (self._lfs_filter() if "filter.lfs." in keys and self.folder else [])
 
     def _lfs_filter(self) -> list[str]:
@@ -123,7 +123,9 @@ class Git:
         return [f"filter.lfs.process={command}", "filter.lfs.required=true"]
 
     def _run(self, settings: Iterable[str], arguments: tuple[str, ...], input: bytes) -> bytes:
-        env = {k: v for k, v in os.environ.items() if k in PASSED_ON or not k.startswith("GIT_")}
+        env = {
+            k: v for k, v in os.environ.items() if k in KEPT_VARIABLES or not k.startswith("GIT_")
+        }
         if self.folder:
             env |= {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.top)}
         if self.index:
@@ -161,9 +163,6 @@ def users_checkout(project_root: Path, workspace: Path) -> Git | None:
     return Git(program, top, folder, folder / "index")
 
 
-# From files to commits. Not by `git add`, which runs git in each nested repository.
-
-
 def untracked(git: Git) -> list[str]:
     """A nested repository is one path that ends with a slash."""
     return git.paths("ls-files", "--others", "--exclude-standard")
@@ -188,14 +187,15 @@ def unstaged(git: Git) -> list[str]:
     return sorted(modified.intersection(touched).union(untracked(git)))
 
 
-def write_tree(git: Git, takes: Callable[[str], bool] = lambda _: True) -> tuple[str, list[str]]:
+def write_tree(git: Git, should_add: Callable[[str], bool]) -> tuple[str, list[str]]:
     """Bring the index up to date. Return its tree, and the untracked paths that were left out."""
+    # Not by `git add`, which runs git in each nested repository.
     deleted = git.paths("diff-files", *NAMES_ONLY, "--diff-filter=D")
     git.feed(deleted, "update-index", "--force-remove")
-    new = {path: not path.endswith("/") and takes(path) for path in untracked(git)}
+    new = {path: not path.endswith("/") and should_add(path) for path in untracked(git)}
     changed = [*git.paths("diff-files", *NAMES_ONLY), *filter(new.get, new)]
     git.feed(dict.fromkeys(changed), "update-index", "--add", "--remove", "--replace")
-    return git.line("write-tree"), [path for path, is_taken in new.items() if not is_taken]
+    return git.line("write-tree"), [path for path, is_added in new.items() if not is_added]
 
 
 def commit_tree(git: Git, tree: str, parent: str, message: str) -> str:
@@ -205,15 +205,15 @@ def commit_tree(git: Git, tree: str, parent: str, message: str) -> str:
     return git.line("commit-tree", "--no-gpg-sign", "-p", parent, tree, input=text)
 
 
-def commit_as_it_is(git: Git, parent: str) -> tuple[str, list[str]]:
+def commit_workspace(git: Git, parent: str) -> tuple[str, list[str]]:
     """Commit a workspace through a copy of its index."""
 
-    def takes(path: str) -> bool:
+    def should_add(path: str) -> bool:
         if is_secret_file(git.top / path) or FOLDER_NAMES.intersection(path.split("/")):
             return False
         # Someone may be at work in the folder, and git passes over a file that has gone.
         with contextlib.suppress(FileNotFoundError):
-            return os.lstat(git.top / path).st_size <= LARGEST_UNTRACKED
+            return os.lstat(git.top / path).st_size <= MAX_UNTRACKED_BYTES
         return True
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -221,5 +221,5 @@ def commit_as_it_is(git: Git, parent: str) -> tuple[str, list[str]]:
         if git.index and git.index.exists():
             # Its time tells git which files may have changed in the moment that it was written.
             shutil.copy2(git.index, copy)
-        tree, left_out = write_tree(replace(git, index=copy), takes)
+        tree, left_out = write_tree(replace(git, index=copy), should_add)
     return commit_tree(git, tree, parent, "Uncommitted work"), left_out

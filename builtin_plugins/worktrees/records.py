@@ -17,6 +17,7 @@ from clio_coder.builtin_plugins.common.fs import (
     spelled,
     write_atomically,
 )
+from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.worktrees.git import Git, find_git, users_checkout
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
@@ -25,9 +26,9 @@ from clio_coder.schemas.worktrees import Worktree, WorktreeSettings
 
 VERSION = 1
 NAME = re.compile(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*")
-LONGEST_NAME = 120
-MEMORY = Path("/dev/shm")
-ROOM_FOR_AUTO = 2 << 30
+MAX_NAME_LENGTH = 120
+TMPFS = Path("/dev/shm")
+AUTO_MIN_FREE_BYTES = 2 << 30
 
 
 class WorktreeRecord(Data):
@@ -69,7 +70,9 @@ class WorktreeRecord(Data):
 
 
 def is_name(name: str) -> bool:
-    return len(name) <= LONGEST_NAME and bool(NAME.fullmatch(name)) and not name.endswith(".lock")
+    return (
+        len(name) <= MAX_NAME_LENGTH and bool(NAME.fullmatch(name)) and not name.endswith(".lock")
+    )
 
 
 def project_key(settings: Settings) -> str:
@@ -114,8 +117,6 @@ class WorktreeRecords:
 
     def registry_locked(self) -> AbstractContextManager[None]:
         """Git reads every worktree's folder as it adds one, and fails on one that is half there."""
-        from clio_coder.builtin_plugins.common.locks import locked
-
         return locked(self._folder / "registry")
 
     def git(self, record: WorktreeRecord) -> Git:
@@ -130,7 +131,7 @@ class WorktreeRecords:
                 return self.git(record)
         return users_checkout(self._root, folder)
 
-    def need(self, workspace: Path) -> Git:
+    def require(self, workspace: Path) -> Git:
         if git := self.locate(workspace):
             return git
         raise UserError(f"{workspace} is not in a git repository. Run git init, and commit.")
@@ -138,15 +139,15 @@ class WorktreeRecords:
 
 def find_root(settings: Settings) -> Path:
     chosen, project = settings.of(WorktreeSettings).root, resolved(settings.project_root)
-    has_memory = os.access(MEMORY, os.W_OK)
-    if chosen == "tmpfs" and not has_memory:
-        raise UserError(f"fleet.worktrees.root is tmpfs, but there is no {MEMORY}. Set it to disk.")
+    has_tmpfs = os.access(TMPFS, os.W_OK)
+    if chosen == "tmpfs" and not has_tmpfs:
+        raise UserError(f"fleet.worktrees.root is tmpfs, but there is no {TMPFS}. Set it to disk.")
     if chosen == "auto":
-        is_roomy = has_memory and shutil.disk_usage(MEMORY).free >= ROOM_FOR_AUTO
+        is_roomy = has_tmpfs and shutil.disk_usage(TMPFS).free >= AUTO_MIN_FREE_BYTES
         chosen = "tmpfs" if is_roomy else "disk"
     if chosen == "disk":
         return resolved(project / PROJECT_FOLDER) / "worktrees"
-    parent = MEMORY if chosen == "tmpfs" else spelled(project, chosen)
+    parent = TMPFS if chosen == "tmpfs" else spelled(project, chosen)
     return resolved(parent) / f"clio-coder-{os.getuid()}-{project_key(settings)}"
 
 

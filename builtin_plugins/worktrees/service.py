@@ -1,4 +1,4 @@
-"""The worktrees' message handlers and commands: diffs, patches and refs."""
+"""The handlers for worktrees, diffs, patches and refs, and the `worktrees` commands."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ from clio_coder.builtin_plugins.common.console import say, say_json, say_table
 from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, resolved
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line
 from clio_coder.builtin_plugins.worktrees import trees
-from clio_coder.builtin_plugins.worktrees.content import Sharing
+from clio_coder.builtin_plugins.worktrees.content import SharingRules
 from clio_coder.builtin_plugins.worktrees.git import NAMES_ONLY, GitError, unstaged
 from clio_coder.builtin_plugins.worktrees.records import WorktreeRecords, find_root
 from clio_coder.kernel.bus import Bus
@@ -21,29 +21,28 @@ from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import FindProjectClosedPaths, PathList
 from clio_coder.schemas.sandbox import Confinement, DescribeSandbox
 from clio_coder.schemas.settings import LoadSettings, Settings
-from clio_coder.schemas.worktrees import ListWorktrees, RemoveWorktree
 
-ROW = "worktree root"
+DOCTOR_ROW = "worktree root"
 OUR_REFS = ("refs/heads/clio/", "refs/clio-coder/")
 PLAIN_DIFF = ("-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color")
 
 
-async def _sharing(bus: Bus, settings: Settings) -> Sharing:
+async def _sharing_rules(bus: Bus, settings: Settings) -> SharingRules:
     root, globs = settings.project_root, settings.of(worktrees.WorktreeSettings).leave_out
     lists = [PathList((str(resolved(root)),), globs)]
     if bus.serves(FindProjectClosedPaths):
         lists.append(await bus.request(FindProjectClosedPaths(root)))
     sandbox = await bus.request(DescribeSandbox(Confinement(settings, root)))
-    return Sharing(lists, can_link=sandbox.backend is not None)
+    return SharingRules(lists, can_link=sandbox.backend is not None)
 
 
 async def create(bus: Bus, request: worktrees.CreateWorktree) -> worktrees.Worktree:
-    owner, sharing = bus.sender, await _sharing(bus, request.settings)
+    owner, sharing = bus.sender, await _sharing_rules(bus, request.settings)
     return await trio.to_thread.run_sync(trees.create, request, owner, sharing)
 
 
 async def clean(bus: Bus, request: worktrees.CleanWorktree) -> None:
-    await trio.to_thread.run_sync(trees.clean, request, await _sharing(bus, request.settings))
+    await trio.to_thread.run_sync(trees.clean, request, await _sharing_rules(bus, request.settings))
 
 
 async def remove(bus: Bus, request: worktrees.RemoveWorktree) -> str:
@@ -56,13 +55,13 @@ def diagnose(request: Diagnose) -> list[Finding]:
     try:
         root, kept = find_root(request.settings), WorktreeRecords(request.settings).all()
     except UserError as error:
-        return [Finding("FAIL", ROW, str(error))]
+        return [Finding("FAIL", DOCTOR_ROW, str(error))]
     if not os.access(next(filter(os.path.exists, (root, *root.parents))), os.W_OK):
-        return [Finding("WARN", ROW, f"{root} can't be written. Set fleet.worktrees.root.")]
+        return [Finding("WARN", DOCTOR_ROW, f"{root} can't be written. Set fleet.worktrees.root.")]
     if kept:
         detail = f"{root}; {counted(len(kept), 'worktree')} kept. See: clio-coder worktrees"
-        return [Finding("INFO", ROW, detail)]
-    return [Finding("OK", ROW, str(root), dull=True)]
+        return [Finding("INFO", DOCTOR_ROW, detail)]
+    return [Finding("OK", DOCTOR_ROW, str(root), dull=True)]
 
 
 def find_repository(request: worktrees.FindRepository) -> worktrees.Repository | None:
@@ -78,18 +77,18 @@ def find_repository(request: worktrees.FindRepository) -> worktrees.Repository |
 
 
 def diff(request: worktrees.DiffCommits) -> worktrees.Patch:
-    git = WorktreeRecords(request.settings).need(request.workspace)
-    pair = (*PLAIN_DIFF, git.need_commit(request.old), git.need_commit(request.new), "--")
+    git = WorktreeRecords(request.settings).require(request.workspace)
+    pair = (*PLAIN_DIFF, git.require_commit(request.old), git.require_commit(request.new), "--")
     return worktrees.Patch(
         git("diff-tree", "-p", "--binary", *pair),
         git("diff-tree", "-p", *pair).decode(errors="replace"),
-        _files(git("diff-tree", "--numstat", "-z", *pair)),
+        _parse_numstat(git("diff-tree", "--numstat", "-z", *pair)),
     )
 
 
 def search(request: worktrees.SearchCommit) -> list[str]:
-    git = WorktreeRecords(request.settings).need(request.workspace)
-    commit, paths = git.need_commit(request.commit), (f":(literal){p}" for p in request.paths)
+    git = WorktreeRecords(request.settings).require(request.workspace)
+    commit, paths = git.require_commit(request.commit), (f":(literal){p}" for p in request.paths)
     if not request.pattern:
         return list(map(encodable, git.paths("ls-tree", "-r", "--name-only", commit)))
     try:
@@ -101,7 +100,7 @@ def search(request: worktrees.SearchCommit) -> list[str]:
     return [encodable(name.removeprefix(f"{commit}:")) for name in found]
 
 
-def _files(numstat: bytes) -> tuple[worktrees.FileChange, ...]:
+def _parse_numstat(numstat: bytes) -> tuple[worktrees.FileChange, ...]:
     rows = [row.split("\t", 2) for row in os.fsdecode(numstat).split("\0")[:-1]]
     return tuple(
         worktrees.FileChange(encodable(path), *(int(n) if n != "-" else 0 for n in counts))
@@ -112,9 +111,9 @@ def _files(numstat: bytes) -> tuple[worktrees.FileChange, ...]:
 def apply(request: worktrees.ApplyPatch) -> tuple[str, ...]:
     if not request.data.strip():
         return ()
-    git = WorktreeRecords(request.settings).need(request.workspace)
+    git = WorktreeRecords(request.settings).require(request.workspace)
     try:
-        files = _files(git("apply", "--numstat", "-z", input=request.data))
+        files = _parse_numstat(git("apply", "--numstat", "-z", input=request.data))
         paths = tuple(dict.fromkeys(file.path for file in files))
         for path in paths:
             _check_writable(git.top, path)
@@ -141,7 +140,7 @@ def _check_writable(top: Path, path: str) -> None:
 
 
 def read_ref(request: worktrees.ReadRef) -> str | None:
-    return WorktreeRecords(request.settings).need(request.workspace).commit_at(request.ref)
+    return WorktreeRecords(request.settings).require(request.workspace).commit_at(request.ref)
 
 
 def move_ref(request: worktrees.MoveRef) -> bool:
@@ -149,7 +148,7 @@ def move_ref(request: worktrees.MoveRef) -> bool:
     if not ref.startswith(OUR_REFS):
         raise UserError(f"{one_line(ref)} is not below {' or '.join(OUR_REFS)}, so it stays.")
     records = WorktreeRecords(request.settings)
-    git = records.need(request.workspace)
+    git = records.require(request.workspace)
     with records.registry_locked():
         checkouts = git.line("worktree", "list", "--porcelain").split("\n")
     # Moving a branch from under a checkout would change that checkout's `git status`.
@@ -157,7 +156,7 @@ def move_ref(request: worktrees.MoveRef) -> bool:
         return False
     if git.commit_at(ref) != request.old:
         return False
-    move = (ref, git.need_commit(request.new)) if request.new else ("-d", ref)
+    move = (ref, git.require_commit(request.new)) if request.new else ("-d", ref)
     try:
         git("update-ref", "--no-deref", *move, request.old or "")
     except GitError:
@@ -167,11 +166,12 @@ def move_ref(request: worktrees.MoveRef) -> bool:
     return True
 
 
-async def list_worktrees(
+async def list_kept(
     bus: Bus, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 ) -> None:
     """List the worktrees that workers, campaigns and matches have in this project."""
-    listed = await bus.request(ListWorktrees(await bus.request(LoadSettings(Path.cwd()))))
+    settings = await bus.request(LoadSettings(Path.cwd()))
+    listed = await bus.request(worktrees.ListWorktrees(settings))
     if as_json:
         say_json(listed)
     elif listed:
@@ -181,7 +181,7 @@ async def list_worktrees(
         say("This project has no worktrees of ours.")
 
 
-async def remove_command(
+async def remove_kept(
     bus: Bus,
     name: str,
     force: Annotated[bool, Option("--force", help="Discard its unsaved work.")] = False,
@@ -190,6 +190,6 @@ async def remove_command(
     settings = await bus.request(LoadSettings(Path.cwd()))
     if WorktreeRecords(settings).find(name) is None:
         raise UserError(f"There is no worktree {name}. See: clio-coder worktrees")
-    if reason := await bus.request(RemoveWorktree(settings, name, recorded=force)):
+    if reason := await bus.request(worktrees.RemoveWorktree(settings, name, recorded=force)):
         raise UserError(f"{reason} To discard that, add --force.")
     say(f"Removed {name}.")

@@ -1,4 +1,4 @@
-"""A worktree's life: made, committed, cleaned and removed."""
+"""Creates, commits, cleans and removes worktrees."""
 
 import contextlib
 import os
@@ -16,8 +16,8 @@ from clio_coder.builtin_plugins.worktrees.git import (
     NAMES_ONLY,
     Git,
     GitError,
-    commit_as_it_is,
     commit_tree,
+    commit_workspace,
     submodules,
     unstaged,
     untracked,
@@ -35,13 +35,13 @@ from clio_coder.schemas.errors import UserError
 
 
 def create(
-    request: worktrees.CreateWorktree, owner: str, sharing: content.Sharing
+    request: worktrees.CreateWorktree, owner: str, sharing: content.SharingRules
 ) -> worktrees.Worktree:
     if not is_name(request.name):
         raise UserError(f"{one_line(request.name)!r} can't name a worktree.")
     records = WorktreeRecords(request.settings)
-    source = records.need(request.workspace)
-    record = _plan(request, source, owner)
+    source = records.require(request.workspace)
+    record = _new_record(request, records, source, owner)
     with records.registry_locked():
         is_taken = os.path.lexists(record.path) or os.path.lexists(record.own_folder)
         if is_taken or records.find(record.name):
@@ -53,7 +53,7 @@ def create(
             source("worktree", "add", "--detach", "--no-checkout", record.path, record.base)
         git = records.git(record)
         git("read-tree", "--reset", "-u", record.base)
-        _settle(records, record, git, record.base)
+        _sync_git_files(records, record, git, record.base)
         record = _fill(records, record, sharing)
         Path(record.workspace).mkdir(parents=True, exist_ok=True)
     except BaseException:
@@ -69,24 +69,18 @@ def commit(request: worktrees.CommitWorktree) -> worktrees.Change:
     tree, left_out = write_tree(git, lambda path: encodable(path) not in record.added)
     left_out = [path for path in left_out if path.endswith("/")]
     commit = commit_tree(git, tree, record.base, request.message)
-    _settle(records, record, git, commit)
+    _sync_git_files(records, record, git, commit)
     changed = git.paths("diff-tree", "-r", *NAMES_ONLY, record.base, commit)
     outputs = tuple(sorted(content.outputs(git, record.added, left_out)))
-    return worktrees.Change(
-        commit,
-        tree,
-        _names(changed),
-        _names(left_out),
-        outputs,
-        content.changed_in_submodules(record),
-    )
+    in_submodules = content.changed_in_submodules(record)
+    return worktrees.Change(commit, tree, _names(changed), _names(left_out), outputs, in_submodules)
 
 
-def clean(request: worktrees.CleanWorktree, sharing: content.Sharing) -> None:
+def clean(request: worktrees.CleanWorktree, sharing: content.SharingRules) -> None:
     records = WorktreeRecords(request.settings)
     record = records.get(request.name)
     git = records.git(record)
-    commit = git.need_commit(request.commit) if request.commit else record.settled
+    commit = git.require_commit(request.commit) if request.commit else record.settled
     if request.without not in (None, record.without):
         record = structs.replace(record, without=request.without, shared=())
     intact = content.intact_shares(record) if commit == record.settled else []
@@ -94,8 +88,9 @@ def clean(request: worktrees.CleanWorktree, sharing: content.Sharing) -> None:
         _reset(git, commit, intact)
     except (GitError, PermissionError):
         open_up(git.top)
-        _reset(git, commit, intact := [])
-    _settle(records, record, git, commit)
+        intact = []
+        _reset(git, commit, intact)
+    _sync_git_files(records, record, git, commit)
     _fill(records, structs.replace(record, settled=commit), sharing, intact)
     Path(record.workspace).mkdir(parents=True, exist_ok=True)
 
@@ -119,7 +114,7 @@ def list_all(request: worktrees.ListWorktrees) -> list[worktrees.ListedWorktree]
 def _fill(
     records: WorktreeRecords,
     record: WorktreeRecord,
-    sharing: content.Sharing,
+    sharing: content.SharingRules,
     intact: Sequence[str] = (),
 ) -> WorktreeRecord:
     if not (origin := record.origin and records.locate(Path(record.origin))):
@@ -127,10 +122,16 @@ def _fill(
     git = records.git(record)
     # Cleaning empties the submodules, with whatever was shared in them.
     nested = tuple(f"{path}/" for path, _ in submodules(git))
-    filler = content.Filler(record, sharing, [n for n in intact if not n.startswith(nested)])
-    filler.fill(origin, git, record.left_out)
-    lists = {name: tuple(getattr(filler, name)) for name in ("shared", "linked", "too_large")}
-    records.save(record := structs.replace(record, added=filler.added, **lists))
+    copier = content.ContentCopier(record, sharing, [n for n in intact if not n.startswith(nested)])
+    copier.fill(origin, git, record.left_out)
+    record = structs.replace(
+        record,
+        added=copier.added,
+        shared=tuple(copier.shared),
+        linked=tuple(copier.linked),
+        too_large=tuple(copier.too_large),
+    )
+    records.save(record)
     return record
 
 
@@ -143,13 +144,18 @@ def _delete(records: WorktreeRecords, record: WorktreeRecord) -> None:
     records.forget(record)
 
 
-def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> WorktreeRecord:
-    base, left_out = source.need_commit(request.commit), list[str]()
+def _new_record(
+    request: worktrees.CreateWorktree, records: WorktreeRecords, source: Git, owner: str
+) -> WorktreeRecord:
+    base, left_out = source.require_commit(request.commit), list[str]()
     path = make_root(request.settings) / request.name
     if request.with_uncommitted:
-        base, left_out = commit_as_it_is(source, base)
+        base, left_out = commit_workspace(source, base)
     common = resolved(source.top / source.line("rev-parse", "--git-common-dir"))
     workspace = path / resolved(request.workspace).relative_to(source.top)
+    # A worktree that is made from another gets its ignored files from the user's checkout too.
+    parent = records.find(source.top.name)
+    origin = parent.origin if parent and parent.path == str(source.top) else str(source.top)
     return WorktreeRecord(
         version=VERSION,
         created_at=timestamp(),
@@ -161,16 +167,11 @@ def _plan(request: worktrees.CreateWorktree, source: Git, owner: str) -> Worktre
         base=base,
         settled=base,
         left_out=_names(left_out),
-        origin=above.origin if (above := _record_at(request, source.top)) else str(source.top),
+        origin=origin,
         with_uncommitted=request.with_uncommitted,
         with_ignored=request.with_ignored,
         without=request.without,
     )
-
-
-def _record_at(request: worktrees.CreateWorktree, top: Path) -> WorktreeRecord | None:
-    record = WorktreeRecords(request.settings).find(top.name)
-    return record if record and record.path == str(top) else None
 
 
 def _names(paths: list[str]) -> tuple[str, ...]:
@@ -191,15 +192,17 @@ def _reset(git: Git, commit: str, intact: list[str]) -> None:
         folder.mkdir(exist_ok=True)
 
 
-def _settle(records: WorktreeRecords, record: WorktreeRecord, git: Git, commit: str) -> None:
-    """Make git, as it is run inside the worktree, agree with us."""
+def _sync_git_files(
+    records: WorktreeRecords, record: WorktreeRecord, git: Git, commit: str
+) -> None:
+    """Give the worktree's own HEAD, index and `.git` file the state that we have recorded."""
     assert git.index
     own = record.own_folder
     # Any of these may have become a link, which a plain write would follow.
     for path in (own / "logs", own / "index", own / "HEAD.lock"):
         remove_tree(path)
     pointer, text = git.top / ".git", os.fsencode(f"gitdir: {own}\n")
-    if not _holds(pointer, text):
+    if not _has_content(pointer, text):
         remove_tree(pointer)
         with pointer.open("xb") as file:
             file.write(text)
@@ -212,7 +215,7 @@ def _settle(records: WorktreeRecords, record: WorktreeRecord, git: Git, commit: 
         records.save(structs.replace(record, settled=commit))
 
 
-def _holds(path: Path, data: bytes) -> bool:
+def _has_content(path: Path, data: bytes) -> bool:
     is_plain = path.is_file() and not path.is_symlink() and path.stat().st_size == len(data)
     return is_plain and path.read_bytes() == data
 
@@ -226,7 +229,7 @@ def _unsaved(records: WorktreeRecords, record: WorktreeRecord) -> str:
         if not git.top.is_dir():
             git = replace(git, top=Path(record.common))
         elif paths := [
-            path for path in unstaged(git) if not content.is_as_added(git.top, path, record.added)
+            path for path in unstaged(git) if not content.is_unchanged(git.top, path, record.added)
         ]:
             found.append(f"uncommitted work in {counted(len(paths), 'file')}")
         # The task may have asked for such results. A campaign never uses them.
