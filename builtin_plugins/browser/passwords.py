@@ -15,7 +15,7 @@ HIDDEN = "[password]"
 MIN_LENGTH_IN_TEXT = 4
 """A shorter one is hidden only where it is a whole value, or it would riddle every page."""
 COMMON_GUESSES = 10_000
-MAX_PASSWORD_LENGTH = 1024
+MAX_LENGTH = 1024
 MAX_PER_SITE = 50
 _VALUES = "(all, secret) => all.map((field) => [field.value, field.matches(secret)])"
 

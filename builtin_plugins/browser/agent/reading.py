@@ -35,15 +35,15 @@ MAX_LINE_LENGTH = 2_000
 _SHOWN_APART = ("role", "name", "text", "children", "baseURI", "cursor")
 
 
-def frame_refs(nodes: Sequence[Node]) -> Iterator[str]:
+def _frame_refs(nodes: Sequence[Node]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, dict):
             if node["role"] == "iframe" and "ref" in node:
                 yield node["ref"]
-            yield from frame_refs(node.get("children", ()))
+            yield from _frame_refs(node.get("children", ()))
 
 
-def lines_of(
+def _lines_of(
     nodes: Sequence[Node],
     blocked: Mapping[str, str],
     scrub: Callable[[str, bool], str],
@@ -69,10 +69,10 @@ def lines_of(
         else:
             is_typed = node["role"] in ("textbox", "searchbox", "combobox", "spinbutton")
             yield f"{line}: {text(node['text'], is_typed)}" if "text" in node else line
-            yield from lines_of(node.get("children", ()), blocked, scrub, f"{indent}  ")
+            yield from _lines_of(node.get("children", ()), blocked, scrub, f"{indent}  ")
 
 
-def excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
+def _excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
     if wanted:
         lines = [line.strip() for line in lines if wanted.casefold() in line.casefold()]
     kept, size = [], 0
@@ -85,7 +85,7 @@ def excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
     return "\n".join(kept) or ("(No line has that text.)" if wanted else "(Nothing to read.)")
 
 
-def retried_after_navigation(action: Action) -> Action:
+def _retried_after_navigation(action: Action) -> Action:
     """Start an action over on the next document if a navigation interrupts it.
 
     Only for actions that change nothing. The call's timeout ends the tries.
@@ -107,7 +107,7 @@ def retried_after_navigation(action: Action) -> Action:
     return retry
 
 
-@retried_after_navigation
+@_retried_after_navigation
 async def read(call: BrowserCall, request: Browse) -> ToolResult:
     tab, scrub = call.tab, call.tabs.passwords.scrub
     while True:
@@ -118,16 +118,16 @@ async def read(call: BrowserCall, request: Browse) -> ToolResult:
         await password_fields(call)
         tree = await call.run(tab.page.aria_snapshot_json(mode="ai", timeout=0))
         blocked = {
-            ref: site for ref in frame_refs(tree) if (site := await _blocked_site(call, ref))
+            ref: site for ref in _frame_refs(tree) if (site := await _blocked_site(call, ref))
         }
         await tab.refresh()
         # The page may have moved on to another site meanwhile.
         if call.allows(tab.url):
-            lines = await trio.to_thread.run_sync(list[str], lines_of(tree, blocked, scrub))
-            return ToolResult(excerpt(lines, request.text, request.offset))
+            lines = await trio.to_thread.run_sync(list[str], _lines_of(tree, blocked, scrub))
+            return ToolResult(_excerpt(lines, request.text, request.offset))
 
 
-@retried_after_navigation
+@_retried_after_navigation
 async def screenshot(call: BrowserCall, request: Browse) -> ToolResult:
     tab, passwords = call.tab, call.tabs.passwords
     while True:
@@ -147,7 +147,7 @@ async def screenshot(call: BrowserCall, request: Browse) -> ToolResult:
     return ToolResult(f"Saved {path}.", images=(Image("image/png", picture),))
 
 
-@retried_after_navigation
+@_retried_after_navigation
 async def wait(call: BrowserCall, request: Browse) -> ToolResult:
     await call.require_page()
     if not request.text:

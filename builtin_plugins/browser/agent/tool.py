@@ -44,16 +44,15 @@ async def load(call: BrowserCall, request: Browse) -> ToolResult:
     await call.wait_until_idle()
     if tab.downloads.keys() - downloads:
         progress = await call.await_downloads(DOWNLOAD_SECONDS)
-        return ToolResult(
-            progress or "That address is a file. Use the `read` tool on what is saved."
-        )
+        advice = "That address is a file. Use the `read` tool on what is saved."
+        return ToolResult(progress or advice)
     return await reading.read(call, request)
 
 
 async def move(call: BrowserCall, request: Browse) -> ToolResult:
     if not await call.tab.move(request.action):
         raise UserError(f"There is no page to go {request.action} to.")
-    return await _result_when_idle(call, "Done.")
+    return await _finish(call, "Done.")
 
 
 async def click(call: BrowserCall, request: Browse) -> ToolResult:
@@ -73,7 +72,7 @@ async def type_text(call: BrowserCall, request: Browse) -> ToolResult:
     await call.run(element.fill(request.text, timeout=0))
     if request.submit:
         await call.run(element.press("Enter", timeout=0, no_wait_after=True))
-    return await _result_when_idle(call, f"Typed in {request.ref}.")
+    return await _finish(call, f"Typed in {request.ref}.")
 
 
 async def press(call: BrowserCall, request: Browse) -> ToolResult:
@@ -86,7 +85,7 @@ async def press(call: BrowserCall, request: Browse) -> ToolResult:
         raise UserError(NO_PASSWORDS)
     await call.require_focused_frame()
     await call.run(page.keyboard.press(request.text))
-    return await _result_when_idle(call, f"Pressed {request.text}.")
+    return await _finish(call, f"Pressed {request.text}.")
 
 
 async def select(call: BrowserCall, request: Browse) -> ToolResult:
@@ -99,7 +98,7 @@ async def select(call: BrowserCall, request: Browse) -> ToolResult:
             "click it and then the option."
         )
     await call.run(element.select_option(list(wanted), timeout=0))
-    return await _result_when_idle(call, f"Selected {', '.join(wanted)}.")
+    return await _finish(call, f"Selected {', '.join(wanted)}.")
 
 
 async def scroll(call: BrowserCall, request: Browse) -> ToolResult:
@@ -111,16 +110,14 @@ async def scroll(call: BrowserCall, request: Browse) -> ToolResult:
         size = page.viewport_size or {"width": 0, "height": 0}
         await call.run(page.mouse.move(size["width"] / 2, size["height"] / 2))
         await call.run(page.mouse.wheel(0, request.pixels))
-    return await _result_when_idle(call, "Scrolled.")
+    return await _finish(call, "Scrolled.")
 
 
 async def answer_dialog(call: BrowserCall, request: Browse) -> ToolResult:
     if call.tab.dialog is None:
         raise UserError("No dialog is open. The user may have closed it: read the page.")
     call.tab.answer_dialog(request.accept, request.text)
-    return await _result_when_idle(
-        call, f"{'Accepted' if request.accept else 'Dismissed'} the dialog."
-    )
+    return await _finish(call, f"{'Accepted' if request.accept else 'Dismissed'} the dialog.")
 
 
 async def upload(call: BrowserCall, request: Browse) -> ToolResult:
@@ -133,7 +130,7 @@ async def upload(call: BrowserCall, request: Browse) -> ToolResult:
     element = await call.clickable(request.ref)
     is_field = await call.run(element.evaluate(_IS_FILE_FIELD))
     await call.run(element.set_input_files(files, timeout=0) if is_field else choose())
-    return await _result_when_idle(call, f"Chose {counted(len(files), 'file')} in {request.ref}.")
+    return await _finish(call, f"Chose {counted(len(files), 'file')} in {request.ref}.")
 
 
 async def download(call: BrowserCall, request: Browse) -> ToolResult:
@@ -171,7 +168,7 @@ async def script(call: BrowserCall, request: Browse) -> ToolResult:
         raise UserError("No script runs while a field of the page holds a password.")
     value = await call.run(call.tab.page.evaluate(request.text))
     text = call.tabs.passwords.scrub(json.dumps(value, ensure_ascii=False, default=str))
-    return await _result_when_idle(call, head_and_tail(text, MAX_SCRIPT_BYTES))
+    return await _finish(call, head_and_tail(text, MAX_SCRIPT_BYTES))
 
 
 def _payloads(request: Browse) -> list[FilePayload]:
@@ -188,7 +185,7 @@ def _payloads(request: Browse) -> list[FilePayload]:
     ]
 
 
-async def _result_when_idle(call: BrowserCall, text: str) -> ToolResult:
+async def _finish(call: BrowserCall, text: str) -> ToolResult:
     await call.wait_until_idle()
     return ToolResult(text)
 

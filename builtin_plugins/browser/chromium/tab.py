@@ -106,7 +106,7 @@ class AgentCall(Protocol):
     async def may_use(self, url: Url) -> bool: ...
 
 
-async def _send_with_retries(
+async def _send_retrying(
     cdp: pw.CDPSession, method: str, parameters: dict[str, Any]
 ) -> dict[str, Any]:
     """Between two documents, Chromium turns some commands away. Runs on Playwright's thread."""
@@ -223,12 +223,12 @@ class Tab:
         await self.until(lambda: self.cdp)
         if self.cdp is None:
             raise pw.Error("The page has been closed.")
-        return await self.engine.run(_send_with_retries(self.cdp, method, parameters))
+        return await self.engine.run(_send_retrying(self.cdp, method, parameters))
 
     def post(self, method: str, **parameters: Any) -> None:
         """Send without waiting: a click that opens a dialog has no answer until that closes."""
         if self.cdp:
-            self.engine.run.post(_send_with_retries(self.cdp, method, parameters))
+            self.engine.run.post(_send_retrying(self.cdp, method, parameters))
 
     async def refresh(self) -> None:
         history = await self.send("Page.getNavigationHistory")
@@ -278,11 +278,11 @@ class Tab:
 
     def show_dialog(self, dialog: pw.Dialog | None) -> None:
         self.dialog = dialog
-        if dialog is None:
+        if dialog:
+            self.update(dialog=browser.Dialog(dialog.type, dialog.message, dialog.default_value))
+        else:
             self.dialog_from = ""
-        self.update(
-            dialog=dialog and browser.Dialog(dialog.type, dialog.message, dialog.default_value)
-        )
+            self.update(dialog=None)
 
     def answer_dialog(self, accept: bool, text: str) -> None:
         if dialog := self.dialog:

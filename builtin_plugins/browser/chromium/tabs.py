@@ -12,15 +12,12 @@ import playwright.async_api as pw
 import trio
 
 from clio_coder.builtin_plugins.browser.addresses import BLANK, web_url
+from clio_coder.builtin_plugins.browser.chromium import navigation
 from clio_coder.builtin_plugins.browser.chromium.downloads import Downloads
 from clio_coder.builtin_plugins.browser.chromium.engine import Engine, Launch, Profile, start_engine
-from clio_coder.builtin_plugins.browser.chromium.navigation import (
-    NavigationGuard,
-    catch_up,
-    track_page,
-)
+from clio_coder.builtin_plugins.browser.chromium.navigation import NavigationGuard, track_page
 from clio_coder.builtin_plugins.browser.chromium.tab import Tab
-from clio_coder.builtin_plugins.browser.passwords import MAX_PASSWORD_LENGTH, Passwords
+from clio_coder.builtin_plugins.browser.passwords import MAX_LENGTH, Passwords
 from clio_coder.builtin_plugins.browser.permissions import PermissionStore
 from clio_coder.builtin_plugins.browser.settings import obtain_browser
 from clio_coder.builtin_plugins.common.conversation import root_of
@@ -229,7 +226,7 @@ class Tabs:
     def _on_popup(self, opener: Tab, page: pw.Page) -> None:
         async def set_up() -> None:
             await track_page(tab)
-            tab.start_task(partial(catch_up, tab))
+            tab.start_task(partial(navigation.catch_up, tab))
             await engine.prepare_popup(page, self.settings)
 
         engine = opener.engine
@@ -271,9 +268,7 @@ class Tabs:
         """Any page can call this, with anything."""
         tab, url = self._tab_of(source["page"]), web_url(source["frame"].url)
         match report:
-            case ("password", str(key), str(value)) if (
-                max(len(key), len(value)) <= MAX_PASSWORD_LENGTH
-            ):
+            case ("password", str(key), str(value)) if max(len(key), len(value)) <= MAX_LENGTH:
                 self.passwords.remember(url.authority if url else "", key, value)
             case ("touch",) if tab and not tab.agent_call and tab.engine.launch is None:
                 self.record_user_action(tab)

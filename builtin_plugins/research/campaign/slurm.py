@@ -15,11 +15,7 @@ from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.research.campaign import attempt, measuring
 from clio_coder.builtin_plugins.research.campaign.attempt import AttemptOrder, AttemptResult
-from clio_coder.builtin_plugins.research.campaign.measuring import (
-    MeasureOrder,
-    MeasureResult,
-    StepLost,
-)
+from clio_coder.builtin_plugins.research.campaign.measuring import MeasureOrder, MeasureResult
 from clio_coder.builtin_plugins.research.contract import SlurmSettings
 from clio_coder.builtin_plugins.research.store import CampaignContext, CampaignStore, load, save
 from clio_coder.kernel.bus import Bus
@@ -180,7 +176,7 @@ class SlurmExecutor(measuring.Executor):
     async def measure(self, order: MeasureOrder) -> MeasureResult:
         try:
             result = await self._run(order, MeasureResult)
-        except StepLost as lost:
+        except measuring.StepLost as lost:
             self._context.announce(f"{lost} Measuring once more.", order.iteration)
             result = await self._run(order, MeasureResult)
         self._context.step_file(order.step, "result").unlink()
@@ -211,7 +207,9 @@ class SlurmExecutor(measuring.Executor):
             pause = min(pause * 1.3, MAX_PAUSE_SECONDS)
             job = await self._job_of(step)
             if job is None and not await _appears(result, LAG_SECONDS):
-                raise StepLost(f"Its Slurm job ended with no result. {self._last_errors(step)}")
+                raise measuring.StepLost(
+                    f"Its Slurm job ended with no result. {self._last_errors(step)}"
+                )
             if job and job.waits_for not in reasons_shown:
                 reasons_shown.add(job.waits_for)
                 context.announce(f"Slurm job {job.id} waits: {job.waits_for}.", order.iteration)
