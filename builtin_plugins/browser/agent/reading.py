@@ -3,8 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import playwright.async_api as pw
 import trio
@@ -18,7 +17,7 @@ from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.conversation import Image, ToolResult
 
 Node = str | dict[str, Any]
-Action = Callable[[BrowserCall, Browse], Awaitable[ToolResult]]
+Result = TypeVar("Result")
 NAVIGATION_ERRORS = (
     "Execution context was destroyed",
     "Cannot find context with specified id",
@@ -85,69 +84,71 @@ def _excerpt(lines: Sequence[str], wanted: str, offset: int) -> str:
     return "\n".join(kept) or ("(No line has that text.)" if wanted else "(Nothing to read.)")
 
 
-def _retried_after_navigation(action: Action) -> Action:
-    """Start an action over on the next document if a navigation interrupts it.
+async def _from_one_document(
+    call: BrowserCall, capture: Callable[[BrowserCall], Awaitable[Result]]
+) -> Result:
+    """Capture a page that the agent may use, and start over if a navigation replaces it meanwhile.
 
-    Only for actions that change nothing. The call's timeout ends the tries.
+    `capture` must change nothing. The call's timeout ends the tries.
     """
-
-    @wraps(action)
-    async def retry(call: BrowserCall, request: Browse) -> ToolResult:
-        tab = call.tab
-        while True:
-            await tab.until(lambda: not tab.is_navigating)
+    tab = call.tab
+    while True:
+        await call.require_page()
+        # Playwright doesn't always fail with the old document: a snapshot may hang instead.
+        with trio.CancelScope() as tab.read_scope:
             try:
-                return await action(call, request)
+                result = await capture(call)
+                if call.allows(tab.url):
+                    return result
             except pw.Error as error:
                 if tab.is_closed or not any(text in error.message for text in NAVIGATION_ERRORS):
                     raise
-            # The error can reach us before the event that a load has begun.
-            await trio.sleep(RETRY_SECONDS)
+        # An error can reach us before the event that a load has begun.
+        await trio.sleep(RETRY_SECONDS)
+        await tab.until(lambda: not tab.is_navigating)
 
-    return retry
 
-
-@_retried_after_navigation
 async def read(call: BrowserCall, request: Browse) -> ToolResult:
-    tab, scrub = call.tab, call.tabs.passwords.scrub
-    while True:
-        await call.require_page()
-        tab.is_read, tab.user_acted = True, False
-        if await call.run(tab.page.evaluate("document.contentType")) == "application/pdf":
-            return ToolResult("This is a PDF. To read it, `download` its address.")
-        await password_fields(call)
-        tree = await call.run(tab.page.aria_snapshot_json(mode="ai", timeout=0))
-        blocked = {
-            ref: site for ref in _frame_refs(tree) if (site := await _blocked_site(call, ref))
-        }
-        await tab.refresh()
-        # The page may have moved on to another site meanwhile.
-        if call.allows(tab.url):
-            lines = await trio.to_thread.run_sync(list[str], _lines_of(tree, blocked, scrub))
-            return ToolResult(_excerpt(lines, request.text, request.offset))
+    outline = await _from_one_document(call, _outline)
+    if outline is None:
+        return ToolResult("This is a PDF. To read it, `download` its address.")
+    lines = await trio.to_thread.run_sync(list[str], outline)
+    return ToolResult(_excerpt(lines, request.text, request.offset))
 
 
-@_retried_after_navigation
+async def _outline(call: BrowserCall) -> Iterator[str] | None:
+    """Return the lines of the page's accessibility tree, or None for a PDF."""
+    tab = call.tab
+    tab.is_read, tab.user_acted = True, False
+    if await call.run(tab.page.evaluate("document.contentType")) == "application/pdf":
+        return None
+    await password_fields(call)
+    tree = await call.run(tab.page.aria_snapshot_json(mode="ai", timeout=0))
+    blocked = {ref: site for ref in _frame_refs(tree) if (site := await _blocked_site(call, ref))}
+    await tab.refresh()
+    return _lines_of(tree, blocked, call.tabs.passwords.scrub)
+
+
+async def _masked_picture(call: BrowserCall) -> bytes:
+    page = call.tab.page
+    masks = [field.locator for field in await password_fields(call)]
+    for frame in [frame for frame in page.frames if frame.url]:
+        if call.allows(frame_url(frame)):
+            masks += map(frame.get_by_text, call.tabs.passwords.patterns)
+        else:
+            masks += await _frame_mask(call, frame)
+    return await call.run(page.screenshot(mask=masks, scale="css", timeout=0))
+
+
 async def screenshot(call: BrowserCall, request: Browse) -> ToolResult:
     tab, passwords = call.tab, call.tabs.passwords
-    while True:
-        await call.require_page()
-        masks = [field.locator for field in await password_fields(call)]
-        for frame in [frame for frame in tab.page.frames if frame.url]:
-            if call.allows(frame_url(frame)):
-                masks += map(frame.get_by_text, passwords.patterns)
-            else:
-                masks += await _frame_mask(call, frame)
-        picture = await call.run(tab.page.screenshot(mask=masks, scale="css", timeout=0))
-        if call.allows(tab.url):
-            break
+    picture = await _from_one_document(call, _masked_picture)
     path = free_path(tab, "screenshots", f"{tab.id}.png")
     write_atomically(path, picture)
     write_atomically(path.with_suffix(".txt"), f"{passwords.scrub(tab.page.url)}\n".encode())
     return ToolResult(f"Saved {path}.", images=(Image("image/png", picture),))
 
 
-@_retried_after_navigation
 async def wait(call: BrowserCall, request: Browse) -> ToolResult:
     await call.require_page()
     if not request.text:
@@ -155,6 +156,7 @@ async def wait(call: BrowserCall, request: Browse) -> ToolResult:
             await trio.sleep(request.seconds)
         return ToolResult(f"Waited {request.seconds:g} s.")
     shown = call.tab.page.get_by_text(request.text).filter(visible=True)
+    # Unlike its other calls, Playwright carries this one over to the next document.
     await call.run(shown.first.wait_for(timeout=0))
     await call.require_page()
     return ToolResult("The text is there.")

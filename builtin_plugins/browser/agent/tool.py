@@ -294,6 +294,7 @@ async def _dispatch(call: BrowserCall, request: Browse) -> ToolResult:
         return ToolResult("Nothing was done.", is_error=verb != "read")
     if verb in _READS:
         call.may_ask_to_load = False
+        await tab.until(lambda: not tab.is_navigating)
         return await _READS[verb](call, request)
     if verb == "download" and not (request.url or request.ref):
         return await download(call, request)

@@ -326,6 +326,7 @@ def _on_navigated(tab: Tab, event: dict[str, Any]) -> None:
     frame = event["frame"]
     if frame.get("parentId"):
         return
+    tab.read_scope.cancel()
     failed = frame.get("unreachableUrl", "")
     address = failed or frame["url"] + frame.get("urlFragment", "")
     url = addresses.web_url(address)

@@ -154,6 +154,8 @@ class Tab:
         """The address in whose place Chromium shows a page of its own."""
         self.is_navigating = self.is_closed = False
         self.is_read = self.user_acted = self.expects_popup = False
+        self.read_scope = trio.CancelScope()
+        """The agent's read of the current document, which the next document cancels."""
         self.refused_popups = 0
         self.pending_tasks = 0
         self.notices: list[str] = []
