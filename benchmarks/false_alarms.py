@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from clio_coder.builtin_plugins.sandbox.secret_scan import secrets_by_shape
+from clio_coder.builtin_plugins.sandbox.secrets.scan import secrets_by_shape
 
 SOURCE = (
     ".py",

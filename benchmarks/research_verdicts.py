@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from clio_coder.builtin_plugins.research import grading
+from clio_coder.builtin_plugins.research import stats
 from clio_coder.schemas.research import Objective, Pair
 
 NOISES = (0.02, 0.05, 0.10, 0.20)
@@ -40,21 +40,21 @@ def trials(rng: random.Random, noise: float, trouble: str, true_gain: float) -> 
 def play(source: Iterator[Pair], goal: Objective, seed: int) -> tuple[bool, bool, int]:
     """Return whether we keep the change, whether the first look alone would, and the pairs run."""
     spent, is_plain_win = 0, False
-    for kind in (grading.SCREENING, grading.CONFIRMATION):
+    for kind in (stats.SCREENING, stats.CONFIRMATION):
         pairs: list[Pair] = []
-        while wanted := grading.pairs_wanted(pairs, goal, seed, kind):
+        while wanted := stats.pairs_wanted(pairs, goal, seed, kind):
             pairs += itertools.islice(source, wanted)
         spent += len(pairs)
-        if kind is grading.SCREENING:
-            is_plain_win = grading.is_win(grading.grade(pairs[: goal.trials], goal, seed, kind))
-        if not grading.is_win(grading.grade(pairs, goal, seed, kind)):
+        if kind is stats.SCREENING:
+            is_plain_win = stats.is_win(stats.grade(pairs[: goal.trials], goal, seed, kind))
+        if not stats.is_win(stats.grade(pairs, goal, seed, kind)):
             return False, is_plain_win, spent
     return True, is_plain_win, spent
 
 
 @cache
 def draws(seed: int, size: int) -> np.ndarray:
-    stream = np.fromiter(grading.mulberry32(seed), float, grading.RESAMPLES * 2 * size)
+    stream = np.fromiter(stats.mulberry32(seed), float, stats.RESAMPLES * 2 * size)
     return (stream * size).astype(int).reshape(-1, 2, size)
 
 
@@ -75,8 +75,8 @@ def speed_up() -> None:
 
     for size in (2, 5, 10, 15, 30):
         pairs = list(itertools.islice(trials(random.Random(size), 0.1, "outliers", 0.1), size))
-        assert twin(pairs, size) == grading.resampled_changes(pairs, size)
-    grading.resampled_changes = twin
+        assert twin(pairs, size) == stats.resampled_changes(pairs, size)
+    stats.resampled_changes = twin
 
 
 def rates(count: int, goal: Objective, *setting: float | str) -> list[float]:

@@ -9,11 +9,11 @@ from clio_coder.schemas.conversation import Usage
 MatchStatus = Literal["running", "complete", "failed"]
 
 
-class Shown(Data, rename="camel"):
+class JsonOutput(Data, rename="camel"):
     """Encodes as what `--json` prints."""
 
 
-class Vote(Shown):
+class Vote(JsonOutput):
     choice: str
     """A label, `tie` or `both-bad`."""
     note: str
@@ -22,7 +22,7 @@ class Vote(Shown):
     """Whether it replaced an earlier vote, and so was cast with the names known."""
 
 
-class Identity(Shown):
+class Identity(JsonOutput):
     target: str
     model: str
     seconds: float
@@ -30,7 +30,7 @@ class Identity(Shown):
     session_id: str
 
 
-class CheckSummary(Shown):
+class CheckSummary(JsonOutput):
     id: str
     passed: bool
     problem: str
@@ -38,7 +38,7 @@ class CheckSummary(Shown):
     """The check's own files that the contender changed."""
 
 
-class Entry(Shown):
+class Entry(JsonOutput):
     """What one contender made."""
 
     label: str
@@ -59,7 +59,7 @@ class Entry(Shown):
     can_apply: bool = False
 
 
-class MatchSummary(Shown):
+class MatchSummary(JsonOutput):
     id: str
     created_at: str
     status: MatchStatus
@@ -81,7 +81,7 @@ class Match(MatchSummary):
     """How many contenders have ended."""
 
 
-class Standing(Shown):
+class Standing(JsonOutput):
     contender: str
     """As `target/model`."""
     matches: int
@@ -94,7 +94,7 @@ class Standing(Shown):
     """The middle 95% of its Elo over resampled votes."""
 
 
-class Standings(Shown):
+class Standings(JsonOutput):
     votes: int
     replaced_votes: int
     rows: tuple[Standing, ...]

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import trio
 
-from clio_coder.builtin_plugins.local_model.catalogue import CATALOGUE
-from clio_coder.builtin_plugins.local_model.service import ModelStore
-from clio_coder.builtin_plugins.toolchain.conda import Order, make_prefix
+from clio_coder.builtin_plugins.local_model.store import CATALOGUE, ModelStore
+from clio_coder.builtin_plugins.toolchain.conda import CondaJob, make_prefix
 from clio_coder.builtin_plugins.toolchain.packages import RECIPES, offered
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress
@@ -48,8 +47,8 @@ def from_conda(program: str, specs: tuple[str, ...], *check: str) -> Need:
         return bool(found and not (check and run(found, *check).returncode))
 
     def meet() -> None:
-        order = Order(str(TOOLS / program / "bin" / program), specs, str(TOOLS / "cache"))
-        link(TOOLS / "bin" / program, make_prefix(order, show))
+        job = CondaJob(str(TOOLS / program / "bin" / program), specs, str(TOOLS / "cache"))
+        link(TOOLS / "bin" / program, make_prefix(job, show))
 
     return Need(program, is_met, meet)
 

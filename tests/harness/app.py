@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 from playwright.sync_api import expect, sync_playwright
 
-from clio_coder.builtin_plugins.browser.engine import SWITCHES
+from clio_coder.builtin_plugins.browser.chromium.engine import SWITCHES
 from clio_coder.schemas.conversation import (
     AssistantMessage,
     Text,

@@ -12,23 +12,23 @@ from clio_coder.schemas.settings import Directories, Settings
 from clio_coder.schemas.tools import Footprint
 
 
-def scene_in(home, backend="bwrap", safety=None, allow=(), review="risky", rules=None, **session):
+def context_in(home, backend="bwrap", safety=None, allow=(), review="risky", rules=None, **session):
     workspace = home / "project"
     places = (".config", ".local/share", ".local/state", ".cache")
     own = [home / place / "clio-coder" for place in places]
     sections = (SandboxSettings(**safety or {}), AllowSettings(allow), ReviewSettings(review))
     settings = Settings(Directories(*own), workspace, {type(each): each for each in sections})
     protected = (*own, workspace / ".clio-coder", workspace / ".git/hooks")
-    box = Containment(backend, backend == "bwrap", (workspace, Path("/tmp/scratch")), protected)
+    sandbox = Containment(backend, backend == "bwrap", (workspace, Path("/tmp/scratch")), protected)
     opened = Session("s", workspace, workspace, home, "test", settings, **session)
-    return CallContext(opened, box, rules or ProjectRules())
+    return CallContext(opened, sandbox, rules or ProjectRules())
 
 
-def route_of(scene, call, tool="bash"):
+def route_of(context, call, tool="bash"):
     footprint = (
         Footprint("execute", command=call, can_split=True) if isinstance(call, str) else call
     )
-    return route(tool, footprint, scene)
+    return route(tool, footprint, context)
 
 
 def outcome(found):

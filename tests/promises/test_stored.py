@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from clio_coder.builtin_plugins.browser.permits import Permits, Profile
+from clio_coder.builtin_plugins.browser.chromium.engine import Profile
+from clio_coder.builtin_plugins.browser.permissions import PermissionStore
 from clio_coder.builtin_plugins.judge.scoring import require_pass
 from clio_coder.builtin_plugins.marimo import notebooks
-from clio_coder.builtin_plugins.terminal.composer import History
+from clio_coder.builtin_plugins.terminal.widgets.composer import History
 from clio_coder.schemas.browser import BrowserSettings, ListPermits
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ResolveRoute
@@ -101,7 +102,7 @@ async def test_the_browsers_permits_and_sign_ins_open_whole(old_plugins, live, c
     assert (site.site, site.scope, site.holder) == ("https://example.org", "conversation", SESSION)
     assert (pinned.holder, pinned.certificate.fingerprint) == (str(clio.workspace), "AB:CD")
     home = clio.state / "private/browser"
-    assert Permits(home, print).pins() == {"c2FtcGxl"}
+    assert PermissionStore(home, print).pins() == {"c2FtcGxl"}
     (cookie,) = Profile(home, BrowserSettings()).take_session_cookies()
     assert (cookie["name"], cookie["value"]) == ("sid", "sample")
 

@@ -7,7 +7,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from clio_coder import sdk
 from clio_coder.builtin_plugins.app import server
-from clio_coder.builtin_plugins.app.hub import Hub
+from clio_coder.builtin_plugins.app.manager import ConversationManager
 from clio_coder.builtin_plugins.settings.layers import Catalog
 from clio_coder.kernel.command_line import build_parser, load_function
 from clio_coder.kernel.main import BUILT_INS
@@ -36,7 +36,9 @@ def test_nothing_public_has_been_taken_away():
 
 
 async def test_no_route_of_the_app_has_gone(live):
-    routes = server._application(live.bus, Hub(live.bus, live.workspace), "token").routes
+    routes = server._application(
+        live.bus, ConversationManager(live.bus, live.workspace), "token"
+    ).routes
     plain = [(route.path, route.methods - {"HEAD"}) for route in routes if type(route) is Route]
     sockets = [(route.path, ["WebSocket"]) for route in routes if type(route) is WebSocketRoute]
     found = [(path.replace(":path}", "}"), methods) for path, methods in plain + sockets]

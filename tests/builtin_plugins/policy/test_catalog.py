@@ -3,7 +3,7 @@ import pytest
 from clio_coder.builtin_plugins.policy.catalog import dangerous, harmless, unsandboxed
 from clio_coder.builtin_plugins.policy.catalog.rule import Rules, branch_after
 from clio_coder.builtin_plugins.policy.shell.parser import parse
-from harness.policy import scene_in
+from harness.policy import context_in
 
 RULES = [
     rule
@@ -15,7 +15,7 @@ RULES = [
 
 
 def fits(rule, command, home):
-    context = scene_in(home, backend=None)
+    context = context_in(home, backend=None)
     for step in parse(command, context.workspace, context.user_folders.variables).steps:
         if Rules(rule).first(step, context):
             return True

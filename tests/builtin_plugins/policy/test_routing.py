@@ -12,7 +12,7 @@ from clio_coder.schemas.sessions import Authority
 from clio_coder.schemas.tools import Footprint
 from harness import shared_file
 from harness.command import REPOSITORY
-from harness.policy import outcome, route_of, scene_in
+from harness.policy import context_in, outcome, route_of
 
 CONTAINED = {
     "run": [
@@ -117,19 +117,19 @@ def write(path):
 
 @pytest.mark.parametrize(("command", "expected"), rows(CONTAINED))
 def test_commands_in_a_sandbox(home, command, expected):
-    assert outcome(route_of(scene_in(home), command)) == expected
+    assert outcome(route_of(context_in(home), command)) == expected
 
 
 @pytest.mark.parametrize(("command", "expected"), rows(BARE))
 def test_with_no_sandbox_only_known_commands_run_unasked(home, command, expected):
-    assert outcome(route_of(scene_in(home, backend=None), command)) == expected
+    assert outcome(route_of(context_in(home, backend=None), command)) == expected
 
 
 @pytest.mark.parametrize(("command", "rule"), rows(FLOOR))
 def test_the_floor_holds_at_every_level_whatever_is_allowed(home, command, rule):
     for autonomy in ("default", "yolo", "unconfined"):
         for backend in ("bwrap", None):
-            context = scene_in(home, backend, autonomy=autonomy, allow=(command.split()[0],))
+            context = context_in(home, backend, autonomy=autonomy, allow=(command.split()[0],))
             assert outcome(route_of(context, command)) == f"block {rule}"
 
 
@@ -214,7 +214,7 @@ WEB = Footprint("read", urls=("https://docs.example.org/a",))
     ],
 )
 def test_settings_levels_and_restrictions(home, options, call, expected):
-    assert outcome(route_of(scene_in(home, **options), call)) == expected
+    assert outcome(route_of(context_in(home, **options), call)) == expected
 
 
 SCOPED = {"authority": Authority(scope=(("src",), ("**/*.py",)))}
@@ -241,7 +241,7 @@ SCOPED = {"authority": Authority(scope=(("src",), ("**/*.py",)))}
     ],
 )
 def test_file_tools(home, options, name, expected):
-    found = route_of(scene_in(home, **options), write(home / "project" / name), "write")
+    found = route_of(context_in(home, **options), write(home / "project" / name), "write")
     assert outcome(found) == expected
 
 
@@ -264,14 +264,14 @@ def test_file_tools(home, options, name, expected):
     ],
 )
 def test_a_delete_says_what_it_is_about_to_remove(home, command, names, is_lone):
-    found = route_of(scene_in(home), command)
+    found = route_of(context_in(home), command)
     assert found.destructive
     assert found.deletes == [f"{home}/project/{name}" for name in names]
     assert found.is_lone_delete == is_lone
 
 
 def test_only_the_outward_step_of_a_list_leaves(home):
-    found = route_of(scene_in(home), "cd src && make -j2 | tail && git push 2>&1; ls")
+    found = route_of(context_in(home), "cd src && make -j2 | tail && git push 2>&1; ls")
     assert [ask.reason for ask in found.asks] == ["`git push 2>&1` pushes to a remote."]
     assert [(s.operator, s.command, s.cwd.name, s.unsandboxed) for s in found.segments] == [
         (";", "cd src", "project", False),
@@ -308,20 +308,20 @@ commands:
 )
 def test_project_rules(home, options, command, expected):
     rules = read_rules(home / "project/.clio-coder/safety.yaml", PROJECT)
-    assert outcome(route_of(scene_in(home, rules=rules, **options), command)) == expected
+    assert outcome(route_of(context_in(home, rules=rules, **options), command)) == expected
 
 
 def test_a_listed_command_runs_unasked_only_within_the_project(home):
     rules = read_rules(home / "project/.clio-coder/safety.yaml", PROJECT)
     for folder, expected in (("project/src", "run"), ("", "judge bash-unrecognized")):
         call = Footprint("execute", command="ruff check", cwd=home / folder)
-        assert outcome(route_of(scene_in(home, None, rules=rules), call)) == expected
+        assert outcome(route_of(context_in(home, None, rules=rules), call)) == expected
 
 
 def test_a_branch_that_a_reftable_hides_is_taken_for_main(home, tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".git/HEAD").write_text("ref: refs/heads/.invalid\n")
-    found = route_of(scene_in(home), f"git -C {tmp_path} commit --amend")
+    found = route_of(context_in(home), f"git -C {tmp_path} commit --amend")
     assert outcome(found) == "judge git-rewrite-main"
 
 
@@ -365,7 +365,7 @@ def test_the_published_schema_is_that_of_the_format():
     ids=lambda text: text[-20:],
 )
 def test_approved_rules_that_are_invalid_stop_all_but_reads(home, text, cause):
-    context = scene_in(home, rules=read_rules(Path("safety.yaml"), text.encode()))
+    context = context_in(home, rules=read_rules(Path("safety.yaml"), text.encode()))
     assert cause in context.rules.problem
     assert outcome(route_of(context, "ls")) == "block project-policy-invalid"
     assert outcome(route_of(context, Footprint("read"))) == "run"
@@ -387,13 +387,13 @@ def test_any_text_gets_a_route_and_never_lets_a_stranger_run_bare(home):
     chance = random.Random(1)
     for _ in range(1500):
         noise = "".join(chance.choice(pieces) + chance.choice(["", " "]) for _ in range(8))
-        found = route_of(scene_in(home, backend=None), f"stranger {noise}")
+        found = route_of(context_in(home, backend=None), f"stranger {noise}")
         assert found.refusal or found.asks, noise
 
 
 def test_commands_that_people_wrote_leave_the_sandbox_only_with_approval(home):
     for line in shared_file("data/commands.txt").read_text().splitlines():
-        found = route_of(scene_in(home), line)
+        found = route_of(context_in(home), line)
         assert found.asks or not found.unsandboxed, line
 
 
@@ -404,6 +404,6 @@ def test_the_switch_for_default_path_rules_is_reported_as_ignored(value):
 
 
 def test_a_command_says_which_paths_it_changes(home):
-    found = route_of(scene_in(home), "echo 2 >> raw/day1.csv && cp src/a.py raw/ && mv build old")
+    found = route_of(context_in(home), "echo 2 >> raw/day1.csv && cp src/a.py raw/ && mv build old")
     names = ("raw/day1.csv", "raw/a.py", "build", "old")
     assert found.changes == [f"{home}/project/{name}" for name in names]
