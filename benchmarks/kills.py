@@ -164,7 +164,7 @@ def show(arguments, ctx):
 
 
 def installs(killer):
-    clio, shelf, files = killer.clio, killer.clio.config / "extensions", 60
+    clio, store, files = killer.clio, killer.clio.config / "extensions", 60
 
     def install(name, version):
         data = {f"{number}.txt": version for number in range(files)}
@@ -181,14 +181,14 @@ def installs(killer):
         return re.fullmatch(rf"{files} of (\S+)\n", done.stdout)[1]
 
     def changed_since(moment):
-        return lambda: shelf.exists() and shelf.stat().st_mtime_ns != moment
+        return lambda: store.exists() and store.stat().st_mtime_ns != moment
 
-    seconds = killer.time(install("lab", "1.0.0"), changed_since(0), (shelf / "lab").exists)
+    seconds = killer.time(install("lab", "1.0.0"), changed_since(0), (store / "lab").exists)
     installed, number = {"lab": "1.0.0"}, 0
     while killer.left:
         number += 1
         name, version = killer.rng.choice(["lab", "lab", f"new{number}"]), f"1.0.{number}"
-        has_begun, before = changed_since(shelf.stat().st_mtime_ns), installed.get(name)
+        has_begun, before = changed_since(store.stat().st_mtime_ns), installed.get(name)
         was_killed = killer.kill(install(name, version), has_begun, 1.5 * seconds)
         installed[name] = running(name)
         assert installed[name] in (before, version)
@@ -197,7 +197,7 @@ def installs(killer):
     clio(*install("lab", "2.0.0"))
     installed["lab"] = "2.0.0"
     assert {name: running(name) for name in installed} == installed
-    assert not list(shelf.glob(".pending-*"))
+    assert not list(store.glob(".pending-*"))
 
 
 def campaigns(killer):

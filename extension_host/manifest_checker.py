@@ -15,7 +15,7 @@ from clio_coder.extension_host.manifest_rules import covers_tool, tick_ms
 from clio_coder.extension_host.package import has_manifest, read_source
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extensions import HOOK_REQUESTS
-from clio_coder.schemas.reader import Document
+from clio_coder.schemas.reader.problems import json_schema_problem
 
 FILE_TOOLS = ("read", "write", "edit", "ls", "find", "grep")
 
@@ -38,11 +38,9 @@ class ManifestChecker:
         payloads.check_registration(self.runtime, registration)
 
     def argument_problem(self, name: str, given: Any) -> str:
-        try:
-            for tool in (tool for tool in self.runtime.tools if tool.name == name):
-                Document(f"The input of {name}", given).validate(tool.input_schema)
-        except UserError as error:
-            return str(error)
+        for tool in self.runtime.tools:
+            if tool.name == name and (problem := json_schema_problem(given, tool.input_schema)):
+                return f"Wrong arguments for {name}: {problem}."
         return ""
 
     def prepare(self, kind: Kind, name: str, given: Any) -> Any:

@@ -23,8 +23,6 @@ from clio_coder.schemas.plugins import Envelope
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
-# Takes a gate through its stages. Whatever goes wrong on the way refuses it.
-
 
 class Guard(NamedTuple):
     plugin: str
@@ -33,6 +31,7 @@ class Guard(NamedTuple):
 
 
 async def pass_gate(gate: AnyGate, guards_of: Callable[[str], Sequence[Guard]]) -> Outcome[AnyGate]:
+    """Take a gate through its stages. Whatever goes wrong on the way refuses it."""
     gate = replace(gate, asks=())
     for stage in gate.stages:
         if stage in gate.deciders and not _decidable(gate, stage):

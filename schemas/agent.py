@@ -85,7 +85,7 @@ class Interrupt(Request[None]):
     reason: str = ""
 
 
-class Tell(Request[None]):
+class AddNote(Request[None]):
     """Give the model a note with its next request."""
 
     session_id: str
@@ -93,7 +93,7 @@ class Tell(Request[None]):
 
 
 class Wake(Request[None]):
-    """As `Tell`. If it is urgent and the user is there, the model acts on it without waiting."""
+    """As `AddNote`. If it is urgent and the user is there, the model acts on it without waiting."""
 
     session_id: str
     text: str

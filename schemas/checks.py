@@ -86,15 +86,6 @@ class FrozenCheck(Stored):
     runs: tuple[Check, ...] = ()
     """Of a whole sweep. It passes if all of them do, and its payload's keys are `run/key`."""
 
-    def touched(self, changed: tuple[str, ...]) -> list[str]:
-        """Return those of the changed paths that are protected, or lie in or above one that is."""
-        kept = [f"{path}/" for path in self.protected]
-        return [
-            path
-            for path in changed
-            if any(f"{path}/".startswith(one) or one.startswith(f"{path}/") for one in kept)
-        ]
-
 
 class CheckResult(Stored):
     id: str

@@ -9,7 +9,7 @@ from clio_coder.schemas.bus import Data, Event, Request
 from clio_coder.schemas.conversation import AssistantMessage, ModelMessage, ToolSpec
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import ModelChoice, SessionEvent
-from clio_coder.schemas.settings import SaveSettings, Settings
+from clio_coder.schemas.settings import Settings
 
 Wire = Literal["chat", "responses", "anthropic"]
 BUILT_IN_RUNTIME = "builtin"
@@ -112,17 +112,17 @@ class Offer(Data):
     target: Mapping[str, Any]
     """An item of `targets`."""
 
-    @property
-    def adoption(self) -> SaveSettings:
-        """The request that makes it the user's model."""
-        name = self.target["id"]
-        return SaveSettings({f"targets.{name}": self.target, "chat.target": name})
-
 
 class FindOffers(Request[list[Offer]]):
     """Look for keys in the environment and servers on this machine. The built-in model is last."""
 
     settings: Settings
+
+
+class AdoptOffer(Request[None]):
+    """Make it the user's model."""
+
+    offer: Offer
 
 
 class ListKeys(Request[list[str]]):

@@ -1,6 +1,5 @@
 """Saving files before they change: the settings, and what the sandbox tells the one who saves."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Protocol
@@ -9,7 +8,7 @@ from msgspec import Meta
 
 from clio_coder.schemas.bus import Request
 from clio_coder.schemas.sessions import Session
-from clio_coder.schemas.settings import Section, Settings
+from clio_coder.schemas.settings import Section
 
 Amount = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -48,14 +47,6 @@ class SnapshotLimits(Section):
     """How many snapshots a session keeps: its first and its newest."""
     days: Positive = 14
     """How many days an idle session's snapshots stay."""
-
-
-def custom_snapshot_root(settings: Settings) -> Path | None:
-    """Return the folder below `safety.snapshotDir` that no tool may read or write, if it is set."""
-    section = settings.sections.get(SnapshotSettings)
-    if isinstance(section, SnapshotSettings) and section.snapshot_dir:
-        return Path(os.path.realpath(os.path.expanduser(section.snapshot_dir)), "clio-snapshots")
-    return None
 
 
 FileOperation = Literal["create", "write", "append", "touch", "remove", "move", "swap", "link"]

@@ -162,7 +162,7 @@ class RunToEnd(Request[Completed]):
     input: bytes = b""
 
 
-class ReviewAftermath(Request[str]):
+class ExplainCommandEffects(Request[str]):
     """After a command: compare git's control files, and return what the model should know of that
     and of any failure in `output` that the sandbox caused. Empty if there is nothing to say."""
 

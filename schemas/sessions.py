@@ -201,7 +201,7 @@ class ReadJournal(Request[list[Entry]]):
     start: int = 0
 
 
-class Tally(Data):
+class SessionTotals(Data):
     entries: int
     usage: Usage
     """What the session itself has spent."""
@@ -210,7 +210,7 @@ class Tally(Data):
     """Of the requests with a price, children's included. Ceilings go by this."""
 
 
-class TallySession(Request[Tally]):
+class GetSessionTotals(Request[SessionTotals]):
     session_id: str
 
 

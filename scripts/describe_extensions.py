@@ -1,4 +1,4 @@
-"""Write the SDK's reference page, and the JSON Schemas of manifests and hooks, from the code.
+"""Write the SDK's reference, and JSON Schemas of manifests, hooks, rules and checks.
 
 Run it after changing those: .venv/bin/python scripts/describe_extensions.py
 """
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import msgspec
 
+from clio_coder.builtin_plugins.policy.project import SafetyFile
+from clio_coder.builtin_plugins.verify.catalog import CatalogFile
 from clio_coder.schemas.extension_manifest import ExtensionManifest
 from clio_coder.schemas.extension_outputs import EFFECTS_AT
 from clio_coder.schemas.hooks_file import AnyHook, HooksFile
@@ -28,7 +30,12 @@ All of this is in `clio_coder.sdk`. A handler takes what it gets, and then a `Co
 `scripts/describe_extensions.py` writes this page from the code.
 """
 HIDDEN = {"names", "Given", "Part", "Effect"}
-SCHEMAS = {"extension-manifest": ExtensionManifest, "hooks": list[AnyHook] | HooksFile}
+SCHEMAS = {
+    "extension-manifest": ExtensionManifest,
+    "hooks": list[AnyHook] | HooksFile,
+    "safety": SafetyFile,
+    "verifiers": CatalogFile,
+}
 
 
 def generate() -> dict[str, str]:

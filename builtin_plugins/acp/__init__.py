@@ -1,9 +1,9 @@
 """`clio-coder acp`: the Agent Client Protocol on standard input and output, for editors."""
 
 from clio_coder.builtin_plugins.common.plugin import Plugin
+from clio_coder.schemas.addons import AddServers
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.bus import Fault
-from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.models import ListModels, Progress, ResolveRoute
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.sessions import (

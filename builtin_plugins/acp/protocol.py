@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Meta
 
 from clio_coder.builtin_plugins.acp.rpc import Json
-from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.bus import Data
@@ -286,7 +286,7 @@ def _path(call: ToolCall, workspace: Path) -> str | None:
     name = call.arguments.get("path")
     is_file_tool = TOOL_KINDS.get(call.name) in ("read", "edit", "search")
     if is_file_tool and isinstance(name, str) and name and "\0" not in name:
-        return encodable(str(spelled(workspace, name)))
+        return encodable(str(absolute_path(workspace, name)))
     return None
 
 

@@ -16,14 +16,14 @@ from clio_coder.builtin_plugins.acp.protocol import MODES, mode_of
 from clio_coder.builtin_plugins.acp.rpc import Json, Method, Peer, Reply
 from clio_coder.builtin_plugins.acp.session import EditorSession
 from clio_coder.builtin_plugins.common.console import remark
-from clio_coder.builtin_plugins.common.conversation import standing
+from clio_coder.builtin_plugins.common.conversation import current_entries
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
+from clio_coder.schemas.addons import AddServers
 from clio_coder.schemas.agent import TurnWanted
 from clio_coder.schemas.bus import Fault
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.models import Progress, ResolveRoute
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.settings import LoadSettings
@@ -147,7 +147,7 @@ class AcpServer:
         else:
             session = await self._open(request, request.session_id)
             then = self._find(session.id).begin
-        entries = standing(await self._bus.request(sessions.ReadJournal(session.id)))
+        entries = current_entries(await self._bus.request(sessions.ReadJournal(session.id)))
         for update in protocol.replay(entries, session.workspace):
             await self._find(session.id).updates.send_now(update)
         return Reply(await self._state(session), then)

@@ -18,7 +18,7 @@ from clio_coder.builtin_plugins.common.console import (
     response_text,
     run_slash_command,
 )
-from clio_coder.builtin_plugins.common.text import harmless, one_line
+from clio_coder.builtin_plugins.common.text import escape_controls, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas import sessions, views
@@ -64,7 +64,7 @@ async def _request_permission(
 def _permission_call(call_id: str, question: Question, field: Field) -> Json:
     details = [f"{option.label}: {option.detail}" for option in field.options if option.detail]
     lines = (node_text(question.body) if question.body else "", field.help, *details)
-    text = harmless("\n".join(filter(None, lines)))
+    text = escape_controls("\n".join(filter(None, lines)))
     title = one_line(question.title if question.kind == "approval" else field.label, 500)
     content = [protocol.tool_content(text)] if text else []
     return {"toolCallId": call_id, "title": title, "content": content}
@@ -180,7 +180,7 @@ class UpdateSender:
             case ToolOutput(call_id=call_id) if call_id in self._calls:
                 tail = (self._output.get(call_id, "") + event.text)[-OUTPUT_TAIL:]
                 self._output[call_id] = tail
-                content = protocol.tool_content(harmless(tail))
+                content = protocol.tool_content(escape_controls(tail))
                 return protocol.call_changed(call_id, content=[content])
             case Recorded(entry=ToolMessage(call_id) as message) if call_id in self._calls:
                 self._output.pop(call_id, None)
@@ -210,7 +210,7 @@ class UpdateSender:
         has_call = question.call_id in self._calls
         call_id = str(question.call_id) if has_call else f"question_{asked.question_id}"
         if not has_call:
-            title = harmless(question.title)
+            title = escape_controls(question.title)
             await self.send({"sessionUpdate": "tool_call", "toolCallId": call_id, "title": title})
         with scope:
             values = await _request_permission(self._peer, self._session.id, call_id, question)

@@ -16,6 +16,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import hooks
 from clio_coder.schemas.conversation import ToolCall, ToolResult, ToolSpec
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.reader.problems import json_schema_problem
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.tools import Call, DiscoverTools, ListTools, Tool, ToolRequest, Toolset
 
@@ -117,7 +118,7 @@ def build_request(
     arguments = _coerced(tool.request.respell(dict(given)), schema)
     make: Any = tool.request
     if tool.spec:
-        if problem := _schema_problem(arguments, schema):
+        if problem := json_schema_problem(arguments, schema):
             raise _wrong_arguments(tool, problem)
         return make(arguments=arguments, call=call), arguments
     try:
@@ -132,17 +133,6 @@ def ignored_names(tool: Tool, given: Mapping[str, Any], taken: Mapping[str, Any]
     """Return the arguments that had a value, and that the tool knows under no spelling."""
     unknown = tool.request.respell(dict(given)).keys() - taken.keys()
     return sorted(name for name in unknown if given.get(name) is not None)
-
-
-def _schema_problem(arguments: object, schema: Mapping[str, Any]) -> str | None:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
-    # With a registry of its own, the validator fetches no `$ref` from the network.
-    validator = Draft202012Validator(dict(schema), registry=Registry())
-    error = best_match(validator.iter_errors(arguments))
-    return error and f"{error.message[:300]} - at `{error.json_path}`"
 
 
 def _wrong_arguments(tool: Tool, problem: str) -> UserError:

@@ -26,7 +26,7 @@ PLUGIN = Plugin(
         agent.Interrupt: "service:Agent.interrupt",
         agent.Withdraw: "service:Agent.withdraw",
         agent.Wake: "service:Agent.wake",
-        agent.Tell: "service:Agent.tell",
+        agent.AddNote: "service:Agent.add_note",
         agent.RequireTool: "service:Agent.require_tool",
         agent.RewindConversation: "service:Agent.rewind",
         agent.Compact: "service:Agent.compact",
@@ -51,12 +51,12 @@ PLUGIN = Plugin(
         Command("context init", INIT): "commands:init_command",
     },
     sends=(
-        *(sessions.GetSession, sessions.Record, sessions.ReadJournal, sessions.TallySession),
+        *(sessions.GetSession, sessions.Record, sessions.ReadJournal, sessions.GetSessionTotals),
         *(models.ResolveRoute, models.Generate, ListTools, CallTool, Redact),
         agent.PrepareForPrompt,
         *(agent.SubmitPrompt, agent.FinishTurn, agent.TurnStarted, agent.TurnEnded),
         *(agent.Compacting, agent.Compact, agent.MeasureContext, sessions.Notice, models.Delta),
-        *(agent.TurnWanted, agent.RecallContext, agent.Tell, DescribeSandbox, LoadSettings),
+        *(agent.TurnWanted, agent.RecallContext, agent.AddNote, DescribeSandbox, LoadSettings),
     ),
     sends_if_served=(
         agent.NeedsGuidance,

@@ -19,16 +19,16 @@ from clio_coder.builtin_plugins.agent.system_prompt import (
 )
 from clio_coder.builtin_plugins.common.console import say
 from clio_coder.builtin_plugins.common.conversation import dollars
-from clio_coder.builtin_plugins.common.fs import is_under, resolved, shown, write_atomically
+from clio_coder.builtin_plugins.common.fs import display_path, is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Compact, MeasureContext, Tell
+from clio_coder.schemas.agent import AddNote, Compact, MeasureContext
 from clio_coder.schemas.checks import ListChecks
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.reader import encoding_of
 from clio_coder.schemas.sandbox import DescribeSandbox, SandboxSettings, confinement_of
-from clio_coder.schemas.sessions import MODES, TallySession
+from clio_coder.schemas.sessions import MODES, GetSessionTotals
 from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import (
     AskUser,
@@ -66,7 +66,9 @@ async def context(bus: Bus, request: RunSlashCommand) -> Response:
     session = request.session
     use = await bus.request(MeasureContext(session.id))
     pairs = [Pair(name, f"{tokens:,}") for name, tokens in use.parts.items()]
-    names = [shown(path, session.workspace) for path in use.loaded] or ["none; /init writes some"]
+    names = [display_path(path, session.workspace) for path in use.loaded] or [
+        "none; /init writes some"
+    ]
     pairs += [Pair("Instructions", name) for name in names]
     if use.sections:
         pairs.append(Pair("Also in the prompt", ", ".join(use.sections)))
@@ -83,7 +85,7 @@ async def status(bus: Bus, request: RunSlashCommand) -> Response:
     sandbox = await bus.request(DescribeSandbox(confinement_of(session)))
     network = session.settings.of(SandboxSettings).network
     use = await bus.request(MeasureContext(session.id, passive=True))
-    spent = (await bus.request(TallySession(session.id))).with_children
+    spent = (await bus.request(GetSessionTotals(session.id))).with_children
     facts = {
         "Version": __version__,
         "Session": session.id,
@@ -126,8 +128,8 @@ async def remember(bus: Bus, request: RunSlashCommand) -> Response:
     if chosen[0] == "project" and not is_under(resolved(file), [session.project_root]):
         raise UserError(f"{file} is a link that leads out of the project. Nothing was added.")
     _append(file, f"- {line}")
-    await bus.request(Tell(session.id, f"The user added a standing instruction: {line}"))
-    return Response(f"Added to {shown(file, session.workspace)}.")
+    await bus.request(AddNote(session.id, f"The user added a standing instruction: {line}"))
+    return Response(f"Added to {display_path(file, session.workspace)}.")
 
 
 def _append(file: Path, line: str) -> None:

@@ -21,7 +21,7 @@ from clio_coder.builtin_plugins.agent.system_prompt import (
     is_same_but_for_situation,
     today,
 )
-from clio_coder.builtin_plugins.common.conversation import UNFINISHED, standing
+from clio_coder.builtin_plugins.common.conversation import UNFINISHED, current_entries
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Unfinished
@@ -243,7 +243,7 @@ class Conversation:
         self.length += len(entries)
         if any(isinstance(entry, Rewound) for entry in entries):
             self.history, self._preamble = History(), None
-            entries = standing(await self.bus.request(ReadJournal(self.id)))
+            entries = current_entries(await self.bus.request(ReadJournal(self.id)))
         for entry in entries:
             self.history.add(entry)
 

@@ -10,7 +10,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Ending
 from clio_coder.schemas.conversation import ToolCall, ToolMessage, Usage
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import GetSession, Session, TallySession
+from clio_coder.schemas.sessions import GetSession, GetSessionTotals, Session
 
 WARN_AT_REPEAT, STOP_AT_REPEAT = 2, 4
 WAITING_SECONDS = 10
@@ -84,7 +84,7 @@ async def check_cost(bus: Bus, session: Session) -> None:
     if limit is None:
         limit = session.settings.of(LimitSettings).session_cost_usd or None
         remedy = "safety.limits.sessionCostUsd"
-    tally = await bus.request(TallySession(session.id))
+    tally = await bus.request(GetSessionTotals(session.id))
     if limit is not None and tally.known_cost_usd >= limit and tally.known_cost_usd:
         raise LimitReached(
             "cost_limit",

@@ -83,13 +83,13 @@ class Agent:
             return
         if turn:
             turn.has_urgent_note |= is_urgent
-        await self.tell(agent.Tell(session.id, request.text))
+        await self.add_note(agent.AddNote(session.id, request.text))
 
     async def interrupt(self, request: agent.Interrupt) -> None:
         if turn := self._turns.get(request.session_id):
             turn.stop(request.reason)
 
-    async def tell(self, request: agent.Tell) -> None:
+    async def add_note(self, request: agent.AddNote) -> None:
         if turn := self._turns.get(request.session_id):
             turn.inbox.append(Note(request.text))
         else:
@@ -97,7 +97,9 @@ class Agent:
 
     async def require_tool(self, request: agent.RequireTool) -> None:
         self._conversation(request.session_id).required_tool = request.name
-        await self.tell(agent.Tell(request.session_id, f"Call the tool {request.name} next."))
+        await self.add_note(
+            agent.AddNote(request.session_id, f"Call the tool {request.name} next.")
+        )
 
     async def rewind(self, request: agent.RewindConversation) -> None:
         with self._exclusive(request.session_id) as conversation:

@@ -14,16 +14,16 @@ import trio
 
 from clio_coder.builtin_plugins.agent.contract import NO_INSTRUCTIONS
 from clio_coder.builtin_plugins.common.fs import (
+    absolute_path,
+    display_path,
     git_root,
-    is_on_list,
     is_under,
     resolved,
-    shown,
-    spelled,
 )
 from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
+from clio_coder.builtin_plugins.common.workspace import matches_path_list
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import hooks
 from clio_coder.schemas.conversation import Preamble, ToolCall
@@ -84,9 +84,9 @@ async def instructions_near(
     folders: list[Path] = []
     for name in names:
         name = name.replace("\0", "")
-        if not os.path.lexists(spelled(session.workspace, name.partition("/")[0] or "/")):
+        if not os.path.lexists(absolute_path(session.workspace, name.partition("/")[0] or "/")):
             continue
-        path = resolved(spelled(session.workspace, name))
+        path = resolved(absolute_path(session.workspace, name))
         below = [p for p in (path, *path.parents) if is_under(p.parent, [session.workspace])]
         if SKIPPED_FOLDERS.isdisjoint(folder.name for folder in below):
             folders += [p for p in reversed(below) if p not in visited and os.path.isdir(p)]
@@ -134,7 +134,7 @@ async def _load(bus: Bus, session: Session, folders: Iterable[Path]) -> list[Ins
             text = await bus.request(
                 Redact(session.settings, session.workspace, encodable(text), by_shape=True)
             )
-            loaded[real] = Instructions(path, shown(path, session.workspace), text)
+            loaded[real] = Instructions(path, display_path(path, session.workspace), text)
             named = [one for one in _imports(path, text) if _may_send(one, roots, session, True)]
             waiting[:0] = await _without_closed(bus, session, named) if named else ()
     return list(loaded.values())
@@ -142,7 +142,7 @@ async def _load(bus: Bus, session: Session, folders: Iterable[Path]) -> list[Ins
 
 def _imports(path: Path, text: str) -> Iterator[Path]:
     names = re.findall(IMPORT, text) if "@" in text else ()
-    return (spelled(path.parent, name) for name in names if name and "\0" not in name)
+    return (absolute_path(path.parent, name) for name in names if name and "\0" not in name)
 
 
 def _may_send(path: Path, roots: list[Path], session: Session, is_import: bool = False) -> bool:
@@ -158,7 +158,11 @@ async def _without_closed(bus: Bus, session: Session, paths: list[Path]) -> list
     if not bus.serves(FindClosedPaths):
         return paths
     closed = await bus.request(FindClosedPaths(session))
-    return [path for path in paths if not is_on_list(str(resolved(path)), closed, is_folder=False)]
+    return [
+        path
+        for path in paths
+        if not matches_path_list(str(resolved(path)), closed, is_folder=False)
+    ]
 
 
 async def describe_situation(session: Session) -> str:

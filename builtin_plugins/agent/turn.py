@@ -15,7 +15,7 @@ from clio_coder.builtin_plugins.agent.conversation import Conversation
 from clio_coder.builtin_plugins.agent.guided import GuidedWork, UserSpoke
 from clio_coder.builtin_plugins.agent.limits import LimitReached, LoopDetector, check_cost
 from clio_coder.builtin_plugins.agent.system_prompt import paths_named_in
-from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe, root_cause
@@ -84,7 +84,9 @@ def mentioned_files(session: Session, typed: str) -> list[str]:
     names = []
     for quoted, bare in MENTION.findall(typed):
         forms = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
-        names += [form for form in forms if os.path.isfile(spelled(session.workspace, form))][:1]
+        names += [form for form in forms if os.path.isfile(absolute_path(session.workspace, form))][
+            :1
+        ]
     pasted = [
         quoted or re.sub(r"\\(.)", r"\1", bare) for _, quoted, bare in IMAGE_PATH.findall(typed)
     ]
@@ -92,7 +94,7 @@ def mentioned_files(session: Session, typed: str) -> list[str]:
         pasted.append(typed.strip())
     for name in pasted:
         path = unquote(name.removeprefix("file://")) if name.startswith("file://") else name
-        if "\0" not in path and os.path.isfile(spelled(session.workspace, path)):
+        if "\0" not in path and os.path.isfile(absolute_path(session.workspace, path)):
             names.append(path)
     return list(dict.fromkeys(names))[:MAX_MENTIONS]
 

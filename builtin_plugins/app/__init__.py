@@ -5,7 +5,7 @@ from clio_coder.schemas import addons, agent, arena, browser, models, research, 
 from clio_coder.schemas.bus import Fault
 from clio_coder.schemas.checks import AddCheck, ListChecks
 from clio_coder.schemas.plugins import Command
-from clio_coder.schemas.settings import FindDirectories, LoadSettings, SaveSettings
+from clio_coder.schemas.settings import FindDirectories, LoadSettings
 from clio_coder.schemas.worktrees import FindRepository
 
 PLUGIN = Plugin(
@@ -16,12 +16,12 @@ PLUGIN = Plugin(
     sends=(
         *(sessions.OpenSession, sessions.ChangeSession, sessions.CloseSession),
         *(sessions.ListSessions, sessions.DeleteSession, sessions.GetSession),
-        *(sessions.ReadJournal, sessions.TallySession),
+        *(sessions.ReadJournal, sessions.GetSessionTotals),
         *(agent.Prompt, agent.Steer, agent.Interrupt, agent.MeasureContext),
         *(agent.Withdraw, sessions.WarnOfClosing),
         *(views.RunSlashCommand, views.Act, views.FetchDetail, views.AnswerQuestion),
-        *(models.ResolveRoute, models.ListModels, models.FindOffers),
-        *(FindDirectories, LoadSettings, SaveSettings),
+        *(models.ResolveRoute, models.ListModels, models.FindOffers, models.AdoptOffer),
+        *(FindDirectories, LoadSettings),
     ),
     sends_if_served=(
         *(addons.DescribeAddon, addons.SwitchAddon, ListChecks, AddCheck, FindRepository),

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.app.sockets import Feed
 from clio_coder.builtin_plugins.app.transcript import NoticeItem, Transcript
 from clio_coder.builtin_plugins.common.console import run_slash_command
-from clio_coder.builtin_plugins.common.conversation import spending, title_of
+from clio_coder.builtin_plugins.common.conversation import title_of, usage_summary
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas import agent, browser, models, sessions, tools, views
@@ -260,5 +260,7 @@ class Conversation:
 
     async def _show_usage(self) -> None:
         with suppress(UserError):  # The session may have closed since the event.
-            usage = (await self._bus.request(sessions.TallySession(self.session.id))).with_children
-            self.feed.put("usage", spending(usage))
+            usage = (
+                await self._bus.request(sessions.GetSessionTotals(self.session.id))
+            ).with_children
+            self.feed.put("usage", usage_summary(usage))

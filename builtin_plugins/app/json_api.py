@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.common.text import escape_controls
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas import bus as messages
@@ -129,7 +129,7 @@ def encode(value: object) -> str:
 def _showable(value: Any) -> Any:
     """Spell out characters that would disguise text, and turn Markdown nodes into trees."""
     if isinstance(value, str):
-        return harmless(value)
+        return escape_controls(value)
     if isinstance(value, list | tuple):
         return [_showable(one) for one in value]
     if not isinstance(value, dict):

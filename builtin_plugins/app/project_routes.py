@@ -20,7 +20,7 @@ from clio_coder.schemas import arena, browser, research
 from clio_coder.schemas import bus as messages
 from clio_coder.schemas.checks import AddCheck, ListChecks
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.models import FindOffers, ListModels, Offer
+from clio_coder.schemas.models import AdoptOffer, FindOffers, ListModels, Offer
 from clio_coder.schemas.sessions import ChangeSession
 from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import AnswerQuestion, Markdown
@@ -87,7 +87,7 @@ class ProjectRoutes:
         label = (await read_body(request, ChosenOffer)).label
         if not (offer := (await self._targets_on_offer()).get(label)):
             raise UserError(f"{label} is no longer on offer. Look again, and choose another.")
-        await self._bus.request(offer.adoption)
+        await self._bus.request(AdoptOffer(offer))
         for session_id in list(self._manager.conversations):
             await self._bus.request(ChangeSession(session_id, reload_settings=True))
 

@@ -5,7 +5,7 @@ from math import inf
 from clio_coder.builtin_plugins.approvals.contract import ApprovalSettings, AskUserTool
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin, When
 from clio_coder.schemas import sessions, views
-from clio_coder.schemas.agent import Tell
+from clio_coder.schemas.agent import AddNote
 from clio_coder.schemas.approvals import AddGrant, IsGranted
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.settings import LoadSettings, SaveSettings
@@ -31,7 +31,7 @@ PLUGIN = Plugin(
     sends=(
         *(views.QuestionAsked, views.QuestionSettled, sessions.Notice),
         *(sessions.GetSession, sessions.RecordFact, sessions.ReadJournal),
-        *(LoadSettings, SaveSettings, Redact, AddGrant, sessions.ChangeSession, Tell),
+        *(LoadSettings, SaveSettings, Redact, AddGrant, sessions.ChangeSession, AddNote),
     ),
     settings=[ApprovalSettings],
 )

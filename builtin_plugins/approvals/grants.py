@@ -7,12 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.conversation import decision_in, root_of, subject_of
-from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled, write_atomically
+from clio_coder.builtin_plugins.common.fs import absolute_path, is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.storage import read_stored
 from clio_coder.builtin_plugins.common.text import encodable, local_time, one_line
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Tell
+from clio_coder.schemas.agent import AddNote
 from clio_coder.schemas.approvals import AddGrant, Decision, IsGranted
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import Fact
@@ -77,7 +77,7 @@ async def show_grants(bus: Bus, request: RunSlashCommand) -> Response:
 
 async def add_folder(bus: Bus, request: RunSlashCommand) -> Response:
     session, name = request.session, request.arguments.strip().strip("\"'")
-    folder, ours = resolved(spelled(session.workspace, name)), session.settings.directories
+    folder, ours = resolved(absolute_path(session.workspace, name)), session.settings.directories
     if not (name and folder.is_dir()):
         raise UsageError(f"{one_line(name) or 'Nothing'} is not a folder. Use: /add-dir PATH")
     is_protected = is_under(folder, map(Path, (*SYSTEM_FOLDERS, *msgspec.structs.astuple(ours))))
@@ -87,7 +87,7 @@ async def add_folder(bus: Bus, request: RunSlashCommand) -> Response:
         )
     folders = tuple(dict.fromkeys((*session.added_folders, folder)))
     await bus.request(ChangeSession(session.id, added_folders=folders))
-    await bus.request(Tell(session.id, f"The user has made {folder} writable."))
+    await bus.request(AddNote(session.id, f"The user has made {folder} writable."))
     return Response(f"{folder} is writable in this conversation. /grants takes that back.")
 
 

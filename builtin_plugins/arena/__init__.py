@@ -30,7 +30,7 @@ PLUGIN = Plugin(
         *(arena.GetStandings, arena.ApplyEntry, arena.MatchProgress, arena.MatchLeftOut),
         *(LoadSettings, ResolveRoute, FreezeCheck, RunCheck, FindOutputs),
         *(sessions.OpenSession, sessions.CloseSession, sessions.ReadJournal, Assign),
-        *(sessions.TallySession, sessions.ExportSession, worktrees.FindRepository),
+        *(sessions.GetSessionTotals, sessions.ExportSession, worktrees.FindRepository),
         *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),
         *(worktrees.RemoveWorktree, worktrees.DiffCommits, worktrees.ApplyPatch),
     ),

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.arena.ratings import MIN_VOTES
-from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.console import AsJson, remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.conversation import dollars
 from clio_coder.builtin_plugins.common.fs import resolved
 from clio_coder.builtin_plugins.common.text import counted, local_time, one_line
@@ -17,7 +17,6 @@ from clio_coder.schemas import arena
 from clio_coder.schemas.arena import Entry, Match, MatchSummary, Standing, Standings, Vote
 
 Folder = Annotated[Path, Option("--cwd", help="The project's folder.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Suite = Annotated[str | None, Option(help="A name that groups matches.")]
 Id = Annotated[str, Argument(metavar="MATCH", help="A match's id, or a unique start of it.")]
 
@@ -104,7 +103,7 @@ async def run(
     read_only: Annotated[bool, Option("--read-only", help="Contenders only answer.")] = False,
     autonomy: Annotated[Literal["default", "yolo"], Option(help="yolo is contained.")] = "default",
     cwd: Folder = Path(),
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Give one prompt to each contender, in a worktree of its own, and show the results blind."""
     bus.listen(arena.MatchProgress, _show_progress)
@@ -151,14 +150,14 @@ async def show(
     match: Id,
     reveal: Annotated[bool, Option("--reveal", help="Fail unless names can be shown.")] = False,
     cwd: Folder = Path(),
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show each contender's answer, diff and check. Names, time and cost come after a vote."""
     _show(await bus.request(arena.ShowMatch(resolved(cwd), match, reveal)), as_json)
 
 
 async def list_matches(
-    bus: Bus, suite: Suite = None, cwd: Folder = Path(), as_json: Json = False
+    bus: Bus, suite: Suite = None, cwd: Folder = Path(), as_json: AsJson = False
 ) -> None:
     """List this project's matches, the newest first."""
     bus.listen(arena.MatchLeftOut, _warn)
@@ -180,7 +179,7 @@ async def vote(
     note: Annotated[str, Option(help="Why.")] = "",
     replace: Annotated[bool, Option("--replace", help="Change a vote; it is marked.")] = False,
     cwd: Folder = Path(),
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Record your choice, and reveal who was who."""
     voted = await bus.request(arena.CastVote(resolved(cwd), match, choice, note, replace))
@@ -197,7 +196,7 @@ async def apply(
     match: Id,
     label: Annotated[str, Argument(help="A, B, C or D.")],
     cwd: Folder = Path(),
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Put a contender's change into your files, if all of it fits. Nothing is staged."""
     bus.listen(arena.MatchLeftOut, _warn)
@@ -210,7 +209,7 @@ async def apply(
 
 
 async def standings(
-    bus: Bus, suite: Suite = None, cwd: Folder = Path(), as_json: Json = False
+    bus: Bus, suite: Suite = None, cwd: Folder = Path(), as_json: AsJson = False
 ) -> None:
     """Count your votes for each contender, with Elo and its interval from five votes."""
     found = await bus.request(arena.GetStandings(resolved(cwd), suite))

@@ -18,8 +18,8 @@ from clio_coder.builtin_plugins.arena.store import (
     MatchFile,
     MatchStore,
 )
-from clio_coder.builtin_plugins.common.fs import require_snapshot_reserve
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line, timestamp
+from clio_coder.builtin_plugins.common.workspace import overlaps, require_snapshot_reserve
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas import sessions, worktrees
@@ -148,7 +148,7 @@ class MatchRunner:
             participant.record(
                 answer=participant.without_paths(next(filter(None, reversed(said)), "")),
                 calls=sum(isinstance(one, ToolMessage) for one in entries),
-                usage=(await bus.request(sessions.TallySession(session_id))).with_children,
+                usage=(await bus.request(sessions.GetSessionTotals(session_id))).with_children,
             )
             journal = await bus.request(sessions.ExportSession(session_id, "jsonl"))
             await bus.request(sessions.CloseSession(session_id))
@@ -196,7 +196,7 @@ class MatchRunner:
             passed, problem = result.passed, participant.without_paths(result.problem)
         except (UserError, OSError) as error:
             passed, problem = False, participant.without_paths(describe(error))
-        touched = tuple(check.touched(change.changed))
+        touched = tuple(path for path in change.changed if overlaps(path, check.protected))
         participant.record(check=CheckSummary(check.check.id, passed, problem, touched))
 
     async def _old_results(self, check: FrozenCheck, tree: worktrees.Worktree) -> tuple[str, ...]:

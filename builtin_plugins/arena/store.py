@@ -11,15 +11,11 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    ignored_folder,
-    resolved,
-    write_atomically,
-)
+from clio_coder.builtin_plugins.common.fs import resolved, write_atomically
 from clio_coder.builtin_plugins.common.locks import holding, is_held
 from clio_coder.builtin_plugins.common.storage import append_line
 from clio_coder.builtin_plugins.common.text import encodable, one_line
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, ignored_folder
 from clio_coder.schemas.arena import CheckSummary, MatchStatus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import Usage

@@ -5,7 +5,7 @@ from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin
 from clio_coder.schemas import sessions, views
 from clio_coder.schemas.agent import Wake
 from clio_coder.schemas.plugins import Command
-from clio_coder.schemas.sandbox import FindUnpushedSecrets, ReviewAftermath, Spawn
+from clio_coder.schemas.sandbox import ExplainCommandEffects, FindUnpushedSecrets, Spawn
 from clio_coder.schemas.tools import CallTool, Tool, ToolOutput
 
 PLUGIN = Plugin(
@@ -25,7 +25,7 @@ PLUGIN = Plugin(
         ): "kept_jobs:run",
     },
     sends=(
-        *(Spawn, ReviewAftermath, FindUnpushedSecrets, ToolOutput, sessions.Notice),
+        *(Spawn, ExplainCommandEffects, FindUnpushedSecrets, ToolOutput, sessions.Notice),
         *(views.ViewShown, views.ViewCleared),
         *(sessions.OpenSession, sessions.ChangeSession, sessions.CloseSession, CallTool),
     ),

@@ -16,9 +16,9 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import (
+    ExplainCommandEffects,
     FindUnpushedSecrets,
     Process,
-    ReviewAftermath,
     Spawn,
     confinement_of,
 )
@@ -208,7 +208,9 @@ async def follow(
 async def review(bus: Bus, request: Bash, process: Process, code: int | None, text: str) -> str:
     if not process.contained:
         return ""
-    return await bus.request(ReviewAftermath(confinement_of(request.call.session), code, text))
+    return await bus.request(
+        ExplainCommandEffects(confinement_of(request.call.session), code, text)
+    )
 
 
 async def run_in_foreground(

@@ -3,7 +3,7 @@
 from clio_coder.builtin_plugins.browser.contract import Browse
 from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin
 from clio_coder.schemas import browser
-from clio_coder.schemas.agent import Tell
+from clio_coder.schemas.agent import AddNote
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.sessions import GetSession, SessionChanged, SessionClosed, SessionDeleted
 from clio_coder.schemas.settings import FindDirectories, SaveSettings
@@ -37,7 +37,7 @@ PLUGIN = Plugin(
         ): "service:Overview.show",
     },
     sends=(
-        *(FindDirectories, SaveSettings, GetSession, AskUser, Tell),
+        *(FindDirectories, SaveSettings, GetSession, AskUser, AddNote),
         *(browser.PageChanged, browser.PageClosed, browser.PermitsChanged),
     ),
     settings=[browser.BrowserSettings],

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.fs import spelled
-from clio_coder.builtin_plugins.common.text import renamed
+from clio_coder.builtin_plugins.common.fs import absolute_path
+from clio_coder.builtin_plugins.common.text import rename_arguments
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
 Verb = Literal[
@@ -43,7 +43,7 @@ class Browse(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        given = renamed(
+        given = rename_arguments(
             arguments,
             url=("address",),
             page=("tab", "page_id"),
@@ -61,7 +61,7 @@ class Browse(ToolRequest):
     @property
     def files(self) -> tuple[Path, ...]:
         names = self.values if self.action == "upload" else ()
-        return tuple(spelled(self.call.session.workspace, name) for name in names)
+        return tuple(absolute_path(self.call.session.workspace, name) for name in names)
 
     def footprint(self) -> Footprint:
         summary = f"{self.action} {self.url or self.ref or self.page}".strip()

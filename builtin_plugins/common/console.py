@@ -1,4 +1,4 @@
-"""Input, output and options of commands, and views as plain text."""
+"""What commands share: input, output, options, slash commands, and views as plain text."""
 
 import json
 import os
@@ -10,11 +10,13 @@ from contextlib import suppress
 from importlib import invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import trio
+from typer import Option
 
-from clio_coder.builtin_plugins.common.text import harmless, one_line
+from clio_coder.builtin_plugins.common.text import escape_controls, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import hooks, views
 from clio_coder.schemas.errors import UsageError, UserError
@@ -22,6 +24,7 @@ from clio_coder.schemas.models import BUILT_IN_RUNTIME
 from clio_coder.schemas.sessions import ListSessions, Session
 from clio_coder.schemas.views import Response, RunSlashCommand, SlashCommand
 
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 STEP_MARKS = {"done": "[x]", "active": "[>]", "todo": "[ ]", "blocked": "[!]"}
 UNSUPPORTED = ("tree", "btw", "handoff")
 # A path such as /tmp/x is no command.
@@ -32,14 +35,14 @@ INSTALLER_VARIABLE = "CLIO_CODER_EXTRA_INSTALLER"
 
 def say(text: str = "") -> None:
     """Print a command's result."""
-    print(harmless(text), flush=True)
+    print(escape_controls(text), flush=True)
 
 
 def remark(text: str) -> None:
     """Print progress or a warning, apart from the result. That nobody reads it stops nothing."""
     if sys.stderr:
         with suppress(OSError):
-            print(harmless(text), file=sys.stderr, flush=True)
+            print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def say_json(value: object) -> None:
@@ -63,7 +66,12 @@ async def ask(question: str, default: str = "", *, secret: bool = False) -> str:
     """Read one line from the terminal. Ctrl-C cancels the wait, as it does any other."""
     import termios
 
-    print(harmless(question), end=f" [{default}] " if default else " ", file=sys.stderr, flush=True)
+    print(
+        escape_controls(question),
+        end=f" [{default}] " if default else " ",
+        file=sys.stderr,
+        flush=True,
+    )
     modes = termios.tcgetattr(sys.stdin) if secret and sys.stdin.isatty() else None
     try:
         if modes:

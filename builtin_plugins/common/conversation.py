@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.fs import shown
+from clio_coder.builtin_plugins.common.fs import display_path
 from clio_coder.builtin_plugins.common.text import encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Unfinished
@@ -19,11 +19,11 @@ from clio_coder.schemas.views import Code, Diff, Label, Node, Pair, Pairs
 UNFINISHED = ("agent", "unfinished")
 """The plugin and the kind of the `Fact` that holds an `Unfinished`."""
 TITLE_WIDTH = 80
-KIND = "decision"
+DECISION = "decision"
 DECIDING_PLUGINS = ("approvals", "judge")
 
 
-def standing(entries: Iterable[Entry]) -> list[Entry]:
+def current_entries(entries: Iterable[Entry]) -> list[Entry]:
     """Return the entries that no rewind of the conversation took back."""
     kept: list[tuple[int, Entry]] = []
     for index, entry in enumerate(entries):
@@ -46,14 +46,14 @@ def unfinished_in(entry: Entry) -> Unfinished | None:
 
 def title_of(entries: Sequence[Entry]) -> str | None:
     """Return the start of the first request that stands, or None if there never was one."""
-    for entry in standing(entries):
+    for entry in current_entries(entries):
         if isinstance(entry, UserMessage):
             return one_line(entry.typed or entry.text, TITLE_WIDTH) or "(An image)"
     had_requests = any(isinstance(entry, UserMessage) for entry in entries)
     return "(Rewound to the start)" if had_requests else None
 
 
-def spending(usage: Usage) -> Pairs:
+def usage_summary(usage: Usage) -> Pairs:
     counts = {
         "Requests": usage.api_calls,
         "Tokens in": usage.input + usage.cache_write,
@@ -121,7 +121,7 @@ def call_nodes(gate: AdmitCall) -> list[Node]:
         folder = footprint.cwd or gate.session.workspace
         nodes += [Code(footprint.command, "bash"), Label(f"In {folder}{place}", dim=True)]
     elif footprint.diff:
-        names = [shown(path, gate.session.workspace) for path in footprint.writes]
+        names = [display_path(path, gate.session.workspace) for path in footprint.writes]
         nodes += [*(Label(name, bold=True) for name in names), Diff(footprint.diff)]
     is_told_whole = footprint.diff or footprint.command in gate.call.arguments.values()
     if not (nodes and is_told_whole):
@@ -150,10 +150,10 @@ async def log_decision(
         timestamp(), session.id, by, outcome, await short(subject), await short(detail), mark
     )
     root = await root_of(bus, session)
-    await bus.request(RecordFact(root.id, KIND, msgspec.to_builtins(decision)))
+    await bus.request(RecordFact(root.id, DECISION, msgspec.to_builtins(decision)))
 
 
 def decision_in(entry: Entry) -> Decision | None:
-    if isinstance(entry, Fact) and entry.kind == KIND and entry.plugin in DECIDING_PLUGINS:
+    if isinstance(entry, Fact) and entry.kind == DECISION and entry.plugin in DECIDING_PLUGINS:
         return msgspec.convert(entry.data, Decision)
     return None

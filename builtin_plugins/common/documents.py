@@ -137,7 +137,7 @@ def image_type(head: bytes) -> str | None:
 
 
 @lru_cache(64)
-def fitted(data: bytes) -> Image | None:
+def fit_image(data: bytes) -> Image | None:
     """Return the image within the limits, or None if it is no image or can't be made to fit."""
     if not (media_type := image_type(data)) or len(data) > MAX_SOURCE_BYTES:
         return None

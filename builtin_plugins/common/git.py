@@ -1,4 +1,9 @@
-"""Git's rules for globs and ignored files, shared by searches, snapshots and completion."""
+"""Git's rules for globs and ignored files, shared by searches, snapshots and completion.
+
+A path is ignored if a `.gitignore`, the checkout's `info/exclude` or the user's global ignore file
+says so, and git doesn't track it. Outside a checkout only `.gitignore` files count. These files are
+the workspace's, and may hold anything.
+"""
 
 import contextlib
 import hashlib
@@ -70,7 +75,7 @@ def _any_of(rules: Iterable[_Rule]) -> re.Pattern[str]:
     return re.compile("|".join([f"{_STAR}(?:{'|'.join(starred) or '(?!)'})", *others]))
 
 
-def chosen_by(glob: str) -> Globs:
+def parse_glob(glob: str) -> Globs:
     """Read a tool's glob, which may also have `{a,b}`, or begin with `!` to mean all others."""
     is_negated = glob.startswith("!")
     globs = [re.sub(r"^\./", "/", glob.removeprefix("!"))]
@@ -95,12 +100,6 @@ def _rule(line: str) -> _Rule | None:
     except (ValueError, re.error, regex.error):
         pass  # Git, too, takes a malformed glob to match nothing.
     return None
-
-
-# The one meaning of "ignored", for searches, snapshots and completion alike: git's. A path is
-# ignored if a `.gitignore`, the checkout's `info/exclude` or the user's global ignore file says so,
-# and git doesn't track it. Outside a checkout only `.gitignore` files count. These files are the
-# workspace's, and may hold anything.
 
 
 def read_small(path: bytes | Path) -> bytes:
@@ -132,16 +131,16 @@ def common_folder(git: Path) -> Path:
     return git / os.fsdecode(read_small(git / "commondir")).strip().partition("\0")[0]
 
 
-class Rules:
+class IgnoreRules:
     """The ignore files that bear on a folder, innermost first. Paths are absolute."""
 
-    def __init__(self, base: bytes, text: bytes, outer: "Rules | None") -> None:
+    def __init__(self, base: bytes, text: bytes, outer: "IgnoreRules | None") -> None:
         self._start, self._text, self._outer = len(base.rstrip(b"/")) + 1, text, outer
         self.key: bytes = hashlib.sha256((outer.key if outer else b"") + base + text).digest()[:8]
 
-    def within(self, folder: bytes) -> "Rules":
+    def within(self, folder: bytes) -> "IgnoreRules":
         text = _read_rules(folder + b"/" + IGNORE_FILE)
-        return Rules(folder, text, self) if text else self
+        return IgnoreRules(folder, text, self) if text else self
 
     def ignores(self, path: bytes, is_folder: bool) -> bool:
         below = os.fsdecode(path[self._start :])
@@ -162,13 +161,13 @@ def _compile(text: bytes) -> Globs:
     return Globs(re.sub("\r$", "[\r]", line.removesuffix("\r")) for line in lines)
 
 
-def checkout_rules(top: Path) -> Rules:
+def checkout_rules(top: Path) -> IgnoreRules:
     """Return the rules that hold at the top of a checkout, before its own `.gitignore`."""
     common = common_folder(git_folder(top))
     # Git follows a link to these two, though not to a `.gitignore`.
     personal = _read_rules(resolved(top / _excludes_file(common)))
     local = _read_rules(resolved(common / "info/exclude"))
-    return Rules(bytes(top), personal + b"\n" + local, None)
+    return IgnoreRules(bytes(top), personal + b"\n" + local, None)
 
 
 def _excludes_file(common: Path) -> Path:
@@ -183,9 +182,9 @@ def _excludes_file(common: Path) -> Path:
     return xdg / "ignore"
 
 
-def rules_above(workspace: Path) -> tuple[Path | None, Rules]:
+def rules_above(workspace: Path) -> tuple[Path | None, IgnoreRules]:
     """Return the checkout that a workspace is part of, and the rules that it inherits from it."""
-    nothing = Rules(bytes(workspace), b"", None)
+    nothing = IgnoreRules(bytes(workspace), b"", None)
     if (top := git_root(workspace)) is None:
         return None, nothing
     rules, folder = checkout_rules(top), top
@@ -197,7 +196,7 @@ def rules_above(workspace: Path) -> tuple[Path | None, Rules]:
     return top, rules
 
 
-class Tracked:
+class TrackedPaths:
     """The paths in a checkout's index, which no rule makes ignored."""
 
     def __init__(self, top: Path) -> None:
@@ -252,20 +251,20 @@ def _path_at(index: pygit2.Index, position: int) -> bytes:
 class IgnoreScope(NamedTuple):
     """What is ignored among the entries of one folder. A walk carries it down with `enter`."""
 
-    rules: Rules | None
+    rules: IgnoreRules | None
     """None inside an ignored folder, where only tracked paths count."""
-    tracked: Tracked | None
+    tracked: TrackedPaths | None
 
     @classmethod
     def at(cls, folder: Path, workspace: Path) -> "IgnoreScope":
         """Begin a walk. A folder that was asked for by name is walked even if it is ignored."""
         base = workspace if folder.is_relative_to(workspace) else folder
         top, rules = rules_above(base)
-        scope = cls(rules, Tracked(top) if top else None)._with_files_of(bytes(base))
+        scope = cls(rules, TrackedPaths(top) if top else None)._with_files_of(bytes(base))
         for name in folder.relative_to(base).parts:
             base /= name
             if scope.enter(str(base)).rules is None:
-                scope = cls(Rules(bytes(base), b"", None), scope.tracked)
+                scope = cls(IgnoreRules(bytes(base), b"", None), scope.tracked)
             scope = scope._with_files_of(bytes(base))
         return scope
 
@@ -284,7 +283,7 @@ class IgnoreScope(NamedTuple):
         assert self.rules
         if os.path.lexists(folder + b"/.git"):
             top = Path(os.fsdecode(folder))
-            return IgnoreScope(checkout_rules(top).within(folder), Tracked(top))
+            return IgnoreScope(checkout_rules(top).within(folder), TrackedPaths(top))
         return IgnoreScope(self.rules.within(folder), self.tracked)
 
 

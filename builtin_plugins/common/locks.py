@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from clio_coder.builtin_plugins.common.fs import name_for
+from clio_coder.builtin_plugins.common.fs import path_digest
 from clio_coder.schemas.errors import UserError
 
 WAIT_SECONDS = 60
@@ -44,7 +44,11 @@ def holding(path: Path, before_waiting: Callable[[], None] | None = None) -> Ite
                 raise BlockingIOError(errno.EAGAIN, "It is locked", str(path))
             before_waiting()
             wait_for_lock(file)
-        yield
+        try:
+            yield
+        finally:
+            # Closing is not enough: a child that another thread has just forked shares the lock.
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 @contextmanager
@@ -53,7 +57,7 @@ def locked(path: Path, state: Path | None = None) -> Iterator[None]:
     from filelock import Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    stem = state / "locks" / name_for(path) if state else path.with_name(f".{path.name}")
+    stem = state / "locks" / path_digest(path) if state else path.with_name(f".{path.name}")
     with ExitStack() as stack:
         try:
             _acquire(stack, stem)

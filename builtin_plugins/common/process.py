@@ -25,17 +25,17 @@ from clio_coder.schemas.models import Progress
 
 # Only we hold the other end of standard input, so it closes however we end. The shell becomes the
 # program, and leaves behind a watcher that then kills their process group.
-_WATCHED = 'exec 3<&0; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
+_DIES_WITH_PARENT = 'exec 3<&0; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 NVIDIA_DRIVERS = ("/proc/driver/nvidia/version", "/usr/lib/wsl/lib/libcuda.so")
-Order = TypeVar("Order", bound=Data)
+Job = TypeVar("Job", bound=Data)
 Report = Callable[[Progress], None]
 REPORT_SECONDS = 0.2
 
 
 async def start_child(command: Sequence[str | Path], **options: Any) -> trio.Process:
-    """Start a program in a session of its own, with no input. Pair this with `end_tethered`."""
+    """Start a program in a session of its own, with no input. Pair this with `stop_child`."""
     return await trio.lowlevel.open_process(
-        ["/bin/sh", "-c", _WATCHED, "watched", *command],
+        ["/bin/sh", "-c", _DIES_WITH_PARENT, "watched", *command],
         stdin=subprocess.PIPE,
         start_new_session=True,
         **options,
@@ -118,11 +118,11 @@ class _Line(Data):
 
 
 async def run_in_subprocess(
-    module: str, order: Data, report: Report, variables: Mapping[str, str] | None = None
+    module: str, job: Data, report: Report, variables: Mapping[str, str] | None = None
 ) -> str:
-    """Run a module that calls `serve_errand`. Return its result, or raise its UserError."""
+    """Run a module that calls `serve_subprocess_job`. Return its result, or raise its UserError."""
     # -P: the current folder is the user's project, and no place to import from.
-    command = [sys.executable, "-P", "-m", module, msgspec.json.encode(order).decode()]
+    command = [sys.executable, "-P", "-m", module, msgspec.json.encode(job).decode()]
     environment = {**os.environ, **(variables or {})}
     last, pending = _Line(), b""
     with tempfile.TemporaryFile() as log:
@@ -145,7 +145,7 @@ async def run_in_subprocess(
     raise UserError(last.error or f"{module} ended early with code {code}. {cause}".strip())
 
 
-def serve_subprocess_job(work: Callable[[Order, Report], str], kind: type[Order]) -> None:
+def serve_subprocess_job(work: Callable[[Job, Report], str], kind: type[Job]) -> None:
     """Be the child's main function."""
     # Libraries print too, so the real standard output is kept from them.
     channel = os.fdopen(os.dup(1), "wb", buffering=0)
@@ -167,7 +167,7 @@ def serve_subprocess_job(work: Callable[[Order, Report], str], kind: type[Order]
         send(_Line(error=str(error)))
 
 
-def alone_with(path: Path, report: Report) -> AbstractContextManager[None]:
+def lock_for_preparing(path: Path, report: Report) -> AbstractContextManager[None]:
     """Wait until no other process is making `path`, and keep the others waiting meanwhile."""
     path.parent.mkdir(parents=True, exist_ok=True)
     waiting = Progress(f"Waiting for another clio-coder that is preparing {path.name}.")

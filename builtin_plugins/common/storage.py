@@ -118,7 +118,9 @@ def read_stored(path: Path, kind: type[Stored], version: int, data: bytes | None
 
 
 @contextmanager
-def changing_state(path: Path, name: str, *, disabled: bool = False) -> Iterator[dict[str, Any]]:
+def edit_package_state(
+    path: Path, name: str, *, disabled: bool = False
+) -> Iterator[dict[str, Any]]:
     """Yield the packages' records to change, then save them. The caller holds the file's lock."""
     # As plain values, so that keys which we don't know are kept.
     state: dict[str, Any] = {"version": VERSION, "disabled": [], "installed": {}}

@@ -9,17 +9,17 @@ from typing import Any
 from clio_coder.schemas.reader import Document, FileError, encoding_of, read_bytes
 
 # Control characters but tab and newline, and those that reorder the text around them.
-_STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-BARE_TEXT = r"""(?m)^(description|argument-hint):[ \t]+([^\s"'|>].*)"""
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNQUOTED_VALUE = r"""(?m)^(description|argument-hint):[ \t]+([^\s"'|>].*)"""
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out whatever would steer a terminal."""
-    return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int = 200) -> str:
-    line = harmless(" ".join(text.split()))
+    line = escape_controls(" ".join(text.split()))
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
@@ -81,14 +81,14 @@ def read_front_matter(head: str, path: Path, first_line: int) -> Document:
         return read_bytes(head, path, first_line=first_line)
     except FileError:
         # As in `description: Use when: ...` and `argument-hint: [a] [b]`.
-        return read_bytes(re.sub(BARE_TEXT, _quoted, head), path, first_line=first_line)
+        return read_bytes(re.sub(_UNQUOTED_VALUE, _quoted, head), path, first_line=first_line)
 
 
 def _quoted(line: re.Match[str]) -> str:
     return "{}: '{}'".format(line[1], line[2].rstrip().replace("'", "''"))
 
 
-def renamed(arguments: Mapping[str, Any], **others: tuple[str, ...]) -> dict[str, Any]:
+def rename_arguments(arguments: Mapping[str, Any], **others: tuple[str, ...]) -> dict[str, Any]:
     """Give each argument its proper name, where exactly one spelling of it was used."""
     result = dict(arguments)
     for name, spellings in others.items():

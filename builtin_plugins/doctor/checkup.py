@@ -11,7 +11,7 @@ from typing import Annotated
 import trio
 from typer import Option
 
-from clio_coder.builtin_plugins.common.console import remark, say, say_json
+from clio_coder.builtin_plugins.common.console import AsJson, remark, say, say_json
 from clio_coder.builtin_plugins.common.fs import git_root
 from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.builtin_plugins.common.text import counted, one_line
@@ -99,9 +99,7 @@ async def _check_program(absent: Finding, workspace: Path) -> Finding:
     return Finding("OK", absent.name, f"{version} ({path})", dull=True)
 
 
-async def plugins(
-    bus: Bus, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
-) -> None:
+async def plugins(bus: Bus, as_json: AsJson = False) -> None:
     """Show what each built-in plugin may send, handle, listen to and guard."""
     manifests = bus.manifests.items()
     if as_json:

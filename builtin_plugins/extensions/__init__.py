@@ -3,8 +3,8 @@
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
 from clio_coder.builtin_plugins.extensions.contract import ExtensionOptions, ExtensionSettings
 from clio_coder.schemas import agent, extensions, sessions, settings, views
+from clio_coder.schemas.addons import ListPackages
 from clio_coder.schemas.doctor import Diagnose
-from clio_coder.schemas.library import ListPackages
 from clio_coder.schemas.models import RequestSent
 from clio_coder.schemas.plugins import Command, Envelope
 from clio_coder.schemas.policy import ListPathRules
@@ -67,8 +67,8 @@ PLUGIN = Plugin(
     },
     sends=(
         *(settings.CheckTrust, settings.LoadSettings, settings.FindDirectories),
-        *(Spawn, RunToEnd, DescribeSandbox, agent.Tell, agent.RequireTool),
-        *(extensions.RunHook, extensions.Observed, sessions.Notice, sessions.TallySession),
+        *(Spawn, RunToEnd, DescribeSandbox, agent.AddNote, agent.RequireTool),
+        *(extensions.RunHook, extensions.Observed, sessions.Notice, sessions.GetSessionTotals),
         *(settings.SaveSettings, settings.GrantTrust, views.ViewShown),
     ),
     sends_if_served=(ListPackages,),

@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, name_for, remove_tree
+from clio_coder.builtin_plugins.common.fs import path_digest, remove_tree
 from clio_coder.builtin_plugins.common.locks import locked
-from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
+from clio_coder.builtin_plugins.common.storage import VERSION, edit_package_state, read_stored
 from clio_coder.builtin_plugins.common.text import timestamp
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.builtin_plugins.extensions.contract import APPROVED_FOLDER
 from clio_coder.builtin_plugins.extensions.hooks.files import HookFiles, can_refuse
 from clio_coder.builtin_plugins.extensions.hooks.runner import Guards
@@ -20,11 +21,11 @@ from clio_coder.extension_host.package import Package, parse_package
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import declaration_digest, tree_digest
 from clio_coder.kernel.failures import describe
+from clio_coder.schemas.addons import ListPackages
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extension_manifest import FORMAT_LEVEL, ID_PATTERN, ExtensionManifest, Id
 from clio_coder.schemas.extensions import KeepApproved
-from clio_coder.schemas.library import ListPackages
 from clio_coder.schemas.plugins import Seal, TreeNode
 from clio_coder.schemas.reader.tree import read_tree, write_tree
 from clio_coder.schemas.settings import CheckTrust, LoadSettings, Settings, Trust
@@ -123,7 +124,9 @@ class InstallStore:
         with locked(self.state_file, self._locks):
             self._finish_pending()
             try:
-                with changing_state(self.state_file, extension_id, disabled=disabled) as installed:
+                with edit_package_state(
+                    self.state_file, extension_id, disabled=disabled
+                ) as installed:
                     yield installed
             finally:
                 self._finish_pending()
@@ -189,7 +192,7 @@ class Catalog(Data):
 
 
 def approved_copies(settings: Settings, project_store: Path) -> InstallStore:
-    return InstallStore(settings.directories.data / APPROVED_FOLDER / name_for(project_store))
+    return InstallStore(settings.directories.data / APPROVED_FOLDER / path_digest(project_store))
 
 
 async def read_catalog(

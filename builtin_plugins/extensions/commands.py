@@ -5,7 +5,7 @@ from pathlib import Path
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path, is_under, resolved
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER, CatalogEntry
 from clio_coder.builtin_plugins.extensions.hooks.files import summary
@@ -53,7 +53,7 @@ class DraftLoader:
 
     async def review_folder(self, named: str) -> Response:
         workspace = self.extensions.session.workspace
-        folder = spelled(workspace, named) if named else _only_draft(workspace)
+        folder = absolute_path(workspace, named) if named else _only_draft(workspace)
         package = await trio.to_thread.run_sync(read_checked, folder)
         return Response(view=await self._review(package))
 

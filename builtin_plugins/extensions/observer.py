@@ -11,7 +11,7 @@ from clio_coder.schemas.conversation import AssistantMessage, ToolMessage, Usage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.extensions import Observed, OnTurnEnd
 from clio_coder.schemas.models import RequestSent
-from clio_coder.schemas.sessions import Recorded, Session, SessionEvent, TallySession
+from clio_coder.schemas.sessions import GetSessionTotals, Recorded, Session, SessionEvent
 from clio_coder.schemas.views import QuestionAsked, QuestionSettled
 
 OUTCOMES = {"done": "completed", "interrupted": "aborted"}
@@ -95,7 +95,7 @@ class Observer:
         outcome, usage = OUTCOMES.get(turn.ending, "error"), self._usage(turn.usage)
         if turn.ending == "cost_limit":
             with suppress(UserError):
-                tally = await self._bus.request(TallySession(self._root.id))
+                tally = await self._bus.request(GetSessionTotals(self._root.id))
                 self._publish("budget_alert", costUsd=tally.known_cost_usd)
         if session.id == self._root.id:
             self._publish(

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.fs import name_for, spelled, write_atomically
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
+from clio_coder.builtin_plugins.common.fs import absolute_path, path_digest, write_atomically
 from clio_coder.builtin_plugins.common.locks import locked
-from clio_coder.builtin_plugins.common.secrets import CredentialStore
 from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry
 from clio_coder.builtin_plugins.extensions.contract import ExtensionOptions, ExtensionSettings
 from clio_coder.extension_host import tables
@@ -28,13 +28,13 @@ VERSION = 1
 
 def secret_name(settings: Settings, entry: CatalogEntry, key: str) -> str:
     """A project's copy never gets the secret of the user's own, whose id it may have taken."""
-    project = f"@{name_for(settings.project_root)[:12]}" if entry.scope == "project" else ""
+    project = f"@{path_digest(settings.project_root)[:12]}" if entry.scope == "project" else ""
     return f"extension:{entry.id}{project}:{key}"
 
 
 def environment_of(settings: Settings, extension_id: str) -> Path | None:
     named = settings.of(ExtensionSettings).python.get(extension_id)
-    return spelled(Path.home(), named) if named else None
+    return absolute_path(Path.home(), named) if named else None
 
 
 def forget_secrets(settings: Settings, entry: CatalogEntry) -> bool:

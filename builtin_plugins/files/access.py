@@ -14,8 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from clio_coder.builtin_plugins.common.fs import is_in_scope, is_under, resolved, shown
+from clio_coder.builtin_plugins.common.fs import display_path, is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import is_secret
+from clio_coder.builtin_plugins.common.workspace import is_in_scope
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Containment
 from clio_coder.schemas.sessions import Session
@@ -51,14 +52,16 @@ def readable_target(path: Path, session: Session) -> Path:
     is_process_state = target.parts[1:2] == ("proc",) and target.name in ("environ", "mem")
     is_git_config = target.parts[-2:] == (".git", "config")
     if is_process_state or is_git_config or is_secret(target, session.settings.directories):
-        raise UserError(f"{shown(path, session.workspace)} leads to a secret, so it stays closed.")
+        raise UserError(
+            f"{display_path(path, session.workspace)} leads to a secret, so it stays closed."
+        )
     return target
 
 
 def writable_target(path: Path, call: Call, containment: Containment) -> Path:
     session = call.session
     target = readable_target(path, session)
-    refusal = f"Did not write {shown(path, session.workspace)}: it leads to {target}"
+    refusal = f"Did not write {display_path(path, session.workspace)}: it leads to {target}"
     if not _is_within_scope(target, session):
         raise UserError(f"{refusal}, which is outside this run's scope.")
     is_inside = is_under(target, containment.writable)
@@ -78,7 +81,7 @@ def _is_within_scope(target: Path, session: Session) -> bool:
     if not (scope := session.authority.scope):
         return True
     workspace = session.workspace
-    return is_under(target, [workspace]) and is_in_scope(shown(target, workspace), scope)
+    return is_under(target, [workspace]) and is_in_scope(display_path(target, workspace), scope)
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.fs import spelled
-from clio_coder.builtin_plugins.common.text import renamed
+from clio_coder.builtin_plugins.common.fs import absolute_path
+from clio_coder.builtin_plugins.common.text import rename_arguments
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import Section
@@ -42,7 +42,9 @@ class ReadFile(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        return renamed(arguments, path=PATH, offset=("start_line",), line_numbers=("lineNumbers",))
+        return rename_arguments(
+            arguments, path=PATH, offset=("start_line",), line_numbers=("lineNumbers",)
+        )
 
     def footprint(self) -> Footprint:
         return Footprint("read", self.path, reads=(path_of(self),))
@@ -57,7 +59,7 @@ class WriteFile(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        return renamed(arguments, path=PATH, content=("contents", "text", "file_text"))
+        return rename_arguments(arguments, path=PATH, content=("contents", "text", "file_text"))
 
     def footprint(self) -> Footprint:
         return Footprint("write", self.path, writes=(path_of(self),), diff=_hunk("", self.text))
@@ -77,7 +79,7 @@ class EditFile(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        given = renamed(arguments, path=PATH, **EDIT_KEYS)
+        given = rename_arguments(arguments, path=PATH, **EDIT_KEYS)
         if "edits" not in given and "oldText" in given:
             given["edits"] = {key: given.pop(key) for key in EDIT_KEYS if key in given}
         if isinstance(given.get("edits"), str):
@@ -89,7 +91,7 @@ class EditFile(ToolRequest):
             is_all = given.pop("replaceAll", None)
             shared = {} if is_all is None else {"replaceAll": is_all}
             given["edits"] = [
-                shared | renamed(edit, **EDIT_KEYS) if isinstance(edit, dict) else edit
+                shared | rename_arguments(edit, **EDIT_KEYS) if isinstance(edit, dict) else edit
                 for edit in given["edits"]
             ]
         return given
@@ -113,7 +115,9 @@ class EditCell(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        return renamed(arguments, path=(*PATH, "notebook_path"), source=("new_source", "content"))
+        return rename_arguments(
+            arguments, path=(*PATH, "notebook_path"), source=("new_source", "content")
+        )
 
     def footprint(self) -> Footprint:
         if self.action == "replace" and not self.source:
@@ -140,7 +144,7 @@ class SearchFiles(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        return renamed(
+        return rename_arguments(
             arguments,
             path=PATH,
             pattern=("query", "regex"),
@@ -162,7 +166,7 @@ class FindFiles(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        return renamed(arguments, path=PATH, pattern=("glob", "name"))
+        return rename_arguments(arguments, path=PATH, pattern=("glob", "name"))
 
     def footprint(self) -> Footprint:
         return Footprint("read", f"{self.pattern} {self.path}".strip(), reads=(path_of(self),))
@@ -176,7 +180,7 @@ class ListFolder(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        return renamed(arguments, path=PATH)
+        return rename_arguments(arguments, path=PATH)
 
     def footprint(self) -> Footprint:
         return Footprint("read", self.path or ".", reads=(path_of(self),))
@@ -190,7 +194,7 @@ def path_of(request: FileRequest) -> Path:
     """Return the absolute path that a call names, with its links unresolved."""
     if "\0" in request.path:
         raise UserError("A path can't hold a NUL character. Nothing was done.")
-    return spelled(request.call.session.workspace, request.path)
+    return absolute_path(request.call.session.workspace, request.path)
 
 
 def _hunk(old: str, new: str, remark: str = "") -> str:

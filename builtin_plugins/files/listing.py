@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import is_on_list, resolved
-from clio_coder.builtin_plugins.common.git import IgnoreScope, chosen_by
+from clio_coder.builtin_plugins.common.fs import resolved
+from clio_coder.builtin_plugins.common.git import IgnoreScope, parse_glob
 from clio_coder.builtin_plugins.common.secrets import fixed_secrets, is_secret_file, is_secret_name
-from clio_coder.builtin_plugins.common.text import counted, harmless
+from clio_coder.builtin_plugins.common.text import counted, escape_controls
+from clio_coder.builtin_plugins.common.workspace import matches_path_list
 from clio_coder.builtin_plugins.files.access import NO_LINKS, explained, folder_handle
 from clio_coder.builtin_plugins.files.contract import FindFiles, ListFolder, ReadLimits
 from clio_coder.schemas.conversation import ToolResult
@@ -123,7 +124,7 @@ class Walk:
         if is_secret_name(name) and is_secret_file(path):
             return True
         closed = self._closed_by_project
-        if closed.globs and is_on_list(path, closed, is_folder=is_folder):
+        if closed.globs and matches_path_list(path, closed, is_folder=is_folder):
             return True
         is_ignored = ignores is not None and ignores.ignores(path, is_folder)
         self.ignored += is_ignored
@@ -157,12 +158,12 @@ def result_of(rows: list[str], notes: list[str]) -> ToolResult:
 
 def label(path: str, session: Session) -> str:
     """Return a path as the model should give it back, on one line."""
-    return harmless(path.removeprefix(f"{session.workspace}/")).replace("\n", "\\n")
+    return escape_controls(path.removeprefix(f"{session.workspace}/")).replace("\n", "\\n")
 
 
 def glob_filter(glob: str, start: Path, session: Session) -> Callable[[Entry], bool]:
     """A glob with a slash may begin at the searched folder or at the workspace."""
-    globs = chosen_by(glob.replace(f"{session.workspace}/", "./", 1))
+    globs = parse_glob(glob.replace(f"{session.workspace}/", "./", 1))
     first = f"{start}".rstrip("/") + "/"
     bases = [first] if glob.startswith("!") else list({first, f"{session.workspace}/"})
 

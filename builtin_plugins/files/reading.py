@@ -128,7 +128,7 @@ def read(request: ReadFile, target: Path) -> tuple[ToolResult, str]:
         head = file.read(HEAD_BYTES)
         if media_type := documents.image_type(head):
             data = _whole(file, documents.MAX_SOURCE_BYTES, request.path)
-            if not (image := documents.fitted(data)):
+            if not (image := documents.fit_image(data)):
                 raise UserError(f"{request.path} is damaged, or has too many pixels to scale down.")
             side = documents.MAX_IMAGE_SIDE
             scaled = "" if image.data == data else f", scaled to at most {side} pixels"
@@ -153,7 +153,7 @@ def _read_notebook(cells: list[documents.Cell], request: ReadFile) -> ToolResult
     images: list[tuple[int, Image]] = []
     for number, encoded in found[:MAX_OUTPUT_IMAGES]:
         with suppress(ValueError):
-            if image := documents.fitted(b64decode(encoded)):
+            if image := documents.fit_image(b64decode(encoded)):
                 images.append((number, image))
     if not found:
         return result

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import shown
+from clio_coder.builtin_plugins.common.fs import display_path
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.files import access, reading
 from clio_coder.builtin_plugins.files.contract import (
@@ -61,7 +61,7 @@ class Files:
                 found = await self._search(FindFiles(f"**/{path.name}", limit=3, call=request.call))
                 if same := [line for line in found.text.split("\n") if line.endswith(path.name)]:
                     return " or ".join(same)
-        return shown(alike, workspace) if alike else None
+        return display_path(alike, workspace) if alike else None
 
     async def _read(self, request: ReadFile) -> ToolResult:
         session = request.call.session

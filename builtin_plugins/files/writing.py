@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pygit2
 
 from clio_coder.builtin_plugins.common.documents import for_diff, is_notebook, read_cells
-from clio_coder.builtin_plugins.common.fs import shown
+from clio_coder.builtin_plugins.common.fs import display_path
 from clio_coder.builtin_plugins.common.text import counted, cut_diff, encodable
 from clio_coder.builtin_plugins.files.access import explained, folder_handle, open_file
 from clio_coder.builtin_plugins.files.contract import ChangeRequest, EditCell, WriteFile
@@ -77,7 +77,7 @@ def change(request: ChangeRequest, target: Path, seen: str | None) -> Changed:
         if original and data == original.data:
             result = ToolResult(f"{request.path} already has this content.")
             return Changed(result, stamp_of_bytes(data), old, new)
-        diff, added, removed = _diff(old, new, shown(target, request.call.session.workspace))
+        diff, added, removed = _diff(old, new, display_path(target, request.call.session.workspace))
         _save(folder, target.name, data, original)
     verb = "Wrote" if is_write else "Edited"
     text = f"{verb if original else 'Created'} {request.path} (+{added} -{removed} lines)."

@@ -3,7 +3,7 @@
 from clio_coder.builtin_plugins.common.plugin import Plugin
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.bus import Fault
-from clio_coder.schemas.models import FindOffers, Progress, ResolveRoute
+from clio_coder.schemas.models import AdoptOffer, FindOffers, Progress, ResolveRoute
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.sessions import (
     ChangeSession,
@@ -12,7 +12,6 @@ from clio_coder.schemas.sessions import (
     OpenSession,
     SessionEvent,
 )
-from clio_coder.schemas.settings import SaveSettings
 from clio_coder.schemas.tools import ListTools
 from clio_coder.schemas.views import RunSlashCommand
 
@@ -23,7 +22,7 @@ PLUGIN = Plugin(
     },
     sends=(
         *(OpenSession, ChangeSession, CloseSession, ListSessions, Prompt, RunSlashCommand),
-        *(ResolveRoute, FindOffers, SaveSettings, ListTools),
+        *(ResolveRoute, FindOffers, AdoptOffer, ListTools),
     ),
     wired_by_commands=(SessionEvent, Progress, Fault),
 )

@@ -34,7 +34,7 @@ from clio_coder.kernel.failures import describe, root_cause
 from clio_coder.schemas.agent import Prompt, TurnOutcome
 from clio_coder.schemas.checks import CheckWork
 from clio_coder.schemas.errors import UsageError, UserError
-from clio_coder.schemas.models import FindOffers, NoModel, Offer, ResolveRoute, Route
+from clio_coder.schemas.models import AdoptOffer, FindOffers, NoModel, Offer, ResolveRoute, Route
 from clio_coder.schemas.sessions import (
     Authority,
     ChangeSession,
@@ -221,7 +221,7 @@ async def _set_up_first_model(bus: Bus, settings: Settings, *, takes_first: bool
     if not offers:
         raise UsageError("No model is set up, and none was found. Run: clio-coder configure")
     offer = offers[0] if takes_first else await _choose_offer(offers)
-    await bus.request(offer.adoption)
+    await bus.request(AdoptOffer(offer))
     remark(f"clio-coder run: using {offer.label}. To change that, run: clio-coder configure")
 
 

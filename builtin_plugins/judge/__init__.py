@@ -5,7 +5,7 @@ from math import inf
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
 from clio_coder.builtin_plugins.judge.contract import JudgeSettings
 from clio_coder.schemas import sessions
-from clio_coder.schemas.agent import Interrupt, Tell
+from clio_coder.schemas.agent import AddNote, Interrupt
 from clio_coder.schemas.approvals import AddGrant, IsGranted
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import FirstRequestSent, Generate, Progress, ResolveRoute
@@ -30,7 +30,7 @@ PLUGIN = Plugin(
         Command("safety eval", "Score a model as the judge"): "cli:evaluate",
     },
     sends=(
-        *(ResolveRoute, Generate, Redact, DescribeSandbox, LoadSettings, Tell, Interrupt),
+        *(ResolveRoute, Generate, Redact, DescribeSandbox, LoadSettings, AddNote, Interrupt),
         *(sessions.GetSession, sessions.ReadJournal, sessions.RecordFact),
         *(sessions.Notice, ViewShown, IsGranted, AddGrant),
     ),

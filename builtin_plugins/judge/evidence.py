@@ -8,10 +8,10 @@ import msgspec
 import trio
 
 from clio_coder.builtin_plugins.common.conversation import (
+    current_entries,
     decision_in,
     fingerprint,
     is_split,
-    standing,
     unfinished_in,
 )
 from clio_coder.builtin_plugins.common.text import encodable
@@ -33,7 +33,7 @@ _RULE_ID = re.compile(r"[\w:.-]{1,64}")
 
 async def gather(bus: Bus, gate: AdmitCall, journal: Sequence[Entry]) -> Evidence:
     """`journal` is the root session's, since a worker's task is not the user's words."""
-    session, entries = gate.session, _without_declined(standing(journal))
+    session, entries = gate.session, _without_declined(current_entries(journal))
     typed = [entry.typed for entry in entries if isinstance(entry, UserMessage) and entry.typed]
     messages = latest_whole(typed)
     left_out = len(typed) - len(messages)

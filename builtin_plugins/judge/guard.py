@@ -25,7 +25,7 @@ from clio_coder.builtin_plugins.judge.readiness import find_judge, judge_model, 
 from clio_coder.builtin_plugins.judge.verdicts import Opinion, consult, read_opinion, system_text
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
-from clio_coder.schemas.agent import Interrupt, Tell
+from clio_coder.schemas.agent import AddNote, Interrupt
 from clio_coder.schemas.approvals import AddGrant, IsGranted
 from clio_coder.schemas.bus import Ask, Grant, Refuse, Verdict
 from clio_coder.schemas.conversation import Entry
@@ -99,7 +99,7 @@ class Overrides:
             f"The user allowed this blocked call {extent}: {one_line(subject_of(gate))}\n"
             "Make it again with exactly the same arguments."
         )
-        await self._bus.request(Tell(act.session.id, note))
+        await self._bus.request(AddNote(act.session.id, note))
         body = Box((*call_nodes(gate), Label(f"You allowed this {extent}.", tone="positive")))
         self._bus.publish(ViewShown(act.session.id, replace(blocked.view, body=body, revision=1)))
         return Response(

@@ -15,7 +15,11 @@ import httpx2
 from huggingface_hub import HfApi, constants, get_session, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
-from clio_coder.builtin_plugins.common.process import Report, alone_with, serve_subprocess_job
+from clio_coder.builtin_plugins.common.process import (
+    Report,
+    lock_for_preparing,
+    serve_subprocess_job,
+)
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.local_model.convert import convert, read_config
 from clio_coder.builtin_plugins.local_model.store import (
@@ -47,7 +51,7 @@ def prepare(job: PrepareJob, report: Report) -> str:
     """Return why the hub refused the model, or nothing once it is in the store."""
     destination = folder_for(job.source, Path(job.store))
     draft = destination.with_name(f".{destination.name}.draft")
-    with alone_with(destination, report):
+    with lock_for_preparing(destination, report):
         if gguf_in(destination):
             return ""
         draft.mkdir(exist_ok=True)

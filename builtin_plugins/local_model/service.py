@@ -4,7 +4,7 @@ from pathlib import Path
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.common.process import find_program, has_gpu, memory_bytes
 from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
 from clio_coder.builtin_plugins.local_model.contract import LocalModel
@@ -82,7 +82,7 @@ class LocalModelService:
 
 
 def _store(settings: Settings) -> ModelStore:
-    return ModelStore(spelled(settings.directories.data, settings.of(LocalModel).folder))
+    return ModelStore(absolute_path(settings.directories.data, settings.of(LocalModel).folder))
 
 
 def _fitting_models() -> list[Candidate]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from clio_coder.builtin_plugins.common.console import require_extra
-from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.common.process import Report, run_in_subprocess
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UsageError, UserError
@@ -51,7 +51,7 @@ class PrepareJob(Data):
 
 def parse_name(name: str, base: Path) -> Source | Path:
     """Return what must be downloaded or converted, or else the GGUF file to serve."""
-    path = spelled(base, name)
+    path = absolute_path(base, name)
     if os.path.isfile(path):
         return Folder(str(path.parent.resolve())) if path.suffix == ".safetensors" else path
     if os.path.isdir(path):

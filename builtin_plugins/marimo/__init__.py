@@ -4,7 +4,7 @@ from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin, When
 from clio_coder.builtin_plugins.marimo.contract import UseNotebook, choice_file
 from clio_coder.schemas.addons import AddonSwitched, DescribeAddon, SwitchAddon
 from clio_coder.schemas.browser import HideServer, ShowServer
-from clio_coder.schemas.sandbox import ReviewAftermath, Spawn
+from clio_coder.schemas.sandbox import ExplainCommandEffects, Spawn
 from clio_coder.schemas.sessions import SessionClosed
 from clio_coder.schemas.tools import Tool
 from clio_coder.schemas.views import SlashCommand
@@ -23,5 +23,5 @@ PLUGIN = Plugin(
             "marimo", "Add a live notebook to this conversation", "[FILE | off]"
         ): "notebooks:Notebooks.run_command",
     },
-    sends=(Spawn, ReviewAftermath, ShowServer, HideServer, AddonSwitched),
+    sends=(Spawn, ExplainCommandEffects, ShowServer, HideServer, AddonSwitched),
 )

@@ -10,10 +10,10 @@ import trio
 
 from clio_coder.builtin_plugins.common.console import INSTALLER_VARIABLE, require_extra
 from clio_coder.builtin_plugins.common.fs import (
+    absolute_path,
+    display_path,
     is_under,
     resolved,
-    shown,
-    spelled,
     write_atomically,
 )
 from clio_coder.builtin_plugins.common.storage import read_stored
@@ -24,7 +24,7 @@ from clio_coder.schemas.addons import Addon, AddonSwitched, DescribeAddon, Switc
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sandbox import ReviewAftermath, SandboxSettings, confinement_of
+from clio_coder.schemas.sandbox import ExplainCommandEffects, SandboxSettings, confinement_of
 from clio_coder.schemas.sessions import Session, SessionClosed
 from clio_coder.schemas.views import Response, RunSlashCommand
 
@@ -102,7 +102,7 @@ class Notebooks:
             return Response("marimo is off in this conversation. The notebook's file stays.")
         notebook = _notebook_path(session, name) if name not in ("", "on") else _chosen(session)
         await self._add(session, notebook)
-        name = shown(notebook, session.workspace)
+        name = display_path(notebook, session.workspace)
         return Response(f"marimo is running {name}. `clio-coder gui` shows notebooks in its panel.")
 
     async def use(self, request: UseNotebook) -> ToolResult:
@@ -129,7 +129,7 @@ class Notebooks:
         output = printed.text
         if timeout.cancelled_caught:
             output, succeeded = f"{output}\n[Interrupted after {request.timeout_s:g} s.]", False
-        review = ReviewAftermath(confinement_of(session), 0 if succeeded else 1, output)
+        review = ExplainCommandEffects(confinement_of(session), 0 if succeeded else 1, output)
         text = f"{output.strip()}\n{await self._bus.request(review)}".strip()
         return ToolResult(text, is_error=not succeeded, details={"page_id": page_id})
 
@@ -143,7 +143,7 @@ class Notebooks:
 
     async def _add(self, session: Session, notebook: Path) -> None:
         await (await self._running(session, notebook)).show()
-        choice = Choice(VERSION, shown(notebook, session.workspace))
+        choice = Choice(VERSION, display_path(notebook, session.workspace))
         write_atomically(choice_file(session), msgspec.json.encode(choice))
         self._bus.publish(AddonSwitched(session.id, self._addon(session)))
 
@@ -200,7 +200,7 @@ def _chosen(session: Session) -> Path:
 
 
 def _notebook_path(session: Session, name: str) -> Path:
-    path = resolved(spelled(session.workspace, name))
+    path = resolved(absolute_path(session.workspace, name))
     if path.suffix != ".py" or not is_under(path, [session.workspace]):
         raise UserError(f"{name} can't be the notebook: name a .py file in the workspace.")
     return path

@@ -3,9 +3,8 @@
 from clio_coder.builtin_plugins.common.plugin import Plugin
 from clio_coder.builtin_plugins.mcp.contract import PART_ENVELOPE
 from clio_coder.schemas import sessions, settings
+from clio_coder.schemas.addons import AddServers, ListPackages
 from clio_coder.schemas.doctor import Diagnose
-from clio_coder.schemas.library import ListPackages
-from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.sandbox import Redact, Spawn
 from clio_coder.schemas.views import SlashCommand

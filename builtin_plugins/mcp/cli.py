@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common import console
-from clio_coder.builtin_plugins.common.fs import resolved, shown
+from clio_coder.builtin_plugins.common.console import AsJson
+from clio_coder.builtin_plugins.common.fs import display_path, resolved
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.mcp import service
 from clio_coder.builtin_plugins.mcp.connection import local_name
@@ -20,7 +21,6 @@ from clio_coder.schemas.sandbox import Confinement
 from clio_coder.schemas.settings import LoadSettings, Settings
 
 Id = Annotated[str, Argument(metavar="ID", help="The server's id.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 async def _server_set(bus: Bus) -> service.ServerSet:
@@ -149,7 +149,7 @@ def _review(server: ServerConfig, root: Path, approval: Approval) -> str:
         ("in", launch.cwd),
         *(("variable", f"{name}={value}") for name, value in launch.env.items()),
         *(("header", f"{name}: {value}") for name, value in launch.headers.items()),
-        *(("pinned file", shown(path, root)) for path in named_files(server, root)),
+        *(("pinned file", display_path(path, root)) for path in named_files(server, root)),
         ("class", approval.action_class),
         *(("may write", folder) for folder in approval.writable),
         *(("may read", secret) for secret in approval.secrets),

@@ -20,7 +20,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from clio_coder import __version__
-from clio_coder.builtin_plugins.common.documents import fitted
+from clio_coder.builtin_plugins.common.documents import fit_image
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.mcp.connection import MAX_TOOLS, RemoteTool, SessionExpired
 from clio_coder.schemas.conversation import Image, ToolResult
@@ -105,7 +105,7 @@ def _tool_result(result: types.CallToolResult) -> ToolResult:
 def _image(block: types.ContentBlock) -> Image | None:
     if isinstance(block, types.ImageContent):
         with contextlib.suppress(ValueError):
-            return fitted(base64.b64decode(block.data))
+            return fit_image(base64.b64decode(block.data))
     return None
 
 

@@ -14,7 +14,7 @@ import trio
 
 from clio_coder.builtin_plugins.common.console import require_extra
 from clio_coder.builtin_plugins.common.fs import write_atomically
-from clio_coder.builtin_plugins.common.text import harmless, one_line
+from clio_coder.builtin_plugins.common.text import escape_controls, one_line
 from clio_coder.builtin_plugins.mcp.declarations import ServerConfig
 from clio_coder.builtin_plugins.mcp.trust import Approvals, obstacle, spawn_of
 from clio_coder.kernel.bus import Bus
@@ -265,7 +265,7 @@ class Connection:
         redact = partial(Redact, self.confinement.settings, self.confinement.workspace)
         what, output = [await self._bus.request(redact(text)) for text in (what, output)]
         tail = f"\nIts last output:\n{output[-MAX_SHOWN_OUTPUT:]}" if output else ""
-        return harmless(f"The MCP server {self.server.id} {what}{tail}")
+        return escape_controls(f"The MCP server {self.server.id} {what}{tail}")
 
 
 async def _import(module: str) -> ModuleType:

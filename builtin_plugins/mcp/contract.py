@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from clio_coder.builtin_plugins.common.fs import nearest
+from clio_coder.builtin_plugins.common.workspace import find_upwards
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
-from clio_coder.schemas.library import ContentPackage, ListPackages
+from clio_coder.schemas.addons import ContentPackage, ListPackages
 from clio_coder.schemas.plugins import Envelope
 from clio_coder.schemas.settings import Settings
 from clio_coder.schemas.tools import DiscoverTools, ForeignToolRequest
@@ -33,7 +33,7 @@ async def find_sources(bus: Bus, settings: Settings, workspace: Path) -> list[So
     """Return the user's files, then the project's, then those of plugin packages."""
     found = [Source("user", settings.directories.config / name) for name in USER_FILES]
     for name in PROJECT_FILES:
-        if path := nearest(name, settings.project_root, workspace):
+        if path := find_upwards(name, settings.project_root, workspace):
             found.append(Source("project", path))
     if bus.serves(ListPackages):
         for package in await bus.request(ListPackages(settings, workspace)):

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.mcp.contract import Origin, Source
+from clio_coder.schemas.addons import ContentPackage
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.library import ContentPackage
 from clio_coder.schemas.reader import Document, read_file
 
 VERSION = 1
@@ -170,7 +170,7 @@ def expanded(server: ServerConfig) -> Launch:
         launch,
         command=fill(launch.command),
         args=tuple(map(fill, launch.args)),
-        cwd=str(spelled(server.base, fill(launch.cwd))),
+        cwd=str(absolute_path(server.base, fill(launch.cwd))),
         env={name: fill(text) for name, text in launch.env.items()},
         url=fill(launch.url),
         headers={name: fill(text) for name, text in launch.headers.items()},

@@ -10,13 +10,13 @@ from clio_coder.builtin_plugins.mcp.contract import PART_ENVELOPE, Source, find_
 from clio_coder.builtin_plugins.mcp.declarations import ServerConfig, from_editor, read_sources
 from clio_coder.builtin_plugins.mcp.trust import Approvals
 from clio_coder.kernel.bus import Bus
+from clio_coder.schemas.addons import AddServers
 from clio_coder.schemas.agent import PromptSection
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UsageError, UserError
 from clio_coder.schemas.hooks import hookimpl
-from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.plugins import Manifest
 from clio_coder.schemas.sandbox import Confinement, confinement_of
 from clio_coder.schemas.sessions import Notice, Session, SessionClosed

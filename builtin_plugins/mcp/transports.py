@@ -15,12 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from clio_coder.builtin_plugins.common.net import (
-    loopback_redirect,
-    parse_url,
-    proxy_for,
-    tls_context,
-)
+from clio_coder.builtin_plugins.common.credentials import loopback_redirect
+from clio_coder.builtin_plugins.common.net import parse_url, proxy_for, tls_context
 from clio_coder.builtin_plugins.mcp.declarations import ServerConfig, expanded
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sandbox import Process

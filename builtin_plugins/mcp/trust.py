@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import is_under, resolved, spelled, write_atomically
+from clio_coder.builtin_plugins.common.fs import absolute_path, is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.net import is_listed, parse_url
 from clio_coder.builtin_plugins.common.storage import read_stored
@@ -67,8 +67,10 @@ def spawn_of(server: ServerConfig, confinement: Confinement) -> Spawn:
         dropped.append("-uVIRTUAL_ENV")
     is_offline = launch.network is False
     needs_sandbox = is_offline or safety.network != "open" or safety.sandbox == "required"
-    writable = confinement.also_writable + tuple(spelled(server.base, n) for n in launch.writable)
-    secrets = tuple(spelled(server.base, name) for name in launch.secrets)
+    writable = confinement.also_writable + tuple(
+        absolute_path(server.base, n) for n in launch.writable
+    )
+    secrets = tuple(absolute_path(server.base, name) for name in launch.secrets)
     return Spawn(
         replace(
             confinement,
@@ -109,7 +111,7 @@ def named_files(server: ServerConfig, root: Path) -> list[Path]:
         return []  # It can't start like this, and its digest changes once it can.
     words = (launch.command, *launch.args, *launch.env.values())
     names = {form for word in words for form in (word, word.partition("=")[2]) if form}
-    paths = (Path(os.path.normpath(spelled(Path(launch.cwd), name))) for name in names)
+    paths = (Path(os.path.normpath(absolute_path(Path(launch.cwd), name))) for name in names)
     roots = (root, server.base)
     inside = (path for path in paths if is_under(path, roots) or is_under(resolved(path), roots))
     return sorted(set(filter(os.path.isfile, inside)))

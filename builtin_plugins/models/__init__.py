@@ -4,6 +4,7 @@ from clio_coder.builtin_plugins.common.plugin import IfLoaded, Plugin
 from clio_coder.builtin_plugins.models.contract import Chat, Discovery, Targets
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import (
+    AdoptOffer,
     Delta,
     FindOffers,
     Generate,
@@ -29,6 +30,7 @@ PLUGIN = Plugin(
         ListKeys: "endpoints:Endpoints.list_keys",
         ListModels: "catalog:Catalog.list_all",
         FindOffers: "catalog:Catalog.find_offers",
+        AdoptOffer: "catalog:adopt_offer",
         Diagnose: "doctor:diagnose",
         IfLoaded(SessionClosed): "generate:Generator.forget",
         Act: "slash_commands:act",

@@ -34,6 +34,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import (
     BUILT_IN_RUNTIME,
+    AdoptOffer,
     FindOffers,
     ListModels,
     ModelInfo,
@@ -42,7 +43,7 @@ from clio_coder.schemas.models import (
     StartLocalModel,
 )
 from clio_coder.schemas.providers import Json, ModelFacts, Provider
-from clio_coder.schemas.settings import Settings
+from clio_coder.schemas.settings import SaveSettings, Settings
 
 LIST_SECONDS, PROBE_SECONDS, HOSTED_PROBE_SECONDS, LOAD_SECONDS = 10, 2, 5, 300
 MAX_PAGE_BYTES = 16 << 20
@@ -259,3 +260,10 @@ def free_id(taken: set[str], wanted: str) -> str:
     name = next(name for name in chain([wanted], numbered) if name not in taken)
     taken.add(name)
     return name
+
+
+async def adopt_offer(bus: Bus, request: AdoptOffer) -> None:
+    target = request.offer.target
+    await bus.request(
+        SaveSettings({f"targets.{target['id']}": target, "chat.target": target["id"]})
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.models.catalog import Catalog, Listing
 from clio_coder.builtin_plugins.models.contract import Target

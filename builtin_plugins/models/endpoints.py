@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import trio
 
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.common.net import parse_url
-from clio_coder.builtin_plugins.common.secrets import CredentialStore
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.builtin_plugins.models.contract import Chat, Target, Targets
 from clio_coder.builtin_plugins.models.sign_in import access_token

@@ -15,11 +15,14 @@ import trio
 from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common.console import require_extra, say
+from clio_coder.builtin_plugins.common.credentials import (
+    Credential,
+    CredentialStore,
+    loopback_redirect,
+)
 from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.http import Client
 from clio_coder.builtin_plugins.common.locks import locked
-from clio_coder.builtin_plugins.common.net import loopback_redirect
-from clio_coder.builtin_plugins.common.secrets import Credential, CredentialStore
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.errors import UserError
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.documents import fitted
+from clio_coder.builtin_plugins.common.documents import fit_image
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.models.tool_calls import as_plain_text
 from clio_coder.builtin_plugins.models.wires import ProviderApi
@@ -149,7 +149,7 @@ class Transcript:
                 why = f"{self._route.name} can't see images"
             elif image in self.omissions.images:
                 why = "the server refused it"
-            elif fit := fitted(image.data):
+            elif fit := fit_image(image.data):
                 images.append(fit)
                 continue
             else:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.console import AsJson, remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.conversation import is_split
 from clio_coder.builtin_plugins.policy.context import CallContext, Findings
 from clio_coder.builtin_plugins.policy.project import load_rules
@@ -22,7 +22,7 @@ async def explain(
     bus: Bus,
     command: Annotated[str, typer.Argument(help="Shell text, in quotes.")],
     autonomy: Annotated[Autonomy, typer.Option(help="The level to assume.")] = "default",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show the route that a shell command would take in this folder, and why. Nothing runs."""
     if not command.strip():

@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from clio_coder.builtin_plugins.common.fs import shown
+from clio_coder.builtin_plugins.common.fs import display_path
 from clio_coder.builtin_plugins.common.secrets import fixed_secrets, own_secrets
+from clio_coder.builtin_plugins.common.workspace import custom_snapshot_root
 from clio_coder.builtin_plugins.policy.project import ProjectRules
 from clio_coder.builtin_plugins.policy.shell.steps import Step
 from clio_coder.schemas.bus import Ask, Refuse
-from clio_coder.schemas.rewind import custom_snapshot_root
 from clio_coder.schemas.sandbox import Containment, SandboxSettings
 from clio_coder.schemas.sessions import Session
 from clio_coder.schemas.settings import Directories
@@ -177,7 +177,7 @@ class CallContext:
         return within(path, prefix(self.workspace))
 
     def shown(self, path: str) -> str:
-        return shown(Path(path), Path(self.workspace))
+        return display_path(Path(path), Path(self.workspace))
 
     def is_writable(self, path: str) -> bool:
         """Whether the nearest root above a resolved path is a writable one."""

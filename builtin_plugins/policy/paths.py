@@ -11,8 +11,9 @@ from glob import has_magic, iglob
 from itertools import chain, islice
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_on_list, with_all_below
+from clio_coder.builtin_plugins.common.fs import with_all_below
 from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_file, is_secret_name
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, matches_path_list
 from clio_coder.builtin_plugins.policy.context import (
     Blocked,
     CallContext,
@@ -192,7 +193,7 @@ def _check_lists(
     for path in found:
         for name, listed in lists.items():
             # What doesn't exist yet may become a folder.
-            if is_on_list(path, listed, is_folder=not os.path.isfile(path)):
+            if matches_path_list(path, listed, is_folder=not os.path.isfile(path)):
                 reason = (
                     f"{who} touches {context.shown(path)}, which {rules.file} lists under {name}."
                 )

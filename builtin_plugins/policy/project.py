@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import trio
 from msgspec import UNSET, Meta, UnsetType
 
-from clio_coder.builtin_plugins.common.fs import is_well_formed
+from clio_coder.builtin_plugins.common.workspace import is_valid_pattern
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.doctor import Diagnose, Finding
@@ -213,6 +213,6 @@ def _problem_of(pattern: str) -> str | None:
         return "has a backslash. Use forward slashes"
     if pattern.startswith("!"):
         return "is an exception, and these lists have none"
-    if not is_well_formed(pattern):
+    if not is_valid_pattern(pattern):
         return "can match nothing. Check its square brackets"
     return None

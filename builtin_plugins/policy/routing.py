@@ -8,8 +8,8 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import is_in_scope
 from clio_coder.builtin_plugins.policy import paths
 from clio_coder.builtin_plugins.policy.containment import TEST_CONSENT, route_command
 from clio_coder.builtin_plugins.policy.context import (

@@ -9,7 +9,7 @@ from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import ResolveRoute
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.sandbox import DescribeSandbox
-from clio_coder.schemas.sessions import CloseSession, OpenSession, TallySession
+from clio_coder.schemas.sessions import CloseSession, GetSessionTotals, OpenSession
 from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.views import SlashCommand
 
@@ -42,7 +42,7 @@ PLUGIN = Plugin(
         *(research.StartCampaign, research.ResumeCampaign, research.WaitForCampaign),
         *(research.StopCampaign, research.CampaignProgress),
         *(LoadSettings, ResolveRoute, DescribeSandbox, FreezeCheck, RunCheck, FindOutputs),
-        *(OpenSession, Assign, TallySession, CloseSession),
+        *(OpenSession, Assign, GetSessionTotals, CloseSession),
         *(worktrees.FindRepository, worktrees.DiffCommits, worktrees.ApplyPatch),
         *(worktrees.CreateWorktree, worktrees.CommitWorktree, worktrees.CleanWorktree),
         *(worktrees.RemoveWorktree, worktrees.ReadRef, worktrees.MoveRef, worktrees.SearchCommit),

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import trio
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.console import AsJson, remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.text import encodable, one_line
 from clio_coder.builtin_plugins.research.reporting import formatting
@@ -22,7 +22,6 @@ EXIT_CODES = {
     "max-cost-usd": 0,
     "stopped": 128 + signal.SIGINT,
 }
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Latest = Annotated[str | None, Argument(metavar="[ID]", help="By default the latest campaign.")]
 
 
@@ -51,7 +50,7 @@ async def start(
     model: Annotated[str | None, Option(help="A model, or target/model.")] = None,
     autonomy: Annotated[Literal["default", "yolo"], Option(help="Always contained.")] = "default",
     keep: Annotated[bool, Option("--keep", help="Keep the attempts' worktrees.")] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Run the agent again and again to move one number, and put the real gains on a branch."""
     plan = research.Plan(
@@ -68,7 +67,7 @@ async def start(
     return await _follow(bus, research.StartCampaign(Path.cwd(), plan), as_json)
 
 
-async def resume(bus: Bus, id: str, as_json: Json = False) -> int:
+async def resume(bus: Bus, id: str, as_json: AsJson = False) -> int:
     """Go on from a campaign's journal, with the same plan and what is left of its budget."""
     return await _follow(bus, research.ResumeCampaign(Path.cwd(), id), as_json)
 
@@ -98,13 +97,13 @@ async def _show_progress(event: research.CampaignProgress) -> None:
     remark(f"[{event.iteration}] {event.text}" if event.iteration else event.text)
 
 
-async def stop(bus: Bus, id: Latest = None, as_json: Json = False) -> None:
+async def stop(bus: Bus, id: Latest = None, as_json: AsJson = False) -> None:
     """Stop a campaign, and its Slurm jobs. It can be resumed."""
     bus.listen(research.CampaignProgress, _show_progress)
     _show(await bus.request(research.StopCampaign(Path.cwd(), id)), as_json)
 
 
-async def status(bus: Bus, id: Latest = None, as_json: Json = False) -> None:
+async def status(bus: Bus, id: Latest = None, as_json: AsJson = False) -> None:
     """Show where a campaign stands, and what came of each attempt."""
     _show(await bus.request(research.GetCampaign(Path.cwd(), id)), as_json)
 
@@ -113,7 +112,7 @@ async def report(
     bus: Bus,
     id: Latest = None,
     html: Annotated[Path | None, Option(help="Also write the report to this file.")] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Compute every verdict again from the saved samples. Exits 1 if one differs."""
     found = await bus.request(research.ReportCampaign(Path.cwd(), id))
@@ -132,7 +131,7 @@ async def report(
     return 1 if found.problems else 0
 
 
-async def list_campaigns(bus: Bus, as_json: Json = False) -> None:
+async def list_campaigns(bus: Bus, as_json: AsJson = False) -> None:
     """List the project's research campaigns, the newest first."""
     bus.listen(research.CampaignProgress, _show_progress)
     found = await bus.request(research.ListCampaigns(Path.cwd()))

@@ -13,10 +13,11 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, write_atomically
+from clio_coder.builtin_plugins.common.fs import write_atomically
 from clio_coder.builtin_plugins.common.locks import is_held
 from clio_coder.builtin_plugins.common.storage import append_line, drop_torn_end, read_lines
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.builtin_plugins.research.journal import Calibrated, CampaignState, Entry, Measured
 from clio_coder.builtin_plugins.research.reporting.summary import summarize
 from clio_coder.kernel.bus import Bus

@@ -3,7 +3,7 @@
 from math import inf
 
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
-from clio_coder.schemas.agent import PrepareForPrompt, RewindConversation, Tell, TurnEnded
+from clio_coder.schemas.agent import AddNote, PrepareForPrompt, RewindConversation, TurnEnded
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.plugins import Command
@@ -11,11 +11,11 @@ from clio_coder.schemas.rewind import CopyTurnStart, RecordChanges, SnapshotLimi
 from clio_coder.schemas.sandbox import DescribeSandbox
 from clio_coder.schemas.sessions import (
     GetSession,
+    GetSessionTotals,
     Notice,
     ReadJournal,
     SessionClosed,
     SessionDeleted,
-    TallySession,
 )
 from clio_coder.schemas.settings import FindDirectories, LoadSettings
 from clio_coder.schemas.tools import AdmitCall, CallFinished
@@ -50,10 +50,10 @@ PLUGIN = Plugin(
     sends=(
         GetSession,
         ReadJournal,
-        TallySession,
+        GetSessionTotals,
         Notice,
         RewindConversation,
-        Tell,
+        AddNote,
         DescribeSandbox,
         FindDirectories,
         LoadSettings,

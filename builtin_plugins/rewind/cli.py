@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import (
+    AsJson,
     confirm,
     is_interactive,
     remark,
@@ -64,7 +65,7 @@ BY_SNAPSHOTS_ALONE = (
 async def list_snapshots(
     bus: Bus,
     session: SessionId = "",
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List the snapshots of this workspace's latest session, newest first."""
     history = await _find(bus, session)

@@ -13,9 +13,10 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, resolved
-from clio_coder.builtin_plugins.common.git import Tracked
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
+from clio_coder.builtin_plugins.common.git import TrackedPaths
 from clio_coder.builtin_plugins.common.secrets import fixed_secrets
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.builtin_plugins.rewind.records import (
     DAY_SECONDS,
     GAP_REASONS,
@@ -80,7 +81,7 @@ class History:
         self._is_throwaway = project is not None
         self._excluded = _excluded_paths(settings, self.workspace)
         self._known: dict[bytes, SeenFolder] = {}
-        self._checkouts: dict[Path, Tracked] = {}
+        self._checkouts: dict[Path, TrackedPaths] = {}
         self._generation: str | None = None
         self._unsaved_reads = self._bytes_since_pruning = 0
         self._late_scans = 0

@@ -18,8 +18,8 @@ from msgspec import Struct
 from clio_coder.builtin_plugins.common.fs import open_to_read
 from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
 from clio_coder.builtin_plugins.common.text import encodable
+from clio_coder.builtin_plugins.common.workspace import custom_snapshot_root
 from clio_coder.schemas.bus import Data
-from clio_coder.schemas.rewind import custom_snapshot_root
 from clio_coder.schemas.settings import Settings
 
 SkipReason = Literal[

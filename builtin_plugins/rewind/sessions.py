@@ -7,9 +7,9 @@ import trio
 
 from clio_coder.builtin_plugins.rewind.records import Gap, in_thread, pending_notes_file
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import PrepareForPrompt, Tell, TurnEnded
+from clio_coder.schemas.agent import AddNote, PrepareForPrompt, TurnEnded
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import GetSession, Session, TallySession
+from clio_coder.schemas.sessions import GetSession, GetSessionTotals, Session
 
 if TYPE_CHECKING:
     from clio_coder.builtin_plugins.rewind.history import History
@@ -78,7 +78,7 @@ class SessionStates:
 
     async def begin_turn(self, prompt: PrepareForPrompt) -> None:
         session = prompt.session
-        length = (await self._bus.request(TallySession(session.id))).entries
+        length = (await self._bus.request(GetSessionTotals(session.id))).entries
         if prompt.starts_turn:
             state = await self.state_for(session)
             state.session, state.running_turn, state.turn_start = session, prompt.turn_id, length
@@ -92,7 +92,7 @@ class SessionStates:
         """Tell the model of the restores that were made from the command line."""
         file = pending_notes_file(session.settings, session.id)
         if file.exists():
-            await self._bus.request(Tell(session.id, file.read_text("utf-8", "replace").strip()))
+            await self._bus.request(AddNote(session.id, file.read_text("utf-8", "replace").strip()))
             file.unlink()
 
     async def end_turn(self, event: TurnEnded) -> None:

@@ -16,7 +16,7 @@ from clio_coder.builtin_plugins.rewind.restore import PlanChanged
 from clio_coder.builtin_plugins.rewind.sessions import SessionState, SessionStates
 from clio_coder.builtin_plugins.rewind.wording import read_number
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import RewindConversation, Tell
+from clio_coder.schemas.agent import AddNote, RewindConversation
 from clio_coder.schemas.conversation import UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import SnapshotSettings
@@ -162,7 +162,7 @@ class RewindViews:
             await self._bus.request(RewindConversation(session, occasion.journal_length))
             text += "\nThe conversation is back where it was before that turn."
         if restored.undo:
-            await self._bus.request(Tell(session, wording.for_the_model(restored.plan)))
+            await self._bus.request(AddNote(session, wording.for_the_model(restored.plan)))
         return Response(text, fill=message)
 
     async def _diff(self) -> Response:

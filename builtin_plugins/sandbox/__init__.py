@@ -7,9 +7,9 @@ from clio_coder.schemas.policy import ListPathRules
 from clio_coder.schemas.rewind import RecordChanges
 from clio_coder.schemas.sandbox import (
     DescribeSandbox,
+    ExplainCommandEffects,
     FindUnpushedSecrets,
     Redact,
-    ReviewAftermath,
     RunToEnd,
     SandboxSettings,
     Spawn,
@@ -25,7 +25,7 @@ PLUGIN = Plugin(
         DescribeSandbox: "service:Sandbox.describe",
         Spawn: "service:Sandbox.spawn",
         RunToEnd: "service:Sandbox.run_to_end",
-        ReviewAftermath: "service:Sandbox.review_aftermath",
+        ExplainCommandEffects: "service:Sandbox.review_aftermath",
         FindUnpushedSecrets: "service:Sandbox.find_unpushed",
         Diagnose: "service:Sandbox.diagnose",
         FirstRequestSent: "service:Sandbox.warm",

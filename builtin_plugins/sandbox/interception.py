@@ -17,8 +17,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.fs import is_on_list, is_under, with_all_below
+from clio_coder.builtin_plugins.common.fs import is_under, with_all_below
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import matches_path_list
 from clio_coder.builtin_plugins.sandbox.git.repository import (
     MAX_BYTES,
     Git,
@@ -116,7 +117,7 @@ class ChangeFilter:
                 return "is protected by a rule for the link that leads to it"
             for rule in self._rules:
                 is_bound = is_lost or rule.kind != "no_delete"
-                if is_bound and is_on_list(name, rule.paths, is_folder=is_folder):
+                if is_bound and matches_path_list(name, rule.paths, is_folder=is_folder):
                     return f"is protected by {rule.source}"
         return None
 

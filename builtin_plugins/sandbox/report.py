@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from clio_coder.builtin_plugins.common.fs import is_under, shown
+from clio_coder.builtin_plugins.common.fs import display_path, is_under
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.sandbox.mounts.layout import Layout
 from clio_coder.builtin_plugins.sandbox.mounts.planner import MountPlanner
@@ -141,7 +141,7 @@ def _rarer_causes(planner: MountPlanner, layout: Layout, output: str) -> Iterato
     if PRIVILEGE.search(output):
         yield "No program in it can gain privileges."
     inside = (mask.path for mask in layout.masks if is_under(mask.path, [layout.workspace]))
-    if named := [shown(path, layout.workspace) for path in inside if path.name in output]:
+    if named := [display_path(path, layout.workspace) for path in inside if path.name in output]:
         yield f"It hides what is in {one_line(', '.join(named))}."
     elif CREDENTIALS.search(output):
         yield "It hides credential files and secret variables (setting: safety.sandboxPassEnv)."

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import resolved, shown
+from clio_coder.builtin_plugins.common.fs import display_path, resolved
 from clio_coder.builtin_plugins.common.secrets import (
     LOOKED_AT_BYTES,
     is_harmless_value,
@@ -47,8 +47,8 @@ from clio_coder.schemas.sandbox import (
     Confinement,
     Containment,
     DescribeSandbox,
+    ExplainCommandEffects,
     FindUnpushedSecrets,
-    ReviewAftermath,
     RunToEnd,
     SandboxSettings,
     Spawn,
@@ -156,11 +156,11 @@ class Sandbox:
         spawn = replace(request.spawn, errors_apart=True, with_input=bool(request.input))
         return await collect(await self.spawn(spawn), request)
 
-    async def review_aftermath(self, request: ReviewAftermath) -> str:
+    async def review_aftermath(self, request: ExplainCommandEffects) -> str:
         pool = await self._pool(await self._with_path_rules(request.confinement))
         notes = pool.monitor.take_notes() + pool.take_notes()
         paths = pool.opened_secrets()
-        if opened := [shown(path, pool.planner.workspace) for path in paths]:
+        if opened := [display_path(path, pool.planner.workspace) for path in paths]:
             notes.append(
                 f"A program opened {one_line(', '.join(opened), 300)}, which the sandbox hides: "
                 f"it saw at most the plain settings there, and no secret{_hidden_settings(paths)}. "

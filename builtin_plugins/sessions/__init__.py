@@ -16,7 +16,7 @@ PLUGIN = Plugin(
         sessions.Record: "open_sessions:OpenSessions.record",
         sessions.RecordFact: "open_sessions:OpenSessions.record_fact",
         sessions.ReadJournal: "open_sessions:OpenSessions.read",
-        sessions.TallySession: "open_sessions:OpenSessions.tally",
+        sessions.GetSessionTotals: "open_sessions:OpenSessions.totals",
         sessions.ListSessions: "archive:handle_list",
         sessions.ForkSession: "archive:handle_fork",
         sessions.ExportSession: "archive:handle_export",
@@ -43,7 +43,7 @@ PLUGIN = Plugin(
     sends=(
         *(FindDirectories, LoadSettings, sessions.PrepareSession, sessions.Notice),
         *(sessions.SessionOpened, sessions.SessionChanged, sessions.SessionClosed),
-        *(sessions.SessionDeleted, sessions.Recorded, sessions.TallySession),
+        *(sessions.SessionDeleted, sessions.Recorded, sessions.GetSessionTotals),
         *(sessions.ReadJournal, sessions.ListSessions, sessions.ForkSession),
         *(sessions.ExportSession, sessions.DeleteSession),
     ),

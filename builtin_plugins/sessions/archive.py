@@ -13,9 +13,18 @@ import trio
 from msgspec.structs import replace
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import say, say_json, say_table
-from clio_coder.builtin_plugins.common.conversation import spending, standing, unfinished_in
-from clio_coder.builtin_plugins.common.fs import remove_tree, resolved, spelled, write_atomically
+from clio_coder.builtin_plugins.common.console import AsJson, say, say_json, say_table
+from clio_coder.builtin_plugins.common.conversation import (
+    current_entries,
+    unfinished_in,
+    usage_summary,
+)
+from clio_coder.builtin_plugins.common.fs import (
+    absolute_path,
+    remove_tree,
+    resolved,
+    write_atomically,
+)
 from clio_coder.builtin_plugins.common.storage import torn_end
 from clio_coder.builtin_plugins.common.text import counted, encodable, local_time, timestamp
 from clio_coder.builtin_plugins.sessions.journal import Journal
@@ -33,11 +42,11 @@ from clio_coder.schemas.sessions import (
     DeleteSession,
     ExportSession,
     ForkSession,
+    GetSessionTotals,
     ListSessions,
     ReadJournal,
     SessionDeleted,
     SessionSummary,
-    TallySession,
 )
 from clio_coder.schemas.settings import Directories, FindDirectories
 from clio_coder.schemas.views import Act, Item, Items, Response, RunSlashCommand, View
@@ -107,7 +116,7 @@ def _export(directories: Directories, request: ExportSession) -> str:
         data = journal.path.read_bytes()
         return data.removesuffix(torn_end(data)).decode(errors="replace")
     entries, _ = journal.load()
-    return _to_markdown(journal.id, standing(entries))
+    return _to_markdown(journal.id, current_entries(entries))
 
 
 def _by_parent(directories: Directories) -> ByParent:
@@ -188,7 +197,7 @@ async def copy(bus: Bus, request: RunSlashCommand) -> Response:
     session, part = request.session, request.arguments.lower()
     if part not in ("", "code"):
         raise UsageError("Use /copy for the last answer, or /copy code for its last code.")
-    entries = standing(await bus.request(ReadJournal(session.id)))
+    entries = current_entries(await bus.request(ReadJournal(session.id)))
     found = [e.text for e in entries if isinstance(e, AssistantMessage) and e.text.strip()]
     if found and part:
         tokens = MarkdownIt().parse(found[-1])
@@ -201,7 +210,7 @@ async def copy(bus: Bus, request: RunSlashCommand) -> Response:
 
 async def export(bus: Bus, request: RunSlashCommand) -> Response:
     session = request.session
-    path = spelled(session.workspace, request.arguments or f"clio-{session.id}.md")
+    path = absolute_path(session.workspace, request.arguments or f"clio-{session.id}.md")
     if not path.parent.is_dir():
         raise UserError(f"There is no folder {path.parent}, so nothing was saved.")
     if os.path.lexists(path):
@@ -213,14 +222,14 @@ async def export(bus: Bus, request: RunSlashCommand) -> Response:
 
 
 async def cost(bus: Bus, request: RunSlashCommand) -> Response:
-    usage = (await bus.request(TallySession(request.session.id))).with_children
-    return Response(view=View(bus.name, "cost", spending(usage), "Spent in this conversation"))
+    usage = (await bus.request(GetSessionTotals(request.session.id))).with_children
+    return Response(view=View(bus.name, "cost", usage_summary(usage), "Spent in this conversation"))
 
 
 async def list_command(
     bus: Bus,
     everywhere: Annotated[bool, Option("--all", help="Those of every folder.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List this folder's conversations, the last used first."""
     stored = await bus.request(ListSessions(None if everywhere else Path.cwd()))

@@ -305,9 +305,9 @@ class OpenSessions:
     async def read(self, request: sessions.ReadJournal) -> list[Entry]:
         return self._find(request.session_id).entries[request.start :]
 
-    async def tally(self, request: sessions.TallySession) -> sessions.Tally:
+    async def totals(self, request: sessions.GetSessionTotals) -> sessions.SessionTotals:
         state = self._find(request.session_id)
-        return sessions.Tally(
+        return sessions.SessionTotals(
             len(state.entries), state.usage, state.with_children, state.known_cost_usd
         )
 

@@ -11,7 +11,7 @@ import trio
 from typer import Argument, Option
 
 from clio_coder import __version__
-from clio_coder.builtin_plugins.common.console import say, say_json, say_table
+from clio_coder.builtin_plugins.common.console import AsJson, say, say_json, say_table
 from clio_coder.builtin_plugins.common.fs import git_root
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.settings.layers import (
@@ -35,7 +35,6 @@ from clio_coder.schemas.doctor import Diagnose, Finding
 from clio_coder.schemas.errors import UsageError
 from clio_coder.schemas.settings import GrantTrust, LoadSettings
 
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 LOW_DISK_BYTES = 200 * 10**6
 
 

@@ -12,15 +12,10 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    nearest,
-    resolved,
-    shown,
-    write_atomically,
-)
+from clio_coder.builtin_plugins.common.fs import display_path, resolved, write_atomically
 from clio_coder.builtin_plugins.common.locks import locked
 from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, find_upwards
 from clio_coder.builtin_plugins.settings.layers import find_directories
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.bus import Data
@@ -117,9 +112,9 @@ def review_all(root: Path, workspace: Path) -> list["Review"]:
 
 def find_files(root: Path, surface: Surface, workspace: Path) -> tuple[Path, ...]:
     """Return each file of a surface from the nearest folder that has it, up to the root."""
-    found = [nearest(f"{PROJECT_FOLDER}/{name}", root, workspace) for name in FILES[surface]]
+    found = [find_upwards(f"{PROJECT_FOLDER}/{name}", root, workspace) for name in FILES[surface]]
     if surface == "hooks":
-        claude_files = (nearest(name, root, workspace) for name in CLAUDE_FILES)
+        claude_files = (find_upwards(name, root, workspace) for name in CLAUDE_FILES)
         found += [path for path in claude_files if path and _has_hooks(path)]
     return tuple(filter(None, found))
 
@@ -190,7 +185,7 @@ class Review:
                     self._write_record(approve=True)
             return trust
         # Files that were added in a subfolder, or removed, leave the approved ones above in force.
-        here = f"{self.surface}:{ascii(shown(self._workspace, self.root))[1:-1]}/"
+        here = f"{self.surface}:{ascii(display_path(self._workspace, self.root))[1:-1]}/"
         above = (s for s in record.hooks if s == self.surface or here.startswith(s))
         key = (
             self._record_key
@@ -206,14 +201,16 @@ class Review:
 
     @property
     def file_names(self) -> str:
-        return ", ".join(shown(path, self.root) for path in self.paths)
+        return ", ".join(display_path(path, self.root) for path in self.paths)
 
     async def excerpts(self, bus: Bus) -> list[Excerpt]:
         """Return what the user reads before approving."""
         if self.problem:
             raise UserError(f"Can't review the project's {self.surface}: {self.problem}")
         if self.surface not in PACKAGED:
-            return [Excerpt(shown(p, self.root), decoded(data)) for p, data in self.files.items()]
+            return [
+                Excerpt(display_path(p, self.root), decoded(data)) for p, data in self.files.items()
+            ]
         excerpts = [Excerpt(one_line(name), one.describe()) for name, one in self.packages.items()]
         if excerpts and self.surface == "extensions" and bus.serves(ReviewExtensions):
             powers = await bus.request(ReviewExtensions(self.paths[0]))
@@ -223,7 +220,7 @@ class Review:
     def notices(self) -> list[str]:
         if self.trust.verdict in ("trusted", "absent"):
             return []
-        names = " and ".join(shown(path, self.root) for path in self.paths)
+        names = " and ".join(display_path(path, self.root) for path in self.paths)
         cause = "changed since approval" if self.trust.verdict == "changed" else "not yet trusted"
         return [f"Ignoring {names}: {cause}. To review: clio-coder config trust {self.surface}"]
 
@@ -255,13 +252,15 @@ class Review:
         return self._file_digests(self.files)
 
     def _file_digests(self, files: dict[Path, bytes]) -> list[str]:
-        return [_digest([os.fsencode(shown(p, self.root)), data]) for p, data in files.items()]
+        return [
+            _digest([os.fsencode(display_path(p, self.root)), data]) for p, data in files.items()
+        ]
 
     @property
     def _record_key(self) -> str:
         """The record's key. Files in a subfolder are approved apart from those at the root."""
         paths = [path for path in self.paths if not _is_claude_file(path)] or self.paths
-        names = (shown(path, self.root) for path in paths)
+        names = (display_path(path, self.root) for path in paths)
         deepest = max(names, key=lambda name: name.count("/"), default="")
         folder = deepest.rpartition(PROJECT_FOLDER if PROJECT_FOLDER in deepest else ".claude")[0]
         return f"{self.surface}:{ascii(folder)[1:-1]}" if folder else self.surface
@@ -295,7 +294,9 @@ class Review:
                 if self.surface in PACKAGED:
                     record.packages[self._record_key] = self._item_digests()
                 if self.surface in STORED:
-                    named = {encodable(shown(p, self.root)): d for p, d in self.files.items()}
+                    named = {
+                        encodable(display_path(p, self.root)): d for p, d in self.files.items()
+                    }
                     record.hooks[self._record_key] = named
             else:
                 for key in [s for s in record.surfaces if s.partition(":")[0] == self.surface]:

@@ -3,8 +3,8 @@
 from clio_coder.builtin_plugins.common.plugin import Plugin
 from clio_coder.builtin_plugins.skills.contract import EXTRA_SKILL, NO_SKILLS, PART_ENVELOPE
 from clio_coder.schemas import sessions
+from clio_coder.schemas.addons import ListPackages
 from clio_coder.schemas.doctor import Diagnose
-from clio_coder.schemas.library import ListPackages
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.settings import CheckTrust, LoadSettings
 from clio_coder.schemas.views import SlashCommand

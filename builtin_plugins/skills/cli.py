@@ -5,8 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, nearest, portable, resolved
+from clio_coder.builtin_plugins.common.console import AsJson, remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.fs import resolved
+from clio_coder.builtin_plugins.common.workspace import (
+    PROJECT_FOLDER,
+    find_upwards,
+    project_relative,
+)
 from clio_coder.builtin_plugins.skills import service
 from clio_coder.builtin_plugins.skills.content import Content
 from clio_coder.builtin_plugins.skills.contract import STATE_FILE
@@ -20,9 +25,7 @@ ForUser = Annotated[bool, Option("--user", help="The copy for all your projects.
 ForProject = Annotated[bool, Option("--project", help="The copy in this project.")]
 
 
-async def list_all(
-    bus: Bus, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
-) -> None:
+async def list_all(bus: Bus, as_json: AsJson = False) -> None:
     """List the plugin packages, skills, playbooks and prompts of this folder."""
     workspace = resolved(Path.cwd())
     settings = await bus.request(LoadSettings(workspace))
@@ -63,7 +66,7 @@ async def install(
     content = Content(locations, settings.directories)
     if content.problems:
         raise UserError("\n".join([f"Did not install {manifest.name}:", *content.problems]))
-    named = portable(source, settings.project_root) if scope == "project" else str(source)
+    named = project_relative(source, settings.project_root) if scope == "project" else str(source)
     folder = _store(settings, scope).install(manifest.name, nodes, named)
     say(f"Installed {manifest.name} {manifest.version} in {folder}: {content.summary}")
     if unused := manifest.unused_resources:
@@ -101,7 +104,7 @@ def _store(settings: Settings, scope: Scope) -> PackageStore:
     if scope == "user":
         return PackageStore(settings.directories.config / STATE_FILE)
     root, name = settings.project_root, f"{PROJECT_FOLDER}/{STATE_FILE}"
-    path = nearest(name, root, resolved(Path.cwd())) or root / name
+    path = find_upwards(name, root, resolved(Path.cwd())) or root / name
     # A cloned project could have brought a link that leads our writes elsewhere.
     if resolved(path) != resolved(root) / path.relative_to(root):
         raise UserError(f"{path} lies behind a link, so nothing was changed. Remove the link.")

@@ -9,15 +9,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    SHARED_FOLDERS,
-    is_under,
-    nearest,
-    resolved,
-)
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import counted, decoded, one_line, read_front_matter
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, SHARED_FOLDERS, find_upwards
 from clio_coder.schemas import reader
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -59,7 +54,7 @@ def own_locations(settings: Settings, workspace: Path) -> list[Location]:
     own = [Location(kind, config / f"{kind}s", "user") for kind in KINDS]
     own += [Location(kind, Path.home() / name, "user") for name, kind in SHARED.items()]
     names = {f"{PROJECT_FOLDER}/{kind}s": kind for kind in KINDS} | SHARED
-    projects = [(kind, nearest(name, root, workspace)) for name, kind in names.items()]
+    projects = [(kind, find_upwards(name, root, workspace)) for name, kind in names.items()]
     return [
         *(location for location in own if os.path.exists(location.path)),
         *(Location(kind, path, "project", root) for kind, path in projects if path),

@@ -2,11 +2,11 @@
 
 import os
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, has_any_folder, nearest
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, find_upwards, has_any_folder
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions
+from clio_coder.schemas.addons import ContentPackage, ListPackages
 from clio_coder.schemas.agent import TurnEnded
-from clio_coder.schemas.library import ContentPackage, ListPackages
 from clio_coder.schemas.plugins import Envelope, Flag
 from clio_coder.schemas.tools import AdmitCall, Footprint, ToolRequest
 from clio_coder.schemas.views import RunSlashCommand
@@ -43,7 +43,9 @@ async def prepare(bus: Bus, request: sessions.PrepareSession) -> None:
 
 async def list_packages(bus: Bus, request: ListPackages) -> list[ContentPackage]:
     settings = request.settings
-    projects = nearest(f"{PROJECT_FOLDER}/{STATE_FILE}", settings.project_root, request.workspace)
+    projects = find_upwards(
+        f"{PROJECT_FOLDER}/{STATE_FILE}", settings.project_root, request.workspace
+    )
     if not (projects or os.path.lexists(settings.directories.config / STATE_FILE)):
         return []
     from clio_coder.builtin_plugins.skills.packages import list_active

@@ -11,15 +11,15 @@ from msgspec import Meta, field
 
 from clio_coder.builtin_plugins.common.fs import remove_tree
 from clio_coder.builtin_plugins.common.locks import locked
-from clio_coder.builtin_plugins.common.storage import VERSION, changing_state, read_stored
+from clio_coder.builtin_plugins.common.storage import VERSION, edit_package_state, read_stored
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.skills.content import KINDS, Location, files_in
 from clio_coder.builtin_plugins.skills.contract import STATE_FILE
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.digest import tree_digest
+from clio_coder.schemas.addons import ContentPackage, ListPackages
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.library import ContentPackage, ListPackages
 from clio_coder.schemas.plugins import TreeNode
 from clio_coder.schemas.reader import read_file
 from clio_coder.schemas.reader.tree import BY_PRODUCTS, read_tree, write_tree
@@ -127,7 +127,7 @@ class PackageStore:
         with locked(self.state_file, self._locks):
             record = self.state().installed.get(name)
             old = self.folder_of(name, record) if record else None
-            with changing_state(self.state_file, name) as installed:
+            with edit_package_state(self.state_file, name) as installed:
                 yield installed, old
             if old:
                 remove_tree(old)

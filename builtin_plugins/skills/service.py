@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import SHARED_FOLDERS, spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import SHARED_FOLDERS
 from clio_coder.builtin_plugins.skills.content import (
     Content,
     Item,
@@ -130,7 +131,7 @@ async def read_library(bus: Bus, settings: Settings, workspace: Path) -> Library
 
 def _flag_location(name: str) -> Location:
     # A flag is typed in the process's folder, whatever the session's.
-    location = Location("skill", spelled(Path.cwd(), name), EXTRA_SKILL.names[0])
+    location = Location("skill", absolute_path(Path.cwd(), name), EXTRA_SKILL.names[0])
     if next(files_in(location), None) is None:
         raise UsageError(f"--skill {name}: there is no SKILL.md in or below that path.")
     return location

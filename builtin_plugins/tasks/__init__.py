@@ -2,7 +2,7 @@
 
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
 from clio_coder.builtin_plugins.tasks.contract import SetTasks
-from clio_coder.schemas.agent import FinishTurn, RecallContext, Tell
+from clio_coder.schemas.agent import AddNote, FinishTurn, RecallContext
 from clio_coder.schemas.models import FirstRequestSent
 from clio_coder.schemas.sessions import ChangeSession, ReadJournal, RecordFact, SessionClosed
 from clio_coder.schemas.tools import Tool
@@ -32,5 +32,5 @@ PLUGIN = Plugin(
             "mode", "Work, plan, or ask before each edit", "[work|plan|ask]", yields=True
         ): "plans:set_mode",
     },
-    sends=(ReadJournal, RecordFact, ViewShown, ViewCleared, ChangeSession, Tell),
+    sends=(ReadJournal, RecordFact, ViewShown, ViewCleared, ChangeSession, AddNote),
 )

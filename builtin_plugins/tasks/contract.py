@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.text import renamed
+from clio_coder.builtin_plugins.common.text import rename_arguments
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
@@ -25,7 +25,7 @@ class SetTasks(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        given = renamed(arguments, steps=("tasks", "todos", "items"))
+        given = rename_arguments(arguments, steps=("tasks", "todos", "items"))
         if isinstance(given.get("steps"), list):
             given["steps"] = [_respelled(step) for step in given["steps"]]
         return given
@@ -38,7 +38,7 @@ class SetTasks(ToolRequest):
 def _respelled(step: object) -> object:
     if not isinstance(step, dict):
         return {"label": step}
-    step = renamed(step, label=("content", "text", "title", "step"), state=("status",))
+    step = rename_arguments(step, label=("content", "text", "title", "step"), state=("status",))
     if isinstance(state := step.get("state"), str):
         step["state"] = STATES.get(state, state)
     return step

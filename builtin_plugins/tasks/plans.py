@@ -4,12 +4,12 @@ import re
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.conversation import next_mode, standing
+from clio_coder.builtin_plugins.common.conversation import current_entries, next_mode
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.tasks.checklists import Checklists
 from clio_coder.builtin_plugins.tasks.contract import MAX_STEPS, Task
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import FinishTurn, RecallContext, Tell
+from clio_coder.schemas.agent import AddNote, FinishTurn, RecallContext
 from clio_coder.schemas.bus import Refuse
 from clio_coder.schemas.conversation import Fact
 from clio_coder.schemas.errors import UsageError, UserError
@@ -131,7 +131,7 @@ async def recall(bus: Bus, request: RecallContext) -> str:
 
 
 async def _facts(bus: Bus, session: Session) -> list[Fact]:
-    entries = standing(await bus.request(ReadJournal(session.id)))
+    entries = current_entries(await bus.request(ReadJournal(session.id)))
     return [e for e in entries if isinstance(e, Fact) and e.plugin == bus.name]
 
 
@@ -151,7 +151,7 @@ async def _apply(bus: Bus, session: Session, decision: str, words: str) -> Respo
     bus.publish(ViewCleared(session.id, bus.name, VIEW))
     if decision != "approve":
         await bus.request(RecordFact(session.id, PROPOSAL, {"text": ""}))
-        await bus.request(Tell(session.id, "The user rejected that plan."))
+        await bus.request(AddNote(session.id, "The user rejected that plan."))
         again = "Make another plan." if words else None
         return Response("Rejected. Say what should change, or leave with /plan off.", submit=again)
     steps = steps_in(words if is_edited else proposal)

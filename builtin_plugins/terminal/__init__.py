@@ -3,10 +3,10 @@
 from clio_coder.builtin_plugins.common.plugin import Plugin, When
 from clio_coder.schemas import agent, sessions, views
 from clio_coder.schemas.bus import Fault
-from clio_coder.schemas.models import FindOffers, Progress, ResolveRoute
+from clio_coder.schemas.models import AdoptOffer, FindOffers, Progress, ResolveRoute
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.sandbox import Redact
-from clio_coder.schemas.settings import CheckTrust, SaveSettings
+from clio_coder.schemas.settings import CheckTrust
 from clio_coder.schemas.tools import CallTool
 
 SLASH_COMMANDS = (
@@ -32,10 +32,10 @@ PLUGIN = Plugin(
     },
     sends=(
         *(sessions.OpenSession, sessions.ChangeSession, sessions.CloseSession),
-        *(sessions.ListSessions, sessions.ReadJournal, sessions.TallySession),
-        *(agent.Prompt, agent.Steer, agent.Interrupt, agent.Tell, agent.MeasureContext),
+        *(sessions.ListSessions, sessions.ReadJournal, sessions.GetSessionTotals),
+        *(agent.Prompt, agent.Steer, agent.Interrupt, agent.AddNote, agent.MeasureContext),
         *(agent.Withdraw, sessions.WarnOfClosing),
-        *(ResolveRoute, FindOffers, SaveSettings, CheckTrust, CallTool, Redact),
+        *(ResolveRoute, FindOffers, AdoptOffer, CheckTrust, CallTool, Redact),
         *(views.RunSlashCommand, views.Act, views.FetchDetail),
     ),
     sends_if_served=(views.AnswerQuestion,),

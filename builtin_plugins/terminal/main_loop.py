@@ -12,7 +12,7 @@ from clio_coder.builtin_plugins.terminal.screen import Frame, Screen
 from clio_coder.builtin_plugins.terminal.widgets.display import Display
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
-from clio_coder.schemas.sessions import CloseSession, OpenSession, Session, TallySession
+from clio_coder.schemas.sessions import CloseSession, GetSessionTotals, OpenSession, Session
 from clio_coder.schemas.views import FetchDetail, Label
 
 FLUSH_SECONDS = 2
@@ -64,6 +64,6 @@ async def _fetch_details(bus: Bus, display: Display) -> None:
 async def _close_session(bus: Bus, display: Display, session: Session | None) -> None:
     await bus.caught_up()
     if session:
-        if (await bus.request(TallySession(session.id))).entries:
+        if (await bus.request(GetSessionTotals(session.id))).entries:
             display.transcript.notice(f"To go on with this: clio-coder --session {session.id}")
         await bus.request(CloseSession(session.id))

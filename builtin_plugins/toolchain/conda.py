@@ -5,7 +5,11 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clio_coder.builtin_plugins.common.process import Report, alone_with, serve_subprocess_job
+from clio_coder.builtin_plugins.common.process import (
+    Report,
+    lock_for_preparing,
+    serve_subprocess_job,
+)
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -36,7 +40,7 @@ def make_prefix(job: CondaJob, report: Report) -> str:
     program = Path(job.program)
     prefix = program.parents[1]
     draft, old = (prefix.with_name(f".{prefix.name}.{stage}") for stage in ("draft", "old"))
-    with alone_with(prefix, report):
+    with lock_for_preparing(prefix, report):
         if program.exists() and not job.force:
             return job.program
         for leftover in (draft, old):

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from clio_coder.builtin_plugins.common.process import (
     Report,
-    alone_with,
     core_limit,
+    lock_for_preparing,
     memory_bytes,
     serve_subprocess_job,
 )
@@ -84,7 +84,7 @@ def build(job: BuildJob, report: Report) -> str:
     features = processor_features()
     program = program_for(Path(job.folder), features)
     work = program.parent.with_name(f".{program.parent.name}.draft")
-    with alone_with(Path(job.folder), report):
+    with lock_for_preparing(Path(job.folder), report):
         if program.exists() and not job.force:
             return str(program)
         # What an interrupted build left is kept, since ninja goes on from there.

@@ -11,6 +11,7 @@ import trio
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.console import (
+    AsJson,
     remark,
     require_extra,
     say,
@@ -184,9 +185,7 @@ async def install_command(
     say(f"{package} is installed: {program}")
 
 
-async def list_command(
-    bus: Bus, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
-) -> None:
+async def list_command(bus: Bus, as_json: AsJson = False) -> None:
     """Show each program that we can install, and the copy of it that we would use."""
     directories = await bus.request(FindDirectories())
     states = [await examine(directories, name, Path.cwd()) for name in offered()]

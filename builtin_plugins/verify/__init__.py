@@ -13,7 +13,7 @@ from clio_coder.schemas.checks import (
 )
 from clio_coder.schemas.plugins import Command
 from clio_coder.schemas.rewind import CopyTurnStart
-from clio_coder.schemas.sandbox import ReviewAftermath, RunToEnd
+from clio_coder.schemas.sandbox import ExplainCommandEffects, RunToEnd
 from clio_coder.schemas.sessions import Notice, ReadJournal
 from clio_coder.schemas.settings import LoadSettings
 from clio_coder.schemas.tools import CallTool, Tool
@@ -48,7 +48,7 @@ PLUGIN = Plugin(
         Command("verifiers remove", "Remove a check"): "cli:remove",
     },
     sends=(
-        *(RunToEnd, ReviewAftermath, LoadSettings, CreateWorktree, RemoveWorktree),
+        *(RunToEnd, ExplainCommandEffects, LoadSettings, CreateWorktree, RemoveWorktree),
         *(CommitWorktree, CleanWorktree),
         *(ListChecks, CallTool, ReadJournal, Notice),
     ),

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, resolved
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.checks import Against, Bounds, Check, CheckKind, PinnedInput, Tolerance
 from clio_coder.schemas.reader import Document, load_bytes, read_bytes

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.console import AsJson, remark, say, say_json, say_table
 from clio_coder.builtin_plugins.common.fs import is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.text import counted, timestamp
 from clio_coder.builtin_plugins.common.yaml_editing import rewrite, with_comments_in_place
@@ -26,7 +26,6 @@ from clio_coder.schemas.reader import FileError, encoding_of, load_bytes, read_b
 from clio_coder.schemas.sandbox import Confinement
 from clio_coder.schemas.settings import LoadSettings
 
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", help="Write the change. Without it, only show it.")]
 Id = Annotated[str, Argument(metavar="ID", help="The check.")]
 TIMEOUT_MS = 120_000
@@ -48,13 +47,13 @@ async def _open_project(bus: Bus) -> Project:
     return Project(await bus.request(LoadSettings(Path.cwd())), Path.cwd())
 
 
-async def inspect(bus: Bus, as_json: Json = False) -> None:
+async def inspect(bus: Bus, as_json: AsJson = False) -> None:
     """List the checks that `verify`, campaigns and matches can run."""
     project = await _open_project(bus)
     _show({"declared": project.declared, "discovered": project.discovered}, as_json)
 
 
-async def discover(bus: Bus, as_json: Json = False) -> None:
+async def discover(bus: Bus, as_json: AsJson = False) -> None:
     """List the checks that package.json, pytest, make, Cargo and Go files suggest."""
     _show({"discovered": discovery.discover((await _open_project(bus)).base)}, as_json)
 
@@ -73,7 +72,7 @@ def _show(checks: dict[str, list[Check]], as_json: bool) -> None:
         say("No check was found. To declare one, see: clio-coder verifiers add --help")
 
 
-async def validate(bus: Bus, as_json: Json = False) -> None:
+async def validate(bus: Bus, as_json: AsJson = False) -> None:
     """Check verifiers.yaml and the references and baselines that it names. Nothing runs."""
     project = await _open_project(bus)
     path = project.base / catalog.CATALOG
@@ -91,7 +90,7 @@ def _workspace(bus: Bus, project: Project) -> CheckWorkspace:
     return CheckWorkspace(bus, Confinement(project.settings, project.top), project.top, folder)
 
 
-async def dry_run(bus: Bus, name: Id, as_json: Json = False) -> int:
+async def dry_run(bus: Bus, name: Id, as_json: AsJson = False) -> int:
     """Run one check in the sandbox, as the agent would. Exit with 1 if it fails."""
     project = await _open_project(bus)
     result = await run_frozen(_workspace(bus, project), project.freeze(project.find(name)))

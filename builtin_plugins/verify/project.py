@@ -14,9 +14,10 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, git_root, is_under, resolved
+from clio_coder.builtin_plugins.common.fs import git_root, is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import decoded, encodable, one_line
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.builtin_plugins.verify import catalog, metrics
 from clio_coder.builtin_plugins.verify.discovery import MAKEFILES, discover
 from clio_coder.schemas.checks import Check, FrozenCheck

@@ -10,9 +10,9 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import is_environment, literal_pattern
 from clio_coder.builtin_plugins.common.secrets import is_secret
 from clio_coder.builtin_plugins.common.text import head_and_tail, one_line
+from clio_coder.builtin_plugins.common.workspace import is_environment, literal_pattern
 from clio_coder.builtin_plugins.verify import catalog, metrics
 from clio_coder.builtin_plugins.verify.contract import Verify
 from clio_coder.builtin_plugins.verify.metrics import MAX_BYTES, Metrics, PayloadError, from_output
@@ -43,7 +43,7 @@ from clio_coder.schemas.checks import (
 )
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sandbox import Completed, Confinement, ReviewAftermath, confinement_of
+from clio_coder.schemas.sandbox import Completed, Confinement, ExplainCommandEffects, confinement_of
 from clio_coder.schemas.tools import Footprint
 from clio_coder.schemas.worktrees import (
     CleanWorktree,
@@ -271,7 +271,7 @@ async def verify(bus: Bus, request: Verify) -> ToolResult:
     confinement, unsandboxed = confinement_of(request.call.session), request.call.unsandboxed
     tree = CheckWorkspace(bus, confinement, project.top, frozen.folder, unsandboxed=unsandboxed)
     result = await run_frozen(tree, frozen)
-    review = ReviewAftermath(confinement, result.exit_code, result.output)
+    review = ExplainCommandEffects(confinement, result.exit_code, result.output)
     note = "" if unsandboxed else await bus.request(review)
     lines = (result.output, note and f"[{note}]", verdict(result))
     details = {**result.details, "exit_code": result.exit_code, "passed": result.passed}

@@ -13,15 +13,10 @@ from pathlib import Path
 import trio
 from msgspec import structs
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    is_environment,
-    is_under,
-    remove_tree,
-    resolved,
-)
+from clio_coder.builtin_plugins.common.fs import is_under, remove_tree, resolved
 from clio_coder.builtin_plugins.common.own_code import FOLDER, import_variables
 from clio_coder.builtin_plugins.common.secrets import is_secret_file
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, is_environment
 from clio_coder.builtin_plugins.verify.catalog import inputs_of
 from clio_coder.builtin_plugins.verify.metrics import MAX_BYTES
 from clio_coder.kernel.bus import Bus

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.text import renamed
+from clio_coder.builtin_plugins.common.text import rename_arguments
 from clio_coder.schemas.tools import Footprint, ToolRequest
 
 
@@ -16,7 +16,7 @@ class FetchPage(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        given = renamed(arguments, url=("uri", "link", "address"))
+        given = rename_arguments(arguments, url=("uri", "link", "address"))
         if isinstance(url := given.get("url"), str) and ":" not in url.partition("/")[0]:
             given["url"] = f"https://{url.strip().removeprefix('//')}"
         return given

@@ -4,7 +4,7 @@ from clio_coder.builtin_plugins.common.plugin import Guard, Plugin, When
 from clio_coder.builtin_plugins.workers import contract
 from clio_coder.builtin_plugins.workers.contract import may_dispatch
 from clio_coder.schemas import worktrees
-from clio_coder.schemas.agent import Assign, Interrupt, RequireTool, Tell
+from clio_coder.schemas.agent import AddNote, Assign, Interrupt, RequireTool
 from clio_coder.schemas.rewind import RecordChanges
 from clio_coder.schemas.sessions import CloseSession, GetSession, Notice, OpenSession
 from clio_coder.schemas.tools import AdmitCall, Tool, VetCall
@@ -22,7 +22,7 @@ PLUGIN = Plugin(
         Guard(AdmitCall, "hooks"): "guard:admit",
     },
     sends=(
-        *(OpenSession, GetSession, CloseSession, Assign, Tell, RequireTool, Interrupt),
+        *(OpenSession, GetSession, CloseSession, Assign, AddNote, RequireTool, Interrupt),
         *(VetCall, RecordChanges, Notice, ViewShown, ViewCleared),
     ),
     sends_if_served=(

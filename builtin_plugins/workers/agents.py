@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from clio_coder.builtin_plugins.common import fs
 from clio_coder.builtin_plugins.common.text import decoded, one_line, read_front_matter
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, SHARED_FOLDERS, find_upwards
 from clio_coder.builtin_plugins.workers.contract import DefaultRoute, FleetSettings, Profile
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -121,11 +122,11 @@ def _agent_files(session: Session) -> dict[str, AgentFile]:
     """Of files with one name the first stands, and a project's never replaces a built-in agent."""
     config, root = session.settings.directories.config, session.project_root
     files: dict[str, AgentFile] = {}
-    for folder in (config, *(Path.home() / name for name in fs.SHARED_FOLDERS)):
+    for folder in (config, *(Path.home() / name for name in SHARED_FOLDERS)):
         for path in _markdown_in(folder / "agents"):
             files.setdefault(path.stem.lower(), AgentFile(path, folder == config))
-    for name in (fs.PROJECT_FOLDER, *fs.SHARED_FOLDERS):
-        for path in _markdown_in(fs.nearest(f"{name}/agents", root, session.workspace)):
+    for name in (PROJECT_FOLDER, *SHARED_FOLDERS):
+        for path in _markdown_in(find_upwards(f"{name}/agents", root, session.workspace)):
             real = fs.resolved(path)
             is_inside = fs.is_under(real, [fs.resolved(root)]) and real.suffix.lower() == ".md"
             if is_inside and path.stem.lower() not in BUILT_IN:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from clio_coder.builtin_plugins.common.fs import has_any_folder
-from clio_coder.builtin_plugins.common.text import renamed
+from clio_coder.builtin_plugins.common.text import rename_arguments
+from clio_coder.builtin_plugins.common.workspace import has_any_folder
 from clio_coder.schemas.agent import PromptSection
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
@@ -34,7 +34,7 @@ class Dispatch(ToolRequest):
 
     @classmethod
     def respell(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        given = renamed(arguments, tasks=("task", "prompt"), read_only=("readOnly",))
+        given = rename_arguments(arguments, tasks=("task", "prompt"), read_only=("readOnly",))
         if given.pop("detach", None) not in (None, False, "false"):
             raise UserError("Nothing ran: `detach` is not supported. Leave it out, and wait.")
         if isinstance(given.get("tasks"), list):

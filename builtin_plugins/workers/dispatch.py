@@ -7,8 +7,8 @@ from pathlib import Path
 import pygit2
 import trio
 
-from clio_coder.builtin_plugins.common.fs import is_well_formed
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import is_valid_pattern
 from clio_coder.builtin_plugins.workers import contract
 from clio_coder.builtin_plugins.workers.agents import choose_model, describe_agents, find_agent
 from clio_coder.builtin_plugins.workers.worker import Worker, WorkerSpec
@@ -149,7 +149,7 @@ def _checked_scope(globs: tuple[str, ...], workspace: str) -> tuple[str, ...]:
         raise UserError(f"Nothing ran: `scope` takes at most {MAX_GLOBS} globs. Name folders.")
     scope = tuple(_from_workspace(glob, workspace) for glob in globs)
     for glob in scope:
-        if not is_well_formed(glob):
+        if not is_valid_pattern(glob):
             raise UserError(
                 f"Nothing ran: {one_line(glob, 80)!r} in `scope` matches no file. "
                 "Give globs such as src/**."

@@ -10,13 +10,14 @@ from typing import Literal, NamedTuple
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import is_in_scope, is_under, open_to_read, resolved
+from clio_coder.builtin_plugins.common.fs import is_under, open_to_read, resolved
 from clio_coder.builtin_plugins.common.text import counted, head_and_tail, one_line
+from clio_coder.builtin_plugins.common.workspace import is_in_scope
 from clio_coder.builtin_plugins.workers.contract import FleetLimits
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas import sessions, worktrees
-from clio_coder.schemas.agent import Assign, Tell, TurnOutcome
+from clio_coder.schemas.agent import AddNote, Assign, TurnOutcome
 from clio_coder.schemas.conversation import ToolCall
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.rewind import ChangeRecorder, FileChange, NotSaved, RecordChanges
@@ -104,7 +105,7 @@ class Worker:
         try:
             place = IN_WORKTREE.format(spec.parent.workspace) if self._tree else ""
             notes = (ROLE, place, *_caveats(self._tree), spec.instructions)
-            await bus.request(Tell(session.id, "\n".join(filter(None, notes))))
+            await bus.request(AddNote(session.id, "\n".join(filter(None, notes))))
             with trio.move_on_after(seconds) as deadline:
                 self.outcome = await bus.request(Assign(session.id, self.task + previous_report))
         finally:

@@ -9,15 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    is_environment,
-    is_on_list,
-    is_under,
-    resolved,
-)
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import FOLDER_NAMES, is_secret_file
 from clio_coder.builtin_plugins.common.text import encodable
+from clio_coder.builtin_plugins.common.workspace import (
+    PROJECT_FOLDER,
+    is_environment,
+    matches_path_list,
+)
 from clio_coder.builtin_plugins.worktrees.git import (
     Git,
     commit_workspace,
@@ -146,7 +145,7 @@ class ContentCopier:
 
     def _is_withheld(self, path: Path, lists: list[PathList], is_installed: bool) -> bool:
         is_folder = path.is_dir()
-        if any(is_on_list(str(path), one, is_folder=is_folder) for one in lists):
+        if any(matches_path_list(str(path), one, is_folder=is_folder) for one in lists):
             return True
         if not os.access(path, os.R_OK) or path.name in NEVER_SHARED or is_secret_file(path):
             return True

@@ -9,15 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    ignored_folder,
-    is_under,
-    resolved,
-    spelled,
-    write_atomically,
-)
+from clio_coder.builtin_plugins.common.fs import absolute_path, is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.locks import locked
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, ignored_folder
 from clio_coder.builtin_plugins.worktrees.git import Git, find_git, users_checkout
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import NewerFormat, UserError
@@ -147,7 +141,7 @@ def find_root(settings: Settings) -> Path:
         chosen = "tmpfs" if is_roomy else "disk"
     if chosen == "disk":
         return resolved(project / PROJECT_FOLDER) / "worktrees"
-    parent = TMPFS if chosen == "tmpfs" else spelled(project, chosen)
+    parent = TMPFS if chosen == "tmpfs" else absolute_path(project, chosen)
     return resolved(parent) / f"clio-coder-{os.getuid()}-{project_key(settings)}"
 
 

@@ -7,9 +7,10 @@ from typing import Annotated
 import trio
 from typer import Option
 
-from clio_coder.builtin_plugins.common.console import say, say_json, say_table
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, resolved
+from clio_coder.builtin_plugins.common.console import AsJson, say, say_json, say_table
+from clio_coder.builtin_plugins.common.fs import resolved
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.builtin_plugins.worktrees import trees
 from clio_coder.builtin_plugins.worktrees.content import SharingRules
 from clio_coder.builtin_plugins.worktrees.git import NAMES_ONLY, GitError, unstaged
@@ -166,9 +167,7 @@ def move_ref(request: worktrees.MoveRef) -> bool:
     return True
 
 
-async def list_kept(
-    bus: Bus, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
-) -> None:
+async def list_kept(bus: Bus, as_json: AsJson = False) -> None:
     """List the worktrees that workers, campaigns and matches have in this project."""
     settings = await bus.request(LoadSettings(Path.cwd()))
     listed = await bus.request(worktrees.ListWorktrees(settings))

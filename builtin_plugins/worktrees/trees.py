@@ -9,8 +9,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from clio_coder.builtin_plugins.common.fs import literal_pattern, open_up, remove_tree, resolved
+from clio_coder.builtin_plugins.common.fs import make_writable, remove_tree, resolved
 from clio_coder.builtin_plugins.common.text import counted, encodable, one_line, timestamp
+from clio_coder.builtin_plugins.common.workspace import literal_pattern
 from clio_coder.builtin_plugins.worktrees import content
 from clio_coder.builtin_plugins.worktrees.git import (
     NAMES_ONLY,
@@ -87,7 +88,7 @@ def clean(request: worktrees.CleanWorktree, sharing: content.SharingRules) -> No
     try:
         _reset(git, commit, intact)
     except (GitError, PermissionError):
-        open_up(git.top)
+        make_writable(git.top)
         intact = []
         _reset(git, commit, intact)
     _sync_git_files(records, record, git, commit)

@@ -2,7 +2,6 @@
 
     document = read_file(path)                      # or read_bytes(data, name)
     hooks = document.at("hooks").convert(list[Hook])
-    document.validate(json_schema)
     raise document.at("hooks", 2, "cwd").error("must lie inside the workspace")
 
 Every failure is a `FileError` that reads `file:line: key: problem`.

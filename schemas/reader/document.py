@@ -73,18 +73,6 @@ class Document(Data):
             key, problem = find_problem(kind, self.value, error)
             raise self.at(*key).error(problem) from None
 
-    def validate(self, schema: Mapping[str, Any]) -> None:
-        """Raise the first thing that a JSON Schema finds wrong."""
-        for problem in self.problems(schema):
-            raise problem
-
-    def problems(self, schema: Mapping[str, Any]) -> list[FileError]:
-        """Return all that a JSON Schema finds wrong: unknown keys first, then by line."""
-        from clio_coder.schemas.reader.schema_problems import find_problems
-
-        found = [self.at(*key).error(text) for key, text in find_problems(schema, self.value)]
-        return sorted(found, key=lambda e: (not e.problem.startswith("unknown key"), e.line or 0))
-
     def unknown_keys(self, kind: Any) -> Iterator[tuple["Document", tuple[str, ...]]]:
         """Yield each part, at any depth, that `kind` has no field for, and the keys legal there."""
         for key, known in unknown_keys(kind, self.value):

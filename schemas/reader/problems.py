@@ -166,10 +166,8 @@ def _found(value: object) -> str:
     )
 
 
-# Finds the key at which a value fails its msgspec type. msgspec's own path omits mapping keys.
-
-
 def find_problem(kind: Any, value: Any, error: msgspec.ValidationError) -> tuple[KeyPath, str]:
+    """Find the key at which a value fails its type. msgspec's own path omits mapping keys."""
     struct = struct_for(kind, value)
     for step, inner_kind, item in children(kind, value):
         try:
@@ -202,3 +200,15 @@ def _problem_with_keys(struct: Any, value: dict[str, object]) -> tuple[KeyPath, 
                     return (stray,), unknown_key(stray, [name])
             return (name,), MISSING
     return None
+
+
+def json_schema_problem(arguments: object, schema: Mapping[str, Any]) -> str | None:
+    """Check the input of a tool that is declared by a JSON Schema."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    # With a registry of its own, the validator fetches no `$ref` from the network.
+    validator = Draft202012Validator(dict(schema), registry=Registry())
+    error = best_match(validator.iter_errors(arguments))
+    return error and f"{error.message[:300]} - at `{error.json_path}`"

@@ -12,9 +12,8 @@ from clio_coder.kernel.command_line import build_parser, load_function
 from clio_coder.kernel.main import BUILT_INS
 from clio_coder.kernel.registry import Registry, import_plugins
 from clio_coder.schemas import browser, hooks
-from clio_coder.schemas.addons import SwitchAddon
+from clio_coder.schemas.addons import AddServers, SwitchAddon
 from clio_coder.schemas.agent import Prompt, Steer
-from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.sessions import Record
 from clio_coder.schemas.tools import AdmitCall, CallTool, ToolRequest
 from clio_coder.schemas.views import Act, AnswerQuestion, RunSlashCommand

@@ -42,11 +42,11 @@ def write_package(clio, code="", name="lab", entrypoint="main.py", files=None, t
 def install(clio, code="", project=False, **options):
     """Install a package as `extensions install` does, without the cost of starting the command."""
     package = read_source(write_package(clio, code, **options))
-    shelf = InstallStore(
+    store = InstallStore(
         (clio.workspace / ".clio-coder" if project else clio.config) / "extensions"
     )
-    shelf.install(package)
-    return shelf.folder / package.manifest.id
+    store.install(package)
+    return store.folder / package.manifest.id
 
 
 def need_node(types=False):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clio_coder.schemas.sandbox import (
     DescribeSandbox,
-    ReviewAftermath,
+    ExplainCommandEffects,
     RunToEnd,
     Spawn,
     confinement_of,
@@ -67,7 +67,7 @@ class Shell:
         spawn = Spawn(confinement, ("/bin/bash", "-c", script), confinement.workspace)
         done = await self.live.request(RunToEnd(spawn, 120))
         text = (done.stdout + done.stderr).decode()
-        note = await self.live.request(ReviewAftermath(confinement, done.exit_code, text))
+        note = await self.live.request(ExplainCommandEffects(confinement, done.exit_code, text))
         return Ran(done.exit_code, text, note)
 
     async def output(self, script, **changes):

@@ -185,16 +185,16 @@ def test_a_damaged_file_gives_a_value_or_a_message_and_nothing_else():
 
 
 @pytest.mark.parametrize(
-    ("text", "schema", "problem"),
+    ("text", "kind", "problem"),
     [
-        ('{"a": 1', {}, "not valid JSON: .* Check the quotes, commas and brackets"),
-        ('"2"', {"const": 2}, "expected 2, found '2'. Write it without quotes"),
-        ('"A"', {"type": "string", "pattern": "^a$"}, "and this doesn't match"),
+        ('{"a": 1', dict, "not valid JSON: .* Check the quotes, commas and brackets"),
+        ('"2"', Literal[2], "expected 2, found '2'. Write it without quotes"),
+        ('"A"', Annotated[str, msgspec.Meta(pattern="^a$")], "and this doesn't match"),
     ],
 )
-def test_a_message_names_the_mistake_that_was_made(text, schema, problem):
+def test_a_message_names_the_mistake_that_was_made(text, kind, problem):
     with pytest.raises(FileError, match=problem):
-        read_bytes(text, "plugin.json").validate(schema)
+        read_bytes(text, "plugin.json").convert(kind)
 
 
 @pytest.mark.parametrize("item", ["*.example.org", "*log"])

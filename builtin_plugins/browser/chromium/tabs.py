@@ -23,7 +23,7 @@ from clio_coder.builtin_plugins.browser.settings import obtain_browser
 from clio_coder.builtin_plugins.common.conversation import root_of
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.agent import Tell
+from clio_coder.schemas.agent import AddNote
 from clio_coder.schemas.browser import BrowserSettings, Page, PageClosed
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import Session
@@ -138,10 +138,10 @@ class Tabs:
         tab.touch()
         if tab.is_read and not tab.user_acted:
             note = f"The user acted on browser page {tab.id}. Read it again before you act on it."
-            self.bus.spawn(partial(self._notify_agent, Tell(tab.session.id, note)))
+            self.bus.spawn(partial(self._notify_agent, AddNote(tab.session.id, note)))
         tab.user_acted = True
 
-    async def _notify_agent(self, note: Tell) -> None:
+    async def _notify_agent(self, note: AddNote) -> None:
         with suppress(UserError):  # The session may have closed.
             await self.bus.request(note)
 

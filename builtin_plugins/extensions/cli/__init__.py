@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 from typer import Argument, Option
 
 from clio_coder.builtin_plugins.common.fs import is_under, resolved
-from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.common.text import escape_controls
 from clio_coder.builtin_plugins.extensions.catalog import (
     Catalog,
     CatalogEntry,
@@ -22,7 +22,6 @@ from clio_coder.schemas.settings import LoadSettings, Settings
 
 User = Annotated[bool, Option("--user", help="Your own extensions, for every project.")]
 Project = Annotated[bool, Option("--project", help="This project's extensions.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Folder = Annotated[Path, Argument(help="The package's folder.")]
 Python = Annotated[Path | None, Option(metavar="PATH", help="The Python environment to run it in.")]
 Name = Annotated[str, Argument(metavar="ID")]
@@ -74,4 +73,4 @@ def chosen_scope(user: bool, project: bool) -> Scope | None:
 
 
 def show_log(text: str) -> None:
-    print(harmless(text), end="", file=sys.stderr)
+    print(escape_controls(text), end="", file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import clio_coder
-from clio_coder.builtin_plugins.common.console import remark, say, say_json
+from clio_coder.builtin_plugins.common.console import AsJson, remark, say, say_json
 from clio_coder.builtin_plugins.extensions import cli
 from clio_coder.builtin_plugins.extensions.catalog import DRAFTS_FOLDER, record_of
 from clio_coder.builtin_plugins.extensions.review import read_checked, review, sandbox_summary
@@ -80,7 +80,7 @@ def _template(template: str, language: str, name: str) -> tuple[TreeNode, ...]:
 
 
 async def validate(
-    bus: Bus, path: cli.Folder, python: cli.Python = None, json: cli.Json = False
+    bus: Bus, path: cli.Folder, python: cli.Python = None, json: AsJson = False
 ) -> int:
     """Check a package and show what it may do. Its code is started, but only in a sandbox."""
     report: dict[str, Any] = {"path": path.absolute(), "envelope": None, "envelopeDigest": None}

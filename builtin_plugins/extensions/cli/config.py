@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import ask, remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.fs import PROJECT_FOLDER, is_under, nearest, resolved
-from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.common.console import AsJson, ask, remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER, find_upwards
 from clio_coder.builtin_plugins.extensions import cli
 from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry
 from clio_coder.builtin_plugins.extensions.cli import Context
@@ -37,7 +38,7 @@ async def configure(
         bool, Option("--unset", help="Go back to the default: with no key, of --python.")
     ] = False,
     python: cli.Python = None,
-    json: cli.Json = False,
+    json: AsJson = False,
 ) -> None:
     """Show or set an extension's options, secrets and Python environment."""
     is_projects = cli.chosen_scope(user, project) == "project"
@@ -118,7 +119,7 @@ async def _set_option(
     root, own = context.settings.project_root, f"{PROJECT_FOLDER}/settings.yaml"
     path = context.settings.directories.config / "settings.yaml"
     if is_projects:
-        path = nearest(own, root, context.workspace) or root / own
+        path = find_upwards(own, root, context.workspace) or root / own
         if not is_under(resolved(path), [resolved(root)]):
             raise UserError(f"Changed nothing: {path} is a link that leads out of the project.")
     trust = CheckTrust(root, "settings", context.workspace)

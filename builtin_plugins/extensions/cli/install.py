@@ -13,10 +13,18 @@ import trio
 from msgspec.structs import replace
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import confirm, is_interactive, remark, say, say_json
-from clio_coder.builtin_plugins.common.fs import is_under, portable, resolved
+from clio_coder.builtin_plugins.common.console import (
+    AsJson,
+    confirm,
+    is_interactive,
+    remark,
+    say,
+    say_json,
+)
+from clio_coder.builtin_plugins.common.fs import is_under, resolved
 from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.builtin_plugins.common.text import encodable, one_line
+from clio_coder.builtin_plugins.common.workspace import project_relative
 from clio_coder.builtin_plugins.extensions import cli
 from clio_coder.builtin_plugins.extensions.catalog import (
     TRUST_COMMAND,
@@ -144,7 +152,7 @@ async def install(
     digest: Annotated[
         str | None, Option(help="Install only if its files or envelope have this digest.")
     ] = None,
-    json: cli.Json = False,
+    json: AsJson = False,
 ) -> None:
     """Show what a package may do, and install it. None of its code runs."""
     scope, context = cli.chosen_scope(user, project) or "user", await cli.load_context(bus)
@@ -295,7 +303,7 @@ def _store_package(
     if source is None:
         _check_unchanged(package)
         is_shared, root = scope == "project", context.settings.project_root
-        named = portable(package.folder, root) if is_shared else str(package.folder)
+        named = project_relative(package.folder, root) if is_shared else str(package.folder)
         recorded = named and encodable(named)
     store = context.store_to_change(scope)
     store.install(package, recorded, is_enabled=enabled)

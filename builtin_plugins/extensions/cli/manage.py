@@ -8,11 +8,18 @@ from typing import Annotated, Any
 import trio
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import node_text, remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.console import (
+    AsJson,
+    node_text,
+    remark,
+    say,
+    say_json,
+    say_table,
+)
 from clio_coder.builtin_plugins.common.text import encodable
 from clio_coder.builtin_plugins.extensions import cli
 from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry, Scope, served_plugin
-from clio_coder.builtin_plugins.extensions.cli import Context, Json, Name, Project, User
+from clio_coder.builtin_plugins.extensions.cli import Context, Name, Project, User
 from clio_coder.builtin_plugins.extensions.review import read_checked, sandbox_summary
 from clio_coder.builtin_plugins.extensions.user_data import (
     StoredTables,
@@ -39,7 +46,7 @@ async def list_installed(
     user: User = False,
     project: Project = False,
     everything: Annotated[bool, Option("--all", help="Show hidden copies too.")] = False,
-    json: Json = False,
+    json: AsJson = False,
 ) -> None:
     """List the installed extensions, and whether each may load."""
     scope, context = cli.chosen_scope(user, project), await cli.load_context(bus)
@@ -85,7 +92,7 @@ def _as_json(context: Context, entry: CatalogEntry) -> dict[str, Any]:
     }
 
 
-async def discover(bus: Bus, path: Path, json: Json = False) -> None:
+async def discover(bus: Bus, path: Path, json: AsJson = False) -> None:
     """List the packages in a folder or just below it, and whether each is valid."""
     found = []
     for folder in [path, *sorted(path.iterdir())]:
@@ -108,7 +115,7 @@ async def enable(
     name: Name,
     user: User = False,
     project: Project = False,
-    json: Json = False,
+    json: AsJson = False,
 ) -> None:
     """Let an extension load again: the project's copy if there is one, else yours."""
     await _change(bus, "enabled", name, cli.chosen_scope(user, project), json)
@@ -119,7 +126,7 @@ async def disable(
     name: Name,
     user: User = False,
     project: Project = False,
-    json: Json = False,
+    json: AsJson = False,
 ) -> None:
     """Keep an extension from loading: the project's copy if there is one, else yours."""
     await _change(bus, "disabled", name, cli.chosen_scope(user, project), json)
@@ -130,7 +137,7 @@ async def remove(
     name: Name,
     user: User = False,
     project: Project = False,
-    json: Json = False,
+    json: AsJson = False,
 ) -> None:
     """Remove an extension and its secrets: the project's copy if there is one, else yours."""
     await _change(bus, "removed", name, cli.chosen_scope(user, project), json)
@@ -173,7 +180,7 @@ async def run(
     name: Name,
     command: str,
     arguments: Annotated[list[str] | None, Argument(help="Passed on as one text.")] = None,
-    json: Json = False,
+    json: AsJson = False,
 ) -> None:
     """Run one command of an extension in its sandbox, with no session."""
     context, text = await cli.load_context(bus), encodable(" ".join(arguments or ()))

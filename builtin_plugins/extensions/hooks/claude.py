@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.extensions.hooks.runner import AskFirst, HookAnswer, HookSource
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_outputs as effects
@@ -218,7 +218,7 @@ def _tool_inputs(name: str, arguments: Mapping[str, Any], workspace: Path) -> li
     """Return our call as the calls of Claude Code's that it amounts to."""
     given = dict(arguments)
     if name in ("Read", "Write", "Edit", "NotebookEdit"):
-        path = str(spelled(workspace, given.pop("path", "")))
+        path = str(absolute_path(workspace, given.pop("path", "")))
         given["notebook_path" if name == "NotebookEdit" else "file_path"] = os.path.normpath(path)
     if name == "Bash":
         given["run_in_background"] = bool(given.get("background"))

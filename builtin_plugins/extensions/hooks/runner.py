@@ -5,13 +5,14 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import is_under, literal_pattern, resolved, spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path, is_under, resolved
+from clio_coder.builtin_plugins.common.workspace import literal_pattern
 from clio_coder.extension_host.manifest_rules import covers_tool
 from clio_coder.extension_host.payloads import file_target
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import extension_outputs as effects
 from clio_coder.schemas import extensions as points
-from clio_coder.schemas.agent import FinishTurn, RequireTool, SubmitPrompt, Tell
+from clio_coder.schemas.agent import AddNote, FinishTurn, RequireTool, SubmitPrompt
 from clio_coder.schemas.bus import Ask, Data, Refuse, Revise, Verdict
 from clio_coder.schemas.extensions import Effect, HookFailed, RunHook
 from clio_coder.schemas.policy import PathList, PathRule
@@ -95,14 +96,14 @@ class HookRunner:
         """Give the model the pinned texts that a compaction has just summarised away."""
         for (pinned_in, name), text in list(self._pins.items()):
             if pinned_in == session_id and text:
-                await self._bus.request(Tell(session_id, f"{name}: {text}"))
+                await self._bus.request(AddNote(session_id, f"{name}: {text}"))
 
     async def end_turn(self, request: points.OnTurnEnd) -> Verdict:
         reasons = []
         for source in self._sources_at("turn_end"):
             answer = await self._run_hook(source, request)
             for note in _notes(source, answer):
-                await self._bus.request(Tell(request.session.id, note))
+                await self._bus.request(AddNote(request.session.id, note))
             for effect in _pick(answer, effects.RequestContinuation):
                 reasons.append(f"{source.name}: {effect.message}")
                 self._notify(source, "continuation", effect.note or effect.message)
@@ -126,14 +127,14 @@ class HookRunner:
     def path_rules(self, session: Session) -> list[PathRule]:
         rules = []
         for path, refusal in self._protected.items():
-            real = resolved(spelled(session.workspace, path))
+            real = resolved(absolute_path(session.workspace, path))
             paths = PathList((str(real.parent),), (literal_pattern(real.name),))
             rules.append(PathRule("read_only", paths, refusal.rule))
         return rules
 
     def _refusal_by_protection(self, gate: AdmitCall) -> Refuse | None:
         for path, refusal in self._protected.items():
-            root = resolved(spelled(gate.session.workspace, path))
+            root = resolved(absolute_path(gate.session.workspace, path))
             changed = map(resolved, (*gate.footprint.writes, *gate.changes, *gate.deletes))
             deleted = map(resolved, gate.deletes)
             if any(is_under(found, [root]) for found in changed) or is_under(root, deleted):

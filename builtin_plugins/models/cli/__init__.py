@@ -1,14 +1,9 @@
 """The commands `configure`, `targets`, `models` and `auth`, and what they share."""
 
 from pathlib import Path
-from typing import Annotated
-
-from typer import Option
 
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.settings import FindDirectories, LoadSettings, Settings
-
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 async def settings_here(bus: Bus) -> Settings:

@@ -13,6 +13,7 @@ import trio
 from typer import Option
 
 from clio_coder.builtin_plugins.common.console import (
+    AsJson,
     ask,
     confirm,
     is_interactive,
@@ -21,9 +22,9 @@ from clio_coder.builtin_plugins.common.console import (
     say_json,
     say_table,
 )
-from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.models.catalog import Catalog, free_id
-from clio_coder.builtin_plugins.models.cli import AsJson, own_settings
+from clio_coder.builtin_plugins.models.cli import own_settings
 from clio_coder.builtin_plugins.models.contract import Chat, Target, Targets
 from clio_coder.builtin_plugins.models.endpoints import (
     Endpoint,

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clio_coder.builtin_plugins.common.console import ask, remark, say, say_json, say_table
-from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.common.console import AsJson, ask, remark, say, say_json, say_table
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.models.catalog import Catalog, Listing, known_models
-from clio_coder.builtin_plugins.models.cli import AsJson, own_settings, settings_here
+from clio_coder.builtin_plugins.models.cli import own_settings, settings_here
 from clio_coder.builtin_plugins.models.cli.configure import check_id, check_key, save_target
 from clio_coder.builtin_plugins.models.contract import Target
 from clio_coder.builtin_plugins.models.endpoints import (

@@ -19,10 +19,10 @@ from clio_coder.schemas.research import Campaign, Cost, Iteration, Status
 from clio_coder.schemas.sessions import (
     Authority,
     CloseSession,
+    GetSessionTotals,
     ModelChoice,
     OpenSession,
-    Tally,
-    TallySession,
+    SessionTotals,
 )
 
 FAILED, INTERRUPTED = 1, 130
@@ -103,12 +103,12 @@ async def recover(
 
 
 async def _close(context: CampaignContext, session_id: str, *, is_cut_short: bool) -> Cost:
-    tally = await context.bus.request(TallySession(session_id))
+    tally = await context.bus.request(GetSessionTotals(session_id))
     await context.bus.request(CloseSession(session_id))
     return _cost_of(tally, is_cut_short=is_cut_short)
 
 
-def _cost_of(tally: Tally, *, is_cut_short: bool) -> Cost:
+def _cost_of(tally: SessionTotals, *, is_cut_short: bool) -> Cost:
     usage = tally.with_children
     if usage.api_calls and usage.cost_usd is None:
         return Cost("unknown", tally.known_cost_usd or None)

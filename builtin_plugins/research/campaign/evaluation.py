@@ -1,7 +1,7 @@
 """Takes a finished attempt to its verdict: commits it, has it measured, and keeps or drops it."""
 
-from clio_coder.builtin_plugins.common.fs import is_in_scope
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import is_in_scope
 from clio_coder.builtin_plugins.research import journal, stats
 from clio_coder.builtin_plugins.research.campaign import measuring, planning
 from clio_coder.builtin_plugins.research.campaign.attempt import INTERRUPTED, measurement

@@ -12,14 +12,15 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import asdict, replace
 
 from clio_coder import __version__
-from clio_coder.builtin_plugins.common.fs import (
+from clio_coder.builtin_plugins.common.fs import is_under
+from clio_coder.builtin_plugins.common.text import counted, one_line, timestamp
+from clio_coder.builtin_plugins.common.workspace import (
     PROJECT_FOLDER,
     ignored_folder,
     is_in_scope,
-    is_under,
-    is_well_formed,
+    is_valid_pattern,
+    overlaps,
 )
-from clio_coder.builtin_plugins.common.text import counted, one_line, timestamp
 from clio_coder.builtin_plugins.research.campaign.slurm import require_slurm
 from clio_coder.builtin_plugins.research.reporting.formatting import listed
 from clio_coder.builtin_plugins.research.stats import RESAMPLES
@@ -94,7 +95,6 @@ def _word(text: str) -> str:
 
 def protected_changes(campaign: Campaign, changed: tuple[str, ...]) -> list[str]:
     """Return the changed paths that are protected, or lie in or above one that is."""
-    protected = [f"{path}/" for path in campaign.protected]
     # A package or a compiled module of the same name would be imported in a module's place.
     modules = [path.removesuffix(".py") for path in campaign.protected if path.endswith(".py")]
     modules += [str(PurePosixPath(path).with_name(name)) for path in modules for name in SHADOWED]
@@ -105,7 +105,7 @@ def protected_changes(campaign: Campaign, changed: tuple[str, ...]) -> list[str]
         if PROJECT_FOLDER in path.lower().split("/")
         or (PurePosixPath(path).name in AUTO_IMPORTED and path not in campaign.scope)
         or (path.startswith(shadows) and path.endswith((".py", ".pyc", ".so")))
-        or any(f"{path}/".startswith(one) or one.startswith(f"{path}/") for one in protected)
+        or overlaps(path, campaign.protected)
     ]
 
 
@@ -156,7 +156,7 @@ def _without_braces(glob: str) -> Iterator[str]:
 def _is_glob(glob: str) -> bool:
     # Well formed, but they would match nothing: absolute, negated or upwards.
     matches_nothing = re.search(r"^[/!]|(^|/)\.\.(/|$)", glob)
-    return bool(glob.strip()) and is_well_formed(glob) and not matches_nothing
+    return bool(glob.strip()) and is_valid_pattern(glob) and not matches_nothing
 
 
 async def create(bus: Bus, settings: Settings, workspace: Path, plan: Plan) -> CampaignContext:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import require_snapshot_reserve
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import require_snapshot_reserve
 from clio_coder.builtin_plugins.research import journal, stats
 from clio_coder.builtin_plugins.research.campaign import attempt, measuring
 from clio_coder.builtin_plugins.research.campaign.attempt import AttemptOrder, AttemptResult

@@ -216,9 +216,9 @@ class Visit:
 
     path: bytes
     info: os.stat_result
-    rules: git.Rules | None
+    rules: git.IgnoreRules | None
     """None inside an ignored folder."""
-    tracked: git.Tracked | None
+    tracked: git.TrackedPaths | None
     depth: int = 0
     seen: SeenFolder | None = None
     why: SkipReason = "unreadable"
@@ -237,7 +237,7 @@ class Scan:
         limits: SnapshotLimits,
         check_cancel: CancelCheck,
         known: dict[bytes, SeenFolder],
-        checkouts: dict[Path, git.Tracked],
+        checkouts: dict[Path, git.TrackedPaths],
         excluded: dict[bytes, SkipReason],
         forced: Set[bytes],
     ) -> None:
@@ -267,8 +267,8 @@ class Scan:
             tracked.release()
         return found
 
-    def _tracked(self, top: Path) -> git.Tracked:
-        tracked = self._checkouts.setdefault(top, git.Tracked(top))
+    def _tracked(self, top: Path) -> git.TrackedPaths:
+        tracked = self._checkouts.setdefault(top, git.TrackedPaths(top))
         tracked.refresh()
         return tracked
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import shown as relative
+from clio_coder.builtin_plugins.common.fs import display_path
 from clio_coder.builtin_plugins.rewind.records import (
     MB,
     Stamp,
@@ -101,7 +101,7 @@ class Recorder:
                 else:
                     self._change(path, operation, process)
             except (NotSaved, OSError) as error:
-                name = relative(Path(shown(path)), self.coverage.workspace)
+                name = display_path(Path(shown(path)), self.coverage.workspace)
                 cause = error.strerror if isinstance(error, OSError) else error
                 raise NotSaved(f"{name} could not be saved first: {cause}") from error
             if self.running and self._pending and not self._has_timer:

@@ -13,14 +13,9 @@ from typing import NamedTuple
 
 import trio
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    is_under,
-    resolved,
-    shown,
-    write_atomically,
-)
+from clio_coder.builtin_plugins.common.fs import display_path, is_under, resolved, write_atomically
 from clio_coder.builtin_plugins.common.text import one_line
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.builtin_plugins.sandbox.git.repository import (
     MAX_BYTES,
     Git,
@@ -233,7 +228,9 @@ class GitFileMonitor:
             return
         self.accept(plan)
         if undone:
-            names = ", ".join(one_line(shown(path, planner.workspace)) for path in undone[:10])
+            names = ", ".join(
+                one_line(display_path(path, planner.workspace)) for path in undone[:10]
+            )
             self._notes.append(
                 f"The sandbox undid changes to {names}: such files can run programs outside it. "
                 f"What was written is kept as *{SET_ASIDE}. Tell the user."

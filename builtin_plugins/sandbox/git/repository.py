@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.fs import open_to_read, resolved, spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path, open_to_read, resolved
 from clio_coder.builtin_plugins.common.process import find_program
 from clio_coder.schemas.bus import Data
 
@@ -85,7 +85,7 @@ class Git:
             if origin.startswith("file:"):
                 files.append(source := top / origin.removeprefix("file:"))
                 if key.startswith("include") and key.endswith(".path"):
-                    files.append(spelled(source.parent, value))
+                    files.append(absolute_path(source.parent, value))
         return values, list(dict.fromkeys(files))
 
     def staged(self, top: Path, paths: Sequence[Path]) -> dict[Path, bytes]:

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from clio_coder.builtin_plugins.common.fs import git_root, is_under, literal_pattern, resolved
+from clio_coder.builtin_plugins.common.fs import git_root, is_under, resolved
 from clio_coder.builtin_plugins.common.secrets import (
     FOLDER_NAMES,
     LOOKED_AT_BYTES,
@@ -18,11 +18,11 @@ from clio_coder.builtin_plugins.common.secrets import (
     is_secret_name,
     without_secret_lines,
 )
+from clio_coder.builtin_plugins.common.workspace import custom_snapshot_root, literal_pattern
 from clio_coder.builtin_plugins.sandbox.git.repository import Git, read_start
 from clio_coder.builtin_plugins.sandbox.secrets.index import SKIPPED
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.rewind import custom_snapshot_root
 from clio_coder.schemas.settings import Settings
 
 Network = Literal["open", "allowlist", "off"]

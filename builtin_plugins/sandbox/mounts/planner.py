@@ -13,9 +13,10 @@ from typing import Literal
 import trio
 from msgspec.structs import replace
 
-from clio_coder.builtin_plugins.common.fs import git_root, is_on_list, is_under, resolved
+from clio_coder.builtin_plugins.common.fs import git_root, is_under, resolved
 from clio_coder.builtin_plugins.common.own_code import import_variables
 from clio_coder.builtin_plugins.common.secrets import PRIVATE_FOLDER
+from clio_coder.builtin_plugins.common.workspace import custom_snapshot_root, matches_path_list
 from clio_coder.builtin_plugins.sandbox.backends import Backend, stand_in_file, store_bytes
 from clio_coder.builtin_plugins.sandbox.environment import (
     environment_places,
@@ -54,7 +55,7 @@ from clio_coder.builtin_plugins.sandbox.secrets.scan import (
 )
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.policy import PathList
-from clio_coder.schemas.rewind import SnapshotSettings, custom_snapshot_root
+from clio_coder.schemas.rewind import SnapshotSettings
 from clio_coder.schemas.sandbox import Confinement, SandboxSettings
 
 MAX_RULE_MOUNTS = 256
@@ -333,9 +334,9 @@ class MountPlanner:
 
 
 def _is_listed(paths: PathList, path: str, is_folder: bool) -> bool:
-    if is_on_list(path, paths, is_folder=is_folder):
+    if matches_path_list(path, paths, is_folder=is_folder):
         return True
-    return not is_folder and is_on_list(path, paths, is_folder=True) and os.path.isdir(path)
+    return not is_folder and matches_path_list(path, paths, is_folder=True) and os.path.isdir(path)
 
 
 def _changed_at(path: Path) -> int:

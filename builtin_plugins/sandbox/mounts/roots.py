@@ -5,13 +5,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from clio_coder.builtin_plugins.common.fs import (
-    PROJECT_FOLDER,
-    git_root,
-    is_under,
-    resolved,
-    spelled,
-)
+from clio_coder.builtin_plugins.common.fs import absolute_path, git_root, is_under, resolved
+from clio_coder.builtin_plugins.common.workspace import PROJECT_FOLDER
 from clio_coder.builtin_plugins.sandbox.backends import Backend
 from clio_coder.builtin_plugins.sandbox.git.repository import (
     Git,
@@ -108,7 +103,7 @@ def find_roots(
         tuple(dict.fromkeys(protected)),
         repository,
         tuple(dict.fromkeys(controls)),
-        spelled(workspace, values.get("core.excludesfile", str(config / "git/ignore"))),
+        absolute_path(workspace, values.get("core.excludesfile", str(config / "git/ignore"))),
         scratch,
         (workspace, workspace / ".git", workspace / PROJECT_FOLDER, *dict.fromkeys(controls)),
         values,
@@ -142,7 +137,7 @@ def _controls(repository: Repository, hooks_path: str | None) -> list[Path]:
     if own != common:
         found += [own / "commondir", own / "gitdir"]
     if hooks_path:
-        found.append(spelled(repository.top, hooks_path))
+        found.append(absolute_path(repository.top, hooks_path))
     for folder in filter(os.path.isdir, list(found)):
         found += [hook for hook in folder.iterdir() if hook.is_symlink()]
     return found
@@ -175,7 +170,9 @@ def _temporary(
         usual += [resolved(Path(os.confstr(number) or "/tmp")) for number in DARWIN_USER_FOLDERS]
     shared = [path for path in usual if not any(is_under(kept, [path]) for kept in avoid)]
     named = confinement.settings.of(SandboxSettings).scratch_roots
-    extra = _followed((Path(os.path.normpath(spelled(workspace, n))) for n in named), workspace)
+    extra = _followed(
+        (Path(os.path.normpath(absolute_path(workspace, n))) for n in named), workspace
+    )
     for path in extra:
         _check_scratch_root(path, workspace)
     return shared + extra, None if shared == usual else private

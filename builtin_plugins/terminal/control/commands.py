@@ -19,7 +19,7 @@ from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import views
 from clio_coder.schemas.conversation import Usage
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.sessions import ChangeSession, Session, TallySession
+from clio_coder.schemas.sessions import ChangeSession, GetSessionTotals, Session
 from clio_coder.schemas.views import Item, Items, Label, Node, Pair, Pairs, Response, View
 
 MENU = "menu"
@@ -46,7 +46,7 @@ KEYS = {
 
 
 async def dashboard(bus: Bus, display: Display, session: Session) -> View:
-    usage = (await bus.request(TallySession(session.id))).with_children
+    usage = (await bus.request(GetSessionTotals(session.id))).with_children
     workers = [Pair(worker.name, worker.progress) for worker in display.activity.workers.values()]
     sections: list[tuple[str, list[Node]]] = [
         ("Usage", _usage(display, usage)),

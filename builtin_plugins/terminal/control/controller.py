@@ -26,9 +26,9 @@ from clio_coder.builtin_plugins.terminal.widgets.status import BackgroundWork
 from clio_coder.builtin_plugins.terminal.widgets.transcript import TYPED_CALL
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas import sessions, views
-from clio_coder.schemas.agent import Interrupt, Prompt, Steer, Tell, TurnWanted, Withdraw
+from clio_coder.schemas.agent import AddNote, Interrupt, Prompt, Steer, TurnWanted, Withdraw
 from clio_coder.schemas.conversation import ToolCall
-from clio_coder.schemas.models import FindOffers, NoModel, ResolveRoute
+from clio_coder.schemas.models import AdoptOffer, FindOffers, NoModel, ResolveRoute
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import ChangeSession, OpenSession, Session
 from clio_coder.schemas.tools import CallTool
@@ -73,7 +73,7 @@ async def _set_up_model(bus: Bus, display: Display, session: Session) -> None:
     answer = await _ask(display, Question("question", "Welcome", (field,), note))
     for name in answer.get(field.id, ()):
         if name in offers:
-            await bus.request(offers[name].adoption)
+            await bus.request(AdoptOffer(offers[name]))
         else:
             display.transcript.add()
             wizard = [sys.executable, "-I", "-c", RUN_MAIN, "configure", "--manual"]
@@ -285,7 +285,7 @@ class Controller:
         with self._in_background("Running"):
             output = (await self._bus.request(CallTool(session, call, by_user=True))).result.text
             note = f"The user ran `{await self._redacted(command)}`:\n{output}"
-            await self._bus.request(Tell(session.id, note))
+            await self._bus.request(AddNote(session.id, note))
         await self._bus.caught_up()
 
     async def run_command(self, typed: str) -> None:

@@ -12,7 +12,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.common.text import escape_controls
 from clio_coder.builtin_plugins.terminal.render import styles
 from clio_coder.builtin_plugins.terminal.render.styles import ACCENT, BAD, GOOD, MUTED, styled
 
@@ -82,7 +82,7 @@ def highlighted(code: str, language: str) -> list[Text]:
 
 
 def _tokens(code: str, language: str) -> list[tuple[Kind, str]]:
-    code = f"{harmless(code)}\n"
+    code = f"{escape_controls(code)}\n"
     lexer = _lexer(language.lower()) if language and len(code) <= MAX_HIGHLIGHTED else None
     tokens = list(lexer.get_tokens(code)) if lexer else []
     # A card must show the exact command, and a lexer may drop what it doesn't expect.
@@ -112,7 +112,7 @@ def diff_rows(diff: str, *, names_files: bool = True) -> list[tuple[str, str, st
     """Return each line's number, harmless text and style. Numbers replace the hunk headers."""
     rows: list[tuple[str, str, str]] = []
     old = new = old_left = new_left = 0
-    for text in harmless(diff).removesuffix("\n").split("\n"):
+    for text in escape_controls(diff).removesuffix("\n").split("\n"):
         sign = text[:1]
         if hunk := _HUNK.match(text):
             rows += [("", "     ⋮", MUTED)] if old or new else []

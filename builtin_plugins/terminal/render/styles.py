@@ -13,7 +13,7 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 
-from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.common.text import escape_controls
 from clio_coder.builtin_plugins.terminal.screen import ExactRow
 from clio_coder.schemas.conversation import Usage
 
@@ -59,7 +59,7 @@ class Hanging:
 
 def styled(text: str, style: str | Style = "") -> Text:
     """Return styled text with control characters spelled out. All untrusted text passes here."""
-    return Text.assemble((harmless(text), style))
+    return Text.assemble((escape_controls(text), style))
 
 
 def line(*parts: str | tuple[str, str | Style] | Text) -> Text:

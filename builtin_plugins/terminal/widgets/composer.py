@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 from rich.cells import cell_len
 
-from clio_coder.builtin_plugins.common.fs import spelled
+from clio_coder.builtin_plugins.common.fs import absolute_path
 from clio_coder.builtin_plugins.common.storage import append_line
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.render.nodes import label_width, one_row
@@ -109,7 +109,7 @@ def for_mention(mention: re.Match[str], workspace: Path, files: Sequence[str]) -
 def _folder_entries(workspace: Path, wanted: str) -> list[str]:
     folder, slash, start = wanted.rpartition("/")
     try:
-        with os.scandir(spelled(workspace, folder + slash)) as entries:
+        with os.scandir(absolute_path(workspace, folder + slash)) as entries:
             return sorted(
                 f"{folder}{slash}{entry.name}{'/' if entry.is_dir() else ''}"
                 for entry in islice(entries, MAX_FILES)

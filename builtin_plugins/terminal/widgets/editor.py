@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rich.cells import cell_len
 
-from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.common.text import escape_controls
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.render.styles import ACCENT, MUTED, draw, line, wrapped
 from clio_coder.builtin_plugins.terminal.screen import PROMPT, Frame
@@ -140,7 +140,7 @@ class Editor:
 
 
 def _visible(text: str) -> str:
-    return harmless(text).replace("\t", "    ")
+    return escape_controls(text).replace("\t", "    ")
 
 
 def _caret_position(rows: list[str], offset: int) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from clio_coder.builtin_plugins.common.text import harmless
+from clio_coder.builtin_plugins.common.text import escape_controls
 from clio_coder.builtin_plugins.terminal.keys import Key
 from clio_coder.builtin_plugins.terminal.render import nodes, styles
 from clio_coder.builtin_plugins.terminal.render.markup import MAX_HIGHLIGHTED, diff_rows
@@ -84,7 +84,9 @@ class TextPage:
         if isinstance(node, Diff):
             lines = [(number + text, style) for number, text, style in diff_rows(node.text)]
         else:
-            lines = [(text, "") for text in harmless(node.text).removesuffix("\n").split("\n")]
+            lines = [
+                (text, "") for text in escape_controls(node.text).removesuffix("\n").split("\n")
+            ]
         self._width, room = width, max(width - len(POINTER), 2)
         self._rows = [
             (row, style)

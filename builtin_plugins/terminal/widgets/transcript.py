@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from clio_coder.builtin_plugins.common.conversation import standing, unfinished_in
+from clio_coder.builtin_plugins.common.conversation import current_entries, unfinished_in
 from clio_coder.builtin_plugins.common.text import counted, one_line
 from clio_coder.builtin_plugins.terminal.render import styles
 from clio_coder.builtin_plugins.terminal.render.markup import MarkdownStream, diff_lines
@@ -251,7 +251,7 @@ class Transcript:
         """Draw the end of a conversation that is being resumed."""
         messages = [
             entry
-            for entry in standing(journal)
+            for entry in current_entries(journal)
             if isinstance(entry, entries.ModelMessage) or unfinished_in(entry)
         ]
         if earlier := messages[:-REPLAYED_MESSAGES]:

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from clio_coder.schemas.agent import Compacting, MeasureContext, Tell
+from clio_coder.schemas.agent import AddNote, Compacting, MeasureContext
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.sessions import CloseSession, Notice
 from harness import call, fail, say
@@ -112,7 +112,7 @@ async def test_a_note_that_comes_during_a_compaction_is_kept(live, model, nurser
 
     async def tell():
         await live.until(Compacting)
-        await live.bus.request(Tell(live.session.id, "Job 1 ended."))
+        await live.bus.request(AddNote(live.session.id, "Job 1 ended."))
         told.set()
 
     model.script(say("One."), lambda _: told.wait(60) and say("A summary."), say("Two."))

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from clio_coder.builtin_plugins.agent import conversation
-from clio_coder.schemas.agent import Assign, Interrupt, RewindConversation, Steer, Tell
+from clio_coder.schemas.agent import AddNote, Assign, Interrupt, RewindConversation, Steer
 from clio_coder.schemas.conversation import UserMessage
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Delta, RequestSent
@@ -13,9 +13,9 @@ from clio_coder.schemas.sessions import (
     Authority,
     ChangeSession,
     CloseSession,
+    GetSessionTotals,
     Notice,
     ReadJournal,
-    TallySession,
 )
 from clio_coder.schemas.tools import ToolOutput
 from harness import Raw, call, say, together
@@ -68,13 +68,13 @@ async def test_roles_still_alternate_after_stops_steering_and_notes(live, model,
     nursery.start_soon(interject, RequestSent, Interrupt(session.id))
     assert (await live.ask("First.")).ending == "interrupted"
 
-    await live.request(Tell(session.id, "A note between turns."))
+    await live.request(AddNote(session.id, "A note between turns."))
     waiting = call("bash", command="echo ready; until [ -e go ]; do sleep 0.02; done")
     model.script(together(waiting, call("bash", command="touch late")), say("Steered."))
 
     async def steer():
         await interject(
-            ToolOutput, Steer(session.id, "Use tabs."), Tell(session.id, "A hook's note.")
+            ToolOutput, Steer(session.id, "Use tabs."), AddNote(session.id, "A hook's note.")
         )
         (live.workspace / "go").touch()
 
@@ -171,7 +171,7 @@ async def test_a_child_spends_from_its_parents_budget_and_never_speaks_as_the_us
     await live.ask("Go.")
     child = await live.open(parent_id=parent.id)
     assert (await live.request(Assign(child.id, "A task."))).ending == "cost_limit"
-    assert (await live.request(TallySession(parent.id))).with_children.cost_usd == 20
+    assert (await live.request(GetSessionTotals(parent.id))).with_children.cost_usd == 20
     entries = await live.request(ReadJournal(child.id))
     assert [entry.typed for entry in entries if isinstance(entry, UserMessage)] == [None]
 
@@ -208,7 +208,7 @@ async def test_a_second_turn_cannot_start_during_the_first(live, model, nursery)
 async def test_a_conversation_that_went_back_stays_back_after_resume(live, model):
     model.otherwise = say("Fine.")
     await live.ask("Keep this.")
-    length = (await live.request(TallySession(live.session.id))).entries
+    length = (await live.request(GetSessionTotals(live.session.id))).entries
     await live.ask("Forget this.")
     await live.request(RewindConversation(live.session.id, length))
     await live.ask("Next.")

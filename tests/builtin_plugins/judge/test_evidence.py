@@ -11,7 +11,7 @@ from clio_coder.schemas.bus import Ask, Revise
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.hooks import hookimpl
 from clio_coder.schemas.plugins import Envelope, Manifest
-from clio_coder.schemas.sessions import ModelChoice, OpenSession, TallySession
+from clio_coder.schemas.sessions import GetSessionTotals, ModelChoice, OpenSession
 from clio_coder.schemas.tools import AdmitCall
 from harness import Live, Reply, call, say
 from harness.judging import allow, block, shown
@@ -88,7 +88,7 @@ async def test_the_judge_sees_a_change_of_mind_in_order_but_not_what_was_rewound
     model.script(say("OK."), say("OK."), MERGE, say("Done."))
     judge.script(allow())
     await live.ask("Don't merge.")
-    length = (await live.request(TallySession(live.session.id))).entries
+    length = (await live.request(GetSessionTotals(live.session.id))).entries
     await live.ask("Taken back.")
     await live.request(RewindConversation(live.session.id, length))
     await live.ask("Merge now.")

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from clio_coder.builtin_plugins.common.console import node_text, response_text
 from clio_coder.builtin_plugins.judge.readiness import judge_model
 from clio_coder.schemas.doctor import Diagnose
-from clio_coder.schemas.sessions import ModelChoice, Notice, TallySession
+from clio_coder.schemas.sessions import GetSessionTotals, ModelChoice, Notice
 from clio_coder.schemas.views import QuestionAsked, ViewShown
 from harness import Raw, call, fail, say
 from harness.judging import ALLOW, DENY, allow, answering, block
@@ -71,7 +71,7 @@ async def test_each_call_is_judged_alone_logged_and_paid_for(live, judge):
     listed = response_text(await live.command("/decisions"))
     assert "Allowed by the judge: bash gh pr merge 7  You asked." in listed
     assert "Refused by the judge: bash gh pr merge 7  Not twice." in listed
-    assert (await live.request(TallySession(live.session.id))).usage.api_calls == 2
+    assert (await live.request(GetSessionTotals(live.session.id))).usage.api_calls == 2
 
 
 async def test_a_block_is_soft_and_its_button_allows_that_exact_call_once(live, model, judge):

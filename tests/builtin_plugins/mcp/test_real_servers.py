@@ -13,7 +13,7 @@ from threading import Thread
 import pytest
 import trio
 
-from clio_coder.schemas.mcp import AddServers
+from clio_coder.schemas.addons import AddServers
 from clio_coder.schemas.sessions import Authority, Notice
 from harness import call, git, mcp_server, need, say
 from harness.judging import allow, appoint, block

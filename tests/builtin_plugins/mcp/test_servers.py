@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from clio_coder.builtin_plugins.common.console import response_text
+from clio_coder.schemas.addons import AddServers
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.mcp import AddServers
 from clio_coder.schemas.sessions import CloseSession, Notice
 from clio_coder.schemas.tools import ListTools, ToolStarted
 from harness import call, mcp_server, say, wait_until

@@ -5,7 +5,7 @@ import json
 import pexpect
 import pytest
 
-from clio_coder.builtin_plugins.common.secrets import CredentialStore
+from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.settings import Directories, LoadSettings

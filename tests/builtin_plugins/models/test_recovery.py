@@ -6,7 +6,7 @@ import json
 import pytest
 from PIL import Image as Picture
 
-from clio_coder.builtin_plugins.common.documents import MAX_IMAGE_BYTES, fitted
+from clio_coder.builtin_plugins.common.documents import MAX_IMAGE_BYTES, fit_image
 from clio_coder.builtin_plugins.models.negotiation import PROBE
 from clio_coder.schemas.agent import Prompt
 from clio_coder.schemas.conversation import Image, UserMessage
@@ -120,14 +120,14 @@ async def test_a_file_that_is_no_image_is_left_out_and_the_user_told(live, model
     ],
 )
 def test_a_large_image_is_scaled_and_keeps_its_look(size, mode, colour, wanted):
-    picture = Picture.open(io.BytesIO(fitted(png(size, colour, mode)).data))
+    picture = Picture.open(io.BytesIO(fit_image(png(size, colour, mode)).data))
     assert (max(picture.size), picture.getpixel((0, 0))) == (2000, wanted)
 
 
 def test_a_heavy_image_is_made_light():
     noise = Picture.merge("RGB", [Picture.effect_noise((1500, 1500), 90) for _ in "rgb"])
     noise.save(data := io.BytesIO(), "png", compress_level=0)
-    assert len(fitted(data.getvalue()).data) <= MAX_IMAGE_BYTES < data.tell()
+    assert len(fit_image(data.getvalue()).data) <= MAX_IMAGE_BYTES < data.tell()
 
 
 def stopped_by(reason):

@@ -2,6 +2,7 @@ import json
 import re
 import runpy
 
+import jsonschema
 import pytest
 
 from clio_coder.schemas.reader import read_bytes, read_file
@@ -75,6 +76,7 @@ def test_the_reference_says_what_every_key_means():
 def test_the_schema_takes_the_manuals_example_and_refuses_a_wrong_value():
     schema = read_file(REPOSITORY / "schemas/json/settings.schema.json").value
     example = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/settings.md").read_text(), re.S)
-    assert read_bytes(example[1], "example").problems(schema) == []
-    [problem] = read_bytes("chat: {thinkingLevel: lots}", "wrong").problems(schema)
-    assert problem.key == ("chat", "thinkingLevel")
+    jsonschema.validate(read_bytes(example[1], "example").value, schema)
+    with pytest.raises(jsonschema.ValidationError) as problem:
+        jsonschema.validate({"chat": {"thinkingLevel": "lots"}}, schema)
+    assert problem.value.json_path == "$.chat.thinkingLevel"

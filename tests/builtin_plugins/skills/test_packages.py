@@ -7,8 +7,8 @@ from clio_coder.builtin_plugins.common.console import response_text
 from clio_coder.builtin_plugins.skills import packages
 from clio_coder.builtin_plugins.skills.packages import PluginManifest, read_manifest
 from clio_coder.schemas import hooks
+from clio_coder.schemas.addons import ListPackages
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.library import ListPackages
 from clio_coder.schemas.reader.tree import read_tree
 from clio_coder.schemas.sessions import Notice
 from clio_coder.schemas.settings import CheckTrust, GrantTrust

@@ -7,6 +7,7 @@ import sys
 import msgspec
 import pytest
 
+from clio_coder.builtin_plugins.common.workspace import overlaps
 from clio_coder.builtin_plugins.verify import project
 from clio_coder.schemas import worktrees
 from clio_coder.schemas.checks import FreezeCheck, FrozenCheck, ListChecks, RunCheck
@@ -153,7 +154,7 @@ async def test_a_frozen_check_keeps_its_reference_and_names_what_judges(clio, li
     judges = (".clio-coder/verifiers.yaml", "bench.py", "conf", "current", "golden/v1.json")
     assert side.frozen.protected == (*judges, "ref.json")
     changed = ("solver.py", "conf/new", "golden", "golden/v2.json", "config.py")
-    assert side.frozen.touched(changed) == ["conf/new", "golden"]
+    assert [p for p in changed if overlaps(p, side.frozen.protected)] == ["conf/new", "golden"]
 
     assert (await side.run()).passed
     (side.path / "solver.py").write_text("x = 3")
