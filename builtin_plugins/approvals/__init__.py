@@ -6,7 +6,7 @@ from clio_coder.builtin_plugins.approvals.contract import ApprovalSettings, AskU
 from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin, When
 from clio_coder.schemas import sessions, views
 from clio_coder.schemas.agent import AddNote
-from clio_coder.schemas.approvals import AddGrant, IsGranted
+from clio_coder.schemas.policy import AddGrant, IsGranted
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.settings import LoadSettings, SaveSettings
 from clio_coder.schemas.tools import AdmitCall, Tool

@@ -13,10 +13,10 @@ from clio_coder.builtin_plugins.common.storage import read_stored
 from clio_coder.builtin_plugins.common.text import encodable, local_time, one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import AddNote
-from clio_coder.schemas.approvals import AddGrant, Decision, IsGranted
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.conversation import Fact
 from clio_coder.schemas.errors import UsageError
+from clio_coder.schemas.policy import AddGrant, Decision, IsGranted
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import ChangeSession, ReadJournal, RecordFact, Session
 from clio_coder.schemas.tools import AdmitCall

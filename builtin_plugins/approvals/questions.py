@@ -18,11 +18,10 @@ from clio_coder.builtin_plugins.common.conversation import (
     root_of,
 )
 from clio_coder.kernel.bus import Bus
-from clio_coder.schemas.approvals import AddGrant, Ruling
 from clio_coder.schemas.bus import Grant, Refuse, Verdict
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
-from clio_coder.schemas.policy import PROJECT_CONFIRM
+from clio_coder.schemas.policy import PROJECT_CONFIRM, AddGrant, Ruling
 from clio_coder.schemas.sessions import Session, SessionClosed
 from clio_coder.schemas.tools import AdmitCall
 from clio_coder.schemas.views import (

@@ -9,8 +9,8 @@ from clio_coder.builtin_plugins.common.fs import display_path
 from clio_coder.builtin_plugins.common.text import encodable, one_line, timestamp
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.agent import Unfinished
-from clio_coder.schemas.approvals import Decider, Decision, Ruling
 from clio_coder.schemas.conversation import Entry, Fact, Rewound, Usage, UserMessage
+from clio_coder.schemas.policy import Decider, Decision, Ruling
 from clio_coder.schemas.sandbox import Redact
 from clio_coder.schemas.sessions import MODES, GetSession, Mode, RecordFact, Session
 from clio_coder.schemas.tools import AdmitCall, Segment

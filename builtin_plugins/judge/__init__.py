@@ -6,10 +6,10 @@ from clio_coder.builtin_plugins.common.plugin import Guard, IfLoaded, Plugin
 from clio_coder.builtin_plugins.judge.contract import JudgeSettings
 from clio_coder.schemas import sessions
 from clio_coder.schemas.agent import AddNote, Interrupt
-from clio_coder.schemas.approvals import AddGrant, IsGranted
 from clio_coder.schemas.doctor import Diagnose
 from clio_coder.schemas.models import FirstRequestSent, Generate, Progress, ResolveRoute
 from clio_coder.schemas.plugins import Command
+from clio_coder.schemas.policy import AddGrant, IsGranted
 from clio_coder.schemas.research import ReviewGain
 from clio_coder.schemas.sandbox import DescribeSandbox, Redact
 from clio_coder.schemas.settings import LoadSettings

@@ -26,11 +26,11 @@ from clio_coder.builtin_plugins.judge.verdicts import Opinion, consult, read_opi
 from clio_coder.kernel.bus import Bus
 from clio_coder.kernel.failures import describe
 from clio_coder.schemas.agent import AddNote, Interrupt
-from clio_coder.schemas.approvals import AddGrant, IsGranted
 from clio_coder.schemas.bus import Ask, Grant, Refuse, Verdict
 from clio_coder.schemas.conversation import Entry
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import ResolveRoute
+from clio_coder.schemas.policy import AddGrant, IsGranted
 from clio_coder.schemas.sessions import SPEND, ReadJournal, RecordFact, Session
 from clio_coder.schemas.tools import AdmitCall
 from clio_coder.schemas.views import Act, Box, Button, Buttons, Label, Response, View, ViewShown
