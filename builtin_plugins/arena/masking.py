@@ -24,7 +24,7 @@ FAMILIES = (
     *("xai", "kimi", "moonshot", "glm", "zhipu", "minimax", "granite", "nemotron", "cohere"),
     *("copilot", "smollm", "olmo", "通义千问", "阿里巴巴", "阿里云", "深度求索"),
 )
-# Too common to mask by themselves, but telling after a name.
+# Ordinary words, masked only after a model's name, as in "Qwen coder".
 VARIANTS = (
     *("chat", "instruct", "code", "coder", "model", "models", "mini", "nano", "small", "medium"),
     *("large", "base", "latest", "preview", "flash", "lite", "pro", "max", "plus", "turbo"),
@@ -81,7 +81,8 @@ def masked_match(store: MatchStore, match: MatchFile) -> Match:
     for label, contender in match.labelled.items():
         if match.status == "running":
             # Who finishes first is a clue.
-            entries.append(_entry(label, Contender("", "", 0), b"", mask))
+            blank = Contender("", "", 0)
+            entries.append(_entry(label, blank, b"", mask))
             continue
         entry = _entry(label, contender, store.diff(match, contender), mask)
         facts = contender.facts

@@ -1,4 +1,8 @@
-"""Commands that only work outside the sandbox, such as `git push`."""
+"""Commands that only work outside the sandbox, such as `git push`.
+
+Patterns match a step's words, joined by spaces; `␣` stands for a space within one word. A rule ends
+with examples that it must match, and then ones that it must not.
+"""
 
 from clio_coder.builtin_plugins.policy.catalog import rule
 from clio_coder.builtin_plugins.policy.catalog.rule import Rule, Rules, flag, has, lacks
@@ -6,7 +10,7 @@ from clio_coder.builtin_plugins.policy.catalog.rule import Rule, Rules, flag, ha
 _NOT_HELP = r"(?!(--version|-V|version|help) $)" + lacks("--help")
 _CONFIG_READS = "--get\\S*|-l|--list|get|list"
 _CONFIG_WRITES = rf"(?:(?:-\S+ )*[^-\s]\S* \S|{has('--unset(-all)?|-e|--edit|--remove-section')})"
-_TRUSTED_TO_LEAVE = {
+_LISTED_OPTIONS = {
     "git": "-u --set-upstream --tags --follow-tags -f --force --force-with-lease -d --delete -q",
     "gh": "-t --title -b --body -B --base -H --head -d --draft -f --fill -R --repo --json --state "
     "-L --limit --label --comments --log --log-failed --squash --merge --rebase --notes",
@@ -27,8 +31,8 @@ _TRUSTED_TO_LEAVE = {
     "aws": "--region --profile --output",
     "gcloud": "--project --region --zone",
 }
-LISTED_OPTIONS = {program: options.split() for program, options in _TRUSTED_TO_LEAVE.items()}
-"""With `safety.sandbox: required`, the programs that may leave, and the options they may have."""
+LISTED_OPTIONS = {program: options.split() for program, options in _LISTED_OPTIONS.items()}
+"""With `safety.sandbox: required`, only these programs and options can be approved to run outside."""
 
 _WORD = r"[\w#][\w.,:%=/#+␣-]*"
 _GH_OPTIONS = (

@@ -38,15 +38,15 @@ WARNED = "warned"
 
 def thin(store: SnapshotStore, session: str, keep: int) -> None:
     """Keep a session's newest snapshots, and its first, which is what `/diff` starts from."""
-    numbers = store.numbers(session)
-    _drop(store, [(session, number) for number in numbers[1 : 1 - keep]])
+    later = store.numbers(session)[1:]
+    _drop(store, [(session, number) for number in later[: -(keep - 1)]])
 
 
 def _drop(store: SnapshotStore, snapshots: list[tuple[str, int]]) -> None:
-    """Drop all of these but the two ends of a restore that was cut short."""
+    """Drop these, except the two that an interrupted restore needs in order to finish or undo."""
     for session, number in snapshots:
-        cut = store.restoring
-        if not (cut and cut.session == session and number in (cut.target, cut.undo)):
+        begun = store.restoring
+        if not (begun and begun.session == session and number in (begun.target, begun.undo)):
             store.drop(session, number)
 
 
@@ -78,7 +78,7 @@ def warn_of_expiry(root: Path, limits: SnapshotLimits) -> list[str]:
 
 
 def _only_copies(folder: Path) -> list[str]:
-    """Return the files that a session found, and then deleted or overwrote."""
+    """Return the files that a session deleted or overwrote, of which only its log has a copy."""
     first: dict[bytes, Before] = {}
     for line in UndoLog(folder).read():
         if isinstance(line, Before):
@@ -133,10 +133,10 @@ def prune(
 
 
 def _is_needed(store: SnapshotStore, snapshot: Snapshot) -> bool:
-    """A session's first snapshot is the way to all that its log has saved."""
+    """Without a session's first snapshot, the files that its undo log saved can't be restored."""
     is_first = snapshot.number == store.numbers(snapshot.session)[0]
-    has_log = is_first and not _may_expire(store.folder / LOGS / snapshot.session)
-    return has_log or snapshot.rescued > 0
+    guards_log = is_first and not _may_expire(store.folder / LOGS / snapshot.session)
+    return guards_log or snapshot.rescued > 0
 
 
 def _live_objects(
@@ -173,11 +173,11 @@ def _collect_garbage(
                 check_cancel()
                 kind, data = store.git.odb.read(pygit2.Oid(id_))
                 writer.add(ObjectType(kind), data, again=True)
-            # Only a pack is sure to be written when the store already has the objects.
+            # Loose objects would be skipped as already stored, and then lost with the old pack.
             writer.flush(packed=True)
             index.unlink()
             index.with_suffix(".pack").unlink()
-    # Rescues of steps that were killed before their snapshot was committed.
+    # `rescued` holds files set aside before a delete. A kill can leave some with no snapshot.
     for rescued in list(store.folder.glob("rescued/*/*")):
         if int(rescued.name) not in store.numbers(rescued.parent.name):
             shutil.rmtree(rescued, ignore_errors=True)
