@@ -11,7 +11,7 @@ import os
 import re
 import stat
 from bisect import bisect_left
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
@@ -23,7 +23,9 @@ import regex
 from pathspec import GitIgnoreSpec
 
 from clio_coder.builtin_plugins.common.fs import git_root, open_to_read, resolved
+from clio_coder.builtin_plugins.common.text import decoded
 from clio_coder.schemas.errors import UserError
+from clio_coder.schemas.reader import encoding_of
 
 MATCH_SECONDS = 2.0
 MAX_ALTERNATIVES = 256
@@ -115,9 +117,7 @@ def read_small(path: bytes | Path) -> bytes:
 def _read_rules(path: bytes | Path) -> bytes:
     """Return an ignore file as UTF-8. PowerShell's `>` writes UTF-16."""
     data = read_small(path)
-    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return data.removeprefix(BOM_UTF8)
+    return decoded(data).encode() if encoding_of(data) == "utf-16" else data.removeprefix(BOM_UTF8)
 
 
 def git_folder(top: Path) -> Path:

@@ -1,9 +1,13 @@
-"""Locks between processes. The system frees each when its holder ends, however that is."""
+"""Locks between processes.
+
+To keep others out, use `locked` or `exclusively`, which are filelock's. The rest use `flock` for
+what that lacks: locks that are shared, inherited by a child, or looked at without being taken.
+"""
 
 import errno
 import fcntl
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,19 +40,28 @@ def is_held(path: Path) -> bool:
 
 
 @contextmanager
-def holding(path: Path, before_waiting: Callable[[], None] | None = None) -> Iterator[None]:
-    """Hold a lock file. If it is held, wait, or with no `before_waiting` raise BlockingIOError."""
+def holding(path: Path) -> Iterator[None]:
+    """Mark work as running, for `is_held`. Raises BlockingIOError if it already is."""
     with path.open("ab") as file:
-        if not try_lock(file):
-            if not before_waiting:
-                raise BlockingIOError(errno.EAGAIN, "It is locked", str(path))
-            before_waiting()
-            wait_for_lock(file)
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         try:
             yield
         finally:
             # Closing is not enough: a child that another thread has just forked shares the lock.
             fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def exclusively(path: Path, seconds: float) -> AbstractContextManager[object]:
+    """Take a lock, on any file system, or raise TimeoutError. With -1 it waits for ever."""
+    from filelock import FileLock, SoftFileLock
+
+    try:
+        return FileLock(path, thread_local=False).acquire(seconds)
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        # An NFS mount with no lock service still creates a file exclusively.
+        return SoftFileLock(path.with_suffix(".held"), thread_local=False).acquire(seconds)
 
 
 @contextmanager
@@ -58,24 +71,12 @@ def locked(path: Path, state: Path | None = None) -> Iterator[None]:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     stem = state / "locks" / path_digest(path) if state else path.with_name(f".{path.name}")
-    with ExitStack() as stack:
-        try:
-            _acquire(stack, stem)
-        except Timeout as error:
-            raise UserError(
-                f"Did not change {path}: {error.lock_file} has been held for {WAIT_SECONDS} s. "
-                "If no other clio-coder is running, delete that file."
-            ) from None
-        yield
-
-
-def _acquire(stack: ExitStack, stem: Path) -> None:
-    from filelock import FileLock, SoftFileLock
-
     try:
-        stack.enter_context(FileLock(f"{stem}.lock", timeout=WAIT_SECONDS))
-    except OSError as error:
-        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        # An NFS mount with no lock service still creates a file exclusively.
-        stack.enter_context(SoftFileLock(f"{stem}.held", timeout=WAIT_SECONDS))
+        lock = exclusively(Path(f"{stem}.lock"), WAIT_SECONDS)
+    except Timeout as error:
+        raise UserError(
+            f"Did not change {path}: {error.lock_file} has been held for "
+            f"{WAIT_SECONDS} s. If no other clio-coder is running, delete that file."
+        ) from None
+    with lock:
+        yield

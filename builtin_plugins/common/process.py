@@ -18,7 +18,7 @@ import msgspec
 import trio
 
 from clio_coder.builtin_plugins.common.fs import is_under, resolved
-from clio_coder.builtin_plugins.common.locks import holding
+from clio_coder.builtin_plugins.common.locks import exclusively
 from clio_coder.schemas.bus import Data
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress
@@ -167,8 +167,12 @@ def serve_subprocess_job(work: Callable[[Job, Report], str], kind: type[Job]) ->
         send(_Line(error=str(error)))
 
 
-def lock_for_preparing(path: Path, report: Report) -> AbstractContextManager[None]:
+def lock_for_preparing(path: Path, report: Report) -> AbstractContextManager[object]:
     """Wait until no other process is making `path`, and keep the others waiting meanwhile."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    waiting = Progress(f"Waiting for another clio-coder that is preparing {path.name}.")
-    return holding(path.with_name(f".{path.name}.lock"), lambda: report(waiting))
+    lock = path.with_name(f".{path.name}.lock")
+    try:
+        return exclusively(lock, seconds=0)
+    except TimeoutError:
+        report(Progress(f"Waiting for another clio-coder that is preparing {path.name}."))
+        return exclusively(lock, seconds=-1)

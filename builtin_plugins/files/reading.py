@@ -79,8 +79,8 @@ class Encoding(NamedTuple):
         return "strict" if self.is_wide else "surrogateescape"
 
 
-def encoding_of(data: bytes) -> Encoding | None:
-    """Return what a file that begins so is written in, or None if it is binary."""
+def exact_encoding(data: bytes) -> Encoding | None:
+    """Return a file's mark and byte order, which an edit must keep, or None if it is binary."""
     marked = (Encoding(mark, codec) for mark, codec in _MARKS if data.startswith(mark))
     encoding = next(marked, Encoding())
     return encoding if data.find(0, 0, HEAD_BYTES) < 0 or encoding.is_wide else None
@@ -178,7 +178,7 @@ def _as_utf8(file: BinaryIO, head: bytes, name: str) -> BinaryIO:
     """Return a stream that stands at the start of the file's text."""
     if head.startswith(documents.MAGIC):
         return io.BytesIO(documents.pdf_text(_whole(file, MAX_DOCUMENT_BYTES, name), name).encode())
-    if (encoding := encoding_of(head)) is None:
+    if (encoding := exact_encoding(head)) is None:
         raise UserError(f"{name} is a binary file. Inspect it with a program, through bash.")
     if encoding.is_wide:
         return io.BytesIO(encoding.decode(_whole(file, MAX_LOADED_BYTES, name)).encode())

@@ -13,7 +13,7 @@ from clio_coder.builtin_plugins.common.text import counted
 from clio_coder.builtin_plugins.files import listing
 from clio_coder.builtin_plugins.files.access import NO_LINKS
 from clio_coder.builtin_plugins.files.contract import SearchFiles
-from clio_coder.builtin_plugins.files.reading import MAX_LOADED_BYTES, encoding_of
+from clio_coder.builtin_plugins.files.reading import MAX_LOADED_BYTES, exact_encoding
 from clio_coder.schemas.conversation import ToolResult
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.policy import PathList
@@ -148,7 +148,7 @@ class Search:
     def _blocks(self, handle: int) -> Iterable[str]:
         """Return a text file in runs of whole lines, each line ending in LF."""
         head = os.read(handle, FIRST_BLOCK_BYTES)
-        encoding = encoding_of(head)
+        encoding = exact_encoding(head)
         if encoding is None or not (data := head.removeprefix(encoding.mark)):
             return ()
         if len(head) < FIRST_BLOCK_BYTES:

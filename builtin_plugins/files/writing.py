@@ -22,7 +22,7 @@ from clio_coder.builtin_plugins.files.editing import edited, rewritten
 from clio_coder.builtin_plugins.files.reading import (
     MAX_LOADED_BYTES,
     Encoding,
-    encoding_of,
+    exact_encoding,
     is_unicode,
     legible,
     stamp_of_bytes,
@@ -118,7 +118,7 @@ def _check_not_saved_unseen(original: Original, began_at: float) -> None:
 
 def _texts(request: ChangeRequest, before: bytes) -> tuple[str, str, Encoding]:
     """Return the file's text as it is and as it should be, and what it is written in."""
-    if (encoding := encoding_of(before)) is None:
+    if (encoding := exact_encoding(before)) is None:
         raise UserError("It is a binary file. Change or remove it with bash.")
     old = encoding.decode(before)
     has_cells = is_notebook(request.path) and read_cells(old.encode(errors="replace")) is not None

@@ -21,7 +21,7 @@ import trio
 
 from clio_coder.builtin_plugins.browser.settings import is_unsandboxed
 from clio_coder.builtin_plugins.common.fs import remove_tree, write_atomically
-from clio_coder.builtin_plugins.common.locks import holding
+from clio_coder.builtin_plugins.common.locks import exclusively
 from clio_coder.builtin_plugins.common.text import one_line
 from clio_coder.kernel.bus import Bus
 from clio_coder.schemas.browser import BrowserSettings
@@ -150,8 +150,8 @@ class Profile:
     def acquire(self) -> None:
         self.data.mkdir(parents=True, exist_ok=True)
         try:
-            self._held.enter_context(holding(self._lock))
-        except BlockingIOError:
+            self._held.enter_context(exclusively(self._lock, seconds=0))
+        except TimeoutError:
             raise self.in_use() from None
         remove_tree(self.downloads)
         # Chromium clears a lock that died on this computer, but not one left by another that

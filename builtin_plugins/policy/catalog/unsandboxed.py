@@ -32,7 +32,7 @@ _LISTED_OPTIONS = {
     "gcloud": "--project --region --zone",
 }
 LISTED_OPTIONS = {program: options.split() for program, options in _LISTED_OPTIONS.items()}
-"""With `safety.sandbox: required`, only these programs and options can be approved to run outside."""
+"""With `safety.sandbox: required`, the only programs and options that may be approved."""
 
 _WORD = r"[\w#][\w.,:%=/#+␣-]*"
 _GH_OPTIONS = (
