@@ -9,7 +9,7 @@ import msgspec
 
 from clio_coder.builtin_plugins.common.credentials import CredentialStore
 from clio_coder.builtin_plugins.common.fs import absolute_path, path_digest, write_atomically
-from clio_coder.builtin_plugins.common.locks import locked
+from clio_coder.builtin_plugins.common.locks import exclusively
 from clio_coder.builtin_plugins.extensions.catalog import CatalogEntry
 from clio_coder.builtin_plugins.extensions.contract import ExtensionOptions, ExtensionSettings
 from clio_coder.extension_host import tables
@@ -24,6 +24,8 @@ from clio_coder.schemas.reader import FileError, read_bytes
 from clio_coder.schemas.settings import Directories, Settings
 
 VERSION = 1
+LOCK_SECONDS = 1
+"""Short, since the whole program waits meanwhile."""
 
 
 def secret_name(settings: Settings, entry: CatalogEntry, key: str) -> str:
@@ -104,7 +106,7 @@ class StoredTables:
         path = self._folder / ("store.json" if is_store else f"sessions/{self._session_id}.json")
         if use.op in ("get", "keys"):
             return tables.apply(_read_table(path), use)
-        with locked(path) if is_store else nullcontext():
+        with exclusively(self._folder / "lock", LOCK_SECONDS) if is_store else nullcontext():
             entries = _read_table(path)
             answer = tables.apply(entries, use)
             write_atomically(path, msgspec.json.encode(TableFile(VERSION, entries)), 0o600)
