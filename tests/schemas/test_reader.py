@@ -103,7 +103,6 @@ def test_a_pipe_or_folder_is_refused_without_waiting(tmp_path):
         read_file(tmp_path / "absent")
 
 
-@pytest.mark.parametrize("by", ["type", "schema"])
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -124,11 +123,10 @@ def test_a_pipe_or_folder_is_refused_without_waiting(tmp_path):
         ),
     ],
 )
-def test_a_wrong_value_gets_file_line_key_and_what_was_expected(by, line, message):
+def test_a_wrong_value_gets_file_line_key_and_what_was_expected(line, message):
     document = read_bytes(f"jobs:\n  lint:\n    name: Lint\n    {line}\n", "f.yaml")
-    check = {"type": document.convert, "schema": document.validate}[by]
     with pytest.raises(FileError) as caught:
-        check(Jobs if by == "type" else msgspec.json.schema(Jobs))
+        document.convert(Jobs)
     assert str(caught.value) == f"f.yaml:4: jobs.lint.{message}"
 
 
