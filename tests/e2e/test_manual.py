@@ -1,11 +1,15 @@
 """The manual says what the product does."""
 
+import os
 import re
 import runpy
 from importlib import import_module
 
 from clio_coder import builtin_plugins
-from harness import Live
+from clio_coder.builtin_plugins.files import access, contract
+from clio_coder.schemas.conversation import ToolResult
+from clio_coder.schemas.tools import Call
+from harness import Live, vendors
 from harness.command import REPOSITORY
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]
@@ -28,6 +32,8 @@ def test_every_link_between_pages_leads_somewhere():
 
 async def test_the_plugin_in_the_guide_passes_the_test_in_the_guide(clio, as_user, monkeypatch):
     guide, test = (REPOSITORY / "CONTRIBUTING.md").read_text("utf-8"), {}
+    test |= vars(vendors) | vars(contract) | {"access": access, "os": os}
+    test |= {"FileSize": contract.ReadFile, "ToolResult": ToolResult}
     for path, code in re.findall(r"```python\n(?:# (\S+)\n)?(.*?)```", guide, re.DOTALL):
         if path:
             clio.write(path, code)
@@ -38,6 +44,10 @@ async def test_the_plugin_in_the_guide_passes_the_test_in_the_guide(clio, as_use
     plugin = import_module("clio_coder.builtin_plugins.counter").PLUGIN
     async with Live(clio.workspace).running(counter=plugin) as live:
         await test["test_it_counts_lines"](live)
+        clio.write("five.txt", "12345")
+        request = contract.ReadFile(path="five.txt", call=Call("", "", live.session, print))
+        assert test["footprint"](request).reads == (clio.workspace / "five.txt",)
+        assert test["file_size"](request).text == "5 bytes"
 
 
 def test_the_sdk_reference_is_current():
