@@ -35,6 +35,7 @@ NEW_FILE = "a new file"
 NO_CHECK = "No failing check was found to run. Name one with --verify, or in backticks."
 RESTORE_SECONDS = 10
 RUNS_CHECKS = r"(?i)(makefile|justfile|package\.json|pyproject\.toml|setup\.cfg|(tox|pytest)\.ini)"
+DOCS, ASKS_FOR_DOCS = r"(?i)\.(md|rst)$", r"(?i)\b(readme|doc|changelog|manual|guide|notes)"
 KINDS = {
     "question": "it asks for information",
     "fix": "something is broken, and must be fixed",
@@ -134,7 +135,9 @@ class Guide:
                 dialogue.go_back(mark)
                 break
             done.add(step)
-        return GuidedAnswer(await dialogue.answer(f"Now answer the user: {self._request.task}"))
+        # After questions that wanted JSON, a model may go on in it.
+        question = f"Now answer the user, in plain words: {self._request.task}"
+        return GuidedAnswer(await dialogue.answer(question))
 
     async def _look(self, action: str, *, may_change: bool = False) -> object:
         """Take one step, and return what it was."""
@@ -225,6 +228,8 @@ class Guide:
         # A small model adds files that nobody asked for, so those that the task names come first.
         asked = [path for path in usable if PurePath(path).name in self._request.task]
         wanted = asked or [path for path in usable if path in existing] or usable
+        if not (asked or re.search(ASKS_FOR_DOCS, self._request.task)):
+            wanted = [path for path in wanted if not re.search(DOCS, path)] or wanted
         return list(dict.fromkeys(wanted))[:MAX_PLANNED_FILES]
 
     async def _path_to_change(self) -> str | None:

@@ -103,6 +103,18 @@ async def test_new_files_are_written_in_a_project_with_no_tests(live, model, wor
     assert outcome.text.startswith("I changed a.js, lib/b.js. The project has no check")
 
 
+@pytest.mark.parametrize(
+    ("task", "readme"),
+    [("Raise the steps to 9.", "Old.\n"), ("Raise the steps to 9, and document it.", "New.\n")],
+)
+async def test_documentation_changes_only_if_the_task_asks(live, clio, model, task, readme):
+    settings, page = clio.write("run.yaml", "steps: 2\n"), clio.write("README.md", "Old.\n")
+    model.script(choice(kind="change"), choice(change=["run.yaml", "README.md"], create=[]))
+    model.script(code("steps: 9"), *([code("New.")] if "document" in task else []))
+    await live.ask(task)
+    assert (settings.read_text(), page.read_text()) == ("steps: 9\n", readme)
+
+
 async def test_its_steps_pass_admission(live, model, stats):
     await live.open(authority=Authority(scope=(("docs/**",),)))
     model.script(code(MEAN))
