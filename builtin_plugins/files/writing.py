@@ -5,8 +5,10 @@ The file keeps its mode, owner and hard links.
 
 import contextlib
 import errno
+import glob
 import os
 import stat
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +35,7 @@ from clio_coder.schemas.errors import UserError
 MAX_DIFF_BYTES = 200_000
 KEPT_COPY = ".before-edit"
 _STEM_CHARACTERS = 50
+_FILE_CLOCK_LAG_SECONDS = 0.02
 # Someone else's file, a closed folder or a mount point can still be written in place.
 _CANNOT_REPLACE = (errno.EPERM, errno.EACCES, errno.EBUSY, errno.EINVAL, errno.EROFS)
 
@@ -78,6 +81,7 @@ def change(request: ChangeRequest, target: Path, seen: str | None) -> Changed:
             result = ToolResult(f"{request.path} already has this content.")
             return Changed(result, stamp_of_bytes(data), old, new)
         diff, added, removed = _diff(old, new, display_path(target, request.call.session.workspace))
+        _outlast_bytecode(target)
         _save(folder, target.name, data, original)
     verb = "Wrote" if is_write else "Edited"
     text = f"{verb if original else 'Created'} {request.path} (+{added} -{removed} lines)."
@@ -170,6 +174,19 @@ def _diff(old: str, new: str, name: str) -> tuple[str, int, int]:
     _, at, hunks = patch.data.decode().partition("\n@@")
     diff = encodable(f"--- a/{name}\n+++ b/{name}") + at + hunks if at else ""
     return cut_diff(diff, MAX_DIFF_BYTES), added, removed
+
+
+def _outlast_bytecode(target: Path) -> None:
+    """Wait for the next second if Python compiled the file in this one.
+
+    It knows a source by its size and the whole second of its last change, so a check would go on
+    running the old code after `min` became `max`.
+    """
+    now = time.time() - _FILE_CLOCK_LAG_SECONDS
+    caches = (target.parent / "__pycache__").glob(f"{glob.escape(target.stem)}.*.pyc")
+    with contextlib.suppress(OSError):
+        if target.suffix == ".py" and any(cache.stat().st_mtime >= int(now) for cache in caches):
+            time.sleep(1 - now % 1)
 
 
 def _save(folder: int, name: str, data: bytes, original: Original | None) -> None:

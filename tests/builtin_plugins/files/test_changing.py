@@ -1,6 +1,8 @@
 import errno
 import os
+import py_compile
 import random
+from importlib.machinery import SourceFileLoader
 
 import pytest
 
@@ -41,6 +43,15 @@ async def test_a_change_that_could_damage_another_encoding_is_refused(clio, live
     ]
     assert all("not UTF-8" in result.text for result in results)
     assert (latin.read_bytes(), chinese.read_bytes()) == (b"caf\xe9 = 1\n", b"\x81A\n")
+
+
+async def test_python_runs_the_new_code_after_quick_edits_of_equal_size(clio, live):
+    source = clio.write("quick.py", "N = 0\n")
+    for number in range(1, 4):
+        await edit(live, "quick.py", str(number - 1), str(number))
+        exec(SourceFileLoader("quick", str(source)).get_code("quick"), names := {})
+        assert names["N"] == number
+        py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
 
 
 async def test_modes_and_links_survive(clio, live, workspace):
