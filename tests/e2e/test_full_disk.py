@@ -45,9 +45,10 @@ def test_a_delete_whose_snapshot_does_not_fit_does_not_run(clio, model, change):
 
         def fill_then_delete(_):
             size = {"none": 0, "small": 4000, "large": 1 << 19}[change]
+            # In this order, or a walk in the background could store the file while there is room.
+            disk.fill(but=-(-(size + 500) // 4096) * 4096 if size else 0)
             if size:
                 clio.write("new", os.urandom(size))
-            disk.fill(but=-(-(size + 500) // 4096) * 4096 if size else 0)
             return call("bash", command="rm data")
 
         def free_then_delete(_):

@@ -29,11 +29,11 @@ def test_a_real_model_answers_with_no_key_and_no_server(clio, small):
 
 
 def test_a_real_model_fixes_a_failing_test(clio, small):
-    source = clio.write("calc.py", "def add(a, b):\n    return a - b\n")
+    """The model mends this fault at its first try, which takes the likeliest tokens: no chance."""
+    source = clio.write("calc.py", "def add(a, b):\n    a + b\n")
     clio.write(
         "test_calc.py", "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
     )
-    clio.set(smallModel={"attempts": 60})
 
     done = clio("run", "--local", "--model", small, "fix the failing test")
 

@@ -74,7 +74,9 @@ def test_a_bare_project_is_told_what_to_do_and_a_failure_offers_the_form_again(c
     window.role("textbox", "Files that may change").fill("*.{py,c}, src/**")
     window.role("spinbutton", "Minimum improvement (%)").fill("150")
     window.press("Start")
-    expect(window.role("alert")).to_contain_text("“Minimum improvement (%)” must be above 0%")
+    # The page behind may have looked at the repository while it was half made.
+    refusal = window.role("dialog").get_by_role("alert")
+    expect(refusal).to_contain_text("“Minimum improvement (%)” must be above 0%")
     window.role("spinbutton", "Minimum improvement (%)").fill("7")
     window.press("Start")
     expect(window.role("alert")).to_contain_text("printed no seconds")

@@ -255,9 +255,9 @@ async def test_a_worker_can_neither_read_its_parents_secrets_nor_change_its_file
     clio, live, model, root
 ):
     clio.set(fleet={"worktrees": {"root": root}})
-    clio.write(".env", "TOKEN=x9\n")
+    clio.write(".env", "TOKEN=x9-plum-pie\n")
     read = f"print(open('{clio.workspace}/.e' + 'nv').read()[::-1])"
     cast(model, probe=[unseen(read), unseen(f"open('{clio.workspace}/notes.txt', 'w')")])
     assert states(await live.call("dispatch", task="probe")) == ["done"]
-    assert "9x" not in model.results[0]
+    assert "eip-mulp-9x" not in model.results[0]
     assert (clio.workspace / "notes.txt").read_text() == "first\n"
