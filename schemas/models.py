@@ -92,6 +92,8 @@ class Generate(Request[AssistantMessage]):
     """A JSON Schema for the reply's text, enforced where the server can."""
     stop: tuple[str, ...] = ()
     """Texts at which the reply may end early, without them. Not every server obeys."""
+    finds_calls: bool = False
+    """Whether a call written as text is set apart from the reply even with no tools on offer."""
 
 
 class ModelInfo(Data):

@@ -19,7 +19,10 @@ from clio_coder.schemas.models import Generate
 Block = Text | Thinking | ToolCall
 Prose = Literal["text", "thinking"]
 Stop = Literal["end", "length", "refusal"]
-CALL_STARTS = ("{", "[{", "[\n", "[TOOL_", "<tool", "<func", "<|", "```json", "```tool", "```xml")
+CALL_STARTS = (
+    *("{", "[{", "[\n", "[TOOL_", "<tool", "<func", "<|"),
+    *("```json", "```tool", "```xml", "```\n"),
+)
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 INLINE = "inline"
 """The key of the part for reasoning in those tags, and its `echo` mark, so it goes back in them."""
@@ -71,6 +74,7 @@ class Draft:
     def __init__(self, request: Generate, show: Callable[[Prose, int, str], None]) -> None:
         self._request, self._show = request, show
         self._has_tools_in_prompt = bool(request.tools) and not request.route.knows_tools
+        self._finds_calls = bool(request.tools) or request.finds_calls
         self.parts: dict[Hashable, Part] = {}
         """By whatever tells them apart on the wire."""
         self.stop: Stop | None = None
@@ -98,14 +102,17 @@ class Draft:
         """What may be a call is held back until it is whole, as a terminal can't unprint it."""
         start = "".join(part.pieces[:20]).lstrip()
         is_like = any(start[: len(mark)] == mark[: len(start)] for mark in CALL_STARTS)
-        return self._has_tools_in_prompt or (bool(self._request.tools) and is_like)
+        return self._has_tools_in_prompt or (self._finds_calls and is_like)
 
     def message(self, taken_ids: set[str]) -> AssistantMessage:
         blocks = [self._block(part) for part in self.parts.values()]
         if self.stop == "refusal":
             said = tuple(block for block in blocks if not isinstance(block, ToolCall))
             return AssistantMessage(said, "refusal")
-        if self._request.tools and not any(isinstance(block, ToolCall) for block in blocks):
+        is_settled = any(
+            part.kind == "call" or self._answer_in(part) is not None for part in self.parts.values()
+        )
+        if self._finds_calls and not is_settled:
             blocks = _with_written_calls(blocks, self._request)
         for part, block in zip(self.parts.values(), blocks, strict=False):
             if isinstance(block, Text) and not part.is_shown:
@@ -115,9 +122,12 @@ class Draft:
             return AssistantMessage(tuple(blocks), "tool_calls")
         return AssistantMessage(tuple(blocks), self.stop or "end")
 
+    def _answer_in(self, part: Part) -> str | None:
+        return answer_in(part.text) if part.kind == "text" and self._has_tools_in_prompt else None
+
     def _block(self, part: Part) -> Block:
-        if part.kind == "text" and self._has_tools_in_prompt:
-            return Text(answer_in(part.text))
+        if (answer := self._answer_in(part)) is not None:
+            return Text(answer)
         if part.kind == "text":
             return Text(part.text, part.echo)
         if part.kind == "thinking":
@@ -135,8 +145,7 @@ def _with_written_calls(blocks: list[Block], request: Generate) -> list[Block]:
     last = written[-1]
     if not any(bracket in last.text for bracket in "{<["):
         return blocks
-    names = {tool.name for tool in request.tools}
-    rest, calls = split_written_calls(last.text, names, request.messages)
+    rest, calls = split_written_calls(last.text, request)
     if calls and isinstance(last, Text):  # Reasoning may be signed, so it stays as it is.
         blocks = [Text(rest) if b is last else b for b in blocks if rest or b is not last]
     return [*blocks, *calls]

@@ -64,6 +64,8 @@ class Generator:
         self._limiters: dict[str, trio.CapacityLimiter] = {}
         self._refusals: dict[tuple[str, str], Refusals] = defaultdict(Refusals)
         self._reached: set[str] = set()
+        self._probed: set[tuple[str, str]] = set()
+        """The models whose first reply to a request with tools has come."""
         self.warnings: dict[str, set[str]] = defaultdict(set)
         """By session, the warnings that it has had."""
 
@@ -91,7 +93,10 @@ class Generator:
             return AssistantMessage((), "refusal", route.name)
         reply = draft.message(transcript.call_ids)
         usage = draft.usage or _estimate(transcript.size, draft)
-        if not reply.calls and refusals.takes_tools and _saw_no_tools(request, usage):
+        is_first = len(request.messages) == 1 or (endpoint.url, route.model) not in self._probed
+        if request.tools:
+            self._probed.add((endpoint.url, route.model))
+        if is_first and not reply.calls and refusals.takes_tools and _saw_no_tools(request, usage):
             refusals.takes_tools = False
             if request.session_id:
                 why = f"{route.name} is not shown its tools, so the prompt describes them."
@@ -213,9 +218,9 @@ def _saw_no_tools(request: Generate, usage: Usage) -> bool:
     """A template that ignores tools shows in a count that covers only the rest of the prompt."""
     if not (request.tools and request.route.knows_tools and usage.measured):
         return False
-    if len(request.messages) > 1 or not isinstance(first := request.messages[0], UserMessage):
-        return False
-    words, tools = len(request.system) + len(first.text), len(msgspec.json.encode(request.tools))
+    said = (m.text for m in request.messages if isinstance(m, UserMessage | AssistantMessage))
+    words = len(request.system) + sum(map(len, said))
+    tools = len(msgspec.json.encode(request.tools))
     most_bytes_read = (usage.total - usage.output) * MAX_BYTES_PER_TOKEN
     return MIN_PROMPT_BYTES < words < most_bytes_read < words + tools * 0.8
 

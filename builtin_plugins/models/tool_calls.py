@@ -1,18 +1,19 @@
 """Reads tool calls: their arguments, and calls that a model wrote out as text.
 
-A written call in a template's tags, or one that is the whole reply, is meant to run. One beside
-prose may only be shown, so it never runs: it goes back to the model, unless the prose presents it
-as an example. A model whose server shows it no tools has them described in its prompt.
+A written call in a template's tags, or one that is the whole reply, is meant to run. One that is
+plainly an example or a quotation stays text. One that may be either never runs: it goes back to
+the model, which can then say. A model whose server shows it no tools has them described in its
+prompt.
 """
 
 import ast
 import json
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -38,13 +39,13 @@ WRITTEN_AS_TEXT = (
     "This call was written inside your answer, so it did not run. To run it, send it alone, as a "
     "tool call. If it is only an example, say so before it."
 )
+COPIED = "This call is in a text that you read, so it did not run. If you only quote it, say so."
 UNREAD = "This call is in a form that can't be read. Send it as a tool call."
 CLOSING_TAG = re.compile(r"</(tool_call|function_call|tool_use|function)>\Z")
-OPENERS = re.compile(
-    r"(?:(?:```+|~~~+)[\w-]*|`|<\|?(?:tool_call|function_call|tools|python_tag)\|?>|\[TOOL_CALLS\]"
-    r"|functools|\s)*\Z"
-)
-CLOSERS = re.compile(r"(?:```+|~~~+|`|</?\|?\w*\|?>?(?=\s|\Z)|\s)*")
+_OPENING = r"(?:<\|?(?:tool_call|function_call|tools|python_tag)\|?>|\[TOOL_CALLS\]|functools|\s)*"
+_CLOSING = r"(?:</?\|?\w*\|?>?(?=[\s`]|\Z)|\s)*"
+OPENERS = re.compile(rf"{_OPENING}((?:```+|~~~+)[\w-]*|`)?{_OPENING}\Z")
+CLOSERS = re.compile(rf"{_CLOSING}(?:```+|~~~+|`)?{_CLOSING}")
 OTHER_FORMS = re.compile(
     r"""(?:<function_calls>\s*)?(?:<function=|<invoke name="|\[TOOL_CALLS\]|^\[(?=\w+\(\w+=))"""
     r"(\w+)(?s:.*</(?:function|tool_call|function_calls)>|.*)",
@@ -55,10 +56,12 @@ EXAMPLE = (
     r"|says|reads|contains:|quoted?|never|don't|do not)(?!\w)"
 )
 SHOW_ME = (
-    r"(?i)\b(how|what|show|example|explain)\b[^.?!]*\b(tool|function).call"
-    r"|\b(don't|do not|without) (run|execut)\w* (it|anything)"
+    r"(?is)\b(how|what|show|example|explain)\b[^.?!]*\btool.calls?\b"
+    r"|\b(example|format|json)\b[^.?!]*\bfunction.calls?\b|\bfunction.calls? looks? like"
+    r"|^(?=.*\b(call|json)\b).*\b(don't|do not|without) (run|execut)\w* (it|anything)"
 )
 INTENT = r"(?i)\b(I('ll| will| need to| am going to)|let me|let's|we('ll| will| need to))\b"
+Meaning = Literal["call", "example", "unsure"]
 MAX_STARTS = 20
 """How many brackets are tried as the start of a call."""
 INSTRUCTIONS = """\
@@ -111,19 +114,39 @@ def _is_left_open(text: str) -> bool:
     return '"' in bare or sum(map(bare.count, "{[")) > sum(map(bare.count, "}]"))
 
 
-def split_written_calls(
-    text: str, tools: Collection[str], history: Sequence[ModelMessage]
-) -> tuple[str, list[ToolCall]]:
+def split_written_calls(text: str, request: Generate) -> tuple[str, list[ToolCall]]:
     """Return the text without its calls, and those calls, which have no ids yet."""
+    history = request.messages
+    asked = next((m.text for m in reversed(history) if isinstance(m, UserMessage)), "")
+    last = history[-1].result.text if isinstance(history[-1], ToolMessage) else ""
+    was_sent_back = WRITTEN_AS_TEXT in last or COPIED in last
     rest, calls = _split_tagged(text)
     written = text[len(rest) :]
-    if calls and (_is_example(rest, "") or re.match(r"\s*\n\n {4}", written)):
+    if calls:
+        meaning = _meaning(rest, "", was_sent_back=was_sent_back)
+        if meaning == "example" or re.match(r"\s*\n\n {4}", written):
+            return text, []
+        calls = _sent_back(calls, WRITTEN_AS_TEXT) if meaning == "unsure" else calls
+    else:
+        tools = {tool.name for tool in request.tools}
+        rest, written, calls = _split_untagged(text, tools, asked, was_sent_back=was_sent_back)
+    if not calls or re.search(SHOW_ME, asked):
         return text, []
-    if not calls:
-        rest, written, calls = _split_untagged(text, tools)
-    if not calls or _is_quoted(written, history):
+    sources = [
+        message.result.text if isinstance(message, ToolMessage) else message.text
+        for message in history
+        if isinstance(message, ToolMessage | UserMessage)
+    ]
+    squeezed = "".join(written.split())
+    if any(squeezed in "".join(source.split()) for source in sources):
         return text, []
+    if any(_is_copied(call, source) for call in calls for source in sources):
+        return (text, []) if was_sent_back else (rest, _sent_back(calls, COPIED))
     return rest, calls
+
+
+def _sent_back(calls: list[ToolCall], problem: str) -> list[ToolCall]:
+    return [replace(call, problem=problem) for call in calls]
 
 
 def _split_tagged(text: str) -> tuple[str, list[ToolCall]]:
@@ -144,20 +167,42 @@ def _split_tagged(text: str) -> tuple[str, list[ToolCall]]:
     return text, calls
 
 
-def _split_untagged(text: str, tools: Collection[str]) -> tuple[str, str, list[ToolCall]]:
+def _split_untagged(
+    text: str, tools: Collection[str], asked: str, *, was_sent_back: bool
+) -> tuple[str, str, list[ToolCall]]:
     for start, end, calls in _candidates(text):
-        if not calls or not all(_is_like(call.name, tools) for call in calls):
+        if not calls:
             continue
-        written, opening = text[start:end], OPENERS.search(text, max(start - 80, 0), start)
-        before = text[: opening.start() if opening else start].strip()
+        written, before = text[start:end], _before_openers(text, start)
         after = CLOSERS.sub("", text[end:], count=1)
         if (tag := text.find("<", len(before), start + 1)) >= 0 and _ends_in_a_quote(text[:tag]):
             continue
-        if not (before or after):
+        is_alone = not (before or after.strip("."))
+        # With no name that we know, only its place tells a call from the JSON that was asked for.
+        may_be_invented = (
+            (is_alone or re.search(INTENT, _lead(before)))
+            and re.search(r'"(arguments|parameters)"', written)
+            and not re.search(r"(?i)json|schema", asked)
+        )
+        if not all(
+            _is_like(c.name, tools) or (may_be_invented and c.name.islower()) for c in calls
+        ):
+            continue
+        if is_alone:
             return "", written, calls
-        if not (_is_example(before, after) or _ends_in_a_quote(before)):
-            return before, written, [replace(call, problem=WRITTEN_AS_TEXT) for call in calls]
+        meaning = _meaning(before, after, was_sent_back=was_sent_back)
+        if meaning != "example" and not _ends_in_a_quote(before):
+            return before, written, _sent_back(calls, WRITTEN_AS_TEXT)
     return text, "", []
+
+
+def _before_openers(text: str, start: int) -> str:
+    """Return the prose ahead of a call. A fence there may also end another block."""
+    opening = OPENERS.search(text, max(start - 80, 0), start)
+    if opening and opening[1] and not _ends_in_a_quote(text[: opening.end(1)]):
+        is_inline = not text[: opening.start(1)].endswith("\n")
+        return text[: opening.start() if is_inline else opening.end(1)].strip()
+    return text[: opening.start() if opening else start].strip()
 
 
 def _candidates(text: str) -> Iterator[tuple[int, int, list[ToolCall]]]:
@@ -184,25 +229,31 @@ def _is_like(name: str, tools: Collection[str]) -> bool:
     return name in tools or any(word in tools for word in re.split(r"[\W_]", name.lower()))
 
 
-def _is_example(before: str, after: str) -> bool:
-    """Whether the sentence that leads to a call presents it, or goes on after it."""
-    lead = re.split(r"[.!?]\s+(?=[A-Z])|\n", before)[-1]
-    is_example = re.search(EXAMPLE, lead) and not (lead.endswith(".") and re.search(INTENT, lead))
-    return bool(is_example) or after[:1].islower() or after[:1] in (",", ".", ")")
+def _lead(before: str) -> str:
+    return re.split(r"[.!?]\s+(?=[A-Z])|\n", before)[-1]
 
 
-def _is_quoted(written: str, history: Sequence[ModelMessage]) -> bool:
-    """Whether it comes from a file or a page, or the user asked to be shown a call."""
-    asked = next((m.text for m in reversed(history) if isinstance(m, UserMessage)), "")
-    if re.search(SHOW_ME, asked):
-        return True
-    sources = (
-        message.result.text if isinstance(message, ToolMessage) else message.text
-        for message in history
-        if isinstance(message, ToolMessage | UserMessage)
-    )
-    squeezed = "".join(written.split())
-    return any(squeezed in "".join(source.split()) for source in sources)
+def _meaning(before: str, after: str, *, was_sent_back: bool) -> Meaning:
+    """Judge a call by the sentence that leads to it, and by whether that goes on after it."""
+    lead = _lead(before)
+    is_presented, is_intended = re.search(EXAMPLE, lead), re.search(INTENT, lead)
+    is_in_doubt = is_presented or re.search(r"(?i)\b(example|would)\b", before)
+    if is_in_doubt and was_sent_back:
+        return "example"
+    goes_on = after[:1].islower() or after[:1] in (",", ".", ")")
+    if not is_intended and (goes_on or (is_presented and not lead.endswith((".", "!")))):
+        return "example"
+    return "unsure" if is_in_doubt or (lead.endswith(":") and not is_intended) else "call"
+
+
+def _is_copied(call: ToolCall, source: str) -> bool:
+    """Whether a file or a page holds this call, in whatever layout."""
+    arguments = json_text(call.arguments)
+    words, reach = set(re.findall(r"(?a)\w+", re.sub(r"\\.", " ", arguments))), 3 * len(arguments)
+    naming = r"""(?:(?:name|tool)\\?["']\s*:\s*\\?["']|function=|name=\\?")"""
+    places = re.finditer(rf"{naming}{re.escape(call.name)}\b", source)
+    near = (source[max(at.start() - reach - 80, 0) : at.end() + reach + 80] for at in places)
+    return any(all(word in text for word in words) for text in near)
 
 
 def _ends_in_a_quote(text: str) -> bool:
@@ -212,7 +263,7 @@ def _ends_in_a_quote(text: str) -> bool:
             fence = mark
         elif mark.startswith(fence) and not rest.strip():
             fence = ""
-    line = text.rpartition("\n")[2]
+    line = re.sub(r"^\s*`{3,}", "", text.rpartition("\n")[2])
     return bool(fence) or line.count("`") % 2 == 1 or line.lstrip().startswith(">")
 
 
@@ -283,10 +334,10 @@ def as_plain_text(message: ModelMessage) -> ModelMessage:
     return message
 
 
-def answer_in(text: str) -> str:
-    """Unwrap an answer. A server that enforces no schema may send it bare."""
-    answer = read_arguments(text)[0].get("answer")
-    return answer if isinstance(answer, str) else text
+def answer_in(text: str) -> str | None:
+    """Unwrap an answer, even a cut one. A server that enforces no schema may send it bare."""
+    answer = (read_arguments(text)[0] or read_arguments(f'{text}"}}')[0]).get("answer")
+    return answer if isinstance(answer, str) else None
 
 
 def object_schema(**properties: object) -> dict[str, Any]:

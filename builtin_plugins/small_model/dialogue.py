@@ -18,7 +18,6 @@ MAX_INSTRUCTION_CHARACTERS = 2000
 EARLIER_MESSAGES, EARLIER_CHARACTERS = 4, 600
 CHOICE_TOKENS, ANSWER_TOKENS = 160, 700
 RESAMPLING_TEMPERATURE = 0.9
-A_CALL = r'(?s)\s*(<\|?(tool_call|function=)|(```\w*)?[\s\[]*\{.*"(arguments|parameters)"\s*:)'
 END_OF_CODE = "\n```\n"
 
 
@@ -98,11 +97,11 @@ class Dialogue:
 
     async def answer(self, question: str) -> str:
         """The user sees this reply as it is written."""
-        session_id = self._request.session.id
+        shown = {"session_id": self._request.session.id, "finds_calls": True}
         for words in (question, "Answer in plain words, with no tool call."):
-            text = (await self._ask(words, max_tokens=ANSWER_TOKENS, session_id=session_id)).text
-            if text.strip() and not re.match(A_CALL, text):
-                return text
+            reply = await self._ask(words, max_tokens=ANSWER_TOKENS, **shown)
+            if reply.text.strip() and not reply.calls:
+                return reply.text
         raise UserError("The model gave no answer. Reword the task, or use a larger model.")
 
     async def _ask(self, question: str, **options: Any) -> AssistantMessage:
@@ -115,6 +114,6 @@ class Dialogue:
             Generate(settings, route, self._system, messages, **options)
         )
         is_open = reply.text.count("```") % 2
-        kept = AssistantMessage((Text(reply.text + "\n```" * is_open),))
+        kept = AssistantMessage((Text((reply.text or "...") + "\n```" * is_open),))
         self._messages, self._pending = (*messages, kept), ()
         return reply

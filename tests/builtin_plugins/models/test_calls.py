@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from clio_coder.builtin_plugins.models.tool_calls import CUT_OFF, NOT_AN_OBJECT, read_arguments
-from clio_coder.schemas.conversation import Thinking, ToolMessage, ToolResult
+from clio_coder.schemas.conversation import Thinking, ToolMessage, ToolResult, UserMessage
 from clio_coder.schemas.models import Delta
 from harness import Raw, Reply, call, fail, say
 from harness.asking import HELLO, generate
@@ -310,3 +310,155 @@ async def test_a_token_count_shows_that_a_template_ignores_tools(live, clio, mod
     model.otherwise = reply
     assert (await live.ask("Hi.")).text == "Hello."
     assert ["tools" in seen.body for seen in model.requests] == [True, False]
+
+
+READ = '{"name": "read", "arguments": {"path": "a"}}'
+WRITE = '{"name": "write", "arguments": {"path": "b", "content": "x"}}'
+
+
+def tagged(text):
+    return f"<tool_call>\n{text}\n</tool_call>"
+
+
+def runnable(reply):
+    return [call.name for call in reply.calls if not call.problem]
+
+
+def shown(live):
+    return "".join(delta.text for delta in live.seen(Delta))
+
+
+def without_tools(clio, model):
+    settings = {"default_generation_settings": {"n_ctx": 8192}}
+    model.pages["/props"] = settings | {"chat_template_caps": {"supports_tools": False}}
+    clio.set(targets=[clio.target(model, "llamacpp")])
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("\n".join(f"a:{n}:{x}" for n, x in enumerate(tagged(WRITE).split("\n"))), tagged(WRITE)),
+        (f"{tagged(WRITE)}\nand then\n{tagged(READ)}", f"{tagged(WRITE)}\n{tagged(READ)}"),
+        (json.dumps(json.loads(WRITE), sort_keys=True), WRITE),
+    ],
+)
+async def test_a_call_from_a_file_never_runs_however_it_is_laid_out(live, model, source, text):
+    model.script(call("read", path="a"), say(text))
+    first = await generate(live)
+    result = ToolMessage(first.calls[0].id, "read", ToolResult(source))
+    assert runnable(await generate(live, HELLO, first, result)) == []
+
+
+@pytest.mark.parametrize(
+    "lead", ["Example:", "If the model wanted to overwrite b, it would send:", "The file has this:"]
+)
+async def test_a_tagged_call_in_an_explanation_never_runs(live, model, lead):
+    model.script(say(f"{lead}\n{tagged(WRITE)}"))
+    assert runnable(await generate(live)) == []
+
+
+@pytest.mark.parametrize("text", [f"[{READ}]", tagged(READ)])
+@pytest.mark.parametrize(
+    "task",
+    [
+        "Explain why this function call fails in a.py and fix it",
+        "What is wrong with the function called parse? Fix it.",
+        "Fix a.py but do not run it",
+    ],
+)
+async def test_the_wording_of_a_task_does_not_turn_calls_into_answers(live, model, task, text):
+    model.script(say(text))
+    assert (await generate(live, UserMessage(task))).calls
+
+
+async def test_a_model_with_described_tools_can_use_them_whatever_the_task(live, clio, model):
+    without_tools(clio, model)
+    clio.write("a", "Its text.")
+    model.script(say(READ), say('{"answer": "Done."}'))
+    assert (await live.ask("What does the function called parse do?")).text == "Done."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"It looks like the bug is in a.\n{tagged(READ)}",
+        f"The error says a is wrong, so I'll read it:\n{tagged(READ)}",
+        f"I don't know what the file holds, so let me look:\n{tagged(READ)}",
+        f"Let me look:\n```json\n{READ}\n```\nthen I can fix it.",
+        f"[{READ}].",
+        f"The test fails.\n\n```python\ndef f(): pass\n```\n\n```json\n{READ}\n```",
+    ],
+)
+async def test_a_call_after_everyday_prose_is_run_or_sent_back(live, model, text):
+    model.script(say(text))
+    assert (await generate(live)).calls
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"name": "run_tests", "arguments": {}}]',
+        '[{"name": "pytest", "arguments": {"path": "a"}}]',
+    ],
+)
+async def test_a_reply_that_is_only_a_call_of_an_invented_tool_is_sent_back(live, model, text):
+    model.script(say(text))
+    assert (await generate(live)).calls
+
+
+async def test_what_a_model_marks_as_its_answer_never_runs(live, clio, model):
+    without_tools(clio, model)
+    model.script(say(json.dumps({"answer": WRITE})))
+    assert runnable(await generate(live)) == []
+
+
+@pytest.mark.parametrize(
+    "text", [f"[{READ}]", f"I will read it.\n```json\n{READ}\n```", f"[TOOL_CALLS] [{READ}]"]
+)
+async def test_a_guided_models_call_is_neither_streamed_nor_the_answer(live, clio, model, text):
+    clio.set(targets=[clio.target(model, defaultModel="tiny-2b")])
+    clio.write("stats.py", "def mean(xs):\n    return sum(xs)\n")
+    model.script(say('{"action": "answer"}'), say(text), say("It sums."))
+    outcome = await live.ask("What does mean do?")
+    assert '"arguments"' not in outcome.text
+    # What begins as prose is shown as it comes.
+    assert text.startswith("I will") or '"arguments"' not in shown(live)
+
+
+async def test_a_call_in_a_bare_fence_is_never_shown(live, clio, model):
+    clio.write("a", "Its text.")
+    model.script(say(f"```\n[{READ}]\n```"), say("Done."))
+    await live.ask("Read a.")
+    assert shown(live) == "Done."
+
+
+def test_a_template_that_ignores_tools_is_found_out_in_a_resumed_session(clio, model):
+    model.script(say("Hello.", tokens=(5000, 5)))
+    clio("run", "Hi.")
+
+    def reply(seen):
+        return say('{"answer": "Yes."}', tokens=(len(json.dumps(seen.body["messages"])) // 4, 5))
+
+    model.otherwise = reply
+    clio("run", "--continue", "Read a.")
+    assert "tools" not in model.requests[-1].body
+
+
+@pytest.mark.parametrize(
+    "text", [f"```json\n{READ}\n```\n```json\n{WRITE}\n```", f"```python\nf()\n```\n{READ}"]
+)
+async def test_a_call_after_another_code_block_is_run_or_sent_back(live, model, text):
+    model.script(say(text))
+    assert (await generate(live)).calls
+
+
+async def test_a_call_that_was_sent_back_and_is_then_named_an_example_is_the_answer(live, model):
+    model.otherwise = say(text := f"Here is an example.\n{tagged(WRITE)}")
+    assert (await live.ask("Go on.")).text == text
+    assert len(model.requests) == 2
+
+
+async def test_an_answer_that_was_cut_off_is_unwrapped(live, clio, model):
+    without_tools(clio, model)
+    model.script(say('{"answer": "It is cut of'))
+    assert (await live.ask("Go on.")).text == "It is cut of"
