@@ -94,6 +94,6 @@ async def diagnose(bus: Bus, request: Diagnose) -> list[Finding]:
     if not (stored := store.best_stored(fitting)):
         detail = "Not set up. `clio-coder run --local` installs llama.cpp and downloads a model."
         return [Finding("INFO", "local model", detail, dull=True)]
-    if remark := remark_on(stored, fitting[0]):
+    if remark := remark_on(stored, fitting):
         return [Finding("INFO", "local model", remark)]
     return [Finding("OK", "local model", f"{stored} in {store.folder}", dull=True)]

@@ -74,7 +74,7 @@ class SharedServer:
         """Return the address once the model is loaded, starting a supervisor if there is none."""
         has_started = False
         with trio.move_on_after(LOAD_SECONDS):
-            while not try_lock(self._users, shared=True):  # noqa: ASYNC110
+            while not self._join():  # noqa: ASYNC110
                 await trio.sleep(POLL_SECONDS)
             while True:
                 with (self._folder / RUNNING).open("a+b") as running:
@@ -91,6 +91,15 @@ class SharedServer:
                     return address
                 await trio.sleep(POLL_SECONDS)
         raise UserError(f"{name} did not load in {LOAD_SECONDS} seconds. {self._log_tail()}")
+
+    def _join(self) -> bool:
+        try:
+            return try_lock(self._users, shared=True)
+        except OSError as error:
+            raise UserError(
+                f"Could not lock a file in {self._folder}: {error.strerror}. The built-in model "
+                "needs a state folder on a disk with locks, so set CLIO_CODER_STATE_DIR to one."
+            ) from error
 
     def leave(self) -> None:
         self._users.close()

@@ -159,14 +159,14 @@ class ModelStore:
 
     async def get_best(self, candidates: list[Candidate], report: Report) -> tuple[str, Path]:
         """Return the best model that we hold, or else the best that the hub gives."""
-        stored, best = self.best_stored(candidates), candidates[0]
+        stored = self.best_stored(candidates)
         for candidate in [stored] if stored else candidates:
             try:
                 path = await self.get(candidate.name, report)
             except Unavailable as refusal:
                 report(Progress(str(refusal)))
                 continue
-            if remark := remark_on(candidate, best):
+            if remark := remark_on(candidate, candidates):
                 report(Progress(remark))
             return str(candidate), path
         raise UserError(
@@ -175,13 +175,15 @@ class ModelStore:
         )
 
 
-def remark_on(chosen: Candidate, best: Candidate) -> str:
+def remark_on(chosen: Candidate, fitting: list[Candidate]) -> str:
     """Say what the user should know of a model that we chose, if anything."""
-    if chosen == best:
+    if chosen == (best := fitting[0]):
         remark = f"Using {chosen}, the best that fits in memory. {chosen.weakness}"
         return remark if chosen.weakness else ""
     weakness = chosen.weakness or "It is smaller, and weaker on long tasks."
+    # The best may be refused, and a user of a toy should hear of one that does real work.
+    small = [c for c in fitting[1:] if c.weakness == _SMALL and chosen.weakness in (_WEAK, _TOY)]
     return (
         f"Using {chosen} as a stand-in. {weakness} To get the best for this machine, "
-        f"run once with --local --model {best}"
+        f"run once with --local --model {best}{f' (or the smaller {small[0]})' if small else ''}"
     )

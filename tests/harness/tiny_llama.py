@@ -87,8 +87,12 @@ def _safetensors(tensors, dtype):
     return len(text).to_bytes(8, "little") + text + body
 
 
-def next_token_logprobs(tokens, slowed=1.0):
-    """Run the model as Transformers defines it. `slowed` divides the rotary frequencies."""
+def next_token_logprobs(tokens, slowed=1.0, scales=(1, HEAD**-0.5, 1, 1)):
+    """Run the model as Transformers defines it. `slowed` divides the rotary frequencies.
+
+    `scales` are Granite's: for the embedding, attention and residuals, and the logits' divisor.
+    """
+    embedding, attending, residual, divisor = scales
     w = {name.split(".")[-1]: values for name, values in weights().items()}
     angles = np.outer(range(len(tokens)), ROPE_BASE ** -(np.arange(0, HEAD, 2) / HEAD) / slowed)
     cos, sin = (np.tile(wave(angles), 2)[:, None] for wave in (np.cos, np.sin))
@@ -102,11 +106,11 @@ def next_token_logprobs(tokens, slowed=1.0):
     def log_softmax(x):
         return x - np.log(np.exp(x).sum(-1, keepdims=True))
 
-    x = w["embed_tokens"][tokens]
+    x = w["embed_tokens"][tokens] * embedding
     q, k, v = ((norm(x) @ w[f"{n}_proj"].T).reshape(len(tokens), -1, HEAD) for n in "qkv")
     k, v = (part.repeat(HEADS // KEY_HEADS, axis=1) for part in (rotate(k), v))
-    attention = np.exp(log_softmax(np.einsum("hd,thd->ht", rotate(q)[-1], k) / HEAD**0.5))
-    x = x[-1] + np.einsum("ht,thd->hd", attention, v).ravel() @ w["o_proj"].T
+    attention = np.exp(log_softmax(np.einsum("hd,thd->ht", rotate(q)[-1], k) * attending))
+    x = x[-1] + np.einsum("ht,thd->hd", attention, v).ravel() @ w["o_proj"].T * residual
     gate, up = norm(x) @ w["gate_proj"].T, norm(x) @ w["up_proj"].T
-    x = x + (gate / (1 + np.exp(-gate)) * up) @ w["down_proj"].T
-    return log_softmax(norm(x) @ w["embed_tokens"].T)
+    x = x + (gate / (1 + np.exp(-gate)) * up) @ w["down_proj"].T * residual
+    return log_softmax(norm(x) @ w["embed_tokens"].T / divisor)

@@ -4,7 +4,13 @@ import pytest
 
 from clio_coder.builtin_plugins.common import process
 from clio_coder.builtin_plugins.local_model.server_options import Header, context_for
-from clio_coder.builtin_plugins.local_model.store import Folder, HubName, candidates, parse_name
+from clio_coder.builtin_plugins.local_model.store import (
+    Folder,
+    HubName,
+    candidates,
+    parse_name,
+    remark_on,
+)
 from clio_coder.schemas.errors import UsageError
 
 GIB = 1 << 30
@@ -89,3 +95,8 @@ def test_a_hub_name_may_go_on_to_a_file(tmp_path):
 def test_a_name_that_is_no_model_is_refused_without_asking_the_hub(tmp_path, name):
     with pytest.raises(UsageError):
         parse_name(name, tmp_path)
+
+
+def test_a_user_of_a_toy_hears_of_a_small_model_that_does_real_work():
+    fitting = candidates(16 << 30, has_gpu=False)
+    assert "(or the smaller ibm-granite/" in remark_on(fitting[-1], fitting)

@@ -16,6 +16,12 @@ LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddin
 # Of its waves, two turn over four times in 64 tokens and three less than once.
 BLENDS = [(64 / (math.tau * 100 ** (n / 8)) - 1) / 3 for n in (2, 3, 4)]
 LLAMA_3_SLOWED = np.array([1, 1, *(8 / (1 + 7 * blend) for blend in BLENDS), 8, 8, 8])
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.125,
+    "residual_multiplier": 0.5,
+    "logits_scaling": 2.0,
+}
 
 
 def converted(folder, files):
@@ -29,6 +35,8 @@ def converted(folder, files):
         ({}, 1),
         ({"dtype": "F16", "shards": 3, "rope_scaling": LLAMA_3}, LLAMA_3_SLOWED),
         ({"dtype": "F32", "rope_scaling": {"type": "linear", "factor": 4}}, 4),
+        ({"model_type": "smollm3"}, 1),
+        ({"model_type": "granite", **GRANITE}, 1),
     ],
 )
 async def test_llama_cpp_computes_what_the_original_model_does(
@@ -40,10 +48,21 @@ async def test_llama_cpp_computes_what_the_original_model_does(
     reply = await post(server, "/completion", {"prompt": TOKENS, "n_probs": 20} | steered)
 
     found = {p["id"]: p["logprob"] for p in reply["completion_probabilities"][0]["top_logprobs"]}
-    expected = tiny_llama.next_token_logprobs(TOKENS, slowed)
+    scales = [GRANITE.values()] if options.get("model_type") == "granite" else []
+    expected = tiny_llama.next_token_logprobs(TOKENS, slowed, *scales)
     assert list(found.values()) == pytest.approx(expected[list(found)], abs=0.15)
     pieces = await post(server, "/tokenize", {"content": "hi hi!</s>"})
     assert [tiny_llama.PIECES[n] for n in pieces["tokens"]] == ["▁hi", "▁hi", "<0x21>", "</s>"]
+
+
+def test_a_large_model_gets_four_bits_but_for_what_chooses_the_token(tmp_path, monkeypatch):
+    monkeypatch.setattr("clio_coder.builtin_plugins.local_model.convert.FOUR_BITS_FROM", 1)
+    reader = gguf.GGUFReader(converted(tmp_path, tiny_llama.files()))
+    tensors = {tensor.name: tensor for tensor in reader.tensors}
+    up = tensors["blk.0.ffn_up.weight"]
+    assert (up.tensor_type.name, tensors["token_embd.weight"].tensor_type.name) == ("Q4_0", "Q8_0")
+    original = tiny_llama.weights()["layers.0.mlp.up_proj"]
+    assert gguf.dequantize(up.data, up.tensor_type) == pytest.approx(original, abs=0.04)
 
 
 def byte_level(*steps):

@@ -1,12 +1,17 @@
+import errno
+import fcntl
 import os
 import signal
 import subprocess
 import sys
 import urllib.error
+from pathlib import Path
 
 import pytest
 import trio
 
+from clio_coder.builtin_plugins.local_model.server_options import ServerOptions
+from clio_coder.builtin_plugins.local_model.shared_server import SharedServer
 from clio_coder.schemas.errors import UserError
 from clio_coder.schemas.models import Progress, StartLocalModel
 from clio_coder.schemas.settings import LoadSettings
@@ -122,3 +127,18 @@ async def test_a_template_without_tools_is_found_out(start, tiny_gguf):
     server = await start(tiny_gguf)
     assert not server.knows_tools
     assert server.parameters > 0
+
+
+async def test_a_state_folder_without_flock_is_explained(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    (model := tmp_path / "m.gguf").touch()
+    program = Path(sys.executable)
+    server = SharedServer(program, ServerOptions(model, (), 1), tmp_path / "private")
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    try:
+        with pytest.raises(UserError, match="a disk with locks"):
+            await server.connect("m", lambda _: None)
+    finally:
+        server.leave()
