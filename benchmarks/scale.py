@@ -5,7 +5,6 @@ until then. It takes some minutes, mostly to make and first snapshot the larger 
 """
 
 import argparse
-import os
 import statistics
 import sys
 import tempfile
@@ -115,9 +114,6 @@ def measure_files(count: int, trees: Path) -> Rows:
         "ls": call("ls"),
     }
     with new_user() as user:
-        # Making the tree leaves the disk busy, and pushes our own files out of the page cache.
-        os.sync()
-        run(user, [])
         log = top / f"{user.root.name}.txt"
         try:
             calls = [*appends(1 + LATER_CALLS, log.name), *searches.values()]

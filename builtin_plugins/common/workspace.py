@@ -31,11 +31,8 @@ SHARED_FOLDERS = (".agents", ".claude")
 
 def project_relative(source: Path, project: Path) -> str | None:
     """Return what a project's files may say of a package's source: no path of the author's."""
-    return (
-        display_path(resolved(source), resolved(project))
-        if is_under(resolved(source), [resolved(project)])
-        else None
-    )
+    source, project = resolved(source), resolved(project)
+    return display_path(source, project) if is_under(source, [project]) else None
 
 
 def is_environment(folder: Path) -> bool:
