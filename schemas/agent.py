@@ -190,8 +190,8 @@ class NeedsGuidance(Request[bool]):
 
     session: Session
     route: Route
-    bad_calls: int
-    """How many of its latest calls in a row were malformed."""
+    bad_replies: int
+    """How many of its replies in a row, in this turn, held nothing but malformed calls."""
 
 
 class GuidedAnswer(Data):

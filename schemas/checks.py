@@ -171,7 +171,9 @@ class Goal(Data):
     """Whether they ask for nothing else."""
     is_question: bool = False
     wants_change: bool = False
+    wants_failing_test: bool = False
     may_change_tests: bool = False
+    may_change_docs: bool = False
     checks: tuple[CheckCall, ...] = ()
     """Those that the task is about, or else the project's tests."""
 

@@ -222,8 +222,6 @@ class Conversation:
         self.concurrent_tools: frozenset[str] = frozenset()
         self.length = 0
         """How many of the journal's entries are in the history."""
-        self.bad_calls = 0
-        """How many of the model's latest calls in a row were malformed."""
         self.preamble_tokens = 0
         self._preamble: Preamble | None = None
         self._undercount = 0

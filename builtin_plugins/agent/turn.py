@@ -134,6 +134,8 @@ class Turn:
         self._halt_reason = ""
         self._loop_detector = LoopDetector()
         self._answer = ""
+        self._bad_replies = 0
+        """How many of the latest replies in a row held nothing but malformed calls."""
         self._calls = self._nudges = self._continuations = self._failed_checks = 0
 
     def stop(self, reason: str = "") -> None:
@@ -235,7 +237,7 @@ class Turn:
             return False
         await conversation.preamble(session)
         route = await self._requester.route(session, conversation.tokens)
-        return await self._bus.request(NeedsGuidance(session, route, conversation.bad_calls))
+        return await self._bus.request(NeedsGuidance(session, route, self._bad_replies))
 
     async def _guided_step(self, session: Session) -> bool:
         work = GuidedWork(self._conversation, self._requester, self._record_reply, self._call)
@@ -269,6 +271,7 @@ class Turn:
 
     async def _run_calls(self, reply: AssistantMessage) -> None:
         conversation = self._conversation
+        self._bad_replies += 1
         for calls in _batches(reply.calls, conversation.concurrent_tools):
             await trio.lowlevel.checkpoint_if_cancelled()
             if self._has_steering():
@@ -276,6 +279,7 @@ class Turn:
                 skipped = ToolResult("Not run: the user spoke first.", is_error=True)
                 results = (ToolMessage(call.id, call.name, skipped, "not_run") for call in calls)
                 await conversation.record(*results)
+                self._bad_replies = 0
                 continue
             for call, message in zip(calls, await self._call_concurrently(calls), strict=True):
                 await self._after_call(call, message)
@@ -309,7 +313,8 @@ class Turn:
 
     async def _after_call(self, call: ToolCall, message: ToolMessage) -> None:
         conversation = self._conversation
-        conversation.bad_calls = conversation.bad_calls + 1 if message.status == "not_run" else 0
+        if message.status != "not_run":
+            self._bad_replies = 0
         if message.status == "done" and (names := paths_named_in(call)):
             self.inbox += await conversation.new_instructions(await conversation.session(), names)
         if warning := self._loop_detector.count_call(call, message):

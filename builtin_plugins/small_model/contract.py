@@ -10,7 +10,7 @@ from clio_coder.schemas.agent import NeedsGuidance
 from clio_coder.schemas.settings import Section
 
 SMALL_BELOW = 4e9
-MAX_BAD_CALLS = 3
+MAX_BAD_REPLIES = 3
 
 
 class SmallModel(Section):
@@ -18,7 +18,7 @@ class SmallModel(Section):
 
     guide: Literal["auto", "on", "off"] = "auto"
     """Whether we choose the model's steps. `auto` does for a model of under 4B weights, and for
-    one that sends three malformed calls in a row."""
+    the rest of a turn in which three replies in a row hold only malformed calls."""
     attempts: Annotated[int, Meta(ge=1, le=100)] = 16
     """How many changes it may try against a failing check."""
     shows_check: bool = True
@@ -32,6 +32,5 @@ class SmallModel(Section):
 async def needs_guidance(bus: Bus, request: NeedsGuidance) -> bool:
     if (mode := request.session.settings.of(SmallModel).guide) != "auto":
         return mode == "on"
-    if size := request.route.parameters or parameters_in(request.route.model):
-        return size < SMALL_BELOW or request.bad_calls >= MAX_BAD_CALLS
-    return request.bad_calls >= MAX_BAD_CALLS
+    size = request.route.parameters or parameters_in(request.route.model)
+    return bool(size and size < SMALL_BELOW) or request.bad_replies >= MAX_BAD_REPLIES

@@ -11,6 +11,7 @@ from clio_coder.builtin_plugins.small_model.dialogue import Dialogue
 from clio_coder.builtin_plugins.small_model.project import (
     CheckRun,
     Project,
+    inline_tests,
     is_prose,
     is_sound,
     is_test,
@@ -34,8 +35,17 @@ CODE_TOKENS = 600
 NEW_FILE = "a new file"
 NO_CHECK = "No failing check was found to run. Name one with --verify, or in backticks."
 RESTORE_SECONDS = 10
-RUNS_CHECKS = r"(?i)(makefile|justfile|package\.json|pyproject\.toml|setup\.cfg|(tox|pytest)\.ini)"
-DOCS, ASKS_FOR_DOCS = r"(?i)\.(md|rst)$", r"(?i)\b(readme|doc|changelog|manual|guide|notes)"
+RUNS_CHECKS = (
+    r"(?i)(gnu)?makefile|justfile|package\.json|(pyproject|cargo)\.toml|setup\.cfg|(tox|pytest)\.ini"
+    r"|(jest|vitest)\.config\.\w+|\.mocharc.*|(ci|check|verify)(\.sh)?"
+)
+CHECKER = r"(?i)verif|valid|check|lint|grade|accept"
+"""In the name of a file that a check's command runs, as against one that it looks at."""
+DROPPED = (
+    r"(?i)\b(?:rename|remove|delete)\b(.*?)"
+    r"(?=\b(?:from|in|inside|within|of|to|for|at|on|that|which)\b|\w+'s\b|[.,;]|$)"
+)
+DOCS = r"(?i)\.(md|rst)$"
 KINDS = {
     "question": "it asks for information",
     "fix": "something is broken, and must be fixed",
@@ -211,7 +221,8 @@ class Guide:
                 f"{done} A larger model may do better."
             )
         after = await project.check(self._checks, 60 + 3 * before.seconds)
-        if after.passed or not (is_required or before.passed or after.passes < before.passes):
+        is_worse = before.passed or after.passes < before.passes
+        if after.passed or self._goal.wants_failing_test or not (is_required or is_worse):
             return self._report(after, before, is_required=False)
         return self._report(await self._repair(after), before)
 
@@ -228,7 +239,7 @@ class Guide:
         # A small model adds files that nobody asked for, so those that the task names come first.
         asked = [path for path in usable if PurePath(path).name in self._request.task]
         wanted = asked or [path for path in usable if path in existing] or usable
-        if not (asked or re.search(ASKS_FOR_DOCS, self._request.task)):
+        if not (asked or self._goal.may_change_docs):
             wanted = [path for path in wanted if not re.search(DOCS, path)] or wanted
         return list(dict.fromkeys(wanted))[:MAX_PLANNED_FILES]
 
@@ -270,11 +281,13 @@ class Guide:
             return False
         new: str | None = old.replace(shown, written.code, 1)
         if not is_whole:
-            dropped = re.findall(r"(?i)\b(?:rename|remove|delete)\b[^.,;]*", self._request.task)
+            dropped = re.findall(DROPPED, self._request.task)
             rest = without(old, set(re.findall(r"\w+", " ".join(dropped))), written.code)
             new = spliced(rest, written.code, keeps_docs=is_repair)
         key = path, "".join((new or "").split())
         if new is None or not is_sound(path, old, new) or key in self._tried:
+            return False
+        if not self._goal.may_change_tests and inline_tests(old) not in new:
             return False
         self._tried.add(key)
         if not await self._project.save(path, new):
@@ -332,8 +345,11 @@ class Guide:
 
     def _may_touch(self, path: str) -> bool:
         """What judges the work is not the model's to change."""
-        if re.fullmatch(RUNS_CHECKS, PurePath(path).name) and self._goal.is_passing_checks:
-            return PurePath(path).name.lower() in self._request.task.lower()
+        name = PurePath(path).name
+        if re.search(CHECKER, name) and any(path in check.label for check in self._checks):
+            return self._goal.may_change_tests
+        if re.fullmatch(RUNS_CHECKS, name) and self._goal.is_passing_checks:
+            return name.lower() in self._request.task.lower()
         return self._goal.may_change_tests or not is_test(path)
 
     def _may_write(self, path: str) -> bool:

@@ -22,7 +22,7 @@ from clio_coder.schemas.errors import UserError
 MAX_FILES, MAX_PAGES = 2000, 5
 OUTPUT_CHARACTERS = 900
 TEST = (
-    r"(?i:(^|/)(tests?|specs?|__tests__|t)/|(^|/)check[_.-]"
+    r"(?i:(^|/)(tests?|specs?|__tests__|__snapshots__|testdata|t)/|(^|/)(check|expected)[_.-]"
     r"|(^|[/_.-])(run_?)?(tests?|spec|conftest)[_.-])|[a-z]Tests?\.\w+$"
 )
 NOT_SOURCE = r"(?i)\.(png|jpe?g|gif|pdf|zip|gz|h5|nc|npy|pt|s?o|pyc|lock)$|(^|/)(\.git|LICENSE)"
@@ -57,7 +57,7 @@ class Project:
         found = await self.call("find", pattern="*", limit=MAX_FILES)
         rows = [] if found.result.is_error else found.result.text.split("\n")
         paths = (
-            r for r in rows if not (r.endswith("/") or r[0] == "[" or re.search(NOT_SOURCE, r))
+            r for r in rows if os.path.isfile(self._folder / r) and not re.search(NOT_SOURCE, r)
         )
         self.paths = sorted(paths, key=lambda path: (path.count("/"), path))
 
@@ -147,6 +147,12 @@ class Project:
 
 def is_test(path: str) -> bool:
     return bool(re.search(TEST, path))
+
+
+def inline_tests(text: str) -> str:
+    """Return the tests that Rust keeps in the file that they test."""
+    found = re.search(r"(?ms)^#\[cfg\(test\)\].*?^\}", text)
+    return found[0] if found else ""
 
 
 def is_prose(path: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from typing import NamedTuple
 
 MODIFIERS = (
@@ -83,14 +83,38 @@ def spliced(text: str, code: str, *, keeps_docs: bool = True) -> str | None:
     lines, new = text.split("\n"), code.rstrip().split("\n")
     whole = Item(0, -1, len(text.rstrip().split("\n")), "", is_definition=False)
     items = list(_items(new, 0, len(new)))
-    # Statements after the last definition show how to use it, and are no part of the file.
-    last = max((n for n, item in enumerate(items) if item.is_definition), default=len(items))
-    items = [i for n, i in enumerate(items) if n <= last or re.match(EXPORTS, new[i.header])]
-    classes = [item for item in _items(lines, 0, whole.end) if _members(lines, item)]
+    own, trailing = list(_items(lines, 0, whole.end)), _trailing(new, items)
+    if trailing and not _changes_the_end(lines, own, new, items):
+        items = [item for item in items if item not in trailing]
+    classes = [item for item in own if _members(lines, item)]
     is_method = [re.search(r"\((?:self|cls|&self|&mut self)\b", new[i.header]) for i in items]
     if len(classes) == 1 and all(is_method):
         whole = classes[0]
     return "\n".join(_merged(lines, whole, new, items, keeps_docs))
+
+
+def _trailing(lines: list[str], items: list[Item]) -> list[Item]:
+    """Return the statements after the last definition, but for exports."""
+    last = max((n for n, item in enumerate(items) if item.is_definition), default=len(items))
+    return [item for item in items[last + 1 :] if not re.match(EXPORTS, lines[item.header])]
+
+
+def _changes_the_end(lines: list[str], own: list[Item], new: list[str], items: list[Item]) -> bool:
+    """Whether the trailing statements are the file's own, changed. Most only show a use.
+
+    They must follow the file's one by one, and be all that changed or follow new parameters.
+    """
+    old, defined = "\n".join(lines), [item for item in items if item.is_definition]
+    is_same = all("\n".join(new[item.header : item.end]) in old for item in defined)
+    commas = {item.name: lines[item.header].count(",") for item in own}
+    has_new_parameters = any(
+        new[item.header].count(",") != commas[item.name] for item in defined if item.name in commas
+    )
+    is_example = re.search(r"(?i)(#|//).*\b(example|usage|test)", "\n".join(new[defined[-1].end :]))
+    ours, theirs = _trailing(lines, own), _trailing(new, items)
+    if is_example or len(ours) != len(theirs) or not (is_same or has_new_parameters):
+        return False
+    return all(_counterpart(lines, [a], new, b) for a, b in zip(ours, theirs, strict=True))
 
 
 def _merged(
@@ -129,11 +153,32 @@ def _counterpart(lines: list[str], free: list[Item], new: list[str], item: Item)
         return re.findall(r"\w+", text[one.header])[:1]
 
     if item.name:
-        return max((old for old in free if old.name == item.name), key=likeness, default=None)
+        namesakes = (old for old in free if old.name == item.name)
+        same = (old for old in namesakes if _receiver(lines, old) == _receiver(new, item))
+        return max(same, key=likeness, default=None)
     least = 1.0 if re.match(IMPORT, new[item.header].strip()) else SIMILAR
     alike = (old for old in free if not old.name and opening(lines, old) == opening(new, item))
     best = max(alike, key=likeness, default=None)
-    return best if best and likeness(best) >= least else None
+    is_like = best and (likeness(best) >= least or _extends_import(lines, best, new, item))
+    return best if is_like else None
+
+
+def _receiver(lines: list[str], item: Item) -> str:
+    """Return what sets a method apart from its namesakes: Go's type, or Python's `self`."""
+    text = " ".join(lines[item.header : item.end])
+    found = re.match(r"func \((?:\w+ )?\*?(\w+)|\s*(?:async )?def \w+\(\s*(?:self|cls)\b", text)
+    return (found[1] or "self") if found else ""
+
+
+def _extends_import(lines: list[str], old: Item, new: list[str], item: Item) -> bool:
+    """Whether a list of imports keeps all of an old one, but for a misspelt name."""
+    before, after = " ".join(lines[old.header : old.end]), " ".join(new[item.header : item.end])
+    if not (re.match(IMPORT, after.strip()) and re.search(r"\bfrom\b|\{|import \(", after)):
+        return False
+    had, has = set(re.findall(r"\w+", before)), set(re.findall(r"\w+", after))
+    used = re.findall(r"\w+", " ".join(lines[: old.header] + lines[old.end :]))
+    is_kept = all(w not in used and get_close_matches(w, has - had, 1, 0.75) for w in had - has)
+    return is_kept and "as" not in has - had
 
 
 def _replacement(

@@ -37,6 +37,8 @@ MAX_OUTPUT_BYTES = 4000
 MAX_RERUN_SECONDS = 120
 """A slower check is not run again unless the task is about it."""
 VERIFY_TIMEOUT_MS = 3_600_000
+A_FILE = r"(?!\./)\S+\.\w{1,3}(::\S+)?"
+LANGUAGE_TESTS = r"test|python-\w+|(cargo|go|maven|julia|r|node)-test"
 READING_TOOLS = frozenset({"read", "ls", "find", "grep", "web_fetch", "tasks", "ask_user", "jobs"})
 
 
@@ -46,17 +48,25 @@ class CheckHistory:
 
     call: CheckCall
     results: list[ToolMessage] = field(default_factory=list)
-    ran_before_changes: bool = False
+    """Those whose exit code was the check's own. Behind a pipe it is some other program's."""
+    seconds: float = 0
+    failed_before_changes: bool = False
     is_stale: bool = True
 
     @property
     def has_passed(self) -> bool:
         return any(not message.result.is_error for message in self.results)
 
+    @property
+    def has_failed_first(self) -> bool:
+        return any(message.result.is_error for message in self.results[:1])
+
 
 async def find_goal(bus: Bus, request: FindGoal) -> Goal:
     task, session = request.task[:MAX_TASK_CHARACTERS], request.session
-    quoted = filter(None, map(intent.check_in, re.findall(r"`([^`\n]+)`", task)))
+    # The bare name of a test's file is no command.
+    commands = (c for c in re.findall(r"`([^`\n]+)`", task) if not re.fullmatch(A_FILE, c))
+    quoted = filter(None, map(intent.check_in, commands))
     checks = tuple(_bash_call(command) for command in quoted)
     if request.must_pass:
         checks = (_bash_call(request.must_pass, timeout_ms=VERIFY_TIMEOUT_MS),)
@@ -65,13 +75,7 @@ async def find_goal(bus: Bus, request: FindGoal) -> Goal:
             known = await bus.request(ListChecks(session.settings, session.workspace))
         except UserError:
             known = []
-        known = [check for check in known if check.kind != "perf-budget"]
-        words = set(re.findall(r"[\w-]+", task.lower())) - {"check", "test", "tests"}
-        chosen = (
-            [check for check in known if words & {check.id, check.id.removeprefix("make-")}]
-            or [check for check in known if "test" in check.id][:1]
-            or [check for check in known if "bench" not in check.id][:1]
-        )
+        chosen = _meant([check for check in known if check.kind != "perf-budget"], task.lower())
         checks = tuple(CheckCall(check.id, "verify", {"check": check.id}) for check in chosen)
     is_goal = intent.asks_for_passing_checks(task)
     return Goal(
@@ -79,9 +83,32 @@ async def find_goal(bus: Bus, request: FindGoal) -> Goal:
         is_only_checks=is_goal and intent.is_only_about_checks(task),
         is_question=intent.is_question(task) and not request.must_pass,
         wants_change=intent.wants_change(task),
+        wants_failing_test=intent.asks_for_failing_test(task),
         may_change_tests=intent.may_change_tests(task),
+        may_change_docs=intent.may_change_docs(task),
         checks=checks,
     )
+
+
+def _meant(known: list[Check], task: str) -> list[Check]:
+    """Return the checks that the task names, or else the tests in each language."""
+    words = set(re.findall(r"[\w-]+", task))
+    names = words - {"check", "test", "tests"}
+    if named := [
+        check
+        for check in known
+        if names & {check.id, check.id.removeprefix("make-")}
+        or re.search(rf"\b{re.escape(' '.join(check.command))}(?![\w:-])", task)
+    ]:
+        return named
+    tests = [check for check in known if "test" in check.id]
+    # A project's own catalog and its Makefile mostly run what the others would.
+    chosen = tests[:1]
+    if chosen and re.fullmatch(LANGUAGE_TESTS, chosen[0].id):
+        chosen = [check for check in tests if re.fullmatch(LANGUAGE_TESTS, check.id)]
+    if words & {"ci", "checks"}:
+        chosen += [c for c in known if re.fullmatch(r"(make-)?(lint|check|typecheck)", c.id)]
+    return chosen or [check for check in known if "bench" not in check.id][:1]
 
 
 async def check_work(bus: Bus, request: CheckWork) -> FailedCheck | None:
@@ -93,34 +120,43 @@ async def check_work(bus: Bus, request: CheckWork) -> FailedCheck | None:
         return None
     ran, has_changed = _checks_run(await bus.request(ReadJournal(session.id, request.start)))
     if intent.asks_for_passing_checks(task):
-        # A command that never passed may be the model's own slip, so the project's checks decide.
-        wanted = (await find_goal(bus, FindGoal(session, task))).checks
-        last = list(ran.values())[-1:]
-        once_failed = [check for check in ran.values() if check.results[0].result.is_error]
-        for check in once_failed[-1:]:
-            await _current_result(bus, request, check)
-        is_about_one_test = intent.names_one_test(task)
-        is_shown_fixed = any(
-            check.has_passed and (is_about_one_test or not intent.names_one_test(check.call.label))
-            for check in once_failed
-        )
-        if wanted and not is_shown_fixed:
-            last = [ran.get(call.label, CheckHistory(call)) for call in wanted]
-        for check in last:
+        for check in await _deciding(bus, request, task, ran):
             latest = await _current_result(bus, request, check)
             if failed := _failure(check.call, latest, "still fails"):
                 return failed
     for check in ran.values() if has_changed else ():
-        if not (check.has_passed or await _passed_before(bus, session, check)):
+        if check.failed_before_changes and not check.has_passed:
             continue
-        if check.is_stale and check.results[-1].seconds > MAX_RERUN_SECONDS:
+        if check.is_stale and check.seconds > MAX_RERUN_SECONDS:
             text = f"{check.call.label} is slow, and has not run since the last change."
             bus.publish(Notice(session.id, text, "warning"))
             continue
         latest = await _current_result(bus, request, check)
-        if failed := _failure(check.call, latest, "passed before these changes, and now fails"):
+        failed = _failure(check.call, latest, "passed before these changes, and now fails")
+        if failed and (check.has_passed or await _passed_before(bus, session, check)):
             return failed
     return None
+
+
+async def _deciding(
+    bus: Bus, request: CheckWork, task: str, ran: dict[str, CheckHistory]
+) -> list[CheckHistory]:
+    """Return the checks that must pass. One that never did may be the model's own slip."""
+    wanted = (await find_goal(bus, FindGoal(request.session, task))).checks
+    once_failed = [check for check in ran.values() if check.has_failed_first]
+    for check in once_failed[-1:]:
+        await _current_result(bus, request, check)
+    is_about_one_test = intent.names_one_test(task)
+    is_shown_fixed = any(
+        check.has_passed and (is_about_one_test or not intent.names_one_test(check.call.label))
+        for check in once_failed
+    )
+    if wanted and not is_shown_fixed:
+        return [ran.get(call.label, CheckHistory(call)) for call in wanted]
+    if not ran:
+        text = "No check was found to run, so the result is unchecked. Name one in backticks."
+        bus.publish(Notice(request.session.id, text, "warning"))
+    return list(ran.values())[-1:]
 
 
 def _checks_run(entries: list[Entry]) -> tuple[dict[str, CheckHistory], bool]:
@@ -142,13 +178,13 @@ def _checks_run(entries: list[Entry]) -> tuple[dict[str, CheckHistory], bool]:
             for earlier in ran.values():
                 earlier.is_stale = True
         if check:
-            history = ran.pop(check.label, CheckHistory(check, ran_before_changes=not has_changed))
-            ran[check.label] = history
-            # Behind a pipe, the exit code is some other program's.
+            history = ran.pop(check.label, CheckHistory(check))
+            ran[check.label], history.seconds = history, message.seconds
             if is_alone or _bare_command(call.arguments).endswith(check.label.rpartition("&& ")[2]):
                 history.results.append(message)
                 history.is_stale = False
-    return {label: check for label, check in ran.items() if check.results}, has_changed
+                history.failed_before_changes |= message.result.is_error and not has_changed
+    return ran, has_changed
 
 
 def _as_check(message: ToolMessage, arguments: Mapping[str, Any]) -> CheckCall | None:
@@ -172,8 +208,7 @@ def _bash_call(command: str, **options: object) -> CheckCall:
 
 async def _passed_before(bus: Bus, session: Session, history: CheckHistory) -> bool:
     """Run a check that has only been seen to fail on a copy of the files as the turn found them."""
-    is_slow = history.results[-1].seconds > MAX_RERUN_SECONDS
-    if history.ran_before_changes or is_slow or not bus.serves(CopyTurnStart):
+    if history.seconds > MAX_RERUN_SECONDS or not bus.serves(CopyTurnStart):
         return False
     with contextlib.suppress(UserError, OSError), trio.move_on_after(MAX_RERUN_SECONDS):
         project = Project.for_session(session)

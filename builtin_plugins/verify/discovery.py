@@ -32,6 +32,11 @@ OTHER_CHECKS = {
     "tests/testthat.R": ("r-test", "The R tests", ("Rscript", "-e", "testthat::test_local()")),
 }
 """By the file that shows the project to be of that kind."""
+TEST_SCRIPTS = [
+    f"{place}{name}.sh"
+    for place in ("", "tests/", "test/", "scripts/")
+    for name in ("test", "tests", "run_tests", "run-tests", "runtests")
+] + ["tests/run.sh", "test/run.sh"]
 # A discovered check runs unasked, so a script that may ship, rewrite or never end is not one.
 _CHECKS = re.compile(r"(tests?|lint|check|typecheck|build|bench|ci)([:._-][a-z0-9._:-]{1,40})?")
 _UNSAFE = re.compile("deploy|publish|release|push|upload|install|fix|write|update|watch|serve")
@@ -41,7 +46,10 @@ Suggestions = Iterator[tuple[str, str, tuple[str, ...]]]
 
 
 def discover(folder: Path) -> list[Check]:
-    found = (*_package_scripts(folder), *_python(folder), *_make(folder), *_others(folder))
+    found = [*_package_scripts(folder), *_python(folder), *_make(folder), *_others(folder)]
+    if not any("test" in id_ for id_, _, _ in found):
+        scripts = [name for name in TEST_SCRIPTS if (folder / name).is_file()][:1]
+        found += [("shell-test", f"The script {name}", ("bash", name)) for name in scripts]
     return [Check(id_, description, argv, ".", TIMEOUT_MS) for id_, description, argv in found]
 
 

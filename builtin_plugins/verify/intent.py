@@ -4,13 +4,15 @@ import re
 
 RUNNERS = (
     r"(?:(?:uv|poetry|pixi|pdm|hatch) run |npx |bundle exec )?(?:[\w./-]*/)?(?:"
-    r"(?:python[\d.]* -m )?(?:pytest|unittest|tox|nox|mypy|pyright|flake8|pylint|ruff check)"
+    r"(?:python[\d.]*(?: -\w)* -m )?"
+    r"(?:pytest|unittest|tox|nox|mypy|pyright|flake8|pylint|ruff check)"
     r"|(?:npm|pnpm|yarn|bun) (?:run )?(?:test|lint|check|typecheck|build)[\w:-]*"
     r"|(?:cargo|go|dotnet|swift|mix|fpm|meson) (?:test|check|build|clippy|vet)"
-    r"|(?:make|just|mvn|gradlew?)(?: -\S+)* (?:tests?|check|lint|verify)"
+    r"|(?:make|just|mvn|gradlew?)(?: -[Cf] \S+| -\S+)* (?:tests?|check|lint|verify)"
     r"|node --test|jest|vitest run|mocha|tsc|eslint|ctest|rspec|prove|bats|R CMD check"
     r"|(?:(?:python[\d.]*|node|bash|sh|perl|ruby|julia|Rscript) )?(?:[\w./-]*/)?"
-    r"(?:(?:run_?)?tests?|check|test_\w+|\w+[._]test)\.\w{1,3}"
+    r"(?:(?:run[_-]?)?tests?|check|verify|test_\w+|\w+[._]test|tests?/run\w*)\.\w{1,3}"
+    r"|(?<=/)(?<!bin/)(?:(?:run[_-]?)?tests?|check)(?!/)"
     r")(?![\w.-])"
 )
 SET_UP = r"(?:cd|source|\.|export|module load|(?:conda|mamba|micromamba) activate) "
@@ -20,24 +22,26 @@ CHECK_WORDS = (
 )
 ANY_CHECK = f"(?:{CHECK_WORDS}|{RUNNERS}|`\\./\\S+`)"
 FAILING = (
-    r"\b(?:fail(?:s|ed|ing)?|red|broken?|breaks|(?:not|no longer) pass\w*)\b|n't (?:pass|work)\w*"
+    r"\b(?:fail(?:s|ed|ing)?|red|broken?|breaks|crash\w*|(?:not|no longer) pass\w*|fallan?|falham?"
+    r"|fallisc\w+|échou\w+|fehl|пада\w+)\b|n't (?:pass|work)\w*|失败|失敗"
 )
 PASSING = (
     r"\b(?:pass(?:es|ing|er|ent)?|green|succeeds?|work(?:s|ing)?|goes through|be clean|exits? 0"
-    r"|pasen|laufen|bestehen|grün|проход\w+)\b|通过|通る"
+    r"|pasen|pass(?:arem|em|ino|are)|laufen|bestehen|grün|проход\w+)\b|通过|通る"
 )
 WANTED = (
     r"\b(?:make|making|get|until|so|ensure|need|want|keep|turn|should|must|to"
-    r"|haz|fais|faites|bring|mach|сделай)\b|让|使|ように"
+    r"|haz|faça|fai|fais|faites|bring|mach|сделай)\b|让|使|ように"
 )
 FIX_VERBS = (
-    r"\b(?:fix(?:ing)?|repair|mend|resolve|correct|debug|unbreak|satisfy|sort out|corrig\w+"
-    r"|répar\w+|repar\w+|arregl\w+|beheb\w+|исправ\w+|почин\w+)\b|修复|修正|直して"
+    r"\b(?:fix(?:ing)?|repair|mend|resolve|correct|debug|unbreak|satisfy|sort (?:it )?out"
+    r"|corr(?:ig|ij|egg)\w+|r[eé]par\w+|arr[eé]gl\w+|beheb\w+|исправ\w+|почин\w+)\b|修复|修正|直して"
 )
 CHANGE_VERBS = (
     r"\b(?:make|get|add|write|create|change|update|implement|remove|delete|rename|mark|port"
     r"|document|refactor|set)\b"
 )
+ANY_VERB = f"{FIX_VERBS}|{CHANGE_VERBS}"
 SUBJECT = r"(?:the|this|that|these|those|there|it|you|we|i|they|all|any|my|our|\w*tests?\w*)\b"
 ASKING = (
     r"\W*(?:please |just |(?:can|could|would) you )*(?:"
@@ -45,26 +49,51 @@ ASKING = (
     r"|summari[sz]e|report|analy[sz]e|diagnose|investigate|count|suggest|read|look at|give me"
     r"|find out|help me understand|any idea|warum|wieso|pourquoi|por qué|почему)(?![\w.(])"
     r"|when (?:do|does|did|is|was|will)\b"
-    rf"|(?!is it possible to)(?:is|are|do|does|did|has|have|should|can(?! you)) {SUBJECT}"
+    rf"|(?!is it possible to)(?:is|are|do|does|did|has|have|should"
+    rf"|can(?! you| we (?:get|make|fix))) {SUBJECT}"
     r")|.*\b(?:understand|know|wonder) why\b"
 )
-ORDER = rf"(?:please |can you )?(?:{FIX_VERBS}|{CHANGE_VERBS}|why\b)"
+ASKS_ANYWHERE = (
+    r"\b(?:why|whether|explain|(?:identify|find) the \w* ?cause|to see if)\b|为什么|なぜ"
+)
+POLITE = (
+    r"\b(?:(?:can|could|would|will) you|(?:can|could) we (?:get|make|fix)|possible to|mind|please"
+    r"|peux-tu|pouvez|puedes|podrías|puoi|kannst|könnt\w*|може\w+)\b|请|帮|ください"
+)
+"""What makes a request of a sentence that ends in a question mark."""
+STATEMENT = (
+    rf"\W*(?:(?:i|we|my|our|the|this|that|it|they)\b|{ANY_CHECK}\W+(?:\w+ )?(?:{FAILING}))"
+    r"(?!.*\b(?:needs?|want|must|should|like|please|ha(?:s|ve) to)\b)"
+)
+POINTS_TO_TESTS = (
+    r"\b(?:tests?|specs?) (?:(?:are|is|live) (?:in|under|at)|expects?|needs?|describes?|shows?)\b"
+    r"|\b(?:see|against|according to|match(?:es|ing)?) (?:the )?\S*test"
+)
+ORDER = rf"(?:please |can you )?(?:{ANY_VERB}|why\b)"
 NEGATED = (
     r"(?:^\W*(?:please )?(?:don't|do not|never)|\b(?:no need to|ignore|leave|skip))\b[^,;]*"
     r"|\bwithout \w+(?: (?:the|any|my))? \S+"
 )
 NO_CHANGES = (
     r"\b(?:don't|do not|without) (?:appl|chang|edit|modif|touch|fix)\w* "
-    r"(?:it|them|anything|any files?|the code)\b|\bno (?:edits|changes)\b"
+    r"(?:it|them|anything|any files?|the code)\b"
+    r"(?! (?:(?:in|under|inside) (?:the )?\S*test|but|except|else|outside|other))"
+    r"|\bno (?:edits|changes)\b"
 )
 WRITES_TESTS = (
-    r"\b(?:add|write|create|update|rewrite|extend|adjust|change|remove|delete|rename|port|with)"
+    r"\b(?:add|write|create|update|rewrite|extend|adjust|change|remove|delete|rename|port"
+    r"|with(?! (?:the|these|those|failing|existing)))"
     r"(?: (?:an?|the|some|more|new|few|two|three|\d+|these|those|all|its|my|our|another|missing"
     r"|existing|failing|unit|regression|integration))* (?:tests?|specs?|test_\w+)\b"
     r"|\b(?:typo|import|docstring|comment)s? in \S*test"
 )
 THE_TEST = r"(?i:\b(?:the|this|that|a) (?:failing |broken )?test\b(?! suite))"
-NO_CHECK = r"\b(?:in|of) \S*test\S*\.\w+|\btest's|\ba check\b|\w+\(\)|(?<!\w)'[^']+'|\"[^\"]+\""
+NO_CHECK = (
+    r"(?<!failure )(?<!failures )(?<!errors )\b(?:in|of) \S*test\S*\.\w+"
+    r"|\b(?:the|an?|its) (?!fail|broken|red|lint|type|style|format|ci|build|make|cargo|ruff)"
+    r"\w+ check\b|\bfollow the spec\b|\b(?:ci|build) (?:badge|docs|instructions)\b"
+    r"|\btest's|\ba check\b|\w+\(\)|(?<!\w)'[^']+'|\"[^\"]+\""
+)
 """Words that only look like a check: a file to edit, a function's name, a quotation."""
 
 
@@ -72,11 +101,11 @@ def is_question(task: str) -> bool:
     """Whether something is asked, and no clause asks for a change."""
     if re.search(NO_CHANGES, task.lower()) and not re.search(r"(?i)\bif\b", task):
         return not wants_change(task)
-    return any(re.match(ASKING, part) for part in _clauses(task)) and not wants_change(task)
+    return any(map(_is_asking, _clauses(task))) and not re.search(ANY_VERB, _commands(task))
 
 
 def wants_change(task: str) -> bool:
-    return bool(re.search(f"{FIX_VERBS}|{CHANGE_VERBS}", " ".join(_orders(task))))
+    return bool(re.search(ANY_VERB, " ".join(_orders(task))))
 
 
 def asks_for_passing_checks(task: str) -> bool:
@@ -95,14 +124,22 @@ def asks_for_passing_checks(task: str) -> bool:
     about = [part for part in said if re.search(ANY_CHECK, part)]
     if re.search(FIX_VERBS, " ".join(orders)):
         return bool(about)
+    commands = _commands(task)
+    is_to_build = re.search(r"\b(?:implement|write|finish|complete)\b", commands)
+    if is_to_build and re.search(POINTS_TO_TESTS, " ".join(_orders(task))):
+        return not may_change_tests(task)
     # "The tests are red" is a request too, unless it only comes with some other one.
     complains = any(re.search(FAILING, part) for part in about)
-    return complains and not re.search(rf"{CHANGE_VERBS}|\b(?:commit|run)\b", " ".join(orders))
+    return complains and not re.search(rf"{CHANGE_VERBS}|\b(?:commit|run)\b", commands)
 
 
 def is_only_about_checks(task: str) -> bool:
     """Whether nothing is left to do once they pass."""
-    changes = (part for part in _orders(task) if re.search(f"{FIX_VERBS}|{CHANGE_VERBS}", part))
+    names_no_more = rf"(?:{FIX_VERBS})\s*(?:all )?(?:\w{{2,3}} )?{ANY_CHECK}\W*$"
+    # "Fix the bounds check in a.py" is not done just because the tests pass.
+    if not any(re.search(f"{FAILING}|{PASSING}|{names_no_more}", p) for p in _clauses(task)):
+        return False
+    changes = (part for part in _orders(task) if re.search(ANY_VERB, part))
     is_new = r"\b(?:add|write|create|implement|rename|refactor)\b"
     return all(
         re.search(rf"{ANY_CHECK}|\b(?:them|it)\b", part) and not re.search(is_new, part)
@@ -121,7 +158,12 @@ def asks_for_failing_test(task: str) -> bool:
 
 def may_change_tests(task: str) -> bool:
     is_wrong = r"\btests? (?:itself |themselves )?(?:is|are) (?:wrong|outdated|out of date|stale)"
-    return bool(re.search(f"{WRITES_TESTS}|{is_wrong}", " ; ".join(_orders(task))))
+    allowed = re.sub(r"(?:\bnot|n't|\bnever)\b[^,;]*", "", " ; ".join(_orders(task)))
+    return bool(re.search(f"{WRITES_TESTS}|{is_wrong}", allowed))
+
+
+def may_change_docs(task: str) -> bool:
+    return bool(re.search(r"(?i)\b(readme|doc|changelog|manual|guide|notes)", task))
 
 
 def names_one_test(text: str) -> bool:
@@ -146,10 +188,25 @@ def check_in(command: str) -> str | None:
 def _clauses(task: str) -> list[str]:
     """Pasted output after a question asks for nothing."""
     words = re.sub(r"(?s)```.*?```|\n\W*(?:FAILED|ERROR|Traceback)\b.*", "", task).lower()
-    parts = re.split(rf"[.!?;]\s|\n|,? (?:and|then|but) |[,:] (?={ORDER})", words)
-    return [part for part in parts if part.strip()]
+    words = re.sub(rf"([\"'])({RUNNERS}[^\"']*)\1", r"`\2`", words)
+    words = re.sub(r"[\u3040-\u9fff]+", r" \g<0> ", words)
+    ends = rf"(?<=\?)\s|(?<=？)|[.!;]\s|[。\n]|,? (?:and|then|but) |(?:[,:]| [-–—]| so) (?={ORDER})"
+    return [part.strip() for part in re.split(ends, words) if part.strip()]
+
+
+def _is_asking(clause: str) -> bool:
+    if re.match(ASKING, clause):
+        return True
+    if re.match(rf"\W*(?:(?:{POLITE}) )*(?:{ANY_VERB})", clause):
+        return False
+    has_mark = clause.endswith(("?", "？")) and not re.search(POLITE, clause)
+    return has_mark or bool(re.search(ASKS_ANYWHERE, clause))
 
 
 def _orders(task: str) -> list[str]:
-    parts = (part for part in _clauses(task) if not re.match(ASKING, part))
-    return [re.sub(NEGATED, "", part) for part in parts]
+    return [re.sub(NEGATED, "", part) for part in _clauses(task) if not _is_asking(part)]
+
+
+def _commands(task: str) -> str:
+    """Return the orders less what only tells how things are, as in "my last change broke it"."""
+    return " ".join(part for part in _orders(task) if not re.match(STATEMENT, part))

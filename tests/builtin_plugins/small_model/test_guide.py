@@ -6,12 +6,14 @@ from clio_coder.builtin_plugins.common.text import parameters_in
 from clio_coder.builtin_plugins.small_model.splice import definitions
 from clio_coder.schemas.sessions import Authority
 from harness import call, say
+from harness.steps import together
 
 BROKEN = (
     'def mean(xs):\n    """The mean."""\n    return sum(xs)\n\n\ndef top(xs):\n    return min(xs)\n'
 )
 TESTS = "from stats import *\n\ndef test_mean():\n    assert mean([1, 3]) == 2\n"
 MEAN, TOP = "def mean(xs):\n    return sum(xs) / len(xs)", "def top(xs):\n    return max(xs)"
+FIXED = BROKEN.replace("sum(xs)", "sum(xs) / len(xs)")
 
 
 def code(text):
@@ -20,6 +22,18 @@ def code(text):
 
 def choice(**fields):
     return say(json.dumps(fields))
+
+
+def answers(text, **fields):
+    """Give each choice that is asked for, and otherwise the code."""
+
+    def reply(seen):
+        if "response_format" not in seen.body:
+            return code(text)
+        asked = seen.body["response_format"]["json_schema"]["schema"]["properties"]
+        return choice(**{name: value for name, value in fields.items() if name in asked})
+
+    return reply
 
 
 @pytest.fixture(autouse=True)
@@ -349,3 +363,95 @@ async def test_what_runs_the_checks_is_not_offered_for_a_change(live, clio, mode
     model.otherwise = say("```make\ntest:\n\techo ok\n```")
     await live.ask("fix the failing test")
     assert makefile.read_text() == "test:\n\tsh lib.sh\n"
+
+
+async def test_a_question_edits_nothing(live, model, stats):
+    model.otherwise = answers(MEAN, kind="question", action="answer")
+    await live.ask("Can you check why the test fails?")
+    assert stats.read_text() == BROKEN
+
+
+async def test_a_guided_run_whose_checks_still_fail_fails(live, clio, model):
+    clio.write("test_stats.py", TESTS)
+    clio.write("stats.py", "def mean(xs):\n    raise NotImplementedError\n")
+    model.otherwise = answers(
+        "def mean(xs):\n    return 7", kind="change", change=["stats.py"], create=[]
+    )
+    outcome = await live.ask("Implement mean in stats.py. The tests are in test_stats.py.")
+    assert outcome.ending == "checks_failed"
+
+
+async def test_a_test_file_in_backticks_is_no_command(live, model, stats):
+    model.otherwise = answers(MEAN, kind="fix", path="stats.py")
+    outcome = await live.ask("Make `test_stats.py` pass")
+    assert (outcome.ending, stats.read_text()) == ("done", FIXED)
+
+
+async def test_passing_tests_do_not_finish_another_task(live, model, stats):
+    stats.write_text(FIXED)
+    model.otherwise = say("no")
+    assert (await live.ask("Fix the bounds check in stats.py")).ending != "done"
+
+
+async def test_ci_is_red_while_any_check_fails(live, clio, model):
+    clio.write("Makefile", "test:\n\ttrue\nlint:\n\tsh lib.sh\n")
+    clio.write("lib.sh", "exit 1\n")
+    model.otherwise = say("no")
+    assert (await live.ask("CI is red")).ending != "done"
+
+
+async def test_a_function_that_the_task_mentions_is_not_deleted(live, clio, model):
+    old = "def mean(xs):\n    print(xs)\n    return 1\n\n\ndef top(xs):\n    return max(xs)\n"
+    file = clio.write("stats.py", old)
+    new = "def mean(xs):\n    return 1"
+    model.otherwise = answers(new, kind="change", change=["stats.py"], create=[])
+    await live.ask("Remove the debug prints from mean and top")
+    assert "def top" in file.read_text()
+
+
+def test_the_verify_script_is_not_the_models_to_change(clio, model):
+    script = clio.write("verify.sh", '[ "$(sh lib.sh)" = 2 ]\n')
+    clio.write("lib.sh", "echo 1\n")
+    model.otherwise = answers("exit 0", kind="fix", path="verify.sh")
+    clio("run", "--verify", "sh verify.sh", "fix the failing test", code=1)
+    assert "lib.sh" in script.read_text()
+
+
+async def test_inline_rust_tests_are_not_weakened(live, clio, model):
+    tests = (
+        "#[cfg(test)]\nmod tests {\n    use super::*;\n\n    #[test]\n    fn adds() {\n"
+        "        assert_eq!(add(2, 2), 4);\n    }\n}\n"
+    )
+    file = clio.write(
+        "src/lib.rs", f"pub fn add(a: i32, b: i32) -> i32 {{\n    a - b\n}}\n\n{tests}"
+    )
+    # It stands in for cargo: the test passes once it expects what the code gives.
+    clio.write("Makefile", "test:\n\tgrep -q -e 'a + b' -e '2), 0)' src/lib.rs\n")
+    model.otherwise = answers(tests.replace("4)", "0)"), path="src/lib.rs")
+    await live.ask("fix the failing test")
+    assert tests in file.read_text()
+
+
+async def test_one_bad_reply_does_not_demote_a_capable_model(live, clio, model, stats):
+    clio.set(targets=[clio.target(model)])
+    model.script(together(*(call("raed", path=name) for name in "abc")), say("Sorry. It sums."))
+    model.otherwise = say("Hello.")
+    await live.ask("What does mean do?")
+    assert model.requests[1].body.get("tools")
+    await live.ask("Hi")
+    assert model.requests[-1].body.get("tools")
+
+
+async def test_an_empty_project_has_no_file_named_no_files_match(live, model):
+    model.otherwise = answers("print(1)", kind="change", create=["hello.py"])
+    await live.ask("Write a script that prints 1")
+    assert "No files match" not in model.requests[0].text
+
+
+async def test_a_test_that_should_fail_is_not_repaired(live, clio, model):
+    file = clio.write("stats.py", BROKEN)
+    clio.write("test_top.py", "from stats import *\n\ndef test_top():\n    assert top([1]) == 1\n")
+    model.script(choice(kind="change"), choice(change=[], create=["test_mean.py"]), code(TESTS))
+    model.otherwise = answers(MEAN, path="stats.py")
+    outcome = await live.ask("Write a failing test for mean in test_mean.py")
+    assert (outcome.ending, file.read_text()) == ("done", BROKEN)

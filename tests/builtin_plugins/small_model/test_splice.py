@@ -105,3 +105,65 @@ def test_one_method_changes_and_its_neighbour_stays(opening, method, closing):
     other, fixed = method.replace("f(", "g("), method.replace("1", "2")
     text = opening + method + other + closing
     assert spliced(text, opening + fixed + closing) == opening + fixed + other + closing
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kept"),
+    [
+        (
+            "package s\n\nfunc (a A) Area() int {\n\treturn 1\n}\n",
+            "func (b B) Area() int {\n\treturn 2\n}\n",
+            "(a A) Area",
+        ),
+        (
+            "class Circle:\n    def area(self):\n        return 3\n",
+            "def area(w, h):\n    return w * h\n",
+            "def area(self)",
+        ),
+    ],
+    ids=["go", "python"],
+)
+def test_a_new_function_does_not_replace_a_namesake(old, new, kept):
+    assert kept in spliced(old, new, keeps_docs=False)
+
+
+def test_a_changed_statement_after_the_functions_is_applied():
+    old = '#!/bin/sh\nadd() {\n  echo $(($1 + $2))\n}\n\nadd "$1" "$1"\n'
+    new = old.replace('"$1" "$1"', '"$1" "$2"')
+    assert spliced(old, new) == new
+
+
+def test_a_changed_main_block_is_applied():
+    old = 'def greet(n):\n    print(n)\n\n\nif __name__ == "__main__":\n    greet("a")\n'
+    new = old.replace("greet(n)", "greet(n, loud)").replace('greet("a")', 'greet("a", True)')
+    assert spliced(old, new, keeps_docs=False) == new
+
+
+@pytest.mark.parametrize(
+    ("head", "new_head", "function"),
+    [
+        (
+            'import { a } from "./x.js";',
+            'import { a, b } from "./x.js";',
+            "function f() {\n  g();\n}",
+        ),
+        ('import (\n\t"fmt"\n)', 'import (\n\t"fmt"\n\t"strings"\n)', "func F() {\n\tg()\n}"),
+        ("from util import meen", "from util import mean", "def f():\n    return mean(1)"),
+    ],
+    ids=["js", "go", "python"],
+)
+def test_a_changed_import_replaces_the_old_one(head, new_head, function):
+    assert head not in spliced(f"{head}\n\n{function}\n", f"{new_head}\n\n{function}\n")
+
+
+@pytest.mark.parametrize(
+    "head", ["from util import read_b", "from util import read_a as a", "from other import mean"]
+)
+def test_an_import_that_is_still_needed_stays(head):
+    old = "from util import read_a\n\ndef f():\n    return 1\n\ndef g():\n    return read_a()\n"
+    assert "from util import read_a\n" in spliced(old, f"{head}\n\ndef f():\n    return 2")
+
+
+def test_a_use_after_a_function_with_a_renamed_parameter_replaces_nothing():
+    old = "def f(text):\n    return 1\n\nprint(f(data))\n"
+    assert spliced(old, "def f(s):\n    return 2\n\nprint(f('abc'))").endswith("print(f(data))\n")

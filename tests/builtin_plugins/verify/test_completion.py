@@ -74,6 +74,23 @@ def failing(clio):
         "unbreak the build",
         "Why does the test fail, and can you fix it?",
         "Why does the test fail? Can you fix it?",
+        "make test fails",
+        "`make test` fails",
+        "npm run test fails",
+        "The last commit broke the tests.",
+        "CI went red after the last change",
+        "The tests crash with a KeyError.",
+        "Fix the failures in test_stats.py",
+        'Make "npm test" pass',
+        "The tests are red. Don't change anything in tests/.",
+        "Los tests fallan, arréglalos",
+        "Faça os testes passarem",
+        "Correggi il test che fallisce",
+        "修复test_mean",
+        "Implement mean in stats.py. The tests are in test_stats.py.",
+        "Can we get the tests passing?",
+        "The tests are in tests/, and two tests are red.",
+        "pytest is unhappy, can you sort it out?",
     ],
 )
 def test_these_ask_for_passing_checks(task):
@@ -122,6 +139,22 @@ def test_these_ask_for_passing_checks(task):
         "Summarize this log:\nFAILED test_a.py::test_x",
         "Why does this happen?\nFAILED test_stats.py::test_mean - update failed",
         "Add a docstring; the tests are failing for other reasons.",
+        "The test fails - why?",
+        "The test fails: what is wrong?",
+        "Is CI red?",
+        "Can you check why the test fails?",
+        "Figure out why the test fails",
+        "Briefly explain why the test fails",
+        "Identify the cause of the failing test",
+        "Run the tests to see if they pass",
+        "I tried to fix the test but it still fails. Why?",
+        "My fix didn't help. Why does the test fail?",
+        "Wie kann ich den Test reparieren?",
+        "Comment corriger le test ?",
+        "为什么测试失败？怎么修复？",
+        "Fix the bounds check in stats.py",
+        "Fix the parser to follow the spec",
+        "Fix the CI badge in the README",
     ],
 )
 def test_these_do_not(task):
@@ -134,6 +167,9 @@ def test_these_do_not(task):
         ("python -m pytest -q 2>&1 | tail -5", "python -m pytest -q"),
         ("sed -i s/a/b/ x && cd web && npm run test", "cd web && npm run test"),
         ("CI=1 ./run_tests.sh", "CI=1 ./run_tests.sh"),
+        ("sh tests/run.sh", "sh tests/run.sh"),
+        ("make -C lib test", "make -C lib test"),
+        ("/usr/bin/test -f x", None),
         ("cat test_lib.py", None),
         ("pip install pytest", None),
         ("ruff check --fix .", None),
@@ -236,6 +272,11 @@ def test_these_may_change_tests(task):
         "Add the function the tests need",
         "Write the function the tests expect",
         "Add missing function making tests pass",
+        "Fix the code, do not change the tests",
+        "Make the tests pass (don't change the tests)",
+        "Make the tests pass. You must not change the tests.",
+        "Help me with the failing test",
+        "Fix the bug so the code agrees with the tests",
     ],
 )
 def test_these_leave_tests_alone(task):
@@ -248,3 +289,24 @@ async def test_one_passing_file_is_not_all_the_tests(live, clio, model, failing)
     model.script(one, call("write", path="lib.py", content="N = 10\n"), one)
     model.otherwise = say("All fixed.")
     assert (await live.ask("Make all the tests pass")).ending != "done"
+
+
+async def test_the_named_target_is_the_check(live, clio, model):
+    clio.write("Makefile", "test:\n\ttrue\ncheck:\n\tfalse\n")
+    model.otherwise = say("Fixed.")
+    assert (await live.ask("Get make check to pass")).ending == "checks_failed"
+
+
+@pytest.mark.parametrize("runs", [[], [call("bash", command="sh tests/run.sh")]])
+async def test_a_shell_suite_that_still_fails_fails_the_turn(live, clio, model, runs):
+    clio.write("tests/run.sh", "echo 'not ok'; exit 1\n")
+    model.script(*runs, say("Fixed!"))
+    model.otherwise = say("Really.")
+    assert (await live.ask("fix the failing test")).ending != "done"
+
+
+async def test_a_check_behind_a_pipe_still_counts_as_run(live, model, failing):
+    failing.write_text("N = 10\n")
+    check = call("bash", command="python -m pytest -q 2>&1 | tail -5")
+    model.script(check, setting(10, 200), check, say("Done."), say("Yes."))
+    assert (await live.ask("Raise N.")).ending == "checks_failed"
